@@ -1,0 +1,1 @@
+"""The CPU and CUDA behind one interface: move arrays, compile kernels, launch them."""

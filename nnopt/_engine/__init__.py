@@ -1,0 +1,1 @@
+"""Optimizers: the base class, the rules, conventions, schedules and parameter trees."""

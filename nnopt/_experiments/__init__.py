@@ -1,0 +1,1 @@
+"""Things to do with optimizers: surfaces, runs, sweeps and networks."""

@@ -1,0 +1,1 @@
+"""Expression graphs: tracing, derivatives, printers and the formula parser."""

@@ -1,0 +1,1 @@
+"""Other libraries' optimizers as entrants."""

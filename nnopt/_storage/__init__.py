@@ -1,0 +1,1 @@
+"""The archive format, and other libraries' state files."""
