@@ -1,0 +1,1 @@
+"""Live views: ipywidgets controls around canvases that JavaScript draws and plays."""

@@ -1,0 +1,68 @@
+"""What every figure shares: its axes, their look, literal text and PNG output."""
+
+import io
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nnopt._base.errors import InputTypeError
+from nnopt.plot._palette import MUTED, RULE
+
+
+def literal(text: object) -> str:
+    """`text` so that matplotlib prints it as it is, in a title or a legend."""
+    plain = str(text).replace("$", r"\$")
+    # A legend drops a label that starts with an underscore.
+    return "\u200b" + plain if plain.startswith("_") else plain
+
+
+def new_figure(fig: Any = None, size: tuple[float, float] = (6.8, 4.4)) -> Figure:
+    """`fig`, or else a new pyplot figure, which a notebook or `plt.show()` then shows."""
+    if fig is None:
+        import matplotlib.pyplot as plt
+
+        return plt.figure(figsize=size, layout="constrained")
+    if not hasattr(fig, "add_subplot"):
+        raise InputTypeError(f"fig must be a matplotlib figure, not {type(fig).__name__}.")
+    given: Figure = fig
+    return given
+
+
+def new_axes(ax: Any = None, size: tuple[float, float] = (6.8, 4.4)) -> Axes:
+    """`ax`, or else the axes of a new figure."""
+    if ax is None:
+        return new_figure(size=size).add_subplot()
+    if not isinstance(ax, Axes):
+        raise InputTypeError(f"ax must be matplotlib axes, not {type(ax).__name__}.")
+    return ax
+
+
+def tidy(ax: Axes, grid: bool = True) -> None:
+    """Quiet axes: a chart gets a faint grid and no box, a map a faint box."""
+    for side, spine in ax.spines.items():
+        spine.set_color(MUTED)
+        spine.set_linewidth(0.6)
+        spine.set_visible(not grid or side in ("left", "bottom"))
+    ax.tick_params(which="both", color=MUTED, width=0.6, labelsize="small")
+    if grid:
+        ax.grid(color=RULE, linewidth=0.6)
+        ax.set_axisbelow(True)
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """A legend to the right of the axes, where it hides nothing."""
+    if ax.get_legend_handles_labels()[0] or "handles" in options:
+        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+        ax.legend(**{"frameon": False, "fontsize": "small", "handlelength": 3} | place | options)
+
+
+def png(figure: Figure, dpi: int = 80) -> bytes:
+    """The figure as a small PNG, fit to store in a notebook."""
+    from PIL import Image
+
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format="png", dpi=dpi, facecolor="white", pil_kwargs={"compress_level": 0})
+    image = Image.open(full).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png")
+    return small.getvalue()

@@ -1,0 +1,66 @@
+"""The colours, dashes and markers that tell runs apart, in figures and widgets alike."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+# Okabe and Ito's six, then the four that colour-blind eyes find farthest from those.
+COLORS = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#CC79A7",
+    "#D55E00",
+    "#8700F0",
+    "#56B4E9",
+    "#785A2D",
+    "#96C369",
+    "#9678FF",
+)
+# Dashes and markers carry the difference in greyscale. The three lengths share no factor,
+# so no style comes twice.
+DASHES: tuple[tuple[float, ...], ...] = (
+    (),
+    (5, 1.5),
+    (1, 1.2),
+    (5, 1.2, 1, 1.2),
+    (9, 1.5),
+    (2.5, 2.5),
+    (3.5, 1, 1, 1, 1, 1),
+)
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">")
+
+INK = "#1F2933"
+MUTED = "#667380"
+RULE = "#E3E7EB"
+CONTOUR = "#8E9CAB"
+GROUND = ("#FFFFFF", "#C9D3DE")  # the valley floor and the heights
+
+# Adam is the same colour in every picture of a course.
+_OWN_PLACE = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
+
+
+class Style(NamedTuple):
+    """How one run is drawn."""
+
+    color: str
+    dash: tuple[float, ...]
+    marker: str
+
+    def line(self) -> dict[str, Any]:
+        """Keywords for `Axes.plot`."""
+        return {"color": self.color, "linestyle": (0, self.dash) if self.dash else "-"}
+
+
+def style_at(place: int) -> Style:
+    """The style at one place of the palette."""
+    return Style(
+        COLORS[place % len(COLORS)], DASHES[place % len(DASHES)], MARKERS[place % len(MARKERS)]
+    )
+
+
+def styles(names: Sequence[str]) -> list[Style]:
+    """A different style for each name of an optimizer. A classic one keeps its own."""
+    own = {names.index(name): _OWN_PLACE.index(name) for name in _OWN_PLACE if name in names}
+    free = (place for place in itertools.count() if place not in own.values())
+    return [style_at(own[i] if i in own else next(free)) for i in range(len(names))]
