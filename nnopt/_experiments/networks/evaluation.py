@@ -1,0 +1,87 @@
+"""Call a user's loss function at many points, and leave the user's model as it was."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputTypeError
+from nnopt._devices.base import is_tensor
+from nnopt._experiments.networks.interrupts import Uninterrupted
+from nnopt._experiments.networks.layout import Layout
+from nnopt._experiments.networks.objective import Objective
+from nnopt._experiments.networks.recorder import scalar
+
+LossFunction = Callable[[Any], Any]
+
+
+def check_function(loss_fn: Any) -> None:
+    if not callable(loss_fn) or hasattr(loss_fn, "named_parameters"):
+        raise InputTypeError(
+            "loss_fn must be a function from a parameter tree to a number, such as "
+            f"net.loss_fn(X, y), not {type(loss_fn).__name__}."
+        )
+
+
+@contextmanager
+def restoring(arrays: list[Any]) -> Iterator[None]:
+    """Undo writes to `arrays`: a loss function may load its argument into the user's model, and a
+    batch norm in training mode updates its statistics."""
+    unique = {id(array): array for array in arrays if not isinstance(array, np.generic)}.values()
+    saved = [(a.detach(), a.detach().clone()) if is_tensor(a) else (a, a.copy()) for a in unique]
+    try:
+        yield
+    finally:
+        with Uninterrupted():
+            for array, values in saved:
+                if bool(((array != values) & (values == values)).any()):
+                    array[...] = values
+
+
+class Evaluator:
+    """The loss at vectors in `layout`."""
+
+    def __init__(self, loss_fn: LossFunction, layout: Layout) -> None:
+        self._loss_fn, self._layout = loss_fn, layout
+        self.tick: Callable[[], Any] = lambda: None
+
+    def place(self, vector: Array) -> Any:
+        """A copy where the recorded parameters lived."""
+        return self._layout.place(vector.astype(self._layout.dtype))
+
+    def __call__(self, placed: Any) -> float:
+        value = self._loss_fn(self._layout.tree(placed))
+        if value is None:
+            raise InputTypeError("loss_fn must return the loss, but it returned None.")
+        self.tick()
+        return scalar("loss_fn's result", value)
+
+    def grid(self, basis: list[Array], xs: Array, ys: Array) -> Array:
+        """The loss at basis[0] + x basis[1] + y basis[2], with a row for each y."""
+        origin, across, up = map(self.place, basis)
+        if isinstance(self._loss_fn, Objective):
+            trees = [self._layout.tree(vector) for vector in (origin, across, up)]
+            return self._loss_fn._grid(trees, xs, ys, self.tick)
+        rows = (origin + y * up for y in ys.tolist())
+        return np.array([[self(row + x * across) for x in xs.tolist()] for row in rows])
+
+
+@contextmanager
+def evaluating(
+    loss_fn: LossFunction, layout: Layout, live: list[Any], total: int, progress: bool
+) -> Iterator[Evaluator]:
+    """An evaluator with a progress bar for `total` calls, no autograd, and no NumPy warnings."""
+    from tqdm.auto import tqdm
+
+    torch, evaluator = sys.modules.get("torch"), Evaluator(loss_fn, layout)
+    with (
+        restoring([] if isinstance(loss_fn, Objective) else live),
+        torch.no_grad() if torch else nullcontext(),
+        np.errstate(all="ignore"),
+        tqdm(total=total, unit="point", delay=1.0, leave=False, disable=not progress) as bar,
+    ):
+        evaluator.tick = bar.update
+        yield evaluator

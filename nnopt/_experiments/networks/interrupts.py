@@ -1,0 +1,47 @@
+"""Hold Ctrl-C back until a piece of work is whole."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+
+class Uninterrupted:
+    """An interrupt inside this block takes effect when the block ends.
+
+    For a loop, enter it once and set `holding` around each piece, then call `release`: changing
+    the signal handler costs more than a small training step can spare.
+    """
+
+    def __init__(self, holding: bool = True) -> None:
+        self.holding = holding
+        self._pending = False
+        self._previous: Any = None
+
+    def __enter__(self) -> "Uninterrupted":
+        # Python delivers signals to the main thread alone.
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.getsignal(signal.SIGINT)
+            if callable(previous):
+                self._previous = previous
+                signal.signal(signal.SIGINT, self._handle)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.holding = True
+        if self._previous is not None:
+            signal.signal(signal.SIGINT, self._previous)
+        self.release()
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self.holding:
+            self._pending = True
+        else:
+            self._previous(number, frame)
+
+    def release(self) -> None:
+        """Stop holding, and deliver an interrupt that was held."""
+        self.holding = False
+        if self._pending:
+            self._pending = False
+            self._previous(signal.SIGINT, None)

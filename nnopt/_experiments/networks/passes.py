@@ -1,0 +1,116 @@
+"""The arithmetic of a multilayer perceptron: forward, backward, and Hessian times a vector.
+
+Activations have one row for each unit and one column for each sample, so that sums over classes
+run along memory. Nothing here waits for a GPU: scalars come back as 0-d arrays.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+Layers = list[tuple[Any, Any]]  # (weight of shape (outputs, inputs), bias)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """`target` is one-hot for classes, or 0 and 1 where a single output tells two apart."""
+
+    xp: Any
+    activation: str
+    loss_name: str
+
+    def _activate(self, z: Any) -> Any:
+        return self.xp.tanh(z, out=z) if self.activation == "tanh" else self.xp.maximum(z, 0, out=z)
+
+    def _slope(self, h: Any) -> Any:
+        return 1 - h * h if self.activation == "tanh" else h > 0
+
+    def forward(self, layers: Layers, x: Any) -> list[Any]:
+        """The input, each hidden layer's activations, and the output."""
+        weight, bias = layers[0]
+        z = weight @ x
+        z += bias[:, None]
+        return [x, *self.onward(layers[1:], z)]
+
+    def onward(self, layers: Layers, z: Any) -> list[Any]:
+        """The same from the first layer's sums `z`, which are overwritten."""
+        values = []
+        for weight, bias in layers:
+            values.append(self._activate(z))
+            z = weight @ values[-1]
+            z += bias[:, None]
+        return [*values, z]
+
+    def probabilities(self, out: Any) -> Any:
+        if len(out) == 1:
+            return (1 + self.xp.tanh(out / 2)) / 2
+        odds = self.xp.exp(out - out.max(axis=0))
+        return odds / odds.sum(axis=0)
+
+    def loss(self, out: Any, target: Any, slope: bool = False) -> tuple[Any, Any]:
+        """The loss summed over samples and, if asked for, its gradient in `out`."""
+        xp = self.xp
+        if self.loss_name == "squared_error":
+            error = out - target
+            return (error * error).sum() / 2, error
+        if len(out) == 1:
+            total = xp.logaddexp(0, out * (1 - 2 * target)).sum()
+            return total, self.probabilities(out) - target if slope else None
+        shifted = out - out.max(axis=0)
+        odds = xp.exp(shifted)
+        sums = odds.sum(axis=0)
+        shifted *= target
+        total = xp.log(sums).sum() - shifted.sum()
+        if not slope:
+            return total, None
+        odds /= sums
+        odds -= target
+        return total, odds
+
+    def choices(self, out: Any, *, is_target: bool = False) -> Any:
+        """Each sample's class index."""
+        if len(out) > 1:
+            return out.argmax(axis=0)
+        return (out[0] > (0.5 if is_target else 0)).astype("intp")
+
+    def backward(self, layers: Layers, values: list[Any], target: Any) -> tuple[Any, Layers]:
+        """The mean loss and its gradient."""
+        count = target.shape[1]
+        total, delta = self.loss(values[-1], target, slope=True)
+        delta /= count
+        grads = []
+        for i in reversed(range(len(layers))):
+            grads.append((delta @ values[i].T, delta.sum(axis=1)))
+            if i:
+                delta = layers[i][0].T @ delta
+                delta *= self._slope(values[i])
+        return total / count, grads[::-1]
+
+    def curvature(self, layers: Layers, values: list[Any], target: Any, along: Layers) -> Layers:
+        """The mean loss's Hessian times `along`: both passes, differentiated in that direction."""
+        moves: list[Any] = [None]  # how each of `values` changes; the input does not
+        for i, (weight_move, bias_move) in enumerate(along):
+            move = weight_move @ values[i] + bias_move[:, None]
+            if i:
+                move += layers[i][0] @ moves[i]
+            moves.append(move * self._slope(values[i + 1]) if i + 1 < len(layers) else move)
+
+        count = target.shape[1]
+        delta = self.loss(values[-1], target, slope=True)[1] / count
+        bend = moves[-1] / count
+        if self.loss_name == "cross_entropy":
+            p = self.probabilities(values[-1])
+            bend = p * (1 - p) * bend if len(p) == 1 else p * (bend - (p * bend).sum(axis=0))
+
+        products = []
+        for i in reversed(range(len(layers))):
+            weight_part = bend @ values[i].T
+            if i:
+                weight_part += delta @ moves[i].T
+            products.append((weight_part, bend.sum(axis=1)))
+            if i:
+                back, slope = layers[i][0].T @ delta, self._slope(values[i])
+                bend = (layers[i][0].T @ bend + along[i][0].T @ delta) * slope
+                if self.activation == "tanh":
+                    bend -= 2 * back * values[i] * moves[i]
+                delta = back * slope
+        return products[::-1]

@@ -1,0 +1,165 @@
+"""What a network of one or two inputs has learnt, as it forms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from nnopt._base import checks
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._experiments.networks.history import History
+from nnopt._experiments.networks.mlp import MLP
+from nnopt._experiments.networks.tracks import labelled
+from nnopt.plot._figure import literal, new_axes, new_figure, tidy
+from nnopt.plot._palette import INK, MUTED, Style, style_at
+from nnopt.plot._training import draw_curve, outer_legend
+
+_MOST_POINTS = 2000
+_TINT = 0.42  # how strongly a sure region takes its class's colour
+
+
+def has_picture(net: MLP) -> bool:
+    """Two inputs and classes make a boundary; one input and one number make a curve."""
+    return net.sizes[0] == 2 if _classifies(net) else net.sizes[0] == net.sizes[-1] == 1
+
+
+def _classifies(net: MLP) -> bool:
+    return net.classes is not None or net.loss_name == "cross_entropy"
+
+
+class Scene:
+    """The data in a frame. `points` are two inputs, or an input and its target."""
+
+    def __init__(self, net: MLP, X: Any, y: Any) -> None:
+        x, target, classes = net._encode(X, y)
+        if x.shape[1] != (1 if classes is None else 2) or (classes is None and target.shape[1] > 1):
+            raise InputError(
+                "A boundary needs two inputs and classes, or one input and one number to fit; "
+                f"this network has {net.sizes[0]} inputs and {net.sizes[-1]} outputs."
+            )
+        rows = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
+        x, target = x[rows], target[rows]
+        self.classes = [] if classes is None else [str(label) for label in classes]
+        self.points = np.hstack([x, target]) if classes is None else x
+        self.index = target.argmax(axis=1) if target.shape[1] > 1 else (target[:, 0] > 0.5) * 1
+        given = net._columns or (("x",) if classes is None else ("x₁", "x₂"))
+        self.names = [*given, "y"][:2]
+        low, high = self.points.min(axis=0), self.points.max(axis=0)
+        sides = np.where(high > low, high - low, 1)
+        # Equal scales, unless the inputs are in such different units that one would vanish.
+        if classes is not None and sides.max() < 3 * sides.min():
+            sides = np.full(2, sides.max())
+        middle = (low + high) / 2
+        self.frame = checks.box(
+            "frame", np.column_stack([middle - 0.6 * sides, middle + 0.6 * sides])
+        )
+
+    def values(self, net: MLP, size: int) -> Array:
+        """Each class's logit on a square grid, indexed [class, y, x]; or the fitted curve."""
+        xs, ys = (np.linspace(*side, size) for side in self.frame)
+        if not self.classes:
+            return net.outputs(xs)[:, 0]
+        out = net.outputs(np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)).T
+        out = np.concatenate([np.zeros_like(out), out]) if len(out) == 1 else out
+        # Squared error aims at 0 and 1, which as logits would never look sure.
+        return out.reshape(-1, size, size) * (4 if net.loss_name == "squared_error" else 1)
+
+
+def boundary(
+    histories: Any,
+    X: Any,
+    y: Any,
+    *,
+    steps: Sequence[int] | None = None,
+    fig: Any = None,
+    ax: Any = None,
+) -> Figure:
+    """The decision boundary over 2-D data, or the fitted curve over 1-D data.
+
+    Each history gets a row, at the snapshots nearest to `steps`: by default four, from the start
+    to the end. A network gets one panel, and so does a history with `ax`.
+    """
+    rows = {
+        label: _moments(thing, steps, ax is not None)
+        for label, thing in labelled(histories).items()
+    }
+    scenes = [Scene(row[0][1], X, y) for row in rows.values()]
+    width = max(map(len, rows.values()))
+    if ax is None:
+        figure = new_figure(
+            fig, (1.6 + max(2.1 * width, 3.4), 0.5 + max(2.2 * len(rows), 3 / width))
+        )
+        grid = figure.subplots(len(rows), width, squeeze=False, sharex=True, sharey=True)
+    elif len(rows) * width > 1:
+        raise InputError("ax takes one network or one step. For several, pass fig.")
+    else:
+        grid, figure = np.array([[new_axes(ax)]]), ax.figure
+
+    for axes, scene, (label, row) in zip(grid, scenes, rows.items(), strict=True):
+        for panel, (title, net) in zip(axes, row, strict=False):
+            _draw(panel, scene, net)
+            panel.set_title(title, fontsize="medium")
+        for panel in axes[len(row) :]:
+            panel.set_visible(False)
+        heading = "" if label == "parameters" else f"{label}\n"
+        axes[0].set_ylabel(literal(heading + scene.names[1]))
+    for panel in grid[-1]:
+        panel.set_xlabel(literal(scenes[-1].names[0]))
+    handles = [
+        Line2D([], [], linestyle="", label=literal(name), **_marker(style_at(i)))
+        for i, name in enumerate(scenes[0].classes)
+    ]
+    if handles and ax is None:
+        outer_legend(figure, grid[0, -1], handles)
+    elif handles:
+        ax.legend(handles=handles, fontsize="small")
+    return figure
+
+
+def _moments(thing: Any, steps: Any, single: bool) -> list[tuple[str, MLP]]:
+    if isinstance(thing, MLP):
+        return [("", thing)]
+    if not isinstance(thing, History):
+        raise InputTypeError(f"Expected a History or an MLP, not {type(thing).__name__}.")
+    kept = thing.recorder.snapshot_steps
+    if steps is None:
+        steps = [kept[-1]] if single else [0, kept[-1] // 16, kept[-1] // 4, kept[-1]]
+    wanted = [checks.whole("A step", step) for step in np.ravel(steps)]
+    if not wanted:
+        raise InputError("steps is empty.")
+    nearest = dict.fromkeys(int(np.abs(kept - step).argmin()) for step in wanted)
+    return [(f"step {kept[i]:,}", thing.network(i)) for i in nearest]
+
+
+def _marker(style: Style) -> dict[str, Any]:
+    return {"marker": style.marker, "color": style.color, "mec": "white", "mew": 0.4}
+
+
+def _draw(ax: Axes, scene: Scene, net: MLP) -> None:
+    size = 150
+    values = scene.values(net, size)
+    xs, ys = (np.linspace(*side, size) for side in scene.frame)
+    if not np.isfinite(values).all():
+        ax.text(0.5, 0.95, "diverged", transform=ax.transAxes, ha="center", va="top", color=INK)
+    elif scene.classes:
+        winner, ranked = values.argmax(axis=0), np.sort(values, axis=0)
+        colors = np.array([to_rgb(style_at(i).color) for i in range(len(values))])
+        strength = _TINT * (0.25 + 0.75 * np.tanh((ranked[-1] - ranked[-2]) / 2))
+        image = 1 - strength[..., None] * (1 - colors[winner])
+        ax.imshow(image, extent=(*scene.frame[0], *scene.frame[1]), origin="lower", aspect="auto")
+        for i in np.unique(winner)[1:]:
+            lead = values[i] - np.delete(values, i, axis=0).max(axis=0)
+            ax.contour(xs, ys, lead, [0], colors=INK, linewidths=0.7)
+    else:
+        draw_curve(ax, xs, values, style_at(0), zorder=3)
+    for i in range(len(scene.classes)):
+        ax.plot(*scene.points[scene.index == i].T, linestyle="", ms=3.6, **_marker(style_at(i)))
+    if not scene.classes:
+        ax.plot(*scene.points.T, "o", color=MUTED, markersize=3)
+    ax.set(xlim=scene.frame[0], ylim=scene.frame[1], box_aspect=1)
+    tidy(ax, grid=False)

@@ -1,0 +1,125 @@
+"""The loss on a plane and along a line through weight space."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from nnopt._base.errors import InputTypeError
+from nnopt._experiments.networks.line import LossLine
+from nnopt._experiments.networks.plane import LossPlane, percent
+from nnopt.plot._curves import styles_for, value_range
+from nnopt.plot._figure import legend, literal, new_axes, new_figure, tidy
+from nnopt.plot._levels import clip_path, contour_levels
+from nnopt.plot._palette import CONTOUR, GROUND, INK, MUTED, Style
+from nnopt.plot._training import draw_curve, fit_axes
+
+IN_PLANE = (1.5, 1.5)  # the dash of a loss that the run never had
+
+
+def axis_names(plane: LossPlane) -> list[str]:
+    word = {"pca": "component", "random": "random direction"}.get(plane.method, "direction")
+    return [
+        f"{word} {i}" + (f" ({percent(share)} of variance)" if np.isfinite(share) else "")
+        for i, share in enumerate(plane.explained, 1)
+    ]
+
+
+def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
+    """Paths on the plane's contours, beside each one's true loss and its loss in the plane.
+
+    With `ax`, only the map is drawn; its legend still gives both losses at each path's end.
+    """
+    if not isinstance(plane, LossPlane):
+        raise InputTypeError(f"Expected what nnopt.loss_plane returns, not {type(plane).__name__}.")
+    moving = any(len(path.steps) > 1 for path in plane.paths.values())
+    side = None
+    if ax is not None:
+        axes, figure = new_axes(ax), ax.figure
+    elif moving:
+        figure = new_figure(fig, (10, 4.8))
+        axes, side = figure.subplots(1, 2, width_ratios=(3, 2))
+    else:
+        figure = new_figure(fig, (6.4, 5.2))
+        axes = figure.add_subplot()
+    looks = dict(zip(plane.paths, styles_for(plane.paths), strict=True))
+    handles = _draw_map(axes, plane, looks)
+    if side is not None:
+        _draw_losses(side, plane, looks)
+    root = figure.get_figure(root=True)
+    if ax is None and root is not None and root.get_constrained_layout():
+        options = {"frameon": False, "fontsize": "small", "ncols": 1 + moving}
+        figure.legend(handles=handles, loc="outside lower center", **options)
+    else:
+        legend(axes, handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.18))
+    if ax is None:
+        figure.suptitle(plane.caption, fontsize="small", color=MUTED, wrap=True)
+    return figure
+
+
+def _draw_map(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> list[Line2D]:
+    values = np.ma.masked_invalid(plane.loss)
+    levels = contour_levels(plane.loss, 12)
+    if len(levels):
+        edges = np.unique([values.min(), *levels, values.max()])
+        shades = LinearSegmentedColormap.from_list("", GROUND)(np.linspace(0, 1, len(edges) - 1))
+        ax.contourf(plane.x, plane.y, values, edges, colors=shades)
+        lines = ax.contour(plane.x, plane.y, values, levels, colors=CONTOUR, linewidths=0.6)
+        ax.clabel(lines, levels[::-2][::-1], fmt="%.2g", fontsize="x-small", colors=MUTED)
+    frame = (plane.x[0], plane.x[-1]), (plane.y[0], plane.y[-1])
+    handles = []
+    for label, path in plane.paths.items():
+        style, points = looks[label], path.points
+        ax.plot(*clip_path(points, frame)[0].T, color=style.color, linewidth=1.6)
+        marker: dict[str, Any] = {"marker": style.marker, "color": style.color, "mec": "white"}
+        ending = "ran away"
+        if path.fitted[-1]:
+            ax.plot(*points[-1], markersize=8, zorder=4, **marker)
+            ending = f"true loss {path.loss[-1]:.3g}, in plane {path.plane_loss[-1]:.3g}"
+        if len(points) > 1:
+            ax.plot(*points[0], "o", color="white", mec=INK, markersize=6, zorder=3)
+        handles.append(Line2D([], [], markersize=7, label=literal(f"{label}: {ending}"), **marker))
+    names = axis_names(plane)
+    ax.set(xlim=frame[0], ylim=frame[1], aspect="equal", xlabel=names[0], ylabel=names[1])
+    tidy(ax, grid=False)
+    return handles
+
+
+def _draw_losses(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> None:
+    columns = []
+    for label, path in plane.paths.items():
+        for values, dash in ((path.loss, ()), (path.plane_loss, IN_PLANE)):
+            draw_curve(ax, path.steps, values, looks[label]._replace(dash=dash))
+            columns.append(np.where(path.fitted, values, np.nan))
+    fit_axes(ax, columns)
+    ax.set(xlabel="step", ylabel="loss")
+    kinds = {"true": (), "in the plane": IN_PLANE}
+    key = [
+        Line2D([], [], label=name, **Style(INK, dash, "").line()) for name, dash in kinds.items()
+    ]
+    legend(ax, handles=key, loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
+
+
+def loss_line(line: LossLine, *, ax: Any = None) -> Axes:
+    """The loss from one solution to another, with the barrier between them."""
+    if not isinstance(line, LossLine):
+        raise InputTypeError(f"Expected what nnopt.loss_line returns, not {type(line).__name__}.")
+    axes = new_axes(ax, (6.4, 3.8))
+    draw_curve(axes, line.t, line.loss, Style(INK, (), "o"))
+    ends = line.loss[np.isin(line.t, (0, 1))]
+    axes.plot((0, 1), ends, color=MUTED, linewidth=0.8, linestyle="--")
+    for t, loss, label, style in zip(
+        (0, 1), ends, line.labels, styles_for(line.labels), strict=True
+    ):
+        text = literal(f"{label}: loss {loss:.3g}")
+        axes.plot(t, loss, style.marker, color=style.color, mec="white", markersize=9, label=text)
+    if limits := value_range([line.loss], log=False)[1]:
+        axes.set_ylim(limits)
+    axes.set(xlabel=f"share of the way (the whole is {line.distance:.3g} long)", ylabel="loss")
+    axes.set_title(f"barrier {line.barrier:.3g}", fontsize="medium")
+    tidy(axes)
+    legend(axes)
+    return axes

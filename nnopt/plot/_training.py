@@ -1,0 +1,177 @@
+"""Training over time: loss and accuracy, each layer's sizes, and sharpness."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError
+from nnopt._experiments.networks.history import History
+from nnopt._experiments.networks.preconditioners import is_adaptive
+from nnopt.plot._curves import (
+    Entry,
+    chosen,
+    curve_title,
+    entries,
+    layer_styles,
+    size_title,
+    value_range,
+)
+from nnopt.plot._figure import legend, literal, new_axes, new_figure, tidy
+from nnopt.plot._palette import MUTED, Style
+
+_MOST_NAMED = 12  # layers in a legend
+
+
+def draw_curve(ax: Axes, steps: Array, values: Array, style: Style, **options: Any) -> None:
+    # matplotlib's transforms overflow on what a diverging run reaches.
+    values = np.where(np.abs(values) < 1e100, values, np.nan)
+    lone = {"marker": style.marker} if np.isfinite(values).sum() == 1 else {}
+    ax.plot(steps, values, **{"linewidth": 1.5} | style.line() | lone | options)
+
+
+def fit_axes(ax: Axes, columns: list[Array], log: bool = True) -> None:
+    log, limits = value_range(columns, log)
+    if limits:
+        ax.set_ylim(limits)
+        if log and limits[1] > 5 * limits[0]:
+            ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    tidy(ax)
+
+
+def outer_legend(figure: Figure, last: Axes, handles: list[Line2D]) -> None:
+    """Beside the figure where its layout makes room for that, or else beside its last axes."""
+    root = figure.get_figure(root=True)
+    if root is not None and root.get_constrained_layout():
+        options = {"frameon": False, "fontsize": "small", "handlelength": 3}
+        figure.legend(handles=handles, loc="outside right upper", **options)
+    else:
+        legend(last, handles=handles)
+
+
+def handle(label: str, style: Style) -> Line2D:
+    return Line2D([], [], label=literal(label), **style.line())
+
+
+def training(
+    histories: Any,
+    quantities: str | Sequence[str] | None = None,
+    *,
+    fig: Any = None,
+    ax: Any = None,
+) -> Figure:
+    """Loss and accuracy of a history or recorder, or a list or dict of them.
+
+    `quantities` names the panels: "loss", "accuracy", "validation_loss", "validation_accuracy",
+    "batch_loss", "lr", or a recorded metric. `ax` takes a single one.
+    """
+    drawn = entries(histories)
+    curves = [entry.curves() for entry in drawn]
+    known = list(dict.fromkeys(name for found in curves for name in found))
+    spare = {"batch_loss", "lr", "accuracy" if "validation_accuracy" in known else ""}
+    default = [name for name in known if name not in spare][: 4 if ax is None else 1]
+    names = chosen("quantity", quantities, known, default)
+    if ax is not None and len(names) > 1:
+        raise InputError("ax takes one quantity. For several, pass fig.")
+    if ax is None:
+        figure = new_figure(fig, (1.8 + 3.1 * max(len(names), 1.5), 3.4))
+        axes = list(figure.subplots(1, len(names), squeeze=False)[0])
+    else:
+        axes = [new_axes(ax)]
+        figure = ax.figure
+
+    batches = _steps_per_epoch(drawn)
+    for panel, name in zip(axes, names, strict=True):
+        lines = [(e, *found[name]) for e, found in zip(drawn, curves, strict=True) if name in found]
+        for entry, steps, values in lines:
+            draw_curve(
+                panel, steps / (batches or 1), values, entry.style, label=literal(entry.title)
+            )
+        columns = [values for *_, values in lines]
+        fit_axes(panel, columns, log="accuracy" not in name)
+        if "accuracy" in name and not any((values > 1).any() for values in columns):
+            panel.yaxis.set_major_formatter(PercentFormatter(1))
+        panel.set(xlabel="epoch" if batches else "step", ylabel=literal(curve_title(name)))
+    if ax is None:
+        outer_legend(figure, axes[-1], [handle(entry.title, entry.style) for entry in drawn])
+    else:
+        legend(ax)
+    return figure
+
+
+def _steps_per_epoch(drawn: list[Entry]) -> int | None:
+    """Where every run has the same."""
+    if not all(isinstance(entry.source, History) for entry in drawn):
+        return None
+    gaps = {int(gap) for e in drawn for gap in np.diff(getattr(e.source, "epoch_steps", ()))}
+    return gaps.pop() if len(gaps) == 1 and gaps != {1} else None
+
+
+def layers(
+    histories: Any, quantities: str | Sequence[str] | None = None, *, fig: Any = None
+) -> Figure:
+    """The size of each layer's gradient, update and state over time, with a row for each run.
+
+    `quantities` picks the columns among "parameter", "gradient", "update" and the state slots.
+    """
+    drawn = entries(histories)
+    sizes = [entry.recorder.sizes for entry in drawn]
+    known = list(dict.fromkeys(name for found in sizes for name in found))
+    names = chosen("quantity", quantities, known, known[1:] or known)
+    rows = [[name for name in names if name in found] for found in sizes]
+    width = max(map(len, rows))
+    figure = new_figure(fig, (2 + 2.4 * max(width, 1.7), 0.7 + 2.1 * len(drawn)))
+    grid = figure.subplots(len(drawn), width, squeeze=False)
+    look = layer_styles(dict.fromkeys(name for found in sizes for name in found["parameter"]))
+
+    for axes, entry, found, row in zip(grid, drawn, sizes, rows, strict=True):
+        for panel, name in zip(axes, row, strict=False):
+            for layer, values in found[name].items():
+                draw_curve(panel, entry.recorder.steps, values, look[layer], linewidth=1.1)
+            # One scale for a quantity, so that the rows can be compared.
+            fit_axes(panel, [v for other in sizes for v in other.get(name, {}).values()])
+            panel.set_title(literal(size_title(name)), fontsize="medium")
+        for panel in axes[len(row) :]:
+            panel.set_visible(False)
+        axes[0].set_ylabel(literal(entry.title.replace(": div", "\ndiv")) + "\nroot mean square")
+    for column in grid.T:
+        [panel for panel in column if panel.get_visible()][-1].set_xlabel("step")
+    named = list(look)
+    if len(named) > _MOST_NAMED:
+        named = [named[round(i)] for i in np.linspace(0, len(named) - 1, _MOST_NAMED)]
+    outer_legend(figure, grid[0, -1], [handle(name, look[name]) for name in named])
+    return figure
+
+
+def sharpness(histories: Any, *, ax: Any = None) -> Axes:
+    """The sharpness that `train(sharpness=True)` recorded, against each optimizer's limit."""
+    drawn = entries(histories)
+    for entry in drawn:
+        if "sharpness" not in entry.recorder.metrics:
+            raise InputError(
+                f"{entry.label!r} has no record of its sharpness. Train it with sharpness=True, "
+                "or pass sharpness= to its recorder."
+            )
+    axes, columns, handles, limited = new_axes(ax), [], [], False
+    for entry in drawn:
+        steps, values = entry.curves()["sharpness"]
+        draw_curve(axes, steps, values, entry.style)
+        adaptive = isinstance(entry.source, History) and is_adaptive(entry.source.optimizer)
+        handles.append(handle(entry.title + " (preconditioned)" * adaptive, entry.style))
+        columns.append(values)
+        if limit := entry.limit():
+            draw_curve(axes, *limit, entry.style._replace(dash=()), linewidth=5, alpha=0.22)
+            columns.append(np.minimum(limit[1], 10 * np.nanmin(limit[1], initial=np.inf)))
+            limited = True
+    if limited:
+        handles.append(Line2D([], [], color=MUTED, linewidth=5, alpha=0.3, label="stability limit"))
+    fit_axes(axes, columns)
+    axes.set(xlabel="step", ylabel="sharpness (top Hessian eigenvalue)")
+    legend(axes, handles=handles)
+    return axes
