@@ -28,6 +28,10 @@ class FormulaError(InputError):
     position = 0
 
 
+class NonFiniteError(InputError):
+    """A gradient holds NaN or infinity."""
+
+
 class RuleError(Error, TypeError, ValueError):
     """An optimizer class is written wrongly."""
 

@@ -1,0 +1,95 @@
+"""The CPU: NumPy arrays and Numba kernels."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnopt._devices.base import Device, Elementwise, Launch, host_array
+from nnopt._devices.jit import jit
+from nnopt._devices.threads import in_parallel
+from nnopt._expression.printers import NUMBA, emit, indent
+
+# Below this many elements, waking a thread costs more than it saves. The size is fixed, so that
+# a sum does not depend on the number of threads.
+PIECE = 1 << 18
+
+_SUM_SQUARES = """\
+def kernel(a, scale):
+    total = 0.0
+    for i in range(a.size):
+        value = {}
+        total += value * value
+    return total
+"""
+
+
+@functools.cache
+def _sum_kernel(dtype: np.dtype[Any], scaled: bool) -> Callable[..., float]:
+    # Regrouping could square before it scales, so the rare scaled sum goes without.
+    source = _SUM_SQUARES.format("a[i] * scale" if scaled else "np.float64(a[i])")
+    return jit(source, "const real[], float64", dtype.name, reorder=not scaled)
+
+
+def _pieces(array: Any) -> list[Any]:
+    return [array[first : first + PIECE] for first in range(0, array.size, PIECE)]
+
+
+class Cpu(Device):
+    """The host."""
+
+    name = "cpu"
+    xp = np
+
+    def __reduce__(self) -> str:
+        return "CPU"
+
+    def _upload(self, value: Any, name: str) -> Any:
+        return host_array(value, name)
+
+    def _source(self, kernel: Elementwise, dtype: np.dtype[Any]) -> str:
+        uniforms = [f"u{i}" for i in range(kernel.uniforms)]
+        names = {name: f"{name}_i" for name in kernel.arrays} | {"clip": "clip[0]"}
+        lines, results = emit(kernel.graph, NUMBA, names)
+        loop = [f"{name}_i = {name}[i]" for name in ("g", *kernel.written)] + lines
+        loop += [f"{name}[i] = {r}" for name, r in zip(kernel.written, results, strict=True)]
+        body = ["for i in range(g.size):", *indent(loop)]
+        head = f"def kernel({', '.join([*kernel.arrays, *uniforms])}):  # real = {dtype.name}"
+        return "\n".join([head, *indent(body), ""])
+
+    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
+        kinds = ["const real[]" if name == "g" else "real[]" for name in kernel.arrays]
+        arguments = ", ".join(kinds + ["real"] * kernel.uniforms)
+        compiled = jit(self._source(kernel, dtype), arguments, dtype.name)
+        whole = 1 + len(kernel.written)  # what follows these, the clip factor, is never cut
+
+        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> None:
+            jobs: list[Sequence[Any]] = []
+            for arrays in leaves:
+                if arrays[0].size <= PIECE:
+                    compiled(*arrays, *uniforms)
+                else:
+                    pieces = zip(*map(_pieces, arrays[:whole]), strict=True)
+                    jobs += [(*piece, *arrays[whole:], *uniforms) for piece in pieces]
+            if jobs:
+                in_parallel(compiled, jobs)
+
+        return launch
+
+    def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
+        total = 0.0
+        for array in arrays:
+            if array.size <= 8:  # a run on a surface never waits for the compiler
+                for value in array.tolist():
+                    total += (value * scale) * (value * scale)
+                continue
+            compiled = _sum_kernel(array.dtype, scale != 1)
+            if array.size <= PIECE:
+                total += compiled(array, scale)
+            else:
+                total += sum(in_parallel(compiled, [(piece, scale) for piece in _pieces(array)]))
+        return total
+
+
+CPU = Cpu()

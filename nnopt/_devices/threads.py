@@ -1,0 +1,65 @@
+"""A thread pool for kernels that release the GIL.
+
+Numba's own `prange` aborts when two threads call it, or kills a forked child, depending on the
+threading layer. A plain pool does neither, provided that a child gets a pool of its own.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nnopt._base.errors import InputError
+
+T = TypeVar("T")
+
+
+@functools.cache
+def thread_count() -> int:
+    """NNOPT_THREADS, or else the cores that this process may really use."""
+    if given := os.environ.get("NNOPT_THREADS"):
+        if not given.isdecimal() or int(given) < 1:
+            raise InputError(f"NNOPT_THREADS must be a whole number from 1, not {given!r}.")
+        return int(given)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:  # a container, such as Binder's, sees many more cores than its quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return max(1, min(cores or 1, quota // period))
+    except (OSError, ValueError):
+        return cores or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="nnopt")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_parallel(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> list[T]:
+    """`function(*job)` for each job, in order. The calling thread takes its share."""
+    results: list[Any] = [None] * len(jobs)
+    waiting = iter(range(len(jobs)))  # shared: whoever is free takes the next job
+
+    def work() -> None:
+        for i in waiting:
+            results[i] = function(*jobs[i])
+
+    helpers = []
+    try:
+        for _ in range(min(thread_count(), len(jobs)) - 1):
+            helpers.append(_pool().submit(work))
+    except RuntimeError:  # the interpreter is shutting down, or has no threads to give
+        pass
+    try:
+        work()
+    finally:
+        helpers = [helper for helper in helpers if not helper.cancel()]
+        wait(helpers)
+    for helper in helpers:
+        helper.result()
+    return results

@@ -1,0 +1,140 @@
+"""Check the parameters and gradients of a step, before anything is written."""
+
+import operator
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.nest import Path, pair_leaves, path_text
+from nnopt._devices.base import Device, is_cupy, is_tensor
+from nnopt._devices.choose import device_of
+from nnopt._devices.cpu import CPU
+from nnopt._devices.views import overlaps, overlaps_itself, view
+from nnopt._engine.memory import Memory
+
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Leaf:
+    """A parameter and its gradient. `xs` and `gs` are the same elements, flat and contiguous."""
+
+    __slots__ = ("device", "g", "gathered", "gs", "path", "x", "xs")
+
+    def __init__(self, path: Path, x: Any, g: Any, device: Device, plain: bool) -> None:
+        self.path, self.x, self.g, self.device = path, x, g, device
+        if plain:
+            self.xs, self.gs = (x, g) if x.ndim == 1 else (x.ravel(), g.ravel())
+            self.gathered = False
+        else:
+            with device:
+                self.xs, self.gs = flat(x), flat(g)
+            self.gathered = not _is_dense(x)
+
+
+def _is_dense(array: Any) -> bool:
+    return bool(array.flags.c_contiguous and getattr(array.flags, "aligned", True))
+
+
+def flat(array: Any) -> Any:
+    """The elements in C order, as a view if they already lie so."""
+    return (array if _is_dense(array) else array.copy(order="C")).reshape(-1)
+
+
+def writable(value: Any, name: str) -> Any:
+    """`value` as a float array that can be changed in place."""
+    array = view(value, name)
+    if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
+        array = np.asarray(array)
+        if not array.flags.writeable:
+            raise InputError(f"{name} is read-only, so it can't be updated in place. Copy it.")
+    elif not is_cupy(array):
+        hint = "Wrap it in np.array(..., dtype=float), and pass that same array at every step."
+        if isinstance(value, Iterator):
+            hint = "Pass a list or a dict, such as dict(model.named_parameters())."
+        raise InputTypeError(
+            f"{name} is of type {type(value).__name__}, which can't be updated in place. {hint}"
+        )
+    if array.dtype not in FLOATS:
+        raise InputTypeError(f"{name} is {array.dtype}; it must be float32 or float64.")
+    if not array.flags.c_contiguous and overlaps_itself(array):
+        raise InputError(f"{name} has elements that share memory, as after a broadcast. Copy it.")
+    return array
+
+
+def _checked_leaf(path: Path, parameter: Any, gradient: Any) -> Leaf:
+    x_name, g_name = path_text(path), path_text(path, "grads")
+    x, g = writable(parameter, x_name), view(gradient, g_name)
+    device = device_of(x)
+    if type(g) in (float, int) and x.ndim == 0:
+        g = device.put(np.array(g, x.dtype))
+    elif not is_cupy(g):
+        if not hasattr(g, "__array__") or isinstance(g, np.ma.MaskedArray):
+            raise InputTypeError(f"{g_name} must be an array or None, not {type(g).__name__}.")
+        g = np.asarray(g)
+    if device_of(g) is not device:
+        raise InputError(f"{x_name} is on {device.name}, but {g_name} is on {device_of(g).name}.")
+    if g.shape != x.shape:
+        raise InputError(f"{x_name} has shape {x.shape}, but {g_name} has shape {g.shape}.")
+    if g.dtype != x.dtype:
+        raise InputTypeError(f"{x_name} is {x.dtype}, but {g_name} is {g.dtype}. Convert one.")
+    return Leaf(path, x, g, device, plain=False)
+
+
+def _own_their_memory(arrays: list[Any]) -> bool:
+    """Whether each array lies in an allocation of its own: the quick proof of no overlap."""
+    owners = set()
+    for array in arrays:
+        base = array.base
+        if base is None:
+            base = array
+        if type(base) is not np.ndarray or base.base is not None:
+            return False
+        owners.add(id(base))
+    return len(owners) == len(arrays)
+
+
+def _keep_apart(leaves: list[Leaf], memory: Memory) -> None:
+    arrays = [leaf.x for leaf in leaves] + [leaf.g for leaf in leaves]
+    if _own_their_memory(arrays):
+        return
+    seen = memory.apart
+    if len(seen) == len(arrays) and all(map(operator.is_, map(operator.call, seen), arrays)):
+        return
+    count = len(leaves)
+    clashes = [(i, j) for i, j in overlaps(arrays) if i < count]
+    for i, j in clashes:
+        if j < count:
+            raise InputError(
+                f"{path_text(leaves[i].path)} and {path_text(leaves[j].path)} share memory, so it "
+                "would be updated twice. List it once, with the sum of its gradients."
+            )
+        leaf = leaves[j - count]  # a gradient that is also a parameter must be read as it is now
+        with leaf.device:
+            leaf.gs = leaf.gs.copy()
+    memory.apart = [] if clashes else [weakref.ref(array) for array in arrays]
+
+
+def checked_leaves(params: Any, grads: Any, memory: Memory) -> tuple[list[Leaf], list[Any]]:
+    """The leaves that have a gradient, and the (parameter, gradient) pairs that hold a tensor."""
+    leaves, tensors = [], []
+    if isinstance(params, Iterator):
+        writable(params, "params")
+    for path, x, g in pair_leaves(params, grads, ("params", "grads")):
+        if (  # the usual case at the least cost; all else gets the full check, with its messages
+            type(x) is type(g) is np.ndarray
+            and x.dtype is g.dtype
+            and x.dtype in FLOATS
+            and x.shape == g.shape
+            and x.flags.carray
+            and g.flags.carray
+        ):
+            leaves.append(Leaf(path, x, g, CPU, plain=True))
+        else:
+            leaves.append(_checked_leaf(path, x, g))
+            if is_tensor(x) or is_tensor(g):
+                tensors.append((x, g))
+    _keep_apart(leaves, memory)
+    return leaves, tensors

@@ -1,0 +1,101 @@
+"""All that an optimizer remembers between steps: its clocks, and the state of each leaf."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from nnopt._base.errors import InputError, UnknownNameError, suggestion
+from nnopt._base.nest import Path, children, map_with_paths, path_text, rebuild
+
+
+class LeafState:
+    """One parameter's step count and slots. A scalar slot is a Python float."""
+
+    __slots__ = ("dtype", "flat", "ready_for", "shape", "slots", "t")
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any, t: int, slots: dict[str, Any]) -> None:
+        self.shape, self.dtype, self.t, self.slots = shape, dtype, t, slots
+        self.ready_for: Any = None  # the program and device that `flat` was made for
+        self.flat: list[Any] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LeafState, (self.shape, self.dtype, self.t, self.slots)
+
+
+def merged(outline: Any, tree: Any, path: Path = ()) -> Any:
+    """`outline` grown by the containers of `tree`. An outline has True for each leaf."""
+    if tree is None:
+        return outline
+    pairs = children(tree)
+    if outline is not None and (
+        (pairs is None) != (outline is True)
+        or isinstance(tree, Mapping) != isinstance(outline, Mapping)
+    ):
+        raise InputError(
+            f"{path_text(path)} is not laid out as it was in earlier steps. For other "
+            "parameters take a fresh optimizer: opt.replace()."
+        )
+    if pairs is None:
+        return True
+    known = dict(children(outline) or ())
+    known |= {key: merged(known.get(key), child, (*path, key)) for key, child in pairs}
+    if isinstance(tree, Mapping):
+        return known
+    return rebuild(tree if len(tree) == len(known) else outline, known.values())
+
+
+class Memory:
+    """Kept apart from the settings, so that either can be replaced whole."""
+
+    def __init__(
+        self,
+        steps: int = 0,
+        epochs: int = 0,
+        leaves: dict[Path, LeafState] | None = None,
+        outline: Any = None,
+    ) -> None:
+        self.steps, self.epochs = steps, epochs
+        self.leaves = leaves or {}
+        self.outline = outline
+        self.program: Any = None  # traced on first use
+        self.launches: dict[Any, Any] = {}
+        self.apart: list[Any] = []  # weak references to arrays known not to overlap
+        self._locks: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memory, (self.steps, self.epochs, self.leaves, self.outline)
+
+    @property
+    def lock(self) -> Any:
+        """One for each process: a forked child must not wait for its parent's threads."""
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
+
+    def tree(self, read: Callable[[LeafState], Any]) -> Any:
+        """`read(leaf)` in the shape of the parameters, with None where a leaf never stepped."""
+        return map_with_paths(
+            lambda path, _: read(self.leaves[path]) if path in self.leaves else None, self.outline
+        )
+
+
+class Slots(Mapping[str, Any]):
+    """Values by slot name. A missing name is explained."""
+
+    def __init__(self, values: Mapping[str, Any], why_empty: str = "") -> None:
+        self._values, self._why_empty = dict(values), why_empty
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._values:
+            hint = (not self._values and self._why_empty) or suggestion(name, self._values)
+            raise UnknownNameError(f"There is no state slot {name!r}. {hint}")
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)

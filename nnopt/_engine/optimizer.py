@@ -1,0 +1,282 @@
+"""The base class of every optimizer, built in or the user's own."""
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.errors import Error, InputError, InputTypeError, RuleError, UnknownNameError
+from nnopt._devices.cpu import CPU
+from nnopt._devices.cuda import step_source
+from nnopt._engine import conventions, settings, stepping
+from nnopt._engine.equations import Equation, equations, legend, markdown
+from nnopt._engine.memory import Memory, Slots
+from nnopt._engine.program import Execution, Program, compile_rule, setting_input
+from nnopt._engine.rule import slot_names
+from nnopt._engine.schedules import Schedule
+from nnopt._engine.settings import REQUIRED, Setting, Size
+from nnopt._expression.symbols import Untraceable
+
+
+class Optimizer:
+    """An update rule with its settings and its state.
+
+    A subclass lists its settings, and writes one step for one array:
+
+    >>> class Signum(Optimizer):
+    ...     lr: float = 0.01
+    ...     beta: float = 0.9
+    ...
+    ...     def update(self, x, g, m, t):  # the names between g and t are state slots
+    ...         m = self.beta * m + (1 - self.beta) * g
+    ...         return x - self.lr * np.sign(m), m
+    >>> x = np.array([1.0, -1.0])
+    >>> Signum(lr=0.25).step(x, 2 * x)
+    >>> x
+    array([ 0.75, -0.75])
+
+    Before the rule, the engine applies `rescale_grad`, `clip_norm`, `clip_value` and
+    `weight_decay`, in that order. `schedule` scales the rate. `convention` takes another
+    library's arithmetic and defaults. `check_finite` refuses NaN and infinite gradients.
+    """
+
+    lr: Size = 1e-3
+    weight_decay: Size = 0.0
+    decay: Literal["coupled", "decoupled", "unscaled", "own"] = "coupled"
+    rescale_grad: float = 1.0
+    clip_value: Size = 0.0
+    clip_norm: Size = 0.0
+    schedule: Schedule | None = None
+    convention: str = "pytorch"
+    check_finite: bool = True
+
+    fuse: ClassVar[bool] = True
+    """Set it to False in a subclass to run `update` itself, on whole arrays, at every step."""
+
+    _fields: ClassVar[dict[str, Setting]] = {}
+    _floats: ClassVar[dict[str, str]] = {}  # float settings, and their names in graphs
+    _slots: ClassVar[tuple[str, ...]] = ()
+    _given: dict[str, Any]
+    _memory: Memory
+    _made_with: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def update(self, *args: Any, **kwargs: Any) -> Any:
+        """One step, as `update(self, x, g, *slots, t)`: return the new x and the new slots.
+
+        `t` counts this array's steps from 1, and `self.lr` is the scheduled rate.
+        """
+        raise RuleError(f"{self.name} has no rule. Give it an update(self, x, g, t) method.")
+
+    def init(self, x: Any) -> Mapping[str, Any]:
+        """First values, by name, for the slots that should not start at zero."""
+        return {}
+
+    def __init_subclass__(cls) -> None:
+        inherited: dict[str, Setting] = {}
+        for base in reversed(cls.__bases__):
+            inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
+        if "update" in vars(cls):
+            cls._slots = slot_names(cls)
+            names = getattr(getattr(cls.update, "__code__", None), "co_names", ())
+            if "weight_decay" in names and "decay" not in vars(cls):
+                cls.decay = "own"  # the rule applies it, so the engine must not do so again
+        cls._fields = settings.declared(cls, inherited)
+        cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
+        for name, field in cls._fields.items():
+            if hasattr(Optimizer, name) and name not in ("lr", *settings.ENGINE):
+                raise RuleError(f"{cls.__name__} can't have a setting {name!r}: the name is taken.")
+            try:
+                if field.default is not REQUIRED:
+                    cls._fields[name] = field._replace(default=field.check(field.default))
+            except Error as error:
+                hint = f" {name!r} is a setting of the engine." * (name in settings.ENGINE)
+                raise RuleError(f"A default of {cls.__name__} is wrong: {error}{hint}") from None
+        if cls.__init__ is Optimizer.__init__:
+            cls.__signature__ = settings.signature(cls._fields)  # type: ignore[attr-defined]
+        else:
+            cls.__signature__ = None  # type: ignore[attr-defined]
+
+    def __new__(cls, /, *args: Any, **given: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self).update(_made_with=(args, given), _memory=Memory(), _given={})
+        return self
+
+    def __init__(self, /, *lr: Any, **given: Any) -> None:
+        if len(lr) > 1 or (lr and "lr" in given and np.isscalar(lr[0])):
+            raise InputTypeError(f"{self.name} takes lr once, and all else by keyword.")
+        if (
+            lr
+            and hasattr(lr[0], "__iter__")
+            and not np.isscalar(lr[0])
+            and getattr(lr[0], "ndim", 1)
+        ):
+            raise InputTypeError(settings.unknown_setting(self.name, "params", self._fields))
+        given = settings.checked(self.name, given | ({"lr": lr[0]} if lr else {}), self._fields)
+        self._given = given = given | self._given  # those of `replace` are there already
+        convention = given.get("convention") or conventions.conventions_of(type(self))[0]
+        values = {name: field.default for name, field in self._fields.items()}
+        values |= conventions.row(type(self), convention) | given | {"convention": convention}
+        for name in (name for name, value in values.items() if value is REQUIRED):
+            raise InputTypeError(f"{self.name} needs a value for {name}.")
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._memory is None:
+            raise Untraceable(f"it keeps state of its own in self.{name}")
+        if name in self._fields:
+            value = self._fields[name].check(value)
+            fixed = name == "convention" or (name in settings.MEANING and self._memory.leaves)
+            if fixed and value != getattr(self, name):
+                raise InputError(f"{name} can't change now. Use opt.replace({name}=...).")
+            self._given = self._given | {name: value}
+        elif not name.startswith("_") and not hasattr(type(self), name):
+            built_in = type(self).__module__.startswith("nnopt.")
+            if built_in or name in ("learning_rate", "betas"):
+                raise UnknownNameError(settings.unknown_setting(self.name, name, self._fields))
+        super().__setattr__(name, value)
+        if name not in ("lr", "schedule", "_given"):
+            self._memory.program = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or hasattr(type(self), name):
+                raise AttributeError(name)
+            raise UnknownNameError(settings.unknown_setting(self.name, name, self._fields))
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # two optimizers must never share their state
+
+    @property
+    def name(self) -> str:
+        """What tables and legends call it."""
+        return type(self).__name__
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting's value, by name."""
+        return {name: getattr(self, name) for name in self._fields}
+
+    def replace(self, **changes: Any) -> Self:
+        """A fresh, unstepped optimizer like this one, with some settings changed.
+
+        Under a new convention, the settings that were never given take its defaults.
+        """
+        args, keywords = self._made_with
+        fresh = type(self).__new__(type(self), *args, **keywords)
+        fresh._given = self._given | settings.checked(self.name, changes, self._fields)
+        if type(self).__init__ is Optimizer.__init__:
+            args, keywords = (), {}
+        type(self).__init__(fresh, *args, **keywords)
+        vars(fresh).update(fresh._given)  # in case an __init__ of its own set them too
+        return fresh
+
+    def step(self, params: Any, grads: Any) -> None:
+        """Update `params` in place: an array, or nested dicts, lists and tuples of arrays.
+
+        `grads` has the same layout; None skips a leaf. A step that is refused changes nothing.
+        """
+        with self._memory.lock:
+            stepping.step(self, params, grads)
+
+    def next_epoch(self) -> None:
+        """Advance the clock of schedules that count epochs."""
+        self._memory.epochs += 1
+
+    @property
+    def steps(self) -> int:
+        """How many times `step` has been called."""
+        return self._memory.steps
+
+    @property
+    def epochs(self) -> int:
+        """How many times `next_epoch` has been called."""
+        return self._memory.epochs
+
+    @property
+    def current_lr(self) -> float:
+        """The rate that the next step will use."""
+        if self.schedule is None:
+            return self.lr
+        return self.lr * self.schedule._factor(self.steps, self.epochs)
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        """The slots by name, each laid out like the parameters. These are the live arrays."""
+        memory = self._memory
+        held = {name for leaf in memory.leaves.values() for name in leaf.slots}
+
+        def slot(name: str) -> Any:
+            return memory.tree(lambda leaf: leaf.slots.get(name))
+
+        why = "The first step makes the state." if self._slots else f"{self.name} keeps none."
+        return Slots({name: slot(name) for name in self._slots if name in held}, why)
+
+    def _program(self) -> Program | str:
+        if self._memory.program is None:
+            self._memory.program = compile_rule(self)
+        program: Program | str = self._memory.program
+        return program
+
+    @property
+    def execution(self) -> Execution:
+        """Whether steps are "fused" into one kernel or run on the whole "array", and why."""
+        program = self._program()
+        if isinstance(program, str):
+            return Execution("array", program)
+        return Execution("fused", "its rule is elementwise arithmetic")
+
+    def equations(self) -> list[Equation]:
+        """The rule as (name, latex, text) lines. Empty if it can't be traced."""
+        return equations(self)
+
+    def kernel_source(self, device: str = "cpu", dtype: Any = "float32") -> str:
+        """The kernel made from the rule: Numba's for "cpu", CUDA C for "cuda". Needs no GPU."""
+        program, dtype = self._program(), checks.float_dtype(dtype)
+        if isinstance(program, str):
+            raise InputError(f"{self.name} has no kernel, because {program}.")
+        if checks.choice("device", device, ("cpu", "cuda")) == "cuda":
+            return legend(self, program, "//") + step_source(program.kernel, dtype)
+        return legend(self, program, "#") + CPU._source(program.kernel, dtype)
+
+    def state_dict(self, format: str = "nnopt") -> dict[str, Any]:
+        """A copy of the settings, clocks and state. `format="pytorch"` gives PyTorch's layout."""
+        from nnopt._storage.optimizers import state_dict
+
+        return state_dict(self, format)
+
+    def load_state_dict(
+        self,
+        state: Mapping[str, Any],
+        params: Any = None,
+        *,
+        format: str | None = None,
+        steps: int | None = None,
+    ) -> None:
+        """Go on from a `state_dict()`, ours or PyTorch's. If that fails, nothing changes."""
+        from nnopt._storage.optimizers import load_state_dict
+
+        load_state_dict(self, state, params, format, steps)
+
+    def save(self, path: Any, format: str = "npz") -> None:
+        """Write the optimizer to a path or a binary file object."""
+        from nnopt._storage.optimizers import save_optimizer
+
+        save_optimizer(self, path, format)
+
+    def load(
+        self, path: Any, params: Any = None, format: str = "npz", *, steps: int | None = None
+    ) -> None:
+        """Go on from a file, checked against `params`. If that fails, nothing changes."""
+        from nnopt._storage.optimizers import load_optimizer
+
+        load_optimizer(self, path, params, format, steps)
+
+    def __repr__(self) -> str:
+        shown = {"lr": self.lr} | {n: self._given[n] for n in self._fields if n in self._given}
+        return f"{self.name}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+    def _repr_markdown_(self) -> str:
+        return markdown(self)

@@ -1,0 +1,88 @@
+"""One whole step of one array: what the engine does first, and then the optimizer's own rule.
+
+This code runs on symbols when a rule is traced, and on whole arrays when it can't be.
+"""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnopt._base.errors import RuleError, suggestion
+
+if TYPE_CHECKING:
+    from nnopt._engine.optimizer import Optimizer
+
+
+def slot_names(cls: Any) -> tuple[str, ...]:
+    """The names between g and t in `update`."""
+    parameters = inspect.signature(cls.update).parameters.values()
+    plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+    names = [p.name for p in parameters]
+    if not plain or len(names) < 4 or names[-1] != "t":
+        raise RuleError(
+            f"{cls.__name__}.update must take (self, x, g, any state slots, t), with t last, "
+            f"but it takes ({', '.join(names)})."
+        )
+    return tuple(names[3:-1])
+
+
+def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
+    """What `init` gives, checked."""
+    values = opt.init(x)
+    if not isinstance(values, Mapping):
+        raise RuleError(f"{opt.name}.init must return a dict from slot names to first values.")
+    for name in values.keys() - opt._slots:
+        raise RuleError(
+            f"{opt.name}.init returns {name!r}, which is not among the slots that update takes. "
+            + suggestion(name, opt._slots)
+        )
+    return values
+
+
+def _call_update(opt: "Optimizer", *args: Any) -> tuple[Any, ...]:
+    try:
+        results = opt.update(*args)
+    except NameError as error:
+        raise RuleError(
+            f"{opt.name}.update: {error}. If that is a state slot, list it between g and t; "
+            "if it is a setting, write self. before it."
+        ) from error
+    if not isinstance(results, tuple | list):
+        results = () if results is None else (results,)
+    if len(results) != 1 + len(opt._slots) or any(result is None for result in results):
+        count = sum(result is not None for result in results)
+        hint = "" if count else " Is the return statement missing?"
+        if 0 < count <= len(opt._slots):
+            hint = " Is a slot forgotten?"
+        raise RuleError(
+            f"{opt.name}.update must return {1 + len(opt._slots)} value(s), "
+            f"({', '.join(['x', *opt._slots])}), but it returned {count}.{hint}"
+        )
+    return tuple(results)
+
+
+def prepared(opt: "Optimizer", x: Any, g: Any, clip: Any) -> tuple[Any, Any]:
+    """x and g as the rule gets them. `clip` is the factor that enforces `clip_norm`."""
+    if opt.rescale_grad != 1:
+        g = opt.rescale_grad * g
+    if opt.clip_norm:
+        g = clip * g
+    if opt.clip_value:
+        g = np.minimum(np.maximum(g, -opt.clip_value), opt.clip_value)
+    if opt.weight_decay:
+        if opt.decay == "coupled":
+            g = g + opt.weight_decay * x
+        elif opt.decay == "decoupled":
+            x = (1 - opt.lr * opt.weight_decay) * x
+        elif opt.decay == "unscaled":
+            x = (1 - opt.weight_decay) * x
+    return x, g
+
+
+def whole_step(
+    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any
+) -> tuple[Any, ...]:
+    """The new x and the new slots."""
+    return _call_update(opt, *prepared(opt, x, g, clip), *slots, t)

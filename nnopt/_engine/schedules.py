@@ -1,0 +1,180 @@
+"""Schedules: a factor on the learning rate, as a function of the steps or epochs gone by.
+
+A schedule holds no state. The optimizer owns both clocks, so saving it saves the position.
+"""
+
+import bisect
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from nnopt._base import checks
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._expression.floats import NAMESPACE
+
+_power: Callable[[float, float], float] = NAMESPACE["power"]  # overflows to inf
+
+
+@dataclass(frozen=True, repr=False)
+class Schedule:
+    """The base of all schedules. `schedule(n)` is the factor after n steps, or n epochs."""
+
+    _: KW_ONLY
+    per: str = "step"
+
+    def __post_init__(self) -> None:
+        checks.choice("clock", self.per, ("step", "epoch"))
+        for name, value in self._checked().items():
+            object.__setattr__(self, name, value)
+
+    def _checked(self) -> dict[str, Any]:
+        return {}
+
+    def __call__(self, n: int) -> float:
+        raise NotImplementedError
+
+    def _factor(self, steps: int, epochs: int) -> float:
+        return self(steps if self.per == "step" else epochs)
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in sorted(dataclasses.fields(self), key=lambda field: field.name == "per")
+            if getattr(self, field.name) != ("step" if field.name == "per" else field.default)
+        ]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Constant(Schedule):
+    """The same factor throughout."""
+
+    factor: float = 1.0
+
+    def _checked(self) -> dict[str, Any]:
+        return {"factor": checks.number("factor", self.factor, 0)}
+
+    def __call__(self, n: int) -> float:
+        return self.factor
+
+
+@dataclass(frozen=True, repr=False)
+class StepDecay(Schedule):
+    """Multiply by `gamma` after every `every` ticks."""
+
+    every: int
+    gamma: float = 0.1
+
+    def _checked(self) -> dict[str, Any]:
+        every = checks.whole("every", self.every, 1)
+        return {"every": every, "gamma": checks.number("gamma", self.gamma, 0)}
+
+    def __call__(self, n: int) -> float:
+        return _power(self.gamma, n // self.every)
+
+
+@dataclass(frozen=True, repr=False)
+class Exponential(Schedule):
+    """Multiply by `gamma` at every tick."""
+
+    gamma: float
+
+    def _checked(self) -> dict[str, Any]:
+        return {"gamma": checks.number("gamma", self.gamma, 0)}
+
+    def __call__(self, n: int) -> float:
+        return _power(self.gamma, n)
+
+
+@dataclass(frozen=True, repr=False)
+class Warmup(Schedule):
+    """Rise in a straight line from `start` to 1 over `length` ticks, then stay."""
+
+    length: int
+    start: float = 0.0
+
+    def _checked(self) -> dict[str, Any]:
+        length = checks.whole("length", self.length, 1)
+        return {"length": length, "start": checks.number("start", self.start, 0)}
+
+    def __call__(self, n: int) -> float:
+        return self.start + (1 - self.start) * min(n, self.length) / self.length
+
+
+@dataclass(frozen=True, repr=False)
+class Cosine(Schedule):
+    """Fall along half a cosine from 1 to `end` over `length` ticks, then stay."""
+
+    length: int
+    end: float = 0.0
+
+    def _checked(self) -> dict[str, Any]:
+        length = checks.whole("length", self.length, 1)
+        return {"length": length, "end": checks.number("end", self.end, 0)}
+
+    def __call__(self, n: int) -> float:
+        wave = (1 + math.cos(math.pi * min(n, self.length) / self.length)) / 2
+        return self.end + (1 - self.end) * wave
+
+
+@dataclass(frozen=True, repr=False)
+class Sequence(Schedule):
+    """One schedule after another, changing over at the `milestones`.
+
+    The milestones count on `per`, by default the first schedule's clock. A part on that clock
+    starts again from 0; a part on the other clock reads it as it stands.
+    """
+
+    schedules: Any
+    milestones: Any
+    _: KW_ONLY
+    per: str = ""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.schedules, Iterable) and isinstance(self.milestones, Iterable)):
+            raise InputTypeError("Write Sequence([first, second], [milestone]), with two lists.")
+        parts = tuple(self.schedules)
+        marks = tuple(checks.whole("a milestone", mark, 1) for mark in self.milestones)
+        if not parts or not all(isinstance(part, Schedule) for part in parts):
+            raise InputTypeError(f"A Sequence takes a list of schedules, not {list(parts)!r}.")
+        if len(marks) != len(parts) - 1:
+            raise InputError(
+                f"{len(parts)} schedules need {len(parts) - 1} milestones, not {len(marks)}."
+            )
+        if any(a >= b for a, b in itertools.pairwise(marks)):
+            raise InputError(f"The milestones must rise, and {list(marks)} do not.")
+        vars(self).update(schedules=parts, milestones=marks, per=self.per or parts[0].per)
+        super().__post_init__()
+
+    def __call__(self, n: int) -> float:
+        return self._factor(n, n)
+
+    def _factor(self, steps: int, epochs: int) -> float:
+        i = bisect.bisect_right(self.milestones, steps if self.per == "step" else epochs)
+        begun = self.milestones[i - 1] if i else 0
+        part: Schedule = self.schedules[i]
+        if self.per == "step":
+            return part._factor(steps - begun, epochs)
+        return part._factor(steps, epochs - begun)
+
+
+@dataclass(frozen=True, repr=False)
+class Function(Schedule):
+    """The factor `function(n)`, with n counting from 0."""
+
+    function: Callable[[int], float]
+
+    def _checked(self) -> dict[str, Any]:
+        if not callable(self.function):
+            raise InputTypeError(f"Function takes a function of n, not {self.function!r}.")
+        return {}
+
+    def __call__(self, n: int) -> float:
+        return checks.number(f"The schedule's factor at {self.per} {n}", self.function(n), 0)
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return f"Function({name}{'' if self.per == 'step' else f', per={self.per!r}'})"

@@ -1,0 +1,176 @@
+"""An optimizer's settings: read from its class body, and checked when they are given."""
+
+import inspect
+import math
+import numbers
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.errors import InputError, InputTypeError, suggestion
+from nnopt._engine.schedules import Schedule
+
+
+class Range(NamedTuple):
+    """The values that a setting may take, from `low` up to but not including `high`.
+
+    Write `beta: Annotated[float, nnopt.Range(0, 1)] = 0.9` in an optimizer's class.
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+
+
+Fraction = Annotated[float, Range(0, 1)]
+Size = Annotated[float, Range(0)]
+
+REQUIRED: Any = inspect.Parameter.empty
+ENGINE = (
+    *("weight_decay", "decay", "rescale_grad", "clip_value", "clip_norm"),
+    *("schedule", "convention", "check_finite"),
+)
+# The switches that conventions set. The first three change what a slot means.
+MEANING = ("lr_in_buffer", "max_corrected", "averaged")
+ARITHMETIC = (*MEANING, "eps_at", "keep_buffer")
+_NONE_IS_OFF = ("weight_decay", "clip_value", "clip_norm")
+
+# Other libraries' keywords: ours for the same thing, or else the way to get it.
+SPELLINGS = {
+    **{"learning_rate": "lr", "eta": "lr", "step_size": "lr", "epsilon": "eps"},
+    **{"b1": "beta1", "b2": "beta2", "beta_1": "beta1", "beta_2": "beta2", "mu": "momentum"},
+    **{"initial_accumulator_value": "initial_accumulator", "rho": "alpha", "alpha": "rho"},
+    **{"clipvalue": "clip_value", "clip_grad": "clip_value", "wd": "weight_decay"},
+    **{"global_clipnorm": "clip_norm", "max_norm": "clip_norm", "scheduler": "schedule"},
+}
+_HABITS = {
+    "momentum": "For SGD with momentum, write Momentum(lr, momentum=0.9).",
+    "dampening": "Only Momentum has it: Momentum(lr, momentum=0.9, dampening=0.1).",
+    "nesterov": "Write Nesterov(lr, momentum=0.9), or NAdam(lr) for Adam's form of it.",
+    "amsgrad": "Write AMSGrad(lr).",
+    "decoupled_weight_decay": 'Write decay="decoupled".',
+    "maximize": "To climb, write rescale_grad=-1.",
+    "lr_decay": "Write schedule=nnopt.schedules.Function(lambda n: 1 / (1 + n * lr_decay)).",
+    "params": "Give the parameters to each step: opt.step(params, grads).",
+    "zero_grad": "The gradients are yours to clear: with PyTorch, call model.zero_grad().",
+    "param_groups": "Assign opt.lr to change the rate, and use one optimizer for each group.",
+    **dict.fromkeys(("fused", "foreach"), "Leave it out: steps are fused whenever they can be."),
+}
+
+
+class Setting(NamedTuple):
+    """One setting. A number is valid from `low` up to but not including `high`."""
+
+    name: str
+    default: Any
+    kind: str  # float, int, bool, choice or other
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+
+    @property
+    def group(self) -> str:
+        """Whose setting it is: the "engine"'s, the "rule"'s, or a convention's "arithmetic"."""
+        if self.name in ENGINE:
+            return "engine"
+        return "arithmetic" if self.name in ARITHMETIC else "rule"
+
+    def check(self, value: Any) -> Any:
+        """`value` in its normal form."""
+        if self.kind == "float":
+            off = value is None and self.name in _NONE_IS_OFF
+            if self.name == "lr" and (callable(value) or isinstance(value, Schedule)):
+                raise InputTypeError("lr must be a number. Give a schedule as schedule=.")
+            value = checks.number(self.name, 0.0 if off else value, self.low)
+            if value >= self.high:
+                raise InputError(f"{self.name} must be below {self.high:g}, not {value:g}.")
+        elif self.kind == "int":
+            value = checks.whole(self.name, value, self.low, self.high - 1)
+        elif self.kind == "bool":
+            value = checks.flag(self.name, value)
+        elif self.kind == "choice":
+            value = checks.choice(self.name, value, self.choices)
+        elif self.name == "schedule" and not isinstance(value, Schedule | None):
+            raise InputTypeError(
+                f"schedule must come from nnopt.schedules, not be {value!r}. Wrap a function of "
+                "the step as nnopt.schedules.Function(f)."
+            )
+        return value
+
+
+def _setting(name: str, hint: Any, default: Any) -> Setting:
+    limits = Range()
+    if typing.get_origin(hint) is Annotated:
+        hint, *notes = typing.get_args(hint)
+        limits = next((note for note in notes if isinstance(note, Range)), limits)
+    if typing.get_origin(hint) is Literal:
+        return Setting(name, default, "choice", choices=typing.get_args(hint))
+    if hint is None or isinstance(hint, str):
+        hint = float if isinstance(default, np.floating) else type(default)
+    kind = hint.__name__ if hint in (float, int, bool) and default is not None else "other"
+    return Setting(name, default, kind, *limits)
+
+
+def _hints(cls: type) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(cls, eval_str=True)
+    except NameError:  # postponed annotations that name something out of reach
+        return inspect.get_annotations(cls)
+
+
+def declared(cls: type, inherited: Mapping[str, Setting]) -> dict[str, Setting]:
+    """The settings of `cls`: those inherited, and the annotated names and numbers in its body."""
+    hints = _hints(cls)
+    fields = dict(inherited)
+    for name in dict.fromkeys([*vars(cls), *hints]):
+        hint, default = hints.get(name), vars(cls).get(name, REQUIRED)
+        if name.startswith("_") or name == "fuse" or ClassVar in (hint, typing.get_origin(hint)):
+            continue
+        if name in inherited and typing.get_origin(hint) not in (Annotated, Literal):
+            fields[name] = inherited[name]._replace(default=default)
+        elif name in hints or isinstance(default, numbers.Real):
+            fields[name] = _setting(name, hint, default)
+    return dict(sorted(fields.items(), key=lambda item: item[1].group == "engine"))
+
+
+def unknown_setting(owner: str, name: str, fields: Mapping[str, Setting]) -> str:
+    """The message for a keyword that `owner` does not take."""
+    if SPELLINGS.get(name) in fields:
+        hint = f"Did you mean {SPELLINGS[name]!r}?"
+    elif name == "momentum" and "beta1" in fields:
+        hint = "Did you mean 'beta1'?"
+    else:
+        hint = _HABITS.get(name) or suggestion(name, fields)
+    return f"{owner} has no setting {name!r}. {hint}"
+
+
+def checked(owner: str, given: Mapping[str, Any], fields: Mapping[str, Setting]) -> dict[str, Any]:
+    """The given settings under our names and in their normal forms."""
+    given = dict(given)
+    if "betas" in given and "betas" not in fields and {"beta1", "beta2"} <= fields.keys():
+        if {"beta1", "beta2"} & given.keys():
+            raise InputTypeError("Give either betas, or beta1 and beta2.")
+        betas = given.pop("betas")
+        if np.shape(betas) != (2,):
+            raise InputError(f"betas must be two numbers (beta1, beta2), not {betas!r}.")
+        given["beta1"], given["beta2"] = betas
+    for name in given.keys() - fields.keys():
+        raise InputTypeError(unknown_setting(owner, name, fields))
+    return {name: field.check(given[name]) for name, field in fields.items() if name in given}
+
+
+def signature(fields: Mapping[str, Setting]) -> inspect.Signature:
+    """What `help` and a notebook's tooltip show for the constructor."""
+    new = inspect.Parameter
+    return inspect.Signature(
+        [
+            new(
+                name,
+                new.POSITIONAL_OR_KEYWORD if name == "lr" else new.KEYWORD_ONLY,
+                default=f.default,
+            )
+            for name, f in fields.items()
+        ]
+    )

@@ -1,0 +1,224 @@
+"""One call of `step`. All that can fail comes first, and only then is anything written."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnopt._base.errors import InputError, InputTypeError, NonFiniteError, RuleError
+from nnopt._base.nest import path_text
+from nnopt._devices.base import Device
+from nnopt._devices.cpu import CPU
+from nnopt._devices.views import hand_back
+from nnopt._engine import norms
+from nnopt._engine.leaves import Leaf, checked_leaves, flat
+from nnopt._engine.memory import LeafState, merged
+from nnopt._engine.program import Program, setting_values, slot_input
+from nnopt._engine.rule import first_values, whole_step
+
+if TYPE_CHECKING:
+    from nnopt._engine.optimizer import Optimizer
+
+
+def _gradients(leaves: list[Leaf]) -> dict[Device, list[Any]]:
+    found: dict[Device, list[Any]] = {}
+    for leaf in leaves:
+        found.setdefault(leaf.device, []).append(leaf.gs)
+    return found
+
+
+def _refuse_non_finite(leaves: list[Leaf]) -> None:
+    for leaf in leaves:
+        with leaf.device:
+            count = leaf.gs.size - int(np.isfinite(leaf.gs).sum())
+        if count:
+            raise NonFiniteError(
+                f"{path_text(leaf.path, 'grads')} holds {count:,} NaN or infinite value(s), so "
+                "nothing was updated. Try a lower rate; check_finite=False turns this check off."
+            )
+
+
+def _clip_factor(opt: "Optimizer", leaves: list[Leaf]) -> Any:
+    """Check the gradients if asked to, and give the factor that enforces `clip_norm`."""
+    gradients = _gradients(leaves)
+    limit = opt.clip_norm / abs(opt.rescale_grad) if opt.rescale_grad else math.inf
+    if not opt.check_finite and len(gradients) == 1 and CPU not in gradients:
+        with leaves[0].device as card:  # the factor stays on the card, so nothing waits
+            total = card._sum_squares(gradients[card])
+            return card.xp.minimum(1.0, limit / card.xp.sqrt(total))
+    size = norms.norm(gradients) if opt.clip_norm else norms.sum_squares(gradients)
+    if opt.check_finite and not math.isfinite(size):
+        _refuse_non_finite(leaves)
+    return 1.0 if size <= limit or not opt.clip_norm else limit / size
+
+
+def _state(opt: "Optimizer", leaf: Leaf) -> LeafState:
+    x = leaf.x
+    state = opt._memory.leaves.get(leaf.path)
+    if state is None:
+        return LeafState(x.shape, x.dtype, 0, {})
+    if state.shape != x.shape:
+        raise InputError(
+            f"{path_text(leaf.path)} has shape {x.shape}, but its state has shape {state.shape}. "
+            "For other parameters take a fresh optimizer: opt.replace()."
+        )
+    if state.dtype != x.dtype:
+        raise InputTypeError(
+            f"{path_text(leaf.path)} is {x.dtype}, but its state is {state.dtype}."
+        )
+    return state
+
+
+def _slots_so_far(opt: "Optimizer", state: LeafState, x: Any, names: Any) -> dict[str, Any]:
+    """The leaf's slots, with those of `names` that `init` gives and it does not have yet."""
+    if state.slots.keys() >= set(names):
+        return dict(state.slots)
+    own_init = type(opt).init.__module__.partition(".")[0] != "nnopt"
+    starts = first_values(opt, x.copy() if own_init else x)  # a slot must never be x itself
+    return {name: starts[name] for name in names if name in starts} | state.slots
+
+
+def _made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) -> LeafState:
+    """The state with every slot that the kernel needs, contiguous and on the leaf's device."""
+    x, device = leaf.x, leaf.device
+    with device:
+        slots = _slots_so_far(opt, old, x, program.slots)
+        for name in program.scalars:
+            slots[name] = float(slots.get(name, 0.0))
+        for name in program.arrays:
+            value = slots.get(name)
+            if value is None:
+                slots[name] = device.xp.zeros(x.shape, x.dtype)
+            elif name in old.slots and not isinstance(value, float) and value.shape == x.shape:
+                slots[name] = flat(device.put(value)).reshape(x.shape)
+            else:
+                slots[name] = device.xp.empty(x.shape, x.dtype)
+                slots[name][...] = value if np.isscalar(value) else device.put(value)
+    state = LeafState(x.shape, x.dtype, old.t, slots)
+    state.ready_for = program, device
+    state.flat = [slots[name].reshape(-1) for name in program.arrays]
+    return state
+
+
+def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) -> None:
+    memory, scalars = opt._memory, program.scalars
+    # Leaves that share a device, a type and their scalar state share one set of uniforms.
+    groups: dict[tuple[Any, ...], tuple[list[list[Any]], list[LeafState]]] = {}
+    renewed = {}
+    for leaf in leaves:
+        state = _state(opt, leaf)
+        if state.ready_for != (program, leaf.device):
+            state = renewed[leaf.path] = _made_ready(opt, program, leaf, state)
+        key: tuple[Any, ...] = (leaf.device, state.dtype, state.t)
+        if scalars:
+            key += tuple(state.slots[name] for name in scalars)
+        arrays, states = groups.get(key) or groups.setdefault(key, ([], []))
+        arrays.append([leaf.gs, leaf.xs, *state.flat])
+        states.append(state)
+
+    inputs = setting_values(opt)
+    inputs["lr"] = opt.current_lr
+    ready = []
+    for (device, dtype, t, *before), (arrays, states) in groups.items():
+        launch = memory.launches.get((program, device, dtype))
+        if launch is None:
+            launch = memory.launches[program, device, dtype] = device._compile(
+                program.kernel, dtype
+            )
+        if opt.clip_norm and "clip" in program.kernel.arrays:
+            with device:
+                factor = device.xp.asarray(clip, dtype).reshape(1)
+            arrays = [[*leaf_arrays, factor] for leaf_arrays in arrays]
+        inputs["t"] = t + 1.0
+        if scalars:
+            inputs.update(zip(map(slot_input, scalars), before, strict=True))
+        ready.append((launch, arrays, states, program.on_host(inputs)))
+
+    uniforms = program.kernel.uniforms
+    memory.leaves.update(renewed)
+    for launch, arrays, states, values in ready:
+        launch(arrays, values[:uniforms])
+        for state in states:
+            state.t += 1
+            if scalars:
+                state.slots.update(zip(scalars, values[uniforms:], strict=True))
+    for leaf in leaves:
+        if leaf.gathered:
+            with leaf.device:
+                leaf.x[...] = leaf.xs.reshape(leaf.x.shape)
+
+
+@contextmanager
+def _at_current_rate(opt: "Optimizer") -> Iterator[None]:
+    """While the rule runs, `self.lr` is the scheduled rate."""
+    if opt.schedule is None:
+        yield
+        return
+    before = {"lr": opt.lr, "schedule": opt.schedule}
+    vars(opt).update(lr=opt.current_lr, schedule=None)
+    try:
+        yield
+    finally:
+        vars(opt).update(before)
+
+
+def _as_slot(value: Any, x: Any, device: Device) -> Any:
+    if type(value) in (float, int) or (np.isscalar(value) and x.ndim):
+        return float(value)
+    return device.xp.array(device.put(value), x.dtype, order="C")  # a copy: rules may write to it
+
+
+def starting_slots(opt: "Optimizer", state: LeafState, x: Any, device: Device) -> list[Any]:
+    """Private copies of the slots with which the array path enters the rule."""
+    slots = _slots_so_far(opt, state, x, opt._slots)
+    return [
+        _as_slot(slots[name], x, device) if name in slots else device.xp.zeros(x.shape, x.dtype)
+        for name in opt._slots
+    ]
+
+
+def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any) -> None:
+    """The rule gets copies, so that it can fail, or write to its arguments, and harm nothing."""
+    done = []
+    with _at_current_rate(opt), np.errstate(all="ignore"):
+        for leaf in leaves:
+            x, state = leaf.x, _state(opt, leaf)
+            with leaf.device as device:
+                slots = starting_slots(opt, state, x, device)
+                factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
+                new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, state.t + 1, factor)
+                if np.shape(new) != x.shape:
+                    raise RuleError(
+                        f"{opt.name}.update returned an x of shape {np.shape(new)} for "
+                        f"{path_text(leaf.path)}, whose shape is {x.shape}."
+                    )
+                kept = {n: _as_slot(s, x, device) for n, s in zip(opt._slots, slots, strict=True)}
+                new = device.xp.asarray(new, x.dtype)
+            done.append((leaf, new, LeafState(x.shape, x.dtype, state.t + 1, kept)))
+    for leaf, new, state in done:
+        with leaf.device:
+            leaf.x[...] = new
+        opt._memory.leaves[leaf.path] = state
+
+
+def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
+    """Update `params` in place. Without `fuse`, no kernel of the rule is compiled."""
+    memory = opt._memory
+    leaves, tensors = checked_leaves(params, grads, memory)
+    outline = memory.outline
+    for leaf in leaves:
+        if leaf.path not in memory.leaves:
+            outline = merged(outline, params)
+            break
+    clip = _clip_factor(opt, leaves) if opt.check_finite or opt.clip_norm else 1.0
+    program = opt._program() if fuse else None
+    if isinstance(program, Program):
+        _fused(opt, program, leaves, clip)
+    else:
+        _on_arrays(opt, leaves, clip)
+    memory.outline = outline
+    memory.steps += 1
+    if tensors:
+        hand_back(*zip(*tensors, strict=True))

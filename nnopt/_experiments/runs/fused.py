@@ -1,0 +1,98 @@
+"""A whole run as one generated loop of rule and surface.
+
+Short runs execute it as plain Python, which needs no wait for a compiler. Long ones compile it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnopt._devices.jit import jit
+from nnopt._engine.program import Program, setting_values
+from nnopt._engine.rule import first_values
+from nnopt._experiments.runs.leg import Leg, Rows
+from nnopt._experiments.runs.planar import box_values, carried, planar_step
+from nnopt._experiments.surfaces.forms import Traced
+from nnopt._expression.graph import Graph
+from nnopt._expression.printers import NUMBA, NUMBA64, PYTHON, define, emit, evaluator, indent
+
+COMPILE_FROM = 20_000  # steps
+
+
+def _assign(names: Any, values: Any) -> str:
+    return f"{', '.join(names)} = {', '.join(values)}"
+
+
+@functools.lru_cache(maxsize=512)
+def _loop(
+    program: Program, surface: Graph, noisy: bool, boxed: bool, dtype: Any, compiled: bool
+) -> tuple[Callable[..., int], Graph, tuple[str, ...]]:
+    """The loop, the graph of the surface's constants, and the names of the settings it takes."""
+    plain = dtype == np.float64 and not compiled
+    dialect, real = (PYTHON, "{}") if plain else (NUMBA, "real({})")
+    state = carried(program)
+    arrays, scalars = np.split(np.array(state), [2 + 2 * len(program.arrays)])
+    constants, height = surface.split({"x", "y"}, "c")
+    step = planar_step(program, boxed)
+    shared, each = step.select(range(len(arrays))).split({*arrays, "gx", "gy"})
+    host = Graph.of(shared.call() + step.call()[len(arrays) :])
+    settings = tuple(name for name in host.inputs if name not in (*scalars, "t", "lr"))
+    uniforms = [f"u{i}" for i in range(len(shared.outputs))]
+
+    narrow = [*arrays, *(f"c{i}" for i in range(len(constants.outputs)))]
+    wide = [*scalars, "t", *settings]
+    setup = [f"{name} = {real.format(f'first[{i}]')}" for i, name in enumerate(narrow)]
+    setup += [f"{name} = first[{i}]" for i, name in enumerate(wide, len(narrow))]
+
+    body, results = emit(height, dialect, prefix="f")
+    body.append(_assign(["loss", "gx", "gy"], results))
+    row = ["loss", "gx", "gy", *state]
+    if compiled:
+        body += [f"out[k, {j}] = {name}" for j, name in enumerate(row)]
+    else:
+        body.append(f"out += {', '.join(row)}")
+    body += ["if k == steps or loss - loss != 0:", "    return k + 1", "t += 1.0", "lr = rates[k]"]
+    if noisy:
+        body += [f"g{a} += {real.format(f'noise[2 * k + {i}]')}" for i, a in enumerate("xy")]
+    lines, results = emit(host, NUMBA64 if compiled else PYTHON, prefix="h")
+    names = dict(zip(uniforms, map(real.format, results), strict=False))
+    body += lines
+    lines, new = emit(each, dialect, names)
+    body += [*lines, _assign(state, [*new, *results[len(uniforms) :]])]
+
+    loop = ["steps = len(rates)", "for k in range(steps + 1):", *indent(body), "return 0"]
+    source = "\n".join(["def kernel(out, first, rates, noise):", *indent(setup + loop), ""])
+    if compiled:
+        return jit(source, "float64[][]" + ", float64[]" * 3, dtype.name), constants, settings
+    return define(source, "kernel", dtype.type), constants, settings
+
+
+def walk(program: Program, surface: Traced, leg: Leg, compiled: bool) -> Rows:
+    """Take the steps of `leg`."""
+    loop, constants, settings = _loop(
+        program, surface.graph, leg.noise is not None, leg.box is not None, leg.x.dtype, compiled
+    )
+    slots = {**first_values(leg.optimizer, leg.x.copy()), **leg.slots}
+    values = setting_values(leg.optimizer) | box_values(leg.box)
+    first = leg.x.tolist()
+    for name in program.arrays:
+        first += (np.zeros(2) + slots.get(name, 0.0)).tolist()
+    first += evaluator(constants)(surface.values)
+    first += [float(slots.get(name, 0.0)) for name in program.scalars]
+    first += [float(leg.age), *(values[name] for name in settings)]
+    noise = np.empty(0) if leg.noise is None else leg.noise.ravel()
+
+    width = 3 + len(carried(program))
+    if compiled:
+        rows = np.empty((len(leg.rates) + 1, width))
+        rows = rows[: loop(rows, np.array(first), leg.rates, noise)]
+    else:
+        out: list[float] = []
+        loop(out, first, leg.rates.tolist(), noise.tolist())
+        rows = np.fromiter(out, float, len(out)).reshape(-1, width)
+    narrow = rows.astype(leg.x.dtype, copy=False)
+    state = {name: narrow[:, 5 + 2 * i : 7 + 2 * i] for i, name in enumerate(program.arrays)}
+    state |= {name: rows[:, i] for i, name in enumerate(program.scalars, -len(program.scalars))}
+    return Rows(narrow[:, 3:5], narrow[:, 0], narrow[:, 1:3], {n: state[n] for n in program.slots})

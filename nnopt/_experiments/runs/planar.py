@@ -1,0 +1,48 @@
+"""A traced step applied to a point of the plane: both coordinates in one graph."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Box
+from nnopt._engine.program import Program, slot_input
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.symbols import Expr
+
+_BOX = (("box_left", "box_right"), ("box_bottom", "box_top"))
+
+
+def box_values(box: Box | None) -> dict[str, float]:
+    """The values of a boxed step's inputs."""
+    return dict(zip((*_BOX[0], *_BOX[1]), (*box[0], *box[1]), strict=True)) if box else {}
+
+
+def carried(program: Program) -> tuple[str, ...]:
+    """The inputs that `planar_step` gives anew, in order: the point, array slots, scalar slots."""
+    arrays = (f"{axis}{slot_input(name)}" for name in program.arrays for axis in "xy")
+    return ("x", "y", *arrays, *map(slot_input, program.scalars))
+
+
+def _clip_factor(gx: Any, gy: Any) -> Any:
+    limit = symbol("p_clip_norm") / abs(symbol("p_rescale_grad"))
+    larger = np.maximum(abs(gx), abs(gy))  # dividing by it first keeps the squares finite
+    norm = larger * np.sqrt((gx / larger) ** 2 + (gy / larger) ** 2)
+    return np.where(norm > limit, limit / norm, 1)
+
+
+@functools.lru_cache(maxsize=512)
+def planar_step(program: Program, boxed: bool) -> Graph:
+    """The new `carried` values, from the old ones, gx, gy, t, lr and the settings."""
+    clip = _clip_factor(symbol("gx"), symbol("gy"))
+    sides: list[list[Expr]] = []
+    for axis, (low, high) in zip("xy", _BOX, strict=True):
+        inputs = {slot_input(name): symbol(axis + slot_input(name)) for name in program.arrays}
+        new = program.graph.call(
+            inputs | {"x": symbol(axis), "g": symbol("g" + axis), "clip": clip}
+        )
+        if boxed:
+            new[0] = np.clip(new[0], symbol(low), symbol(high))  # type: ignore[call-overload]
+        sides.append(new)
+    arrays = 1 + len(program.arrays)
+    return Graph.of([side[i] for i in range(arrays) for side in sides] + sides[0][arrays:])

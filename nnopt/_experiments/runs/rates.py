@@ -1,0 +1,66 @@
+"""Pick a rate for a first picture: a calm path that stays in view and arrives in good time.
+
+This is no tuning. For a fair comparison there is `nnopt.tune`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.entrants import as_optimizer
+from nnopt._experiments.runs.run import Run, run
+from nnopt._experiments.surfaces.surface import Surface
+
+STEPS = 500
+_IN_GOOD_TIME = 0.4 * STEPS
+_FINE = (1, 1.5, 2, 3, 5, 7)
+
+
+def _badness(trial: Run, minima: Any) -> tuple[float, ...]:
+    """Lower is better."""
+    low, high = np.transpose(trial.surface.domain)
+    span = math.dist(low, high)
+    if trial.diverged_at is not None:
+        return 3, trial.optimizer.lr
+    outside = ((trial.path < low - span / 50) | (trial.path > high + span / 50)).any(axis=1)
+    if outside.any() and not outside[0]:
+        return 2, trial.optimizer.lr
+    # A path that shakes is longer, and that costs it against one that gets as far calmly.
+    length = np.hypot(*np.diff(trial.path, axis=0).T).sum() / span
+    if not len(minima):
+        return 1, max(length, 1.5), trial.final_loss
+    distance = np.hypot(*(trial.path[:, None] - minima).T).min(axis=0) / span
+    away = np.flatnonzero(distance > min(0.015, distance[0] / 8))
+    arrival = away[-1] + 1 if len(away) else 0
+    if arrival <= _IN_GOOD_TIME and length < 3:
+        return 0, trial.optimizer.lr
+    return 1, math.log(distance[-STEPS // 2 :].mean() + 0.003) + length / 2, trial.final_loss
+
+
+def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
+    """The best of the powers of ten, and then of the round rates on both sides of it."""
+    minima = np.array([minimum[:2] for minimum in surface.minima])
+    scores: dict[float, tuple[float, ...]] = {}
+
+    def best(rates: list[float]) -> float:
+        for lr in rates:
+            if lr not in scores:
+                scores[lr] = _badness(run(surface, optimizer.replace(lr=lr), steps=STEPS), minima)
+            if scores[lr][0] == 0 or (scores[lr][0] == 3 and min(scores.values())[0] < 3):
+                break  # the rates rise, so none beyond can be better
+        return min(scores, key=scores.__getitem__)
+
+    power = round(math.log10(best([float(f"1e{n}") for n in range(-8, 5)])))
+    return best([float(f"{digit}e{n}") for n in (power - 1, power) for digit in _FINE])
+
+
+def first_rate(surface: Surface, thing: Any) -> float:
+    """From the table for built-in pairs, and from a search, made once, for the rest."""
+    optimizer = as_optimizer(thing)
+    if type(optimizer).__module__ == "nnopt._engine.rules" and optimizer.name in surface._rates:
+        return surface._rates[optimizer.name]
+    key = type(optimizer), repr(optimizer.replace(lr=1))
+    rate: float = surface._remembered(key, lambda: searched_rate(surface._now(), optimizer))
+    return rate

@@ -1,0 +1,120 @@
+"""Take a run's steps by the fastest way open, and give every way the same end at divergence."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box
+from nnopt._base.errors import LimitError
+from nnopt._base.memory import require_memory
+from nnopt._engine.memory import Slots
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program
+from nnopt._experiments.runs import fused, stepwise
+from nnopt._experiments.runs.leg import Leg, Rows, scheduled_rates
+from nnopt._experiments.runs.noise import noise_rows
+from nnopt._experiments.surfaces.forms import Traced
+from nnopt._experiments.surfaces.surface import Surface
+
+MAX_STEPS = 10**7
+
+
+class Course(NamedTuple):
+    """What all entrants of a race meet alike."""
+
+    surface: Surface
+    noise: float
+    seed: int
+    box: Box | None
+
+
+class Recording(NamedTuple):
+    """The numbers of a run."""
+
+    path: Array
+    loss: Array
+    grad: Array
+    lr: Array
+    state: Mapping[str, Array]
+    diverged_at: int | None
+
+
+def checked_steps(steps: Any) -> int:
+    """A number of steps to record."""
+    count = checks.whole("steps", steps)
+    if count > MAX_STEPS:
+        raise LimitError(f"steps is {count:,}; a run records at most {MAX_STEPS:,}.")
+    return count
+
+
+def checked_box(box: Any, surface: Surface) -> Box | None:
+    """None for no box, and the surface's domain for True."""
+    if box is None or box is False:
+        return None
+    return surface.domain if box is True else checks.box("box", box)
+
+
+def recording_size(optimizer: Optimizer, steps: int) -> int:
+    """The bytes that a run keeps. While it is made, it needs as many again."""
+    return 8 * steps * (6 + 2 * len(optimizer._slots))
+
+
+def run_state(slots: Mapping[str, Array]) -> Slots:
+    """A run's slots by name."""
+    return Slots(slots, "This optimizer keeps none.")
+
+
+def _first_bad_row(rows: Rows) -> int | None:
+    parts = (rows.path, rows.loss, rows.grad, *rows.state.values())
+    finite = [np.isfinite(part).reshape(len(part), -1) for part in parts]
+    return min((int(part.all(axis=1).argmin()) for part in finite if not part.all()), default=None)
+
+
+def _padded(rows: Array, kept: int, length: int) -> Array:
+    full = np.empty((length, *rows.shape[1:]), rows.dtype)
+    full[:kept], full[kept:] = rows[:kept], np.nan
+    return full
+
+
+def record(
+    course: Course,
+    optimizer: Optimizer,
+    x: Array,
+    end: int,
+    first: int = 0,
+    age: int = 0,
+    slots: Mapping[str, Any] | None = None,
+) -> Recording:
+    """The steps from `first` to `end`, for an optimizer with `age` steps and `slots` behind it."""
+    require_memory(2 * recording_size(optimizer, end), f"A run of {end:,} steps")
+    steps = end - first
+    rates = scheduled_rates(optimizer, age, steps)
+    noise = noise_rows(course.noise, course.seed, first, end)
+    leg = Leg(optimizer.replace(), x, slots or {}, age, rates, noise, course.box)
+    form, program = course.surface._form(), leg.optimizer._program()
+    with np.errstate(all="ignore"):
+        if isinstance(form, Traced) and isinstance(program, Program):
+            rows = fused.walk(program, form, leg, compiled=end >= fused.COMPILE_FROM)
+        else:
+            rows = stepwise.walk(form, leg)
+    bad = _first_bad_row(rows)
+    kept = 1 + (steps if bad is None else bad)
+    path, loss, grad = (_padded(part, kept, steps + 1) for part in rows[:3])
+    state = {name: _padded(part, kept, steps + 1) for name, part in rows.state.items()}
+    return Recording(path, loss, grad, _padded(rates, kept - 1, steps), run_state(state), bad)
+
+
+def joined(earlier: Recording, later: Recording, at: int) -> Recording:
+    """The first `at` rows of one, then all of the other. A slot is NaN before it exists."""
+
+    def join(old: Array | None, new: Array) -> Array:
+        if old is None or old.shape[1:] != new.shape[1:]:
+            old = np.full((at, *new.shape[1:]), np.nan, new.dtype)
+        return np.concatenate([old[:at], new])
+
+    path, loss, grad, lr = map(join, earlier[:4], later[:4])
+    state = {name: join(earlier.state.get(name), rows) for name, rows in later.state.items()}
+    diverged_at = None if later.diverged_at is None else at + later.diverged_at
+    return Recording(path, loss, grad, lr, run_state(state), diverged_at)

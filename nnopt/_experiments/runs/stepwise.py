@@ -1,0 +1,82 @@
+"""A run taken one `step` at a time, for a rule or a surface that can't be traced."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._devices.cpu import CPU
+from nnopt._engine import stepping
+from nnopt._engine.memory import LeafState
+from nnopt._engine.program import Program
+from nnopt._experiments.runs.leg import Leg, Rows
+from nnopt._experiments.surfaces.forms import Form
+
+Measure = Callable[[Array], tuple[Any, Array]]
+
+
+class Walker:
+    """Steps one point with an optimizer's own `update`, and shows its slots."""
+
+    def __init__(self, leg: Leg) -> None:
+        self.optimizer = opt = leg.optimizer
+        program = opt._program()
+        self.shown = program.slots if isinstance(program, Program) else opt._slots
+        state = LeafState(leg.x.shape, leg.x.dtype, leg.age, dict(leg.slots))
+        first = stepping.starting_slots(opt, state, leg.x, CPU)
+        state.slots = dict(zip(opt._slots, first, strict=True))
+        opt._memory.leaves[()], opt._memory.outline = state, True
+        opt._memory.steps = opt._memory.epochs = leg.age
+        vars(opt)["check_finite"] = False  # a run checks for itself
+
+    def slots(self) -> dict[str, Any]:
+        """The state as it is now."""
+        slots = self.optimizer._memory.leaves[()].slots
+        return {name: slots[name] for name in self.shown}
+
+    def step(self, x: Array, g: Array, measure: Measure) -> None:
+        """Move x in place. `measure` gives the loss and noisy gradient at any other point."""
+        stepping.step(self.optimizer, x, g, fuse=False)
+        self.optimizer.next_epoch()
+
+
+def _stacked(values: list[Any]) -> Array:
+    """The rows of one slot. It may start as a scalar, or as zeros like x, and then find a shape."""
+    shape = np.shape(values[-1])
+    first = np.asarray(values[0])
+    if first.shape != shape and first.ndim:
+        values = [np.full(shape, 0.0 if not first.any() else np.nan), *values[1:]]
+    rows: Array = np.array([np.broadcast_to(value, shape) for value in values])
+    return rows.astype(np.result_type(values[-1], 0.0), copy=False)
+
+
+def walk(surface: Form, leg: Leg) -> Rows:
+    """Take the steps of `leg`."""
+    walker = getattr(leg.optimizer, "_walker", Walker)(leg)
+    x, steps, k = leg.x.copy(), len(leg.rates), 0
+    path, grad = np.empty((2, steps + 1, 2), x.dtype)
+    loss = np.empty(steps + 1, x.dtype)
+    slots = []
+
+    def exact(point: Array) -> tuple[Any, Array]:
+        u, v = np.array(point[0], float), np.array(point[1], float)
+        return surface.derivative(0, u, v)[0], surface.derivative(1, u, v).astype(x.dtype)
+
+    def noisy(g: Array) -> Array:
+        return g if leg.noise is None else g + leg.noise[k].astype(x.dtype)
+
+    def measure(point: Array) -> tuple[Any, Array]:
+        value, g = exact(point)
+        return value, noisy(g)
+
+    for k in range(steps + 1):
+        path[k], (loss[k], grad[k]) = x, exact(x)
+        slots.append(walker.slots())
+        if k == steps or not np.isfinite([*x, loss[k], *grad[k]]).all():
+            break
+        walker.step(x, noisy(grad[k].copy()), measure)
+        if leg.box:
+            np.clip(x, *np.transpose(leg.box).astype(x.dtype), out=x)
+    state = {name: _stacked([row.get(name, 0.0) for row in slots]) for name in slots[-1]}
+    return Rows(path[: k + 1], loss[: k + 1], grad[: k + 1], state)

@@ -1,0 +1,54 @@
+"""Runs as tidy tables: one row for each optimizer and step."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnopt._base.atomic import write_text
+from nnopt._base.checks import Array
+from nnopt._base.table import csv_cell
+
+if TYPE_CHECKING:
+    from nnopt._experiments.runs.run import Run
+
+
+def run_columns(run: "Run") -> dict[str, Array]:
+    """The columns of one run."""
+    count = run.steps + 1
+    table: dict[str, Array] = {"optimizer": np.full(count, run.label, object)}
+    table |= {"step": np.arange(count), "x": run.path[:, 0], "y": run.path[:, 1], "loss": run.loss}
+    table |= {"grad_x": run.grad[:, 0], "grad_y": run.grad[:, 1], "lr": np.r_[np.nan, run.lr]}
+    for name, rows in run.state.items():
+        flat = rows.reshape(count, -1).T
+        endings = {1: [""], 2: ["_x", "_y"]}.get(len(flat), [f"_{i}" for i in range(len(flat))])
+        for ending, column in zip(endings, flat, strict=True):
+            table["state_" * (name + ending in table) + name + ending] = column
+    return {name: column.copy() for name, column in table.items()}
+
+
+def race_columns(runs: Sequence["Run"]) -> dict[str, Array]:
+    """One run below another, with NaN for the slots that an optimizer lacks."""
+    tables = [run_columns(run) for run in runs]
+    names = dict.fromkeys(name for table in tables for name in table)
+    return {
+        name: np.concatenate([t.get(name, np.full(len(t["step"]), np.nan)) for t in tables])
+        for name in names
+    }
+
+
+def columns_csv(columns: Mapping[str, Array], path: Any) -> str:
+    """Columns as CSV, with an empty cell for NaN. It is also written to `path`, if given."""
+
+    def cells(column: Array) -> Iterable[Any]:
+        return ("" if cell != cell else csv_cell(cell) for cell in column.tolist())
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*map(cells, columns.values()), strict=True))
+    if path is not None:
+        write_text(path, text.getvalue())
+    return text.getvalue()

@@ -1,0 +1,174 @@
+"""A loss of two variables with its derivatives: exact from a graph, or else point by point."""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputTypeError
+from nnopt._expression.derivative import derivatives, with_products
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.printers import evaluator
+from nnopt._expression.purity import side_effect
+from nnopt._expression.symbols import Expr, Tracer, Untraceable, as_expr, as_number
+
+Function = Callable[..., Any]
+
+
+class Frame(NamedTuple):
+    """How a surface lies: its loss at (x, y) is gain · f(a·x + b·y + e, c·x + d·y + f)."""
+
+    a: Any = 1.0
+    b: Any = 0.0
+    c: Any = 0.0
+    d: Any = 1.0
+    e: Any = 0.0
+    f: Any = 0.0
+    gain: Any = 1.0
+
+    def inward(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """The point in the formula's own coordinates."""
+        return self.a * x + self.b * y + self.e, self.c * x + self.d * y + self.f
+
+    def outward(self, loss: Any, gx: Any, gy: Any) -> tuple[Any, Any, Any]:
+        """The formula's value and gradient as those of the surface."""
+        slopes = self.a * gx + self.c * gy, self.b * gx + self.d * gy
+        return self.gain * loss, self.gain * slopes[0], self.gain * slopes[1]
+
+
+def trace_function(function: Function, params: Mapping[str, Any], results: int) -> Graph:
+    """The graph of `function(x, y, **params)`, whose inputs are x, y, k0, k1, ..."""
+    if effect := side_effect(function):
+        raise Untraceable(effect)
+    graphs = []
+    for _ in range(2):
+        tracer = Tracer()
+        named = {name: tracer.symbol(f"k{i}") for i, name in enumerate(params)}
+        try:
+            value = function(tracer.symbol("x"), tracer.symbol("y"), **named)
+            values = [as_number(as_expr(part)) for part in ([value] if results == 1 else value)]
+        except Exception as error:
+            raise Untraceable(tracer.refusal or f"on symbols it raises {error!r}") from error
+        if tracer.refusal or len(values) != results:
+            raise Untraceable(tracer.refusal or f"it does not return {results} numbers")
+        graphs.append(Graph.of(values))
+    if graphs[0] != graphs[1]:
+        raise Untraceable("it does not compute the same thing at every call")
+    return graphs[0]
+
+
+@functools.lru_cache(maxsize=256)
+def with_gradient(loss: Graph, gradient: Graph | None, framed: bool) -> Graph:
+    """The loss and its two slopes. A frame's numbers are the inputs frame_a, frame_b, ..."""
+    slopes = gradient.call() if gradient else derivatives(loss, "x") + derivatives(loss, "y")
+    graph = Graph.of(Graph.of(loss.call() + slopes).call(build=with_products))
+    if not framed:
+        return graph
+    frame = Frame(*(symbol(f"frame_{name}") for name in Frame._fields))
+    x, y = frame.inward(symbol("x"), symbol("y"))
+    return Graph.of(frame.outward(*graph.call({"x": x, "y": y})))
+
+
+@functools.lru_cache(maxsize=512)
+def _order(graph: Graph, order: int) -> Graph:
+    if order < 2:
+        return graph.select([[0], [1, 2]][order])
+    slopes = graph.select([1, 2])
+    by_x: list[Expr] = derivatives(slopes, "x")
+    return Graph.of([*by_x, by_x[1], derivatives(slopes, "y")[1]])
+
+
+class Traced(NamedTuple):
+    """A graph of (loss, slope in x, slope in y), and the values of its other inputs."""
+
+    graph: Graph
+    values: Mapping[str, float]
+
+    def derivative(self, order: int, x: Array, y: Array) -> Array:
+        """The loss, gradient or Hessian, with its 1, 2 or 4 numbers along a last axis."""
+        parts = evaluator(_order(self.graph, order), np.float64)(
+            {name: np.float64(value) for name, value in self.values.items()} | {"x": x, "y": y}
+        )
+        result = np.empty((*x.shape, len(parts)))
+        for i, part in enumerate(parts):
+            result[..., i] = part
+        return result
+
+
+def _slope(along: Callable[[float], Any], h: float) -> Any:
+    """The derivative at 0, to fourth order; from one side at the edge of where it is defined."""
+    slope = (8 * (along(h) - along(-h)) - (along(2 * h) - along(-2 * h))) / (12 * h)
+    for side in (h / 16, -h / 16):
+        if not np.isfinite(slope).all():
+            slope = (4 * along(side) - 3 * along(0) - along(2 * side)) / (2 * side)
+    return slope
+
+
+class Pointwise(NamedTuple):
+    """A function that can't be traced. It only ever gets single numbers, whatever it does."""
+
+    function: Function
+    gradient: Function | None
+    params: Mapping[str, float]
+    frame: Frame
+    scale: float  # the size of the features that differences must resolve
+    reason: str
+
+    def _call(self, function: Function, x: float, y: float, failed: Any) -> Any:
+        point = (x, y) if self.frame == Frame() else self.frame.inward(x, y)
+        try:
+            return function(*map(np.float64, point), **self.params)
+        except ArithmeticError:
+            return failed
+        except ValueError as error:  # as NumPy would, give NaN where the math module raises
+            if str(error).startswith(("math domain", "expected a", "cannot convert float")):
+                return failed
+            raise
+
+    def loss(self, x: float, y: float) -> np.float64:
+        """The loss at one point."""
+        value = self._call(self.function, x, y, math.nan)
+        if getattr(value, "ndim", None) == 0:
+            value = value.item()
+        if not isinstance(value, numbers.Real):
+            raise InputTypeError(f"A surface's function must return one number, not {value!r}.")
+        return np.float64(self.frame.gain * value)
+
+    def _differences(self, function: Function, x: float, y: float) -> Array:
+        hx, hy = (2.0 ** round(math.log2(max(abs(u), self.scale)) - 14) for u in (x, y))
+        by_x = _slope(lambda h: function(x + h, y), hx)
+        return np.array([by_x, _slope(lambda h: function(x, y + h), hy)])
+
+    def slopes(self, x: float, y: float) -> Array:
+        """The gradient at one point."""
+        if not (math.isfinite(x) and math.isfinite(y)):
+            return np.full(2, np.nan)
+        if self.gradient is None:
+            return self._differences(self.loss, x, y)
+        value = self._call(self.gradient, x, y, (math.nan, math.nan))
+        if np.shape(value) != (2,):
+            raise InputTypeError(f"A surface's grad must return two numbers, not {value!r}.")
+        return np.array(
+            value if self.frame == Frame() else self.frame.outward(0, *value)[1:], float
+        )
+
+    def curvature(self, x: float, y: float) -> Array:
+        """The Hessian at one point, flat."""
+        if not (math.isfinite(x) and math.isfinite(y)):
+            return np.full(4, np.nan)
+        hessian = self._differences(self.slopes, x, y)
+        symmetric: Array = (hessian + hessian.T) / 2
+        return symmetric.ravel()
+
+    def derivative(self, order: int, x: Array, y: Array) -> Array:
+        """The loss, gradient or Hessian, with its 1, 2 or 4 numbers along a last axis."""
+        at: Function = (self.loss, self.slopes, self.curvature)[order]
+        values = [at(*point) for point in zip(x.ravel().tolist(), y.ravel().tolist(), strict=True)]
+        return np.array(values, float).reshape(*x.shape, 2**order)
+
+
+Form = Traced | Pointwise

@@ -1,0 +1,322 @@
+"""A loss of two variables, with the frame and the start that make a picture of it."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box, Point
+from nnopt._base.errors import Error, InputError, InputTypeError, UnknownNameError, suggestion
+from nnopt._base.table import markdown_text
+from nnopt._engine.program import Execution
+from nnopt._experiments.surfaces.forms import (
+    Form,
+    Frame,
+    Function,
+    Pointwise,
+    Traced,
+    trace_function,
+    with_gradient,
+)
+from nnopt._experiments.surfaces.minima import Minimum, best_first, find_minima, polished
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.parser import RESERVED, parse
+from nnopt._expression.symbols import Untraceable, as_number
+from nnopt._expression.typeset import typeset
+
+_DOMAIN: Box = ((-3.0, 3.0), (-3.0, 3.0))
+# Starts to try, as shares of the domain. None lies on an axis or a diagonal.
+_STARTS = ((0.125, 0.8), (0.875, 0.8), (0.875, 0.25), (0.125, 0.25), (0.6, 0.55))
+
+
+class Surface:
+    """A loss f(x, y), from a typed formula or a Python function.
+
+    >>> bowl = Surface("x² + 10y²")
+    >>> bowl(1, 2), bowl.grad(1, 2)
+    (41.0, array([ 2., 40.]))
+
+    `params` names further numbers in the formula, or keyword arguments of the function. `grad`
+    is a function's own gradient; without it, derivatives are exact if the function can be
+    traced, and differences if not. `domain` is ((x low, x high), (y low, y high)).
+    """
+
+    teaches = ""
+    """For a built-in surface, what it is good for showing."""
+
+    def __init__(
+        self,
+        formula: str | Function,
+        *,
+        grad: Function | None = None,
+        params: Mapping[str, float] | None = None,
+        domain: Box | None = None,
+        start: Point | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not (isinstance(formula, str) or callable(formula)):
+            raise InputTypeError(f"A surface is a formula or a function of x and y: {formula!r}.")
+        if not (grad is None or callable(grad)):
+            raise InputTypeError(f"grad must be a function of x and y, not {grad!r}.")
+        if not isinstance(params, Mapping | None):
+            raise InputTypeError(f"params must be a dict such as {{'k': 10}}, not {params!r}.")
+        self._params = {key: checks.number(key, value) for key, value in (params or {}).items()}
+        for key in self._params:
+            if not str(key).isidentifier() or key in (*RESERVED, "domain", "start", "name"):
+                raise InputError(f"{key!r} can't be the name of a surface's parameter.")
+        self._source, self._grad = formula, grad
+        self._typed: Graph | None = None
+        if isinstance(formula, str):
+            parsed = Graph.of([as_number(parse(formula, ("x", "y", *self._params)))])
+            inputs = {key: symbol(f"k{i}") for i, key in enumerate(self._params)}
+            self._typed = Graph.of(parsed.call(inputs))
+        self._frame = Frame()
+        self._pinned: Form | None = None
+        self._key = ""  # in the catalogue
+        self._moves: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # rotations and scalings
+        self._listed: tuple[Point, ...] = ()  # known minima
+        self._rates: Mapping[str, float] = {}
+        self._found: dict[Any, Any] = {}  # minima and rates, once worked out
+        self._name = self._own_name() if name is None else str(name)
+        self._domain = _DOMAIN if domain is None else checks.box("domain", domain)
+        self._start = self._first_start() if start is None else checks.point("start", start)
+        self._try_out()
+        if domain is None:
+            self._widen()
+
+    def _own_name(self) -> str:
+        if isinstance(self._source, str):
+            return " ".join(self._source.split())
+        return str(getattr(self._source, "__name__", "f")).replace("<lambda>", "f(x, y)")
+
+    def _first_start(self) -> Point:
+        (left, right), (bottom, top) = self._domain
+        points = [(left + u * (right - left), bottom + v * (top - bottom)) for u, v in _STARTS]
+        points = [(float(f"{x:.12g}"), float(f"{y:.12g}")) for x, y in points]
+        self._start = points[0]
+        self._try_out()
+        return next((point for point in points if math.isfinite(self(*point))), points[0])
+
+    def _try_out(self) -> None:
+        try:
+            self.grad(*self._start)
+            self(*self._start)
+        except Error:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The surface's function fails when called as f{self._start}: {error!r}"
+            ) from error
+
+    def _widen(self) -> None:
+        """Let the default domain take in the start, and the minimum that lies below it."""
+        form = self._form()
+        below = polished(form, np.array(self._start), 0.05, 2) if isinstance(form, Traced) else []
+        points = [self._start, *(m[:2] for m in below if max(map(abs, m[:2])) < 1e3)]
+        x, y = (
+            (min(low, math.floor(min(us) * 1.2)), max(high, math.ceil(max(us) * 1.2)))
+            for us, (low, high) in zip(zip(*points, strict=True), _DOMAIN, strict=True)
+        )
+        self._domain = checks.box("domain", (x, y))
+
+    def _form(self) -> Form:
+        """The surface as it is now. A function is traced anew, since its globals may change."""
+        if self._pinned:
+            return self._pinned
+        source: Any = self._source
+        try:
+            loss = self._typed or trace_function(source, self._params, 1)
+            slopes = trace_function(self._grad, self._params, 2) if self._grad else None
+        except Untraceable as refusal:
+            if self._typed:
+                source = Surface(source, params=self._params, domain=self._domain)._bare
+            scale = min(high - low for low, high in self._domain) / 8
+            return Pointwise(source, self._grad, self._params, self._frame, scale, str(refusal))
+        values = {f"k{i}": value for i, value in enumerate(self._params.values())}
+        values |= {f"frame_{name}": value for name, value in self._frame._asdict().items()}
+        return Traced(with_gradient(loss, slopes, self._frame != Frame()), values)
+
+    def _bare(self, x: float, y: float, **_: float) -> Any:
+        return self(x, y)
+
+    def _now(self) -> Self:
+        """A copy that later edits of the function's globals leave alone, for a run to keep."""
+        if self._pinned or (self._typed and not self._grad):
+            return self
+        twin = copy.copy(self)
+        twin._pinned = self._form()
+        return twin
+
+    def _derivative(self, order: int, x: Any, y: Any) -> Array:
+        try:
+            x, y = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"x and y must be numbers, or arrays that fit: {error}") from None
+        with np.errstate(all="ignore"):
+            return self._form().derivative(order, x, y)
+
+    def __call__(self, x: Any, y: Any) -> Any:
+        """The loss at a point, or at arrays of points."""
+        loss = self._derivative(0, x, y)[..., 0]
+        return loss if loss.ndim else float(loss)
+
+    def grad(self, x: Any, y: Any) -> Array:
+        """The gradient, along a last axis of 2."""
+        return self._derivative(1, x, y)
+
+    def hessian(self, x: Any, y: Any) -> Array:
+        """The second derivatives, along two last axes of 2."""
+        flat = self._derivative(2, x, y)
+        return flat.reshape(*flat.shape[:-1], 2, 2)
+
+    @property
+    def name(self) -> str:
+        """What titles call it."""
+        return self._name
+
+    @property
+    def formula(self) -> str | None:
+        """The formula as it was typed, before any rotation or scaling. None for a function."""
+        return self._source if isinstance(self._source, str) else None
+
+    @property
+    def latex(self) -> str | None:
+        """The formula typeset, before any rotation or scaling. None if it can't be traced."""
+        source: Any = self._source
+        try:
+            loss = self._typed or trace_function(source, self._params, 1)
+        except Untraceable:
+            return None
+        letters = {f"k{i}": symbol(key) for i, key in enumerate(self._params)}
+        return typeset(loss.call(letters)[0]).latex
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The surface's own parameters."""
+        return dict(self._params)
+
+    @property
+    def domain(self) -> Box:
+        """The region that pictures show. Paths may leave it."""
+        return self._domain
+
+    @property
+    def start(self) -> Point:
+        """Where runs begin unless told otherwise."""
+        return self._start
+
+    @property
+    def execution(self) -> Execution:
+        """Whether it is "fused" into kernels or called point by point ("array"), and why."""
+        form = self._form()
+        if isinstance(form, Pointwise):
+            return Execution("array", form.reason)
+        return Execution("fused", "it is elementwise arithmetic")
+
+    def _remembered(self, what: Any, work: Any) -> Any:
+        """`work()`, done again only if the function has come to give other values."""
+        trial = np.array(self._start)[:, None] + [0, 0.37, -1.1]
+        key = what, None if self._typed else self(*trial).tobytes()
+        if key not in self._found:
+            self._found[key] = work()
+        return self._found[key]
+
+    @property
+    def minima(self) -> tuple[Minimum, ...]:
+        """The local minima (x, y, loss), best first. Unless built in, those a search finds."""
+
+        def work() -> tuple[Minimum, ...]:
+            if self._listed:
+                return best_first(polished(self._form(), np.array(self._listed), 1e-3))
+            return find_minima(self._form(), self._domain)
+
+        minima: tuple[Minimum, ...] = self._remembered("minima", work)
+        return minima
+
+    def rate_for(self, optimizer: Any) -> float:
+        """A learning rate that makes a good first picture of an optimizer, class or name."""
+        from nnopt._experiments.runs.rates import first_rate
+
+        return first_rate(self, optimizer)
+
+    def _changed(self, **attributes: Any) -> Self:
+        twin = copy.copy(self)
+        vars(twin).update({f"_{key}": value for key, value in attributes.items()}, _found={})
+        twin._pinned = None
+        return twin
+
+    def replace(
+        self,
+        *,
+        domain: Box | None = None,
+        start: Point | None = None,
+        name: str | None = None,
+        **params: float,
+    ) -> Self:
+        """The same surface with another domain, start, name or values of its parameters."""
+        for key in params.keys() - self._params:
+            hint = suggestion(key, [*self._params, "domain", "start", "name"])
+            raise UnknownNameError(f"The surface has no parameter {key!r}. {hint}")
+        values = self._params | {key: checks.number(key, value) for key, value in params.items()}
+        return self._changed(
+            params=values,
+            domain=self._domain if domain is None else checks.box("domain", domain),
+            start=self._start if start is None else checks.point("start", start),
+            name=self._name if name is None else str(name),
+            **({} if values == self._params else {"listed": (), "rates": {}}),
+        )
+
+    def _moved(self, matrix: Array, about: Point, gain: float, **attributes: Any) -> Self:
+        """The surface after the plane is mapped by `matrix`, with `about` staying put."""
+
+        def move(points: Any) -> list[Point]:
+            moved = (np.reshape(points, (-1, 2)) - about) @ matrix.T + about
+            return [(x, y) for x, y in moved.tolist()]
+
+        old = self._frame
+        linear = np.array([[old.a, old.b], [old.c, old.d]]) @ np.linalg.inv(matrix)
+        shift = np.array(old.inward(*about)) - linear @ about
+        xs, ys = zip(*move([(x, y) for x in self._domain[0] for y in self._domain[1]]), strict=True)
+        return self._changed(
+            frame=Frame(*linear.ravel().tolist(), *shift.tolist(), old.gain * gain),
+            domain=((min(xs), max(xs)), (min(ys), max(ys))),
+            start=move(self._start)[0],
+            listed=tuple(move(self._listed)),
+            **attributes,
+        )
+
+    def rotated(self, degrees: float, about: Point = (0.0, 0.0)) -> Self:
+        """Turned anticlockwise. The start, the minima and the domain turn with it."""
+        degrees, about = checks.number("degrees", degrees), checks.point("about", about)
+        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        name = f"{self._name}, rotated {degrees:g}°" if degrees else self._name
+        moves = (*self._moves, ("rotated", (degrees, about)))
+        return self._moved(np.array([[cos, -sin], [sin, cos]]), about, 1.0, name=name, moves=moves)
+
+    def scaled(self, loss: float = 1.0, x: float = 1.0, y: float = 1.0) -> Self:
+        """With its loss multiplied, or stretched along an axis, by these positive factors."""
+        factors = {"loss": loss, "x": x, "y": y}
+        factors = {key: checks.number(key, value, 0) for key, value in factors.items()}
+        for key in (key for key, value in factors.items() if not value):
+            raise InputError(f"The factor for {key} must be above 0.")
+        name = self._name + "".join(f", {key} × {v:g}" for key, v in factors.items() if v != 1)
+        moves = (*self._moves, ("scaled", tuple(factors.values())))
+        stretch = np.diag([factors["x"], factors["y"]])
+        return self._moved(stretch, (0.0, 0.0), factors["loss"], name=name, moves=moves, rates={})
+
+    def _code(self) -> str | None:
+        """Python that makes this surface again, or None if it comes from a function."""
+        from nnopt._experiments.surfaces.catalog import source_code
+
+        return source_code(self)
+
+    def __repr__(self) -> str:
+        return f"<Surface {self._name!r}>"
+
+    def _repr_markdown_(self) -> str:
+        latex = self.latex
+        formula = f"\n\n$$f(x, y) = {latex}$$" if latex else ""
+        return f"**{markdown_text(self._name)}**. {self.teaches}".strip() + formula

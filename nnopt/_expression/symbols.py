@@ -1,0 +1,215 @@
+"""Symbolic operands. Ordinary Python and NumPy code, called on them, records what it computes."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+CONDITIONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not"})
+FUNCTIONS = (
+    *("sqrt", "exp", "expm1", "log", "log1p", "abs", "sign", "floor", "ceil"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
+)
+
+_serial = itertools.count()
+
+
+class Untraceable(Exception):
+    """The code does something that a graph can't hold."""
+
+
+class Tracer:
+    """What one trace learns beside the graph itself.
+
+    `decide` settles an `if` on settings alone; each such decision is kept as a guard.
+    """
+
+    def __init__(self, decide: Callable[["Expr"], bool | None] = lambda _: None) -> None:
+        self.decide = decide
+        self.guards: list[Expr] = []
+        self.refusal = ""  # kept here too, since the traced code might catch the exception
+
+    def symbol(self, name: str) -> "Expr":
+        """A new input."""
+        return Expr("in", (), name, self)
+
+
+def _operator(op: str, swap: bool = False) -> Callable[["Expr", Any], "Expr"]:
+    def method(self: "Expr", other: Any) -> "Expr":
+        return apply(op, other, self) if swap else apply(op, self, other)
+
+    return method
+
+
+class Expr:
+    """An input, a constant, or an operation on other expressions."""
+
+    __slots__ = ("args", "op", "payload", "serial", "tracer")
+
+    def __init__(
+        self, op: str, args: tuple["Expr", ...], payload: str = "", tracer: Tracer | None = None
+    ) -> None:
+        self.op, self.args, self.payload, self.tracer = op, args, payload, tracer
+        self.serial = next(_serial)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+
+    def __neg__(self) -> "Expr":
+        return apply("neg", self)
+
+    def __pos__(self) -> "Expr":
+        return self
+
+    def __abs__(self) -> "Expr":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Expr":
+        return apply("not", self)
+
+    def refuse(self, reason: str) -> NoReturn:
+        """End the trace."""
+        if self.tracer and not self.tracer.refusal:
+            self.tracer.refusal = reason
+        raise Untraceable(reason)
+
+    def __bool__(self) -> bool:
+        test = _condition(self)
+        outcome = self.tracer.decide(test) if self.tracer else None
+        if self.tracer is None or outcome is None:
+            self.refuse("it branches on a value (if, and, or, min, max); np.where can be traced")
+        self.tracer.guards.append(test if outcome else ~test)
+        return outcome
+
+    def _refuse_number(self, *_: Any) -> NoReturn:
+        self.refuse("it needs a plain number (float, int, the math module); np.* can be traced")
+
+    def _refuse_array(self, *_: Any, **__: Any) -> NoReturn:
+        self.refuse("it treats a value as a whole array (indexing, a matrix product, np.array)")
+
+    __float__ = __int__ = __index__ = __round__ = __hash__ = _refuse_number
+    __floordiv__ = __rfloordiv__ = _refuse_number
+    __array__ = __len__ = __iter__ = __getitem__ = __setitem__ = _refuse_array
+    __matmul__ = __rmatmul__ = _refuse_array
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.refuse(f"it uses .{name}")
+
+    def copy(self) -> "Expr":
+        """As ndarray.copy: expressions never change."""
+        return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> "Expr":
+        if method != "__call__" or options:
+            self.refuse(f"it calls np.{ufunc.__name__} in a way that is not elementwise")
+        return self._numpy(ufunc.__name__, args)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Expr":
+        if options:
+            self.refuse(f"it calls np.{function.__name__}")
+        return self._numpy(function.__name__, args)
+
+    def _numpy(self, name: str, args: tuple[Any, ...]) -> "Expr":
+        if name in _NUMPY_OPS:
+            return apply(_NUMPY_OPS[name], *args)
+        if name in _NUMPY_COMPOSITES:
+            return _NUMPY_COMPOSITES[name](*args)
+        self.refuse(f"it calls np.{name}")
+
+
+def constant(value: float) -> Expr:
+    """A literal. It is kept as text, so that -0.0 and NaN compare as themselves."""
+    return Expr("const", (), repr(float(value)))
+
+
+def as_expr(value: Any) -> Expr:
+    """An expression as it is, and a number as a constant."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, np.ndarray | np.bool_) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise Untraceable(f"it mixes in a value of type {type(value).__name__}")
+    return constant(float(value))
+
+
+def is_constant(expr: Expr, value: float) -> bool:
+    """Whether `expr` is that literal."""
+    return expr.op == "const" and float(expr.payload) == value
+
+
+def as_number(expr: Expr) -> Expr:
+    """A condition as 1 or 0, and a number as it is."""
+    return apply("where", expr, 1, 0) if expr.op in CONDITIONS else expr
+
+
+def _condition(expr: Expr) -> Expr:
+    return expr if expr.op in CONDITIONS else apply("ne", expr, 0)
+
+
+def apply(op: str, *operands: Any) -> Expr:
+    """The expression `op(*operands)`. Only exact identities are simplified."""
+    args = [as_expr(operand) for operand in operands]
+    tracer = None
+    conditions = 0
+    for arg in args:
+        tracer = tracer or arg.tracer
+        conditions += arg.op in CONDITIONS
+    if op in ("and", "or", "not"):
+        args = [_condition(arg) for arg in args]
+    elif op == "where":
+        test, yes, no = args
+        args = [_condition(test), as_number(yes), as_number(no)]
+    elif conditions:
+        if op == "add" and conditions == 2:
+            args[0].refuse("it adds two conditions, which NumPy takes for 'or'")
+        args = [as_number(arg) for arg in args]
+    if op in ("mul", "div", "pow") and args[1].payload == "1.0":
+        return args[0]
+    if op == "mul" and args[0].payload == "1.0":
+        return args[1]
+    if op == "pow" and args[1].payload == "0.5":
+        return apply("sqrt", args[0])
+    return Expr(op, tuple(args), "", tracer)
+
+
+def _clip(value: Any, low: Any, high: Any) -> Expr:
+    value = value if low is None else apply("max", value, low)
+    return as_expr(value if high is None else apply("min", value, high))
+
+
+_NUMPY_OPS = {
+    **{name: name for name in (*FUNCTIONS, "add", "arctan2", "where")},
+    **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
+    **{"power": "pow", "remainder": "mod", "absolute": "abs", "fabs": "abs"},
+    **{"maximum": "max", "minimum": "min", "equal": "eq", "not_equal": "ne"},
+    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
+    **{"logical_and": "and", "logical_or": "or", "logical_not": "not"},
+    **{"bitwise_and": "and", "bitwise_or": "or"},
+}
+_NUMPY_COMPOSITES: Mapping[str, Callable[..., Expr]] = {
+    "square": lambda a: apply("pow", a, 2),
+    "reciprocal": lambda a: apply("div", 1, a),
+    "hypot": lambda a, b: apply("sqrt", a**2 + b**2),
+    "log2": lambda a: apply("log", a) / math.log(2),
+    "log10": lambda a: apply("log", a) / math.log(10),
+    "clip": _clip,
+    "copy": as_expr,
+    "zeros_like": lambda a: Expr("fill", (constant(0), a), "", a.tracer),
+    "ones_like": lambda a: Expr("fill", (constant(1), a), "", a.tracer),
+    "full_like": lambda a, value: apply("fill", value, a),
+}

@@ -1,0 +1,147 @@
+"""Write expressions as mathematics: LaTeX that matplotlib can also draw, and plain text."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nnopt._expression.graph import ancestors
+from nnopt._expression.symbols import Expr, is_constant
+
+_GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau"
+_GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθκλμνξρστ", strict=True))
+_GREEK |= {"phi": "φ", "psi": "ψ", "omega": "ω", "pi": "π"}
+_LETTERS = {"lr": "eta", "eps": "epsilon", "momentum": "mu", "weight_decay": "lambda"}
+_LETTERS |= {"dampening": "tau", "momentum_decay": "psi", "lam": "lambda"}
+_TIMES = {"t": "ₜ", "t-1": "ₜ₋₁", "": ""}
+_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+# How tightly each form binds.
+_CONDITION, _SUM, _PRODUCT, _FRACTION, _POWER, _ATOM = range(6)
+_INFIX = {
+    "add": ("+", "+", _SUM),
+    "sub": ("-", "−", _SUM),
+    "mod": (r"\ \mathrm{mod}\ ", "mod", _SUM),
+    "lt": ("<", "<", _CONDITION),
+    "le": (r"\leq", "≤", _CONDITION),
+    "gt": (">", ">", _CONDITION),
+    "ge": (r"\geq", "≥", _CONDITION),
+    "eq": ("=", "=", _CONDITION),
+    "ne": (r"\neq", "≠", _CONDITION),
+    "and": (r"\wedge", "and", _CONDITION),
+    "or": (r"\vee", "or", _CONDITION),
+}
+_TOO_LONG = 20_000  # a loop can make a graph whose written form grows exponentially
+
+
+class Math(NamedTuple):
+    """A piece of mathematics in both forms."""
+
+    latex: str
+    text: str
+    binding: int = _ATOM
+
+
+def symbol(name: str, time: str = "") -> tuple[str, str]:
+    """The LaTeX and Unicode for a name: beta1 is β₁, m_hat is m with a hat, lr is η."""
+    hat = name.endswith("_hat")
+    name = name.removesuffix("_hat")
+    name = _LETTERS.get(name, name)
+    stem = name.rstrip("0123456789")
+    digits = name[len(stem) :]
+    head, _, tag = stem.partition("_")
+    head = _LETTERS.get(head, head)
+    if tag.isascii() and tag.isalpha() and (head in _GREEK or len(head) == 1):  # as in v_max
+        latex, text = symbol(head + digits, time)
+        return (
+            rf"{{{latex}^{{\mathrm{{{tag}}}}}}}",
+            f"{symbol(head + digits)[1]}_{tag}{_TIMES[time]}",
+        )
+    if stem in _GREEK:
+        latex, text = "\\" + stem, _GREEK[stem]
+    else:
+        spaced = re.sub(r"\W|_", r"\\ ", stem)
+        latex, text = spaced if len(stem) == 1 else rf"\mathrm{{{spaced}}}", stem
+    if hat:
+        latex, text = rf"\hat{{{latex}}}", text + "\u0302"
+    if lowered := ",".join(filter(None, (digits, time))):
+        latex += f"_{{{lowered}}}"
+    return latex, text + digits.translate(_LOWERED) + _TIMES[time]
+
+
+def _number(value: float) -> Math:
+    if value < 0:
+        size = _number(-value)
+        return Math(f"-{size.latex}", f"−{size.text}", _SUM)
+    named = {math.pi: (r"\pi", "π"), math.e: ("e", "e"), math.inf: (r"\infty", "∞")}
+    if value in named:
+        return Math(*named[value])
+    text = f"{value:.10g}"
+    digits, _, power = text.partition("e")
+    if not power:
+        return Math(text, text)
+    front = "" if digits == "1" else rf"{digits} \cdot "
+    return Math(f"{front}10^{{{int(power)}}}", f"{digits}e{int(power)}", _PRODUCT)
+
+
+def _held(part: Math, binding: int) -> Math:
+    if part.binding >= binding:
+        return part
+    tall = r"\frac" in part.latex or r"\sqrt" in part.latex
+    return Math(rf"\left({part.latex}\right)" if tall else f"({part.latex})", f"({part.text})")
+
+
+def _operation(op: str, args: list[Math]) -> Math:
+    a, b = args[0], args[-1]
+    if op in _INFIX:
+        latex, text, binding = _INFIX[op]
+        a, b = _held(a, binding), _held(b, binding + 1)
+        return Math(f"{a.latex} {latex} {b.latex}", f"{a.text} {text} {b.text}", binding)
+    match op:
+        case "neg":
+            a = _held(a, _PRODUCT)
+            return Math(f"-{a.latex}", f"−{a.text}", _SUM)
+        case "mul":
+            a = a if a.latex.startswith("-") and " " not in a.text else _held(a, _PRODUCT)
+            b = _held(b, _PRODUCT)
+            dot = b.latex[0].isdigit() or (b.binding == _FRACTION and a.latex[-1].isdigit())
+            latex = a.latex + (r" \cdot " if dot else r"\,") + b.latex
+            return Math(latex, f"{a.text}·{b.text}", min(a.binding, _PRODUCT))
+        case "div":
+            text = f"{_held(a, _PRODUCT).text}/{_held(b, _POWER).text}"
+            return Math(rf"\frac{{{a.latex}}}{{{b.latex}}}", text, _FRACTION)
+        case "pow":
+            a = _held(a, _ATOM)
+            raised = "²" if b.text == "2" else f"^{_held(b, _ATOM).text}"
+            return Math(f"{a.latex}^{{{b.latex}}}", a.text + raised, _POWER)
+        case "sqrt":
+            return Math(rf"\sqrt{{{a.latex}}}", f"√{_held(a, _ATOM).text}", _POWER)
+        case "abs":
+            return Math(rf"\left|{a.latex}\right|", f"|{a.text}|")
+        case "fill":
+            return a
+        case "where":
+            latex = rf"{args[1].latex}\ \ \mathrm{{if}}\ {a.latex},\ \mathrm{{else}}\ \ {b.latex}"
+            return Math(latex, f"{args[1].text} if {a.text}, else {b.text}", _CONDITION)
+    inside = Math(r",\ ".join(m.latex for m in args), ", ".join(m.text for m in args), _CONDITION)
+    inside = _held(inside, _ATOM)
+    return Math(rf"\mathrm{{{op}}}{inside.latex}", op + inside.text)
+
+
+def typeset(expr: Expr, names: Mapping[int, Math] | None = None) -> Math:
+    """`expr` written out. `names` gives, by serial number, parts that stand as a letter."""
+    written: dict[int, Math] = {}
+    for part in ancestors([expr]):
+        if names and part.serial in names:
+            form = names[part.serial]
+        elif part.op == "in":
+            form = Math(*symbol(part.payload))
+        elif part.op == "const":
+            form = _number(float(part.payload))
+        elif part.op == "where" and is_constant(part.args[1], 1) and is_constant(part.args[2], 0):
+            test = written[part.args[0].serial]
+            form = Math(f"[{test.latex}]", f"[{test.text}]")
+        else:
+            form = _operation(part.op, [written[arg.serial] for arg in part.args])
+        written[part.serial] = form if len(form.latex) < _TOO_LONG else Math(r"\ldots", "…")
+    return written[expr.serial]

@@ -1,0 +1,92 @@
+"""Which tests run, and what they all share.
+
+By default: those that need only the `test` extra. `--all` adds those that need other libraries
+or a browser. Tests for a GPU skip where there is none.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("KERAS_BACKEND", "jax")
+os.environ.setdefault("JAX_ENABLE_X64", "1")
+if "NNOPT_CACHE_DIR" not in os.environ:  # not the user's own cache
+    os.environ["NNOPT_CACHE_DIR"] = str(Path(__file__).parents[1] / ".kernel_cache")
+
+try:
+    import hypothesis
+except ImportError:  # a GPU machine may have pytest alone
+    pass
+else:
+    hypothesis.settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        max_examples=40,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the peer and browser tests")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files that have such tests, so it needs no Jupyter package."""
+    if config.getoption("-m") == "gpu" and collection_path.is_file():
+        text = collection_path.read_text(errors="ignore")
+        wanted = any(word in text for word in ("mark.gpu", "any_device", "cuda_device"))
+        return None if wanted and collection_path.suffix == ".py" else True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--all") or config.getoption("-m"):
+        return
+    extra = {i for i in items if i.get_closest_marker("peer") or i.get_closest_marker("browser")}
+    config.hook.pytest_deselected(items=list(extra))
+    items[:] = [item for item in items if item not in extra]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import nnopt
+
+        try:
+            nnopt.device("cuda")
+        except nnopt.Error as reason:
+            pytest.skip(str(reason))
+
+
+def _device(kind):
+    import nnopt
+
+    if kind == "host-harness":
+        from tests.devices.host_cupy import installed
+
+        with installed():
+            yield nnopt.device("cuda")
+    else:
+        yield nnopt.device(kind)
+
+
+_CUDA = [
+    pytest.param("host-harness", marks=pytest.mark.peer),
+    pytest.param("cuda", marks=pytest.mark.gpu),
+]
+
+
+@pytest.fixture(params=_CUDA)
+def cuda_device(request):
+    """The CUDA back end: on a card, and with its kernels built for the host by g++."""
+    yield from _device(request.param)
+
+
+@pytest.fixture(params=["cpu", *_CUDA])
+def any_device(request):
+    """The CPU too."""
+    yield from _device(request.param)
