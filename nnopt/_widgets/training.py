@@ -127,7 +127,10 @@ class TrainingView(Frame):
         plane, packed = self._plane, dict(self._packed)
         if directions and self._loss_fn:
             sources = {entry.label: entry.source for entry in drawn}
-            plane = loss_plane(self._loss_fn, sources, directions, progress=False)
+            try:
+                plane = loss_plane(self._loss_fn, sources, directions, progress=False)
+            except InputError:  # no run got anywhere, so PCA has nothing to go by
+                plane = loss_plane(self._loss_fn, sources, "random", progress=False)
         for i, entry in enumerate(drawn):
             if self._drawn and entry.source is self._drawn[i].source:
                 continue

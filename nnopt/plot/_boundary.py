@@ -94,6 +94,8 @@ def boundary(
         figure = new_figure(
             fig, (1.6 + max(2.1 * width, 3.4), 0.5 + max(2.2 * len(rows), 3 / width))
         )
+        if fig is None:
+            figure.set_layout_engine("compressed")
         grid = figure.subplots(len(rows), width, squeeze=False, sharex=True, sharey=True)
     elif len(rows) * width > 1:
         raise InputError("ax takes one network or one step. For several, pass fig.")

@@ -51,6 +51,8 @@ class Entry(NamedTuple):
             }
         names = ("loss", "validation_loss", "accuracy", "validation_accuracy")
         own = {name: (source.epoch_steps, getattr(source, name)) for name in names}
+        if source.diverged_at is not None:  # ending in NaN marks a curve as one that ran away
+            found = {n: (np.append(s, s[-1]), np.append(v, np.nan)) for n, (s, v) in found.items()}
         taken = np.arange(source.steps)
         own |= {"batch_loss": (taken, source.batch_loss), "lr": (taken, source.lr)}
         return {name: curve for name, curve in own.items() if curve[1] is not None} | found

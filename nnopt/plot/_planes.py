@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from nnopt._base.errors import InputTypeError
 from nnopt._experiments.networks.line import LossLine
 from nnopt._experiments.networks.plane import LossPlane, percent
+from nnopt.plot._contours import draw_contours
 from nnopt.plot._curves import styles_for, value_range
 from nnopt.plot._figure import legend, literal, new_axes, new_figure, tidy
-from nnopt.plot._levels import clip_path, contour_levels
-from nnopt.plot._palette import CONTOUR, GROUND, INK, MUTED, Style
+from nnopt.plot._levels import clip_path
+from nnopt.plot._palette import INK, MUTED, Style
 from nnopt.plot._training import draw_curve, fit_axes
 
 IN_PLANE = (1.5, 1.5)  # the dash of a loss that the run never had
@@ -37,6 +38,7 @@ def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
         raise InputTypeError(f"Expected what nnopt.loss_plane returns, not {type(plane).__name__}.")
     moving = any(len(path.steps) > 1 for path in plane.paths.values())
     side = None
+    figure: Figure
     if ax is not None:
         axes, figure = new_axes(ax), ax.figure
     elif moving:
@@ -61,14 +63,12 @@ def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
 
 
 def _draw_map(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> list[Line2D]:
-    values = np.ma.masked_invalid(plane.loss)
-    levels = contour_levels(plane.loss, 12)
-    if len(levels):
-        edges = np.unique([values.min(), *levels, values.max()])
-        shades = LinearSegmentedColormap.from_list("", GROUND)(np.linspace(0, 1, len(edges) - 1))
-        ax.contourf(plane.x, plane.y, values, edges, colors=shades)
-        lines = ax.contour(plane.x, plane.y, values, levels, colors=CONTOUR, linewidths=0.6)
-        ax.clabel(lines, levels[::-2][::-1], fmt="%.2g", fontsize="x-small", colors=MUTED)
+    draw_contours(ax, plane.x, plane.y, plane.loss)
+    lines = ax.collections[-1] if ax.collections else None
+    if isinstance(lines, ContourSet):
+        options: dict[str, Any] = {"fmt": "%.2g", "fontsize": "x-small", "colors": MUTED}
+        for text in ax.clabel(lines, np.asarray(lines.levels)[::-2][::-1], **options):
+            text.set_clip_on(False)  # half a number would be read as another one
     frame = (plane.x[0], plane.x[-1]), (plane.y[0], plane.y[-1])
     handles = []
     for label, path in plane.paths.items():
@@ -83,8 +83,7 @@ def _draw_map(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> list[Line2
             ax.plot(*points[0], "o", color="white", mec=INK, markersize=6, zorder=3)
         handles.append(Line2D([], [], markersize=7, label=literal(f"{label}: {ending}"), **marker))
     names = axis_names(plane)
-    ax.set(xlim=frame[0], ylim=frame[1], aspect="equal", xlabel=names[0], ylabel=names[1])
-    tidy(ax, grid=False)
+    ax.set(xlabel=names[0], ylabel=names[1])
     return handles
 
 

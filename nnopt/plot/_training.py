@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._experiments.networks.history import History
@@ -32,7 +33,8 @@ def draw_curve(ax: Axes, steps: Array, values: Array, style: Style, **options: A
     # matplotlib's transforms overflow on what a diverging run reaches.
     values = np.where(np.abs(values) < 1e100, values, np.nan)
     lone = {"marker": style.marker} if np.isfinite(values).sum() == 1 else {}
-    ax.plot(steps, values, **{"linewidth": 1.5} | style.line() | lone | options)
+    look: dict[str, Any] = {"linewidth": 1.5, **style.line(), **lone, **options}
+    ax.plot(steps, values, **look)
 
 
 def fit_axes(ax: Axes, columns: list[Array], log: bool = True) -> None:
@@ -149,8 +151,11 @@ def layers(
     return figure
 
 
-def sharpness(histories: Any, *, ax: Any = None) -> Axes:
-    """The sharpness that `train(sharpness=True)` recorded, against each optimizer's limit."""
+def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes:
+    """The sharpness that `train(sharpness=True)` recorded, against each optimizer's limit.
+
+    With `relative` it is divided by that limit, so that different optimizers share one scale.
+    """
     drawn = entries(histories)
     for entry in drawn:
         if "sharpness" not in entry.recorder.metrics:
@@ -158,20 +163,26 @@ def sharpness(histories: Any, *, ax: Any = None) -> Axes:
                 f"{entry.label!r} has no record of its sharpness. Train it with sharpness=True, "
                 "or pass sharpness= to its recorder."
             )
+        if checks.flag("relative", relative) and entry.limit() is None:
+            raise InputError(f"No stability limit is known for {entry.label!r}.")
     axes, columns, handles, limited = new_axes(ax), [], [], False
     for entry in drawn:
         steps, values = entry.curves()["sharpness"]
+        limit = entry.limit()
+        if relative and limit:
+            values, limit = values / limit[1][steps], (limit[0], np.ones(len(limit[0])))
         draw_curve(axes, steps, values, entry.style)
         adaptive = isinstance(entry.source, History) and is_adaptive(entry.source.optimizer)
         handles.append(handle(entry.title + " (preconditioned)" * adaptive, entry.style))
         columns.append(values)
-        if limit := entry.limit():
+        if limit:
             draw_curve(axes, *limit, entry.style._replace(dash=()), linewidth=5, alpha=0.22)
             columns.append(np.minimum(limit[1], 10 * np.nanmin(limit[1], initial=np.inf)))
             limited = True
     if limited:
         handles.append(Line2D([], [], color=MUTED, linewidth=5, alpha=0.3, label="stability limit"))
-    fit_axes(axes, columns)
-    axes.set(xlabel="step", ylabel="sharpness (top Hessian eigenvalue)")
+    fit_axes(axes, columns, log=not relative)
+    meaning = "÷ stability limit" if relative else "(top Hessian eigenvalue)"
+    axes.set(xlabel="step", ylabel=f"sharpness {meaning}")
     legend(axes, handles=handles)
     return axes

@@ -97,7 +97,7 @@ def label_array(name: str, values: Any) -> Array:
     labels = plain(name, values)
     if isinstance(labels, list):
         kinds = set(map(type, labels))
-        alike = len(kinds) == 1 and not issubclass(*kinds, tuple)
+        alike = len(kinds) == 1 and not isinstance(labels[0], tuple)
         if alike or all(issubclass(kind, numbers.Real) for kind in kinds):
             labels = _stacked(name, labels) if list in kinds else np.asarray(labels)
         else:

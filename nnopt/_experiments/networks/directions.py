@@ -9,7 +9,7 @@ from nnopt._base.errors import InputError
 from nnopt._base.memory import require_memory
 from nnopt._experiments.networks.layout import Layout
 
-_BLOCK_VALUES = 1 << 21
+_BLOCK_VALUES = 1 << 20
 
 
 def mean_of(vectors: list[Array]) -> Array:

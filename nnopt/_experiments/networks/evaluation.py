@@ -10,6 +10,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
 from nnopt._devices.base import is_tensor
+from nnopt._experiments.networks.grid import network_grid
 from nnopt._experiments.networks.interrupts import Uninterrupted
 from nnopt._experiments.networks.layout import Layout
 from nnopt._experiments.networks.objective import Objective
@@ -64,7 +65,7 @@ class Evaluator:
         origin, across, up = map(self.place, basis)
         if isinstance(self._loss_fn, Objective):
             trees = [self._layout.tree(vector) for vector in (origin, across, up)]
-            return self._loss_fn._grid(trees, xs, ys, self.tick)
+            return network_grid(self._loss_fn, trees, xs, ys, self.tick)
         rows = (origin + y * up for y in ys.tolist())
         return np.array([[self(row + x * across) for x in xs.tolist()] for row in rows])
 

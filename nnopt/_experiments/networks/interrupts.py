@@ -34,10 +34,11 @@ class Uninterrupted:
         self.release()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self.holding:
-            self._pending = True
-        else:
+        # Pending until the handler returns: Python drops an error that lands in a finaliser.
+        self._pending = True
+        if not self.holding:
             self._previous(number, frame)
+            self._pending = False
 
     def release(self) -> None:
         """Stop holding, and deliver an interrupt that was held."""

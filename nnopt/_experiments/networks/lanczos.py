@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.memory import require_memory
-from nnopt._devices.choose import Device
+from nnopt._devices.base import Device
 
 _RESTARTS = 40
 

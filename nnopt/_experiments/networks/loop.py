@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._base.errors import InputError
+from nnopt._base.errors import NonFiniteError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.networks.interrupts import Uninterrupted
 from nnopt._experiments.networks.mlp import MLP
@@ -76,9 +76,7 @@ class Loop:
                 guard.holding = True
                 try:
                     self.optimizer.step(self.net.params, grads)
-                except InputError:
-                    if all(device.xp.isfinite(leaf).all() for layer in layers for leaf in layer):
-                        raise
+                except NonFiniteError:
                     self.diverged_at = len(self.lr)
                     return
                 self.lr.append(rate)
@@ -106,7 +104,8 @@ class Loop:
         self.recorder._add(params, loss, self.optimizer, grads, step, metrics, update)
 
     def _score(self) -> None:
-        classes, values = self.net.classes is not None, []
+        classes = self.net.classes is not None
+        values: list[Any] = []
         for data in filter(None, (self.data, self.validation)):
             values += data._score(self._layers, classes)[: 1 + classes]
         row = [math.nan] * 4

@@ -13,7 +13,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._devices import choose
-from nnopt._devices.choose import Device
+from nnopt._devices.base import Device
 from nnopt._experiments.networks import data
 from nnopt._experiments.networks.objective import Objective, checked_layers, chunk_rows, params_of
 from nnopt._experiments.networks.passes import Passes

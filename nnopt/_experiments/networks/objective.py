@@ -8,7 +8,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._devices.choose import Device
+from nnopt._devices.base import Device
 from nnopt._experiments.networks.layout import named_leaves, tree_of
 from nnopt._experiments.networks.passes import Layers, Passes
 
@@ -133,30 +133,3 @@ class Objective:
             return lambda v: self._mean(lambda values, t: curvature(layers, values, t, v), layers)
         values, target = self._passes.forward(layers, self._whole[0]), self._whole[1]
         return lambda along: curvature(layers, values, target, along)
-
-    def _grid(self, basis: list[Any], xs: Array, ys: Array, tick: Callable[[], Any]) -> Array:
-        """The loss at basis[0] + x basis[1] + y basis[2], with a row for each y."""
-        passes, xp = self._passes, self._device.xp
-        with self._device, np.errstate(all="ignore"):
-            origin, across, up = map(self._placed, basis)
-            grid = xp.zeros((len(ys), len(xs)))
-            chunks, done = -(-self._count // self._chunk), 0
-            for data, target in self._chunks():
-                # The first layer is linear in x and y: three products serve the whole plane.
-                z0, zx, zy = (passes.forward(part[:1], data)[-1] for part in (origin, across, up))
-                z = xp.empty_like(z0)
-                for i, y in enumerate(ys.tolist()):
-                    row, z_row = _moved(origin[1:], y, up[1:]), z0 + y * zy
-                    for j, x in enumerate(xs.tolist()):
-                        xp.multiply(zx, x, out=z)
-                        z += z_row
-                        out = passes.onward(_moved(row, x, across[1:]), z)[-1]
-                        grid[i, j] += passes.loss(out, target)[0]
-                        if (done := done + 1) % chunks == 0:
-                            tick()
-            return np.asarray(self._device.get(grid)) / self._count
-
-
-def _moved(layers: Layers, amount: float, along: Layers) -> Layers:
-    pairs = zip(layers, along, strict=True)
-    return [(w + amount * dw, b + amount * db) for (w, b), (dw, db) in pairs]

@@ -18,7 +18,8 @@ class Passes:
     activation: str
     loss_name: str
 
-    def _activate(self, z: Any) -> Any:
+    def activate(self, z: Any) -> Any:
+        """In place."""
         return self.xp.tanh(z, out=z) if self.activation == "tanh" else self.xp.maximum(z, 0, out=z)
 
     def _slope(self, h: Any) -> Any:
@@ -26,19 +27,12 @@ class Passes:
 
     def forward(self, layers: Layers, x: Any) -> list[Any]:
         """The input, each hidden layer's activations, and the output."""
-        weight, bias = layers[0]
-        z = weight @ x
-        z += bias[:, None]
-        return [x, *self.onward(layers[1:], z)]
-
-    def onward(self, layers: Layers, z: Any) -> list[Any]:
-        """The same from the first layer's sums `z`, which are overwritten."""
-        values = []
-        for weight, bias in layers:
-            values.append(self._activate(z))
+        values = [x]
+        for i, (weight, bias) in enumerate(layers, 1):
             z = weight @ values[-1]
             z += bias[:, None]
-        return [*values, z]
+            values.append(self.activate(z) if i < len(layers) else z)
+        return values
 
     def probabilities(self, out: Any) -> Any:
         if len(out) == 1:

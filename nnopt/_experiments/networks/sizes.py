@@ -55,8 +55,8 @@ def matched(layout: Layout, tree: Any, what: str) -> list[Any]:
     else:
         raise InputError(f"{what} and the parameters have no name in common.")
     for name, shape, leaf in zip(layout.names, layout.shapes, leaves, strict=True):
-        if tuple(getattr(leaf, "shape", ())) not in (shape, ()):
-            raise InputError(f"{what} for {name!r} has the shape {tuple(leaf.shape)}, not {shape}.")
+        if (has := tuple(getattr(leaf, "shape", ()))) not in (shape, ()):
+            raise InputError(f"{what} for {name!r} has the shape {has}, not {shape}.")
     return leaves
 
 

@@ -32,7 +32,7 @@ class Track:
 
 
 def recorder_of(thing: Any) -> Recorder:
-    return thing.recorder if isinstance(thing, History) else thing  # type: ignore[no-any-return]
+    return thing.recorder if isinstance(thing, History) else thing
 
 
 def track_of(thing: Any) -> Track:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, LimitError
 from nnopt._devices import choose
-from nnopt._devices.choose import Device
+from nnopt._devices.base import Device
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.networks import curvature, data
 from nnopt._experiments.networks.history import History
@@ -95,63 +95,68 @@ def train(
             _go_on(loop, history, own)
         else:
             loop.begin()
-        if loop.position >= len(x):
-            loop.position = 0
-        rows = len(loop.rows) + epochs
-        net.classes, net._columns, net._flat_targets = classes, work._columns, work._flat_targets
-        steps = epochs * batches - loop.position // size
+    rows, steps = len(loop.rows) + epochs, epochs * batches - loop.position // size
+    net.classes, net._columns, net._flat_targets = classes, work._columns, work._flat_targets
+
+    guard = Uninterrupted()
+    # An interrupt that is held while the results are put together has nothing left to stop.
+    with suppress(KeyboardInterrupt), guard, where, np.errstate(all="ignore"):
         with _ticker(progress, loop, steps, label) as tick:
-            interrupted = _run(loop, epochs, tick, own)
-
+            interrupted = _run(loop, epochs, guard, tick, own)
+        while loop.diverged_at is not None and len(loop.rows) < rows:
+            loop.rows.append([math.nan] * 4)
+            loop.epoch_steps.append(loop.epoch_steps[-1] + batches)
+        validated = bool(held_out or (history and history.validation_loss is not None))
+        result = _history(loop, label, batch_size, validated, interrupted)
     if interrupted:
-        message = f"Interrupted after {len(loop.lr):,} steps. To go on, train again with history=."
+        message = f"Interrupted after {result.steps:,} steps. To go on, train again with history=."
         warnings.warn(message, stacklevel=2)
-    while loop.diverged_at is not None and len(loop.rows) < rows:
-        loop.rows.append([math.nan] * 4)
-        loop.epoch_steps.append(loop.epoch_steps[-1] + batches)
-    loss, accuracy, held_loss, held_accuracy = np.array(loop.rows).T.copy()
-    validated = held_out is not None or (history and history.validation_loss is not None)
-    return History(
-        label=label,
-        optimizer=optimizer.replace(),
-        batch_size=batch_size,
-        seed=seed,
-        loss=loss,
-        accuracy=None if classes is None else accuracy,
-        validation_loss=held_loss if validated else None,
-        validation_accuracy=held_accuracy if validated and classes is not None else None,
-        epoch_steps=np.array(loop.epoch_steps),
-        batch_loss=np.array(loop.batch_loss),
-        lr=np.array(loop.lr),
-        recorder=recorder,
-        diverged_at=loop.diverged_at,
-        interrupted=interrupted,
-        _blank=work._with({}),
-        _position=loop.position,
-    )
+    return result
 
 
-def _run(loop: Loop, epochs: int, tick: Callable[[], Any], own: Any) -> bool:
+def _run(loop: Loop, epochs: int, guard: Uninterrupted, tick: Callable[[], Any], own: Any) -> bool:
     """Whether it was interrupted. The user's own arrays end up current, whatever happens."""
     interrupted = False
     try:
-        with Uninterrupted() as guard:
-            try:
-                guard.release()
-                loop.run(epochs, guard, tick)
-            except KeyboardInterrupt:
-                interrupted = True
-            finally:
-                guard.holding = True
-                for mine, theirs in zip(own, layers_of(loop.net.params), strict=True):
-                    for leaf, trained in zip(mine, theirs, strict=True):
-                        if leaf is not trained:
-                            with choose.device_of(leaf) as home:
-                                leaf[...] = home.put(trained)
-            loop.end()
-    except KeyboardInterrupt:  # one more, held while tidying up
+        guard.release()
+        loop.run(epochs, guard, tick)
+        guard.holding = True
+    except KeyboardInterrupt:
         interrupted = True
+    finally:
+        guard.holding = True
+        for mine, theirs in zip(own, layers_of(loop.net.params), strict=True):
+            for leaf, trained in zip(mine, theirs, strict=True):
+                if leaf is not trained:
+                    with choose.device_of(leaf) as home:
+                        leaf[...] = home.put(trained)
+    loop.end()
     return interrupted
+
+
+def _history(
+    loop: Loop, label: str, batch_size: int | None, validated: bool, interrupted: bool
+) -> History:
+    loss, accuracy, held_loss, held_accuracy = np.array(loop.rows).T.copy()
+    classes = loop.net.classes is not None
+    return History(
+        label=label,
+        optimizer=loop.optimizer.replace(),
+        batch_size=batch_size,
+        seed=loop.seed,
+        loss=loss,
+        accuracy=accuracy if classes else None,
+        validation_loss=held_loss if validated else None,
+        validation_accuracy=held_accuracy if validated and classes else None,
+        epoch_steps=np.array(loop.epoch_steps),
+        batch_loss=np.array(loop.batch_loss),
+        lr=np.array(loop.lr),
+        recorder=loop.recorder,
+        diverged_at=loop.diverged_at,
+        interrupted=interrupted,
+        _blank=loop.net._with({}),
+        _position=loop.position,
+    )
 
 
 def _check_kinds(net: Any, optimizer: Any, history: Any, validation: Any) -> None:
@@ -202,7 +207,8 @@ def _go_on(loop: Loop, history: History, own: Any) -> None:
     columns = history.loss, history.accuracy, history.validation_loss, history.validation_accuracy
     blank = np.full(len(history.loss), np.nan)
     loop.rows = np.array([blank if rows is None else rows for rows in columns]).T.tolist()
-    loop.epoch_steps, loop.position = history.epoch_steps.tolist(), history._position
+    loop.epoch_steps = history.epoch_steps.tolist()
+    loop.position = history._position if history._position < loop.data._count else 0
     loop.batch_loss, loop.lr = history.batch_loss.tolist(), history.lr.tolist()
     loop.recorder._room(layout)
 
