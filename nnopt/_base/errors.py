@@ -60,6 +60,10 @@ class FormatError(Error, ValueError):
     """A file or state is damaged, or holds something other than what was asked for."""
 
 
+class MissingCodeError(Error, RuntimeError, ValueError):
+    """A file names Python code that is needed to go on, and that was not supplied."""
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the near match, or else all the choices."""
     choices = {choice.lower(): choice for choice in known}

@@ -19,7 +19,7 @@ _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # the CUDA runtime's error codes
 def _import_cupy() -> Any:
     try:
         import cupy
-    except ImportError as error:
+    except Exception as error:  # mismatched CUDA packages raise more than ImportError
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "is not installed" if missing else f"fails to load ({str(error).strip()})"
         raise DeviceError(f"CuPy {problem}. Run {_INSTALL}.") from error
@@ -59,7 +59,7 @@ def _card(index: int) -> Cuda:
     card = Cuda(_import_cupy(), index)
     try:
         card._sum_squares([card.put([1.0])])
-    except (ImportError, OSError, RuntimeError) as error:
+    except Exception as error:  # NVRTC missing, or too new for this card
         raise DeviceError(f"CuPy can't compile for the card ({error}). Run {_INSTALL}.") from error
     return card
 

@@ -103,7 +103,8 @@ def _program(graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], guards
     return Program(kept, used, first, last, guards)
 
 
-def _own_attributes(opt: "Optimizer") -> dict[str, Any]:
+def own_attributes(opt: "Optimizer") -> dict[str, Any]:
+    """What a user's class keeps on the instance, beside its settings."""
     engine = (*opt._fields, "_given", "_memory", "_made_with")
     return {name: value for name, value in vars(opt).items() if name not in engine}
 
@@ -111,7 +112,7 @@ def _own_attributes(opt: "Optimizer") -> dict[str, Any]:
 def _stand_in(opt: "Optimizer", settings: Mapping[str, Any]) -> "Optimizer":
     """`opt` without its memory: reading a clock or keeping state on it ends the trace."""
     twin = object.__new__(type(opt))
-    vars(twin).update(opt.settings, **_own_attributes(opt))
+    vars(twin).update(opt.settings, **own_attributes(opt))
     vars(twin).update(settings, _memory=None)
     return twin
 
@@ -173,7 +174,7 @@ def _traced(opt: "Optimizer", trusted: bool) -> Program:
     if not trusted:
         if effect := side_effect(opt.update, opt):
             raise Untraceable(effect)
-        for name, value in _own_attributes(opt).items():
+        for name, value in own_attributes(opt).items():
             if not (isinstance(value, float | int | str | tuple | None) or callable(value)):
                 raise Untraceable(f"self.{name} may change between steps")
     first = trace(opt)

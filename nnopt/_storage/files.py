@@ -1,0 +1,65 @@
+"""`nnopt.save` and `nnopt.load`."""
+
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.errors import FormatError, InputError
+from nnopt._base.nest import Path, map_with_paths, path_text
+from nnopt._devices.choose import device_of
+from nnopt._storage import tensor_tree
+from nnopt._storage.archive import damage_errors, name_of, read_archive, write_archive
+from nnopt._storage.code import supplied
+from nnopt._storage.values import Encoder, decode
+
+_FORMATS = ("npz", "tensor-tree")
+
+
+def _format(format: str) -> str:
+    if str(format).startswith("nncombinator"):
+        raise InputError(f"{format!r} holds an optimizer's state: use opt.save and opt.load.")
+    return checks.choice("format", format, _FORMATS)
+
+
+def save(path: Any, thing: Any, format: str = "npz") -> None:
+    """Write `thing` to a path, under exactly that name, or to a binary file object.
+
+    It may be an optimizer, a tree of arrays, a surface, any result, or a dict of these. An
+    earlier file stays whole until the new one is complete. `format="tensor-tree"` writes that
+    library's parameter file.
+    """
+    name_of(path)
+    if _format(format) == "tensor-tree":
+        tensor_tree.save_parameters(path, thing)
+        return
+    encoder = Encoder()
+    write_archive(path, encoder.encode(thing), encoder.arrays)
+
+
+def _placed(path: Path, like: Any, loaded: Any) -> Any:
+    if not hasattr(like, "shape"):
+        return loaded
+    if np.shape(loaded) != tuple(like.shape):
+        raise FormatError(
+            f"{path_text(path, 'like')} has shape {tuple(like.shape)}, but the file's array has "
+            f"shape {np.shape(loaded)}."
+        )
+    return device_of(like).put(loaded)
+
+
+def load(path: Any, like: Any = None, format: str = "npz", *, code: Any = None) -> Any:
+    """Read what `save` wrote. No code in a file is ever run.
+
+    Arrays come back as NumPy's; with `like`, they are checked against that tree and put on its
+    devices. `code` supplies what the file records by name: your optimizer classes, and functions
+    used as schedules or surfaces, as a list or as a dict by name.
+    """
+    if _format(format) == "tensor-tree":
+        thing = tensor_tree.load_parameters(path, like)
+    else:
+        pieces = supplied(code)
+        content, arrays = read_archive(path)
+        with damage_errors(name_of(path)):
+            thing = decode(content, arrays, pieces)
+    return thing if like is None else map_with_paths(_placed, like, thing)

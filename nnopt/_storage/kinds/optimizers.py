@@ -1,0 +1,134 @@
+"""Optimizers and schedules as plain data. This is also the layout of `state_dict()`."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.errors import Error, FormatError, InputTypeError
+from nnopt._base.nest import flatten, path_text
+from nnopt._engine import schedules, settings
+from nnopt._engine.memory import LeafState, Memory
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import own_attributes
+from nnopt._engine.rules import RULES
+from nnopt._storage.code import MissingCode
+from nnopt._storage.values import Codec
+
+_SCHEDULES = {
+    name: getattr(schedules, name)
+    for name in ("Constant", "StepDecay", "Exponential", "Warmup", "Cosine", "Sequence", "Function")
+}
+
+
+def optimizer_data(opt: Optimizer) -> dict[str, Any]:
+    """All that there is to an optimizer, but its code. The arrays are the live ones."""
+    memory = opt._memory
+    own = own_attributes(opt) if memory.steps else {}
+    return {
+        "optimizer": opt.name,
+        "built_in": RULES.get(opt.name) is type(opt),
+        "settings": opt.settings,
+        "given": list(opt._given),
+        "slots": list(opt._slots),
+        "steps": memory.steps,
+        "epochs": memory.epochs,
+        "layout": memory.outline,
+        "leaves": {
+            path: {"shape": leaf.shape, "dtype": leaf.dtype.name, "t": leaf.t, "slots": leaf.slots}
+            for path, leaf in memory.leaves.items()
+        },
+        "attributes": {name: value for name, value in own.items() if not callable(value)},
+    }
+
+
+def memory_from(data: Mapping[str, Any], strict: bool) -> Memory:
+    """The clocks and the state, checked. Unless `strict`, a slot may have a shape of its own."""
+    places = {path for path, _ in flatten(data["layout"])}
+    leaves = {}
+    for path, leaf in data["leaves"].items():
+        shape, dtype = tuple(leaf["shape"]), checks.float_dtype(leaf["dtype"])
+        for name, slot in leaf["slots"].items():
+            fits = isinstance(slot, float) or (
+                slot.dtype == dtype and (slot.shape == shape or not strict)
+            )
+            if not (fits and name in data["slots"] and path in places):
+                raise FormatError(f"The slot {name!r} does not fit {path_text(path)}, {shape}.")
+        leaves[path] = LeafState(shape, dtype, checks.whole("t", leaf["t"]), dict(leaf["slots"]))
+    clocks = (checks.whole(clock, data[clock]) for clock in ("steps", "epochs"))
+    return Memory(next(clocks), next(clocks), leaves, data["layout"])
+
+
+@functools.cache
+def _without_code(name: str, slots: tuple[str, ...], kinds: tuple[Any, ...]) -> type[Optimizer]:
+    """A class with the settings and slots of a user's, whose rule asks for the code."""
+    cls: Any = type(name, (Optimizer,), {"fuse": False})
+    cls.update, cls._slots = MissingCode(name), slots
+    own = {key: settings.Setting(key, None, kind) for key, kind in kinds if key not in cls._fields}
+    cls._fields = {"lr": cls._fields["lr"]} | own | cls._fields
+    made: type[Optimizer] = cls
+    return made
+
+
+def _fresh(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
+    name, values = data["optimizer"], data["settings"]
+    given = {key: values[key] for key in data["given"]}
+    rule = RULES[name] if data["built_in"] else code.get(name)
+    if rule is None:
+        kinds = tuple((k, "float" if type(v) is float else "other") for k, v in values.items())
+        opt = _without_code(name, tuple(data["slots"]), kinds)()
+        opt._given = {key: value for key, value in values.items() if key != "convention"}
+        return opt
+    try:
+        if not isinstance(rule, Optimizer):
+            rule = rule(**given) if rule.__init__ is Optimizer.__init__ else rule()
+        fresh: Optimizer = rule.replace(**given)
+    except (Error, TypeError, AttributeError) as error:
+        raise FormatError(
+            f"The code supplied for {name!r} can't be made with the file's settings: {error} "
+            "An instance may be supplied in place of the class."
+        ) from error
+    return fresh
+
+
+def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
+    """The optimizer that `optimizer_data` describes."""
+    opt = _fresh(data, code)
+    if set(opt._slots) != set(data["slots"]):
+        raise FormatError(
+            f"The saved {opt.name} has the slots {data['slots']}, and this one {list(opt._slots)}."
+        )
+    # Defaults may have changed since, so every saved value counts, given or not.
+    values = settings.checked(opt.name, data["settings"], opt._fields)
+    own = {k: v for k, v in data["attributes"].items() if not callable(getattr(opt, k, None))}
+    vars(opt).update(own | values, _memory=memory_from(data, strict=data["built_in"]))
+    return opt
+
+
+def _schedule_data(schedule: schedules.Schedule) -> dict[str, Any]:
+    name = type(schedule).__name__
+    if _SCHEDULES.get(name) is not type(schedule):
+        raise InputTypeError(f"The schedule {name} can't be saved. Wrap it in schedules.Function.")
+    fields = dataclasses.fields(schedule)
+    return {"schedule": name} | {field.name: getattr(schedule, field.name) for field in fields}
+
+
+def _schedule_from(data: dict[str, Any], _: Any) -> Any:
+    return _SCHEDULES[data.pop("schedule")](**data)
+
+
+def _generator_from(state: dict[str, Any], _: Any) -> np.random.Generator:
+    known = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+    bits = getattr(np.random, checks.choice("generator", state["bit_generator"], known))()
+    bits.state = state
+    return np.random.Generator(bits)
+
+
+CODECS = [
+    Codec("optimizer", Optimizer, optimizer_data, optimizer_from),
+    Codec("schedule", schedules.Schedule, _schedule_data, _schedule_from),
+    Codec("generator", np.random.Generator, lambda g: dict(g.bit_generator.state), _generator_from),
+]

@@ -1,0 +1,77 @@
+"""Surfaces, runs and races as plain data."""
+
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.errors import FormatError
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.recording import run_state
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.catalog import CATALOG
+from nnopt._experiments.surfaces.forms import Frame
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt._storage.values import Codec
+
+_RUN = (
+    *("optimizer", "label", "surface", "noise", "seed", "box"),
+    *("path", "loss", "grad", "lr", "diverged_at", "forked_at"),
+)
+
+
+def _surface_data(surface: Surface) -> dict[str, Any]:
+    return {
+        "name": surface.name,
+        "loss": surface._source,
+        "grad": surface._grad,
+        "params": surface.params,
+        "domain": surface.domain,
+        "start": surface.start,
+        "frame": list(surface._frame),
+        "moves": surface._moves,
+        "built_in": surface._key,
+        "minima": [list(point) for point in surface._listed],
+        "rates": dict(surface._rates),
+    }
+
+
+def _surface_from(data: dict[str, Any], _: Any) -> Surface:
+    typed = isinstance(data["loss"], str)
+    frame = {key: data[key] for key in ("name", "params", "domain", "start")}
+    surface = Surface(data["loss"] if typed else "0", **frame)  # a function may be missing
+    if not typed:
+        surface._source, surface._typed = data["loss"], None
+    surface._grad = data["grad"]
+    surface._frame = Frame(*(checks.number("frame", value) for value in data["frame"]))
+    surface._moves = tuple(
+        (checks.choice("move", move, ("rotated", "scaled")), arguments)
+        for move, arguments in data["moves"]
+    )
+    surface._listed = tuple(checks.point("minimum", point) for point in data["minima"])
+    surface._rates = {name: checks.number("rate", lr, 0) for name, lr in data["rates"].items()}
+    if (known := CATALOG.get(data["built_in"])) and known.formula == surface.formula:
+        surface._key, surface.teaches = known._key, known.teaches
+    return surface
+
+
+def _run_data(run: Run) -> dict[str, Any]:
+    history = {"state": dict(run.state), "parent": run._parent, "born": run._born}
+    return {name: getattr(run, name) for name in _RUN} | history
+
+
+def _run_from(data: dict[str, Any], _: Any) -> Run:
+    history = {"state": run_state(data["state"]), "_parent": data["parent"], "_born": data["born"]}
+    run = Run(**{name: data[name] for name in _RUN}, **history)
+    rows = run.steps + 1
+    shapes = [np.shape(part) for part in (run.path, run.grad, run.loss)]
+    if shapes != [(rows, 2), (rows, 2), (rows,)] or {len(s) for s in run.state.values()} - {rows}:
+        raise FormatError(f"The arrays of the run {run.label!r} differ in length.")
+    return run
+
+
+CODECS = [
+    Codec("surface", Surface, _surface_data, _surface_from),
+    Codec("run", Run, _run_data, _run_from),
+    Codec("race", Race, lambda race: {"runs": list(race)}, lambda data, _: Race(data["runs"])),
+]

@@ -1,0 +1,129 @@
+"""Saving and loading an optimizer in place. A load builds a new one whole, then swaps it in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.errors import FormatError, InputError, InputTypeError
+from nnopt._base.nest import map_leaves
+from nnopt._devices.base import is_cupy
+from nnopt._engine.optimizer import Optimizer
+from nnopt._storage import files, foreign, nncombinator, pytorch, tensor_tree
+from nnopt._storage.archive import damage_errors, name_of
+from nnopt._storage.kinds.optimizers import optimizer_data, optimizer_from
+from nnopt._storage.values import Encoder
+
+_FILES = ("npz", "nncombinator-text", "nncombinator-binary", "tensor-tree")
+_LAYOUTS = ("nnopt", "pytorch")
+
+
+def _copied(data: Any) -> Any:
+    def copy(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return value.copy()
+        return value.get() if is_cupy(value) else value
+
+    return map_leaves(copy, data)
+
+
+def state_dict(opt: Optimizer, format: str) -> dict[str, Any]:
+    """See `Optimizer.state_dict`."""
+    with opt._memory.lock:
+        if checks.choice("format", format, _LAYOUTS) == "pytorch":
+            return pytorch.state_dict(opt)
+        data: dict[str, Any] = _copied(optimizer_data(opt))
+        return data
+
+
+def save_optimizer(opt: Optimizer, path: Any, format: str) -> None:
+    """See `Optimizer.save`."""
+    with opt._memory.lock:
+        if checks.choice("format", format, _FILES) == "npz":
+            files.save(path, opt)
+        elif format == "tensor-tree":
+            tensor_tree.save(opt, path)
+        else:
+            nncombinator.save(opt, path, binary=format.endswith("binary"))
+
+
+def _own_code(opt: Optimizer) -> dict[str, Any]:
+    """The code that `opt` brings, under the names that saving it would record."""
+    encoder = Encoder()
+    encoder.encode(opt.replace())
+    return encoder.code | {opt.name: opt}
+
+
+def _check_name(opt: Optimizer, name: str) -> None:
+    if name != opt.name:
+        raise FormatError(f"This is the state of {name}, not of {opt.name}.")
+
+
+def _under_own_convention(opt: Optimizer, saved: Optimizer) -> Optimizer:
+    """The saved settings count, except for a convention that `opt` was expressly given."""
+    if opt._given.get("convention", saved.convention) == saved.convention:
+        return saved
+    new = saved.replace(convention=opt.convention)
+    new._memory = saved._memory
+    new._memory.leaves = foreign.converted(saved._memory.leaves, saved, new)
+    return new
+
+
+def _adopt(opt: Optimizer, new: Optimizer, params: Any) -> None:
+    with opt._memory.lock:
+        known = opt._memory.leaves if params is None else foreign.blank_leaves(params)
+        foreign.check_against(new._memory.leaves, known, whole=params is not None)
+        vars(opt).update(vars(new), _made_with=opt._made_with)
+
+
+def _no_steps(steps: int | None) -> None:
+    if steps is not None:
+        raise InputError("nnopt's own state holds its step count. Leave out steps=.")
+
+
+def load_state_dict(
+    opt: Optimizer, state: Any, params: Any, format: str | None, steps: int | None
+) -> None:
+    """See `Optimizer.load_state_dict`."""
+    if not isinstance(state, Mapping):
+        raise InputTypeError(f"Give what state_dict() returns, not {type(state).__name__}.")
+    steps = None if steps is None else checks.whole("steps", steps)
+    layout = format or ("pytorch" if "param_groups" in state else "nnopt")
+    with damage_errors("The state dict"):
+        if checks.choice("format", layout, _LAYOUTS) == "pytorch":
+            new = pytorch.load(opt, state, params, steps)
+        else:
+            _no_steps(steps)
+            _check_name(opt, state["optimizer"])
+            new = _under_own_convention(opt, optimizer_from(_copied(state), {opt.name: opt}))
+    _adopt(opt, new, params)
+
+
+def _only_optimizer(thing: Any, name: str) -> Optimizer:
+    """The file's optimizer; a checkpoint will do if it holds just one."""
+    parts = thing.values() if isinstance(thing, dict) else [thing]
+    found = [part for part in parts if isinstance(part, Optimizer)]
+    if len(found) != 1:
+        raise FormatError(f"{name} holds {len(found)} optimizers, not one. Use nnopt.load.")
+    return found[0]
+
+
+def load_optimizer(opt: Optimizer, path: Any, params: Any, format: str, steps: int | None) -> None:
+    """See `Optimizer.load`."""
+    steps = None if steps is None else checks.whole("steps", steps)
+    if checks.choice("format", format, _FILES) == "npz":
+        _no_steps(steps)
+        saved = _only_optimizer(files.load(path, code=_own_code(opt)), name_of(path))
+        _check_name(opt, saved.name)
+        if type(saved) is not type(opt):
+            raise FormatError(f"This is the state of the built-in {saved.name}, not of your own.")
+        new = _under_own_convention(opt, saved)
+    else:
+        new = opt.replace()
+        vars(new).update(opt.settings)
+        if format == "tensor-tree":
+            new._memory = tensor_tree.load(opt, path, params, steps)
+        else:
+            new._memory = nncombinator.load(opt, path, params, steps, format.endswith("binary"))
+    _adopt(opt, new, params)

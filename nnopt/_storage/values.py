@@ -1,0 +1,153 @@
+"""Turn nested values into JSON and a set of arrays, and back."""
+
+import functools
+import importlib
+import math
+import pkgutil
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base.errors import FormatError, InputError, InputTypeError
+from nnopt._base.nest import Path, path_text
+from nnopt._devices.base import is_cupy, is_tensor
+from nnopt._storage import kinds
+from nnopt._storage.archive import META, STORABLE
+from nnopt._storage.code import MissingCode, code_name
+
+
+class Codec(NamedTuple):
+    """How one class is stored.
+
+    `encode` gives a dict of anything that can be stored, functions included (by name).
+    `decode` takes that dict, and the code that the user supplied, by name.
+    """
+
+    kind: str
+    cls: type
+    encode: Callable[[Any], dict[str, Any]]
+    decode: Callable[[dict[str, Any], Mapping[str, Any]], Any]
+
+
+@functools.cache
+def _codecs() -> dict[Any, Codec]:
+    """Every codec, by its kind and by its class."""
+    modules = (module.name for module in pkgutil.iter_modules(kinds.__path__))
+    found = [
+        c for name in modules for c in importlib.import_module(f"{kinds.__name__}.{name}").CODECS
+    ]
+    return {key: codec for codec in found for key in (codec.kind, codec.cls)}
+
+
+def _unique(name: str, taken: Any) -> str:
+    own, count = name, 1
+    while own in taken:
+        count += 1
+        own = f"{name}#{count}"
+    return own
+
+
+class Encoder:
+    """Gives the JSON for values, and gathers their arrays in `arrays`."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Any] = {}
+        self.code: dict[str, Any] = {}
+
+    def _array(self, array: Any, path: Path) -> str:
+        if not is_tensor(array) and (
+            array.dtype.kind not in STORABLE or isinstance(array, np.ma.MaskedArray)
+        ):
+            raise InputTypeError(
+                f"{path_text(path, 'thing')} is an array of {array.dtype}, or masked, which "
+                "can't be saved without pickle."
+            )
+        keys = [part for key in path for part in (key if isinstance(key, tuple) else [key])]
+        name = "/".join(re.sub(r"[^\w.-]|^\.", "_", str(key), flags=re.ASCII) for key in keys)
+        name = name[-200:].lstrip("/")
+        if name in ("", META) or name in self.arrays:
+            name = f"{name or 'array'}#{len(self.arrays)}"
+        self.arrays[name] = array
+        return name
+
+    def _named(self, code: Any) -> str:
+        for name, known in self.code.items():
+            same_gap = isinstance(code, MissingCode) and name == code.__name__
+            if same_gap or known == code:
+                return name
+        name = _unique(code_name(code), self.code)  # two lambdas must not share a name
+        self.code[name] = code
+        return name
+
+    def _items(self, items: Mapping[Any, Any], path: Path, inside: bool) -> Any:
+        if all(type(key) is str for key in items):
+            return {key: self.encode(item, (*path, key), inside) for key, item in items.items()}
+        return [
+            [self.encode(key, path), self.encode(item, (*path, key), inside)]
+            for key, item in items.items()
+        ]
+
+    def encode(self, value: Any, path: Path = (), inside: bool = False) -> Any:
+        """`inside` one of nnopt's own objects, functions are recorded by name."""
+        if len(path) > 220:
+            raise InputError("What is to be saved is nested too deeply, or contains itself.")
+        if isinstance(value, np.generic):
+            return {"kind": "scalar", "name": self._array(value, path)}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"kind": "float", "text": repr(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray) or is_cupy(value) or is_tensor(value):
+            return {"kind": "array", "name": self._array(value, path)}
+        if type(value) not in (dict, list, tuple):
+            for cls in type(value).__mro__:
+                if codec := _codecs().get(cls):
+                    return {
+                        "kind": codec.kind,
+                        "data": self._items(codec.encode(value), path, True),
+                    }
+        if isinstance(value, Mapping):
+            return {"kind": "dict", "items": self._items(value, path, inside)}
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, (*path, i), inside) for i, item in enumerate(value)]
+            return items if isinstance(value, list) else {"kind": "tuple", "items": items}
+        if inside and callable(value):
+            return {"kind": "code", "name": self._named(value)}
+        raise InputTypeError(
+            f"{path_text(path, 'thing')} is of type {type(value).__name__}, which can't be saved. "
+            "Arrays, numbers, text, nnopt's objects, and dicts, lists and tuples of them can."
+        )
+
+
+def decode(value: Any, arrays: Mapping[str, Any], code: Mapping[str, Any]) -> Any:
+    """The value that `Encoder.encode` was given, with NumPy arrays for all kinds of array."""
+
+    def inner(item: Any) -> Any:
+        return decode(item, arrays, code)
+
+    def mapping(items: Any) -> dict[Any, Any]:
+        pairs = items.items() if isinstance(items, dict) else items
+        return {inner(key): inner(item) for key, item in pairs}
+
+    if isinstance(value, list):
+        return [inner(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match kind := value["kind"]:
+        case "array":
+            return arrays[value["name"]]
+        case "scalar":
+            return arrays[value["name"]][()]
+        case "float":
+            return float(value["text"])
+        case "tuple":
+            return tuple(inner(value["items"]))
+        case "dict":
+            return mapping(value["items"])
+        case "code":
+            return code.get(value["name"]) or MissingCode(value["name"])
+    if kind not in _codecs():
+        raise FormatError(f"The file holds a {kind!r}, which this nnopt doesn't know. Upgrade it.")
+    return _codecs()[kind].decode(mapping(value["data"]), code)
