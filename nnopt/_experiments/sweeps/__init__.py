@@ -1,0 +1,7 @@
+"""Many runs at once: sweeps, tuning on an equal budget, and tournaments."""
+
+from nnopt._experiments.sweeps.result import Sweep
+from nnopt._experiments.sweeps.sweeping import sweep
+from nnopt._experiments.sweeps.tuning import TunedRace, tune
+
+__all__ = ["Sweep", "TunedRace", "sweep", "tune"]

@@ -1,0 +1,168 @@
+"""The cells of a sweep: its axes, and what all cells have in common."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box
+from nnopt._base.errors import InputError, InputTypeError, LimitError, UnknownNameError
+from nnopt._base.memory import require_memory
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.settings import unknown_setting
+from nnopt._experiments.runs.noise import MAX_SEED
+from nnopt._experiments.runs.run import Run, run
+from nnopt._experiments.surfaces.surface import Surface
+
+MAX_RUNS = 2**26
+# What varies beside the optimizer's settings. No setting can have these names.
+START, SEED, NOISE = ":start", ":seed", ":noise"
+
+Axis = dict[str, Array]
+"""The values that change together along one axis, by name."""
+
+
+class Terms(NamedTuple):
+    """What every cell is run with, unless an axis says otherwise."""
+
+    surface: Surface
+    optimizer: Optimizer
+    steps: int
+    noise: float
+    seed: int
+    box: Box | None
+    dtype: np.dtype[Any]
+
+    def with_values(self, values: Mapping[str, Any]) -> "Terms":
+        """The terms of the cells that have these values."""
+        settings = {name: value for name, value in values.items() if not name.startswith(":")}
+        return self._replace(
+            optimizer=self.optimizer.replace(**settings),
+            noise=values.get(NOISE, self.noise),
+            seed=values.get(SEED, self.seed),
+        )
+
+    def run(self, values: Mapping[str, Any], label: str | None = None) -> Run:
+        """One cell in full."""
+        surface, optimizer, steps, noise, seed, box, dtype = self.with_values(values)
+        options: dict[str, Any] = {"noise": noise, "seed": seed, "dtype": dtype, "box": box}
+        return run(surface, optimizer, values[START], steps, label=label, **options)
+
+
+def length(axis: Axis) -> int:
+    """How many places an axis has."""
+    return len(next(iter(axis.values())))
+
+
+def place(axis: Axis, index: int) -> dict[str, Any]:
+    """The values at one place, as plain Python."""
+    return {name: values[index].tolist() for name, values in axis.items()}
+
+
+def check_count(runs: int) -> None:
+    """Refuse more runs than a sweep holds."""
+    if runs > MAX_RUNS:
+        raise LimitError(f"That is {runs:,} runs; a sweep holds at most {MAX_RUNS:,} (2^26).")
+
+
+def axis_key(name: str, optimizer: Optimizer) -> str:
+    """The inner name of an entry of `over`. An optimizer's own setting comes first."""
+    if name in optimizer._fields:
+        return name
+    if name not in ("seed", "noise"):
+        raise UnknownNameError(unknown_setting(optimizer.name, str(name), optimizer._fields))
+    return ":" + name
+
+
+def listed(name: str, values: Any) -> Sequence[Any]:
+    """A list, range or flat array that is not empty."""
+    if hasattr(values, "__array__"):
+        values = np.asarray(values)
+    elif not isinstance(values, str | Mapping | Sequence) and hasattr(values, "__iter__"):
+        values = list(values)
+    if (
+        isinstance(values, str | Mapping)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) != 1
+    ):
+        raise InputTypeError(f"{name} must be a flat list of values, not {reprlib.repr(values)}.")
+    if not len(values):
+        raise InputError(f"{name} is empty.")
+    found: Sequence[Any] = values
+    return found
+
+
+def checked_values(key: str, values: Sequence[Any], optimizer: Optimizer) -> Array:
+    """The values of one axis, each as its setting accepts it."""
+    if key == SEED:
+        return checked_seeds(values)
+    items = values.tolist() if isinstance(values, np.ndarray) else values
+    if key == NOISE:
+        return np.array([checks.number("noise", value, 0) for value in items])
+    checked = [optimizer._fields[key].check(value) for value in items]
+    if not any(all(isinstance(v, kind) for v in checked) for kind in (numbers.Real, str)):
+        raise InputTypeError(f"The values of {key} must all be numbers, or all be words.")
+    return np.array(checked)
+
+
+def checked_seeds(seeds: Any) -> Array:
+    """Seeds of any shape."""
+    given = seeds if isinstance(seeds, np.ndarray) else np.array(seeds, object)
+    if given.dtype.kind in "iu" and given.size:
+        items = [given.min(), given.max()]
+    else:
+        items = given.ravel().tolist()
+    for seed in items:
+        checks.whole("seed", seed, 0, MAX_SEED)
+    return given.astype(np.int64)
+
+
+def checked_starts(starts: Any, surface: Surface, box: Box | None, others: int = 1) -> Array:
+    """Points along a last axis of 2. A number n stands for n × n points that span the view."""
+    if starts is None:
+        starts = surface.start
+    if isinstance(starts, numbers.Real):
+        side = checks.whole("starts", starts, 2)
+        check_count(side**2 * others)
+        require_memory(32 * side**2, f"A grid of {side:,} × {side:,} starts")
+        lines = (np.linspace(*ends, side) for ends in box or surface.domain)
+        return np.stack(np.meshgrid(*lines), axis=-1)
+    form = "starts must be a point, an array of points with a last axis of 2, or a number"
+    try:
+        given = np.asarray(starts)
+    except (TypeError, ValueError):
+        raise InputError(f"{form}, not {reprlib.repr(starts)}.") from None
+    if given.dtype.kind not in "iuf":
+        raise InputTypeError(f"{form}, not {reprlib.repr(starts)}.")
+    if given.shape[-1:] != (2,) or not given.size:
+        raise InputError(f"{form}, but it has the shape {given.shape}.")
+    check_count(given.size // 2 * others)
+    require_memory(10 * given.size, f"A copy of {given.size // 2:,} starts")
+    points = np.array(given, float, order="C")
+    if not np.isfinite(points).all():
+        raise InputError("starts holds NaN or infinity.")
+    if box:
+        low, high = np.transpose(box)
+        for x, y in points[((points < low) | (points > high)).any(axis=-1)][:1].tolist():
+            raise InputError(f"The start {x, y} lies outside the box {box}.")
+    return points
+
+
+def paired(starts: Array, seeds: Array, others: int) -> tuple[Array, Array]:
+    """Starts and seeds broadcast against each other."""
+    try:
+        shape = np.broadcast_shapes(starts.shape[:-1], seeds.shape)
+    except ValueError:
+        raise InputError(
+            f"seed has the shape {seeds.shape}, which does not fit starts of shape {starts.shape}. "
+            'To try every seed at every start, write over={"seed": ...}.'
+        ) from None
+    if not math.prod(shape):
+        raise InputError("seed is empty.")
+    check_count(math.prod(shape) * others)
+    require_memory(24 * math.prod(shape), f"{math.prod(shape):,} starts with their seeds")
+    return np.broadcast_to(starts, (*shape, 2)).copy(), np.broadcast_to(seeds, shape).copy()

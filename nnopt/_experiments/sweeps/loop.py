@@ -1,0 +1,112 @@
+"""One step of rule and surface, with the bookkeeping of a sweep, as graphs for any back end.
+
+A lane is one run. The work is sorted by how often it differs: `table` once a step, `wide` for
+each lane in float64, and `narrow` for each lane in the sweep's own precision. These are the same
+operations in the same precisions as in `nnopt.run`.
+"""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._engine.program import Program
+from nnopt._experiments.runs.planar import carried, planar_step
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.printers import evaluator
+from nnopt._expression.symbols import apply
+
+# `poison` is zero until a value stops being finite, and NaN ever after. `lived` counts the points
+# before that, and `waited` those before the target. The last three hold the latest point.
+BOOKS = {"poison": 0.0, "best": np.inf, "lived": 0.0, "waited": 0.0}
+LATEST = ("at_x", "at_y", "at_loss")
+
+
+class Loop(NamedTuple):
+    """Plain data, so it pickles and kernels cache by it."""
+
+    rows: tuple[str, ...]  # a lane's state
+    narrow: Graph  # the new rows, from the rows, `uniforms` and `derived`
+    wide_rows: tuple[str, ...]  # scalar slots, which change, and then swept settings, which don't
+    wide: Graph  # `derived` and the new scalar slots, from the wide rows, w0, w1, ..., nx and ny
+    table: Graph  # `uniforms` and w0, w1, ..., from t, factor, nx, ny and fixed values
+    uniforms: tuple[str, ...]
+    derived: tuple[str, ...]
+    seeded: bool  # whether each lane draws its own noise nx, ny
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        """The names of the table's float64 columns."""
+        return tuple(f"w{i}" for i in range(len(self.table.outputs) - len(self.uniforms)))
+
+
+@functools.lru_cache(maxsize=256)
+def sweep_loop(
+    program: Program,
+    surface: Graph,
+    swept: tuple[str, ...],
+    *,
+    boxed: bool,
+    scheduled: bool,
+    noisy: bool,
+    seeded: bool,
+) -> Loop:
+    """The loop for lanes that differ in the inputs `swept`, and in their seeds if `seeded`."""
+    state, count = carried(program), 2 + 2 * len(program.arrays)
+    arrays, scalars = state[:count], state[count:]
+    loss, gx, gy = surface.call()
+    poison, best, lived, waited = map(symbol, BOOKS)
+    for value in (*map(symbol, arrays), *(symbol(name) * 0 for name in scalars), gx, gy, loss):
+        poison = poison * value
+    best = apply("where", loss + poison < best, loss + poison, best)
+    lived = apply("where", poison == 0, symbol("t"), lived)
+    waited = apply("where", best > symbol("target"), symbol("t"), waited)
+
+    if noisy:
+        gx, gy = gx + symbol("noise") * symbol("nx"), gy + symbol("noise") * symbol("ny")
+    rate = symbol("lr") * symbol("factor") if scheduled else symbol("lr")
+    new = planar_step(program, boxed).call({"gx": gx, "gy": gy, "lr": rate})
+
+    rows = (*arrays, *BOOKS, *LATEST)
+    whole = Graph.of([*new[:count], poison, best, lived, waited, symbol("x"), symbol("y"), loss])
+    shared, narrow = whole.split(rows)
+    host = Graph.of(shared.call() + new[count:])
+    seeded = seeded and noisy
+    varying = {*scalars, *swept, *(("nx", "ny") if seeded else ())}
+    varies = host.depends(varying)
+    own = [i for i in range(len(shared.outputs)) if varies[host.outputs[i]]]
+    alike = [i for i in range(len(shared.outputs)) if i not in own]
+    common, wide = host.select([*own, *range(len(shared.outputs), len(host.outputs))]).split(
+        varying, "w"
+    )
+    table = Graph.of(host.select(alike).call() + common.call())
+    uniforms, derived = (tuple(f"u{i}" for i in part) for part in (alike, own))
+    return Loop(rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded)
+
+
+@functools.lru_cache(maxsize=256)
+def _columns(table: Graph) -> tuple[list[int], Graph, list[int], Graph]:
+    """The columns that stay as they are and those that change, each with their graph."""
+    varies = table.depends(("t", "factor", "nx", "ny"))
+    changing = [j for j, node in enumerate(table.outputs) if varies[node]]
+    steady = [j for j, node in enumerate(table.outputs) if not varies[node]]
+    return steady, table.select(steady), changing, table.select(changing)
+
+
+def tables(
+    loop: Loop, fixed: Mapping[str, float], by_step: Mapping[str, Array], dtype: np.dtype[Any]
+) -> tuple[Array, Array]:
+    """The uniforms and the shared float64 values, with a row for each step."""
+    steady, once, changing, each = _columns(loop.table)
+    table = np.empty((len(by_step["t"]), len(loop.table.outputs)))
+    table[:, steady] = evaluator(once)(fixed)
+    # Step by step on Python's floats, as in a run: NumPy's powers may round otherwise.
+    evaluate, values, found = evaluator(each), dict(fixed), []
+    for row in zip(*(column.tolist() for column in by_step.values()), strict=True):
+        values.update(zip(by_step, row, strict=False))
+        found.append(evaluate(values))
+    table[:, changing] = found
+    count = len(loop.uniforms)
+    return table[:, :count].astype(dtype, order="C"), table[:, count:].copy()

@@ -1,0 +1,138 @@
+"""Cut a grid of runs into tasks, each of which one loop can serve.
+
+How a cell is computed depends on the grid alone, never on who works on the tasks.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._devices.choose import device as find_device
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program, setting_values
+from nnopt._experiments.runs.planar import box_values
+from nnopt._experiments.surfaces.forms import Traced
+from nnopt._experiments.sweeps.first_state import first_state
+from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, Terms, length, place
+from nnopt._experiments.sweeps.loop import sweep_loop
+from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, Wanted, lanes_class
+from nnopt._expression.printers import evaluator
+
+COMPILE_FROM = 4_000_000  # steps, over all runs
+NUMPY_FROM = 24  # runs; fewer go faster on plain floats
+_IDLE_RUNS = 200  # a step on NumPy costs about as much as this many runs before it does any work
+_APART_FROM = 1024  # runs for each value of a setting
+
+
+def _is_input(name: str, opt: Optimizer) -> bool:
+    """Whether one loop serves many values of it. An `__init__` may derive anything from them."""
+    plain = type(opt).__init__ is Optimizer.__init__
+    return name.startswith(":") or (plain and name in opt._floats)
+
+
+def _back_end(terms: Terms, axes: Sequence[Axis], device: Any) -> str:
+    alike = math.prod(
+        length(axis) for axis in axes if all(_is_input(name, terms.optimizer) for name in axis)
+    )
+    big = (alike + _IDLE_RUNS) * terms.steps >= COMPILE_FROM
+    if isinstance(device, str) and device == "auto" and not (big and alike >= _APART_FROM):
+        device = "cpu"
+    name = find_device(device).name
+    return name if name != "cpu" else "numba" if big else "numpy"
+
+
+def _side_by_side(terms: Terms, axes: Sequence[Axis], how: str) -> list[bool]:
+    """For each axis, whether its places become lanes, or are taken one after the other."""
+    inputs = [all(_is_input(name, terms.optimizer) for name in axis) for axis in axes]
+    cheap = [
+        ok and axis.keys() <= {"lr", START, SEED, NOISE}
+        for ok, axis in zip(inputs, axes, strict=True)
+    ]
+    # A setting that differs from lane to lane may cost each of them a power at every step.
+    many = math.prod(length(axis) for ok, axis in zip(cheap, axes, strict=True) if ok)
+    return cheap if how == "numba" and many >= _APART_FROM else inputs
+
+
+def _together(
+    terms: Terms, program: Program, form: Traced, values: Axis, wanted: Wanted, how: str
+) -> Together:
+    opt = terms.optimizer
+    settings = {name: each for name, each in values.items() if not name.startswith(":")}
+    swept = {opt._floats[name]: each for name, each in settings.items()}
+    if NOISE in values:
+        swept["noise"] = values[NOISE]
+    loop = sweep_loop(
+        program,
+        form.graph,
+        tuple(swept),
+        boxed=terms.box is not None,
+        scheduled=opt.schedule is not None,
+        noisy=bool(terms.noise) or NOISE in values,
+        seeded=SEED in values,
+    )
+    fixed = {**form.values, **setting_values(opt), **box_values(terms.box)}
+    fixed |= {"noise": terms.noise, "target": wanted.target}
+    with np.errstate(over="ignore"):
+        first, scalars = first_state(opt, program, settings, values[START].astype(terms.dtype))
+    wide = np.vstack([scalars, *swept.values()])
+    seeds = values[SEED] if SEED in values else np.full(length(values), terms.seed, np.int64)
+    return Together(loop, how, wanted, fixed, opt.schedule, first, wide, seeds)
+
+
+def _fitting(program: Program, opt: Optimizer, values: Mapping[str, Array]) -> Array:
+    """The lanes whose settings take the same branches of the rule as `opt`'s, the first."""
+    inputs: dict[str, Any] = {key: np.float64(v) for key, v in setting_values(opt).items()}
+    inputs |= {key: values[name] for name, key in opt._floats.items() if name in values}
+    fits = np.ones(len(values[START]), bool)
+    with np.errstate(all="ignore"):
+        for holds in evaluator(program.guards, np.float64)(inputs):
+            fits &= holds
+    fits[0] = True
+    return fits
+
+
+def _by_branch(
+    terms: Terms, cells: Array, values: Axis, wanted: Wanted, how: str
+) -> Iterator[tuple[Array, Task]]:
+    form = terms.surface._form()
+    while len(cells):
+        leader = terms.with_values(place(values, 0))
+        program = leader.optimizer._program()
+        if not (isinstance(program, Program) and isinstance(form, Traced)):
+            yield cells, OneByOne(terms, wanted, values)
+            return
+        fits = _fitting(program, leader.optimizer, values)
+        mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
+        if how == "numpy" and length(mine) < NUMPY_FROM:
+            yield cells[fits], OneByOne(terms, wanted, mine)
+        else:
+            yield cells[fits], _together(leader, program, form, mine, wanted, how)
+        cells, values = cells[~fits], {name: each[~fits] for name, each in values.items()}
+
+
+def plan(
+    terms: Terms, axes: Sequence[Axis], wanted: Wanted, device: Any
+) -> Iterator[tuple[Array, Task]]:
+    """Each task, with the flat indices of its cells. The last axis holds the starts."""
+    how = _back_end(terms, axes, device)
+    lengths = [length(axis) for axis in axes]
+    strides = [math.prod(lengths[i + 1 :]) for i in range(len(axes))]
+    inner = [i for i, lanes in enumerate(_side_by_side(terms, axes, how)) if lanes]
+    outer = [i for i in range(len(axes)) if i not in inner]
+    shape, most = [lengths[i] for i in inner], lanes_class(how).most
+    for where in np.ndindex(*(lengths[i] for i in outer)):
+        places = list(zip(outer, where, strict=True))
+        group = terms.with_values({k: v for i, j in places for k, v in place(axes[i], j).items()})
+        for low in range(0, math.prod(shape), most):
+            indices = np.unravel_index(np.arange(low, min(low + most, math.prod(shape))), shape)
+            lanes = list(zip(inner, indices, strict=True))
+            cells = np.asarray(sum(strides[i] * index for i, index in [*places, *lanes]))
+            values = {
+                name: each.take(index, axis=0)
+                for i, index in lanes
+                for name, each in axes[i].items()
+            }
+            yield from _by_branch(group, cells, values, wanted, how)

@@ -1,0 +1,206 @@
+"""What a sweep gives: the end of every run, and any of them again in full."""
+
+import functools
+import html
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.memory import require_memory
+from nnopt._base.table import Table
+from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.entrants import setting_text
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.runs.tidy import columns_csv
+from nnopt._experiments.surfaces.minima import Minimum
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.sweeps import captions
+from nnopt._experiments.sweeps.captions import counted
+from nnopt._experiments.sweeps.grid import SEED, START, Terms, axis_key
+
+_NEAR = 0.05  # of the domain's longer side
+
+
+def lowest_loss(surface: Surface) -> float:
+    """The loss at the lowest known minimum, or 0 if none is known."""
+    return surface.minima[0].loss if surface.minima else 0.0
+
+
+@dataclass(eq=False, repr=False)
+class Sweep:
+    """What `nnopt.sweep` gives. Results have an axis for each entry of `over`, then the starts'."""
+
+    surface: Surface
+    optimizer: Optimizer
+    """Unstepped, with the settings that were not swept."""
+    starts: Array
+    over: dict[str, Array]
+    steps: int
+    noise: float
+    seed: int | Array
+    box: Box | None
+    tolerance: float
+    record: tuple[int, ...]
+    final: Array
+    """The last point, along a last axis of 2. NaN if the run diverged."""
+    loss: Array
+    """The last loss. NaN if the run diverged."""
+    best_loss: Array
+    """The lowest loss on the way."""
+    steps_to_tolerance: Array
+    """The first step within `tolerance` of the lowest minimum's loss, or -1."""
+    diverged_at: Array
+    """The first step with a value that is not finite, or -1."""
+    path: Array
+    """The points at the steps of `record`."""
+    path_loss: Array
+    """The losses at the steps of `record`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the grid."""
+        return tuple(self.loss.shape)
+
+    @property
+    def diverged(self) -> Array:
+        """Whether each run diverged."""
+        return np.asarray(self.diverged_at >= 0)
+
+    @functools.cached_property
+    def minima(self) -> tuple[Minimum, ...]:
+        """The surface's minima, as `basin` numbers them."""
+        return self.surface.minima
+
+    @functools.cached_property
+    def basin(self) -> Array:
+        """The index in `minima` of the one nearest to each run's end.
+
+        It is -1 if the run diverged, or ended over a twentieth of the domain's width from all.
+        """
+        reach = _NEAR * max(high - low for low, high in self.surface.domain)
+        basin, nearest = np.full(self.shape, -1, np.int32), np.full(self.shape, reach**2)
+        with np.errstate(over="ignore"):
+            for i, (x, y, _) in enumerate(self.minima):
+                square = (self.final[..., 0] - x) ** 2 + (self.final[..., 1] - y) ** 2
+                basin[square < nearest] = i
+                nearest = np.fmin(nearest, square)
+        return basin
+
+    def run(self, *index: Any) -> Run:
+        """The cell at `index` as a full run, with the same noise."""
+        if len(index) == 1 and isinstance(index[0], tuple | list):
+            index = tuple(index[0])
+        if len(index) != len(self.shape):
+            raise InputError(
+                f"The sweep has the shape {self.shape}, so a cell takes {len(self.shape)} "
+                f"index(es), not {len(index)}."
+            )
+        try:
+            index = tuple(map(operator.index, index))
+        except TypeError:
+            raise InputTypeError(f"A cell's indices are whole numbers, not {index}.") from None
+        for axis, (i, size) in enumerate(zip(index, self.shape, strict=True)):
+            checks.whole(f"The index on axis {axis}", i, -size, size - 1)
+        chosen = {
+            name: values[i].item()
+            for (name, values), i in zip(self.over.items(), index, strict=False)
+        }
+        at = index[len(self.over) :]
+        values = {SEED: int(np.broadcast_to(self.seed, self.starts.shape[:-1])[at])}
+        values |= {axis_key(name, self.optimizer): value for name, value in chosen.items()}
+        details = ", ".join(setting_text(*item) for item in chosen.items())
+        label = f"{self.optimizer.name} ({details})" if details else None
+        terms = Terms(
+            self.surface, self.optimizer, self.steps, self.noise, 0, self.box, self.loss.dtype
+        )
+        return terms.run(values | {START: self.starts[at].tolist()}, label)
+
+    def _order(self) -> Array:
+        """Flat indices, best first. Those that diverged come last, the earliest last."""
+        loss = np.where(self.diverged, np.inf, self.loss)
+        return np.lexsort((-self.diverged_at.ravel(), loss.ravel()))
+
+    def best(self) -> Run:
+        """The run with the lowest final loss, in full."""
+        return self.run(np.unravel_index(self._order()[0], self.shape))
+
+    def _columns(self, cells: Array) -> dict[str, Array]:
+        index = np.unravel_index(cells, self.shape or (1,))
+
+        def picked(values: Any) -> Array:
+            return np.asarray(np.broadcast_to(values, self.shape or (1,))[index])
+
+        results = {"start_x": self.starts[..., 0], "start_y": self.starts[..., 1]}
+        results |= {"seed": np.asarray(self.seed)} if np.ndim(self.seed) else {}
+        results |= {"x": self.final[..., 0], "y": self.final[..., 1]}
+        for name in ("loss", "best_loss", "steps_to_tolerance", "diverged_at", "basin"):
+            results[name] = getattr(self, name)
+        table = {
+            "setting_" * (name in results) + name: values[i]
+            for (name, values), i in zip(self.over.items(), index, strict=False)
+        }
+        return table | {name: picked(values) for name, values in results.items()}
+
+    def columns(self) -> dict[str, Array]:
+        """A tidy table with one row for each run, as `pandas.DataFrame` takes it."""
+        runs = self.loss.size
+        require_memory(8 * runs * (12 + 2 * len(self.shape)), f"A table of {runs:,} runs")
+        return self._columns(np.arange(runs))
+
+    def to_csv(self, path: Any = None) -> str:
+        """`columns()` as CSV with every digit. It is also written to `path`, if given."""
+        require_memory(800 * self.loss.size, f"The CSV text of {self.loss.size:,} runs")
+        return columns_csv(self.columns(), path)
+
+    def table(self, top: int = 10) -> Table:
+        """The `top` runs by final loss."""
+        found = self._columns(self._order()[: checks.whole("top", top, 1)])
+        columns = {name: values.tolist() for name, values in found.items()}
+        for name in ("steps_to_tolerance", "diverged_at", "basin"):
+            columns[name] = [None if value < 0 else value for value in columns[name]]
+        for name in ("x", "y", "loss"):
+            columns[name] = [None if value != value else value for value in columns[name]]
+        return Table(list(columns), zip(*columns.values(), strict=True), self.caption)
+
+    @property
+    def caption(self) -> str:
+        """The protocol, in a sentence fit to stand under a figure."""
+        points = self.starts.reshape(-1, 2)
+        low, high = (captions.point_text(ends) for ends in (points.min(0), points.max(0)))
+        where = low if low == high else f"{counted(len(points), 'start')} between {low} and {high}"
+        keys = {axis_key(name, self.optimizer) for name in self.over}
+        seeds = counted(np.size(self.seed), "seed") if np.ndim(self.seed) else f"seed {self.seed}"
+        noise = [f"noise {self.noise:g}"] * (":noise" not in keys) + [seeds] * (SEED not in keys)
+        opt = self.optimizer
+        own = {"lr": opt.lr} | {
+            name: value for name, value in opt._given.items() if opt._fields[name].group != "engine"
+        }
+        settings = ", ".join(setting_text(*item) for item in own.items() if item[0] not in keys)
+        who = f"{opt.name} ({settings})" if settings else opt.name
+        return captions.sentence(
+            f"{who} on {captions.surface_text(self.surface)}",
+            [
+                f"{counted(self.steps, 'step')} from {where}",
+                *(captions.values_text(*item) for item in self.over.items()),
+                ", ".join(noise) if self.noise or ":noise" in keys else "no noise",
+                *captions.conditions({opt.name: opt}, self.box, self.loss.dtype, keys),
+            ],
+        )
+
+    def _summary(self) -> str:
+        arrived, diverged = int((self.steps_to_tolerance >= 0).sum()), int(self.diverged.sum())
+        return (
+            f"{counted(self.loss.size, 'run')}: {arrived:,} came within {self.tolerance:g} of "
+            f"the lowest loss, {diverged:,} diverged"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Sweep of {self.optimizer.name} on {self.surface.name}, {self._summary()}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{html.escape(self._summary())}. The best:</p>{self.table(5).to_html()}"

@@ -1,0 +1,179 @@
+"""The settings that tuning tries: the same number for every entrant, and always the same ones."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError, UnknownNameError
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.settings import Setting, unknown_setting
+from nnopt._experiments.sweeps import captions
+from nnopt._experiments.sweeps.grid import Axis, check_count, checked_values, length, listed
+
+BUDGET = 61
+RATES = (1e-6, 10.0)
+FRACTIONS = (0.0, 0.999)
+_BASES = (2, 3, 5, 7, 11, 13, 17)
+
+Space = dict[str, tuple[float, float] | Array]
+"""For each setting, a range as a tuple, or an array of the values to choose from."""
+
+
+def _is_fraction(field: Setting) -> bool:
+    return field.kind == "float" and (field.low, field.high) == (0, 1)
+
+
+def _checked_range(name: str, given: Any, owners: list[Optimizer]) -> tuple[float, float] | Array:
+    if given is None:
+        if name != "lr" and not all(_is_fraction(opt._fields[name]) for opt in owners):
+            raise InputError(f"{name} has no usual range. Write over={{{name!r}: (low, high)}}.")
+        return RATES if name == "lr" else FRACTIONS
+    values = listed(f"over[{name!r}]", given)
+    check_count(len(values))
+    checked = [checked_values(name, values, opt) for opt in owners][-1]
+    is_range = isinstance(given, tuple) and len(given) == 2 and checked.dtype.kind in "if"
+    if not is_range:
+        return checked
+    if checked[0] >= checked[1]:
+        raise InputError(f"The range of {name} must go from low to high, not {given}.")
+    return checked[0].item(), checked[1].item()
+
+
+def checked_space(over: Any, field: Mapping[str, Optimizer]) -> Space:
+    """From None for the rate, a name, a list of names, or a dict of ranges and lists."""
+    if over is None or isinstance(over, str):
+        over = ["lr" if over is None else over]
+    if isinstance(over, list | tuple) and all(isinstance(name, str) for name in over):
+        over = dict.fromkeys(over)
+    if not isinstance(over, Mapping):
+        raise InputTypeError(
+            f'over must be names of settings, or a dict such as {{"lr": (1e-4, 1)}}, not {over!r}.'
+        )
+    if not 1 <= len(over) <= 1 + len(_BASES):
+        raise InputError(f"over must name from 1 to {1 + len(_BASES)} settings.")
+    space = {}
+    for name, given in over.items():
+        owners = [opt for opt in field.values() if name in opt._fields]
+        if not owners:
+            known = {key: each for opt in field.values() for key, each in opt._fields.items()}
+            who = next(iter(field)) if len(field) == 1 else "The field"
+            raise UnknownNameError(unknown_setting(who, str(name), known))
+        space[name] = _checked_range(name, given, owners)
+    for label in (label for label, opt in field.items() if not space.keys() & opt._fields):
+        raise InputError(f"{label} has none of the settings to tune. Add lr to over.")
+    return space
+
+
+def _ranks(count: int, dimension: int) -> Array:
+    """One coordinate of Hammersley's points, as ranks: no two trials share a value."""
+    index = order = np.arange(count)
+    if dimension:
+        base, mirrored, unit = _BASES[dimension - 1], np.zeros(count), 1.0
+        while index.any():
+            unit /= base
+            mirrored, index = mirrored + unit * (index % base), index // base
+        order = mirrored.argsort().argsort()
+    return order
+
+
+def _spread(span: tuple[float, float] | Array, field: Setting, ranks: Array) -> Array:
+    """Values from end to end, evenly in the logarithm where there is one. One lies midway."""
+    places, ranks = (len(ranks), ranks) if len(ranks) > 1 else (3, ranks + 1)
+    shares = ranks / (places - 1)
+    if not isinstance(span, tuple):
+        return span[np.minimum((shares * len(span)).astype(int), len(span) - 1)]
+    low, high = span
+    if _is_fraction(field):  # what matters is the length of the memory, 1 / (1 - value)
+        values = 1 - (1 - low) * ((1 - high) / (1 - low)) ** shares
+    elif low > 0:
+        values = np.logspace(math.log10(low), math.log10(high), places)[ranks]
+    else:
+        values = low + (high - low) * shares
+    values = np.clip(values, low, high)
+    return np.rint(values).astype(int) if isinstance(low, numbers.Integral) else values
+
+
+class Search(NamedTuple):
+    """What was tried."""
+
+    space: Space
+    budget: int
+    trials: dict[str, Axis]  # by label
+
+    @classmethod
+    def of(cls, over: Any, budget: Any, field: Mapping[str, Optimizer]) -> "Search":
+        """Lists alone are tried in every combination, unless a budget says otherwise."""
+        space = checked_space(over, field)
+        own = {
+            label: {name: span for name, span in space.items() if name in opt._fields}
+            for label, opt in field.items()
+        }
+        if not any(isinstance(span, tuple) for span in space.values()):
+            sizes = {label: math.prod(map(len, mine.values())) for label, mine in own.items()}
+            size = max(sizes.values())
+            if min(sizes.values()) != size or budget not in (None, size):
+                counts = ", ".join(f"{label} {count:,}" for label, count in sizes.items())
+                raise InputError(
+                    f"Those lists do not give every entrant {budget or size} trials ({counts}). "
+                    "Give a range as a tuple (low, high), and it is filled to the budget."
+                )
+            check_count(size)
+            return cls(space, size, {label: _combinations(mine) for label, mine in own.items()})
+        count = checks.whole("budget", BUDGET if budget is None else budget, 1)
+        check_count(count)
+        trials = {
+            label: {
+                name: _spread(span, field[label]._fields[name], _ranks(count, i))
+                for i, (name, span) in enumerate(mine.items())
+            }
+            for label, mine in own.items()
+        }
+        return cls(space, count, trials)
+
+    def edges(self, label: str, opt: Optimizer, trial: int) -> tuple[str, ...]:
+        """The settings in which that trial lies at an end of the range that could be moved."""
+        axis, found = self.trials[label], []
+        # With several settings the trials lie farther apart, and so the edge is wider.
+        rim = max(1, round(length(axis) ** (1 - 1 / len(axis)) / 2))
+        for name, values in axis.items():
+            if values.dtype.kind not in "if" or values.min() == values.max():
+                continue
+            field, value = opt._fields[name], values[trial]
+            lowest = (values < value).sum() < rim and values.min() > field.low
+            highest = (values > value).sum() < rim and (
+                field.kind != "int" or values.max() < field.high - 1
+            )
+            found += [name] * bool(lowest or highest)
+        return tuple(found)
+
+    @property
+    def text(self) -> str:
+        """For a caption."""
+        spans = [
+            f"{name} from {span[0]:g} to {span[1]:g}"
+            if isinstance(span, tuple)
+            else captions.values_text(name, span)
+            for name, span in self.space.items()
+        ]
+        return f"{captions.counted(self.budget, 'trial')} each, over {' and '.join(spans)}"
+
+
+def _combinations(lists: Mapping[str, Any]) -> Axis:
+    index = np.array(list(itertools.product(*(range(len(values)) for values in lists.values()))))
+    return {name: values[index[:, i]] for i, (name, values) in enumerate(lists.items())}
+
+
+def best_first(loss: Array) -> Array:
+    """The trials in order of loss. Of several equal bests, the middle one leads."""
+    loss = np.where(np.isnan(loss), np.inf, loss)
+    order = np.argsort(loss, kind="stable")
+    if np.isfinite(loss[order[0]]):
+        middle = (int((loss == loss[order[0]]).sum()) - 1) // 2
+        order[[0, middle]] = order[[middle, 0]]
+    return order

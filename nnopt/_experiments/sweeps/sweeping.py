@@ -1,0 +1,107 @@
+"""`nnopt.sweep`: check what is asked for, have it run, and shape the result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Box
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._experiments.runs.entrants import as_optimizer
+from nnopt._experiments.runs.recording import checked_box, checked_steps
+from nnopt._experiments.surfaces.catalog import as_surface
+from nnopt._experiments.sweeps import grid
+from nnopt._experiments.sweeps.grid import SEED, START, Terms
+from nnopt._experiments.sweeps.result import Sweep, lowest_loss
+from nnopt._experiments.sweeps.tasks import Wanted
+from nnopt._experiments.sweeps.working import Workforce
+
+
+def _checked_record(record: Any, steps: int) -> tuple[int, ...]:
+    if record is None:
+        return ()
+    marks = tuple(
+        checks.whole("A step of record", k, 0, steps) for k in grid.listed("record", record)
+    )
+    if sorted(set(marks)) != list(marks):
+        raise InputError("The steps of record must rise.")
+    return marks
+
+
+def sweep(
+    surface: Any,
+    optimizer: Any,
+    starts: Any = None,
+    over: Mapping[str, Any] | None = None,
+    steps: int = 500,
+    *,
+    noise: float = 0.0,
+    seed: Any = 0,
+    tolerance: float = 1e-3,
+    record: Any = None,
+    box: Box | bool | None = None,
+    dtype: Any = np.float64,
+    device: Any = "auto",
+    executor: Any = None,
+    progress: bool = True,
+) -> Sweep:
+    """Run `optimizer` from every start, with every combination of the values in `over`.
+
+    `starts` is a point, an array of points, or n for n × n points across the domain. `over` maps
+    settings, "noise" or "seed" to their values. An array as `seed` gives each start its own.
+    `record` lists steps at which to keep the points too. A run has arrived once its loss is within
+    `tolerance` of the surface's lowest minimum. `executor` is any from `concurrent.futures`.
+
+    >>> from nnopt import SGD
+    >>> grid = sweep("(x² + y²)/2", SGD(), [(1, 0), (0, 2)], {"lr": [0.5, 1.0]}, steps=1)
+    >>> grid.loss
+    array([[0.125, 0.5  ],
+           [0.   , 0.   ]])
+    """
+    surface, steps = as_surface(surface)._now(), checked_steps(steps)
+    optimizer, walls = as_optimizer(optimizer, surface), checked_box(box, surface)
+    noise, tolerance = checks.number("noise", noise, 0), checks.number("tolerance", tolerance, 0)
+    dtype, recorded = checks.float_dtype(dtype), _checked_record(record, steps)
+    if not isinstance(over, Mapping | None):
+        raise InputTypeError(f'over must be a dict such as {{"lr": [0.1, 0.2]}}, not {over!r}.')
+    given = {
+        grid.axis_key(name, optimizer): grid.listed(f"over[{name!r}]", values)
+        for name, values in (over or {}).items()
+    }
+    others = math.prod(map(len, given.values()))
+    grid.check_count(others)
+    points, seeds = grid.checked_starts(starts, surface, walls, others), grid.checked_seeds(seed)
+    if seeds.ndim:
+        if SEED in given:
+            raise InputError("Give the seeds either in over or as seed, not both.")
+        points, seeds = grid.paired(points, seeds, others)
+    axes = [{key: grid.checked_values(key, values, optimizer)} for key, values in given.items()]
+    last = {START: points.reshape(-1, 2)} | ({SEED: seeds.ravel()} if seeds.ndim else {})
+
+    terms = Terms(surface, optimizer, steps, noise, 0 if seeds.ndim else int(seeds), walls, dtype)
+    wanted = Wanted(tuple(sorted({*recorded, steps})), lowest_loss(surface) + tolerance)
+    shape = (*map(len, given.values()), *points.shape[:-1])
+    with Workforce(math.prod(shape), device, executor, progress) as workforce:
+        (flat,) = workforce.outcomes([(terms, [*axes, last], wanted)])
+    path, losses, *rest = (part.reshape((*shape, *part.shape[1:])) for part in flat)
+    return Sweep(
+        surface,
+        optimizer,
+        points,
+        {key.removeprefix(":"): values for axis in axes for key, values in axis.items()},
+        steps,
+        noise,
+        seeds if seeds.ndim else int(seeds),
+        walls,
+        tolerance,
+        recorded,
+        path[..., -1, :],
+        losses[..., -1],
+        rest[0],
+        rest[1],
+        rest[2],
+        path[..., : len(recorded), :],
+        losses[..., : len(recorded)],
+    )

@@ -1,0 +1,165 @@
+"""A share of a sweep's runs, ready to be worked on here or in another process."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._devices.choose import device
+from nnopt._experiments.runs.noise import normals
+from nnopt._experiments.sweeps.grid import Axis, Terms, length, place
+from nnopt._experiments.sweeps.loop import BOOKS, LATEST, Loop, tables
+from nnopt._experiments.sweeps.on_cuda import CudaLanes
+from nnopt._experiments.sweeps.on_numba import CompiledLanes
+from nnopt._experiments.sweeps.on_numpy import Lanes
+from nnopt._experiments.sweeps.trig import without_calls
+
+Tick = Callable[[float], Any]  # told of the runs, or parts of runs, just done
+_STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C
+_LONGEST_STRETCH = 1 << 13
+
+
+class Wanted(NamedTuple):
+    """What to keep of each run."""
+
+    marks: tuple[int, ...]  # rising steps; the last is the end
+    target: float  # the loss that counts as arrived
+
+
+class Outcome(NamedTuple):
+    """One row for each run."""
+
+    points: Array  # (runs, marks, 2)
+    losses: Array  # (runs, marks)
+    best_loss: Array
+    arrived_at: Array
+    diverged_at: Array
+
+    @classmethod
+    def blank(cls, runs: int, marks: int, dtype: np.dtype[Any]) -> "Outcome":
+        """Room for the results."""
+        floats = (np.empty((runs, *rest), dtype) for rest in ((marks, 2), (marks,), ()))
+        return cls(next(floats), next(floats), next(floats), *np.empty((2, runs), np.int32))
+
+    def put(self, rows: Any, part: "Outcome") -> None:
+        """Fill in some rows."""
+        for whole, values in zip(self, part, strict=True):
+            whole[rows] = values
+
+
+def lanes_class(how: str) -> type[Lanes]:
+    """The back end "numpy" or "numba", or that of a card's name."""
+    return {"numpy": Lanes, "numba": CompiledLanes}.get(how, CudaLanes)
+
+
+class Together(NamedTuple):
+    """Runs that share a loop. It holds none of the user's code, but for the schedule."""
+
+    loop: Loop
+    how: str
+    wanted: Wanted
+    fixed: Mapping[str, float]
+    factor: Callable[[int], float] | None
+    first: Array  # the lanes' points and slots
+    wide: Array
+    seeds: Array
+
+    @property
+    def runs(self) -> int:
+        """How many there are."""
+        return len(self.seeds)
+
+    def part(self, lanes: Any) -> "Together":
+        """Some of the runs."""
+        first, wide, seeds = (np.array(a[..., lanes], order="C") for a in self[-3:])
+        return self._replace(first=first, wide=wide, seeds=seeds)
+
+    def work(self, tick: Tick, threaded: bool = True) -> Outcome:
+        """Take all their steps."""
+        quick = without_calls(self.loop, self.first.dtype) if self.how == "numba" else self.loop
+        outcome, lanes = self._walk(quick, tick, threaded)
+        if "far" in quick.rows and len(far := np.flatnonzero(lanes.read(["far"]))):
+            outcome.put(far, self.part(far)._walk(self.loop, lambda _: tick(0), threaded)[0])
+        return outcome
+
+    def _by_step(self, first: int, end: int) -> dict[str, Array]:
+        steps = np.arange(first, end)
+        columns = {"t": steps + 1.0}
+        if self.factor:
+            # The last point is measured by one more step, which the schedule need not know of.
+            taken = range(first, min(end, self.wanted.marks[-1]))
+            columns["factor"] = np.array([*map(self.factor, taken), 1.0][: end - first])
+        if "nx" in self.loop.table.inputs or "ny" in self.loop.table.inputs:
+            columns["nx"], columns["ny"] = normals(self.seeds[0], steps).T
+        return columns
+
+    def _walk(self, loop: Loop, tick: Tick, threaded: bool) -> tuple[Outcome, Lanes]:
+        dtype, marks = self.first.dtype, self.wanted.marks
+        rows = np.zeros((len(loop.rows), self.runs), dtype)
+        rows[: len(self.first)] = self.first
+        for name, value in BOOKS.items():
+            rows[loop.rows.index(name)] = value
+        kind = lanes_class(self.how)
+        where = device(self.how) if kind is CudaLanes else threaded
+        lanes = kind(loop, rows, self.wide, self.seeds, where)
+        outcome = Outcome.blank(self.runs, len(marks), dtype)
+
+        done, stretch = 0, min(kind.first_stretch // self.runs + 1, 1024)
+        with np.errstate(all="ignore"):
+            for j, mark in enumerate(marks):
+                while done <= mark:
+                    count, began = min(stretch, mark + 1 - done), time.perf_counter()
+                    by_step = self._by_step(done, done + count)
+                    lanes.advance(done, *tables(loop, self.fixed, by_step, dtype))
+                    pace = count / max(time.perf_counter() - began, 1e-6)
+                    stretch = min(int(pace * _STRETCH_SECONDS) + 1, _LONGEST_STRETCH)
+                    done += count
+                    tick(self.runs * count / (marks[-1] + 1))
+                x, y, outcome.losses[:, j] = lanes.read(LATEST)
+                outcome.points[:, j, 0], outcome.points[:, j, 1] = x, y
+
+        outcome.best_loss[:], lived, waited = lanes.read(("best", "lived", "waited"))
+        outcome.arrived_at[:] = np.where(waited < done, waited, -1)
+        outcome.diverged_at[:] = np.where(lived < done, lived, -1)
+        gone = lived[:, None] <= np.array(marks)
+        outcome.points[gone] = outcome.losses[gone] = np.nan
+        return outcome, lanes
+
+
+class OneByOne(NamedTuple):
+    """Runs that `nnopt.run` takes in turn: a few, or those that can't be traced."""
+
+    terms: Terms
+    wanted: Wanted
+    values: Axis
+
+    @property
+    def runs(self) -> int:
+        """How many there are."""
+        return length(self.values)
+
+    def part(self, lanes: Any) -> "OneByOne":
+        """Some of the runs."""
+        return self._replace(values={name: each[lanes] for name, each in self.values.items()})
+
+    def work(self, tick: Tick, threaded: bool = True) -> Outcome:
+        """Take all their steps."""
+        marks = np.array(self.wanted.marks)
+        outcome = Outcome.blank(self.runs, len(marks), self.terms.dtype)
+        for i in range(self.runs):
+            run = self.terms.run(place(self.values, i))
+            loss = run.loss[: run.diverged_at]
+            gone = marks >= len(loss)
+            outcome.points[i] = np.where(gone[:, None], np.nan, run.path[marks])
+            outcome.losses[i] = np.where(gone, np.nan, run.loss[marks])
+            outcome.best_loss[i] = loss.min(initial=np.inf)
+            arrived = loss <= self.wanted.target
+            outcome.arrived_at[i] = arrived.argmax() if arrived.any() else -1
+            outcome.diverged_at[i] = -1 if run.diverged_at is None else run.diverged_at
+            tick(1)
+        return outcome
+
+
+Task = Together | OneByOne
