@@ -20,13 +20,14 @@ class Lanes:
     """How many steps, over all lanes, to take before the clock has been looked at."""
 
     def __init__(self, loop: Loop, rows: Array, wide: Array, seeds: Array, where: Any) -> None:
-        self.loop, self.seeds, self.dtype = loop, seeds, rows.dtype
+        self.loop, self.seeds = loop, seeds
+        self.real: Any = rows.dtype.type
         self.values: dict[str, Any] = dict(zip(loop.rows, rows, strict=True))
         self.values.update(zip(loop.wide_rows, wide, strict=True))
 
     def advance(self, first: int, uniforms: Array, shared: Array) -> None:
         """Take one step for each row of the tables, the first of them being step `first`."""
-        loop, values, real = self.loop, self.values, self.dtype.type
+        loop, values, real = self.loop, self.values, self.real
         narrow, wide = evaluator(loop.narrow, real), evaluator(loop.wide, np.float64)
         columns, count = loop.shared, len(loop.derived)
         for k in range(len(uniforms)):

@@ -87,7 +87,7 @@ def _spread(span: tuple[float, float] | Array, field: Setting, ranks: Array) -> 
     places, ranks = (len(ranks), ranks) if len(ranks) > 1 else (3, ranks + 1)
     shares = ranks / (places - 1)
     if not isinstance(span, tuple):
-        return span[np.minimum((shares * len(span)).astype(int), len(span) - 1)]
+        return span.take((shares * len(span)).astype(int), mode="clip")
     low, high = span
     if _is_fraction(field):  # what matters is the length of the memory, 1 / (1 - value)
         values = 1 - (1 - low) * ((1 - high) / (1 - low)) ** shares

@@ -1,0 +1,152 @@
+"""The factors of a tournament. Every combination of their levels is one contest."""
+
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Point
+from nnopt._base.errors import InputError
+from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.entrants import distinct
+from nnopt._experiments.runs.recording import checked_steps
+from nnopt._experiments.surfaces.catalog import as_surface
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.sweeps import captions, grid
+from nnopt._experiments.sweeps.captions import counted
+
+_SEEDS_UNDER_NOISE = 5
+# Steps of 1/p and 1/p², for the plastic number p, cover a square evenly however many are taken.
+_STRIDE = np.array([0.7548776662466927, 0.5698402909980532])
+
+
+class Contest(NamedTuple):
+    """One protocol. The start is given before the rotation."""
+
+    surface: str
+    start: Point
+    steps: int
+    rotation: float
+    clip_norm: float | None
+    seed: int
+
+
+def _levels(name: str, given: Any, check: Callable[[Any], Any]) -> tuple[Any, ...]:
+    single = given is None or isinstance(given, numbers.Real)
+    levels = tuple(map(check, [given] if single else grid.listed(name, given)))
+    if len(set(levels)) < len(levels):
+        raise InputError(f"{name} holds a value twice, which would count a contest twice.")
+    return levels
+
+
+def _starts(given: Any, surface: Surface) -> Array:
+    if not isinstance(given, numbers.Real):
+        return grid.checked_starts(given, surface, None).reshape(-1, 2)
+    count = checks.whole("starts", given, 1, 10_000)
+    low, high = np.transpose(surface.domain)
+    shares = 0.05 + 0.9 * ((0.5 + np.arange(1, count)[:, None] * _STRIDE) % 1)
+    digits = 2 - math.floor(math.log10((high - low).min()))  # so that a caption can quote them
+    return np.vstack([surface.start, np.round(low + shares * (high - low), digits)])
+
+
+class Protocols(NamedTuple):
+    """The levels of each factor, in the order of `Contest`'s fields."""
+
+    surfaces: tuple[Surface, ...]
+    starts: Array  # (surfaces, starts, 2)
+    steps: tuple[int, ...]
+    rotations: tuple[float, ...]
+    clip_norms: tuple[float | None, ...]
+    seeds: tuple[int, ...]
+    noise: float
+
+    @classmethod
+    def of(
+        cls,
+        surfaces: Any,
+        starts: Any,
+        steps: Any,
+        rotations: Any,
+        clip_norms: Any,
+        seeds: Any,
+        noise: Any,
+    ) -> "Protocols":
+        """From the arguments of `nnopt.tournament`."""
+        if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
+            surfaces = [surfaces]
+        grounds = tuple(as_surface(one)._now() for one in grid.listed("surfaces", surfaces))
+        noise = checks.number("noise", noise, 0)
+        if seeds is None:
+            seeds = _SEEDS_UNDER_NOISE if noise else 1
+        if isinstance(seeds, numbers.Real):
+            seeds = range(checks.whole("seeds", seeds, 1, grid.MAX_RUNS))
+        seeds = _levels("seeds", seeds, lambda seed: int(grid.checked_seeds(seed)))
+        if len(seeds) > 1 and not noise:
+            raise InputError("Without noise all seeds give the same run. Set noise, or drop seeds.")
+        return cls(
+            grounds,
+            np.array([_starts(starts, surface) for surface in grounds]),
+            tuple(sorted(_levels("steps", steps, checked_steps))),
+            _levels("rotations", rotations, lambda angle: checks.number("A rotation", angle)),
+            _levels(
+                "clip_norms",
+                clip_norms,
+                lambda limit: None if limit is None else checks.number("clip_norm", limit, 0),
+            ),
+            seeds,
+            noise,
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many levels each factor has."""
+        return (*self.starts.shape[:2], *map(len, self[2:6]))
+
+    def contests(self) -> tuple[Contest, ...]:
+        """All of them, the last factor changing fastest."""
+        names = distinct(captions.surface_text(surface) for surface in self.surfaces)
+        return tuple(
+            Contest(
+                names[i],
+                checks.point("start", self.starts[i, j]),
+                self.steps[k],
+                self.rotations[turn],
+                self.clip_norms[clip],
+                self.seeds[seed],
+            )
+            for i, j, k, turn, clip, seed in np.ndindex(self.shape)
+        )
+
+    def turned(self, surface: int, rotation: int) -> tuple[Surface, Array]:
+        """A surface and its starts, both rotated."""
+        ground, angle = self.surfaces[surface], self.rotations[rotation]
+        if not angle:
+            return ground, self.starts[surface]
+        starts = [
+            ground.replace(start=point).rotated(angle).start for point in self.starts[surface]
+        ]
+        return ground.rotated(angle)._now(), np.array(starts)
+
+    def clipped(self, optimizer: Optimizer, clip: int) -> Optimizer:
+        """An entrant at that level of clipping. None leaves it as it was given."""
+        limit = self.clip_norms[clip]
+        return optimizer if limit is None else optimizer.replace(clip_norm=limit)
+
+    def clauses(self) -> list[str]:
+        """For a caption."""
+        own = self.starts[0]
+        where = f"{counted(len(own), 'start')} on each surface"
+        if len(own) <= 3 and (self.starts == own).all():
+            where = ", ".join(map(captions.point_text, own.tolist()))
+        clips = ", ".join("none" if not limit else f"{limit:g}" for limit in self.clip_norms)
+        return [
+            f"{', '.join(map(str, self.steps))} steps from {where}",
+            f"rotated by {', '.join(f'{a:g}°' for a in self.rotations)}" * any(self.rotations),
+            f"clipping to norm: {clips}" * any(self.clip_norms),
+            f"noise {self.noise:g}, {counted(len(self.seeds), 'seed')}"
+            if self.noise
+            else "no noise",
+        ]
