@@ -1,7 +1,7 @@
 """Play back the training of several networks side by side."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,12 +20,13 @@ from nnopt._experiments.networks import (
     loss_plane,
     train,
 )
+from nnopt._experiments.networks.tracks import labelled
 from nnopt._widgets import training_parts as parts
 from nnopt._widgets.fields import box, field
 from nnopt._widgets.frame import Frame
 from nnopt._widgets.packing import pack
 from nnopt.plot import _boundary, _planes, _training
-from nnopt.plot._curves import Entry, entries
+from nnopt.plot._curves import Entry, chosen, entries
 
 _DIRECTIONS = {"principal components": "pca", "random, filter-normalised": "random"}
 
@@ -34,9 +35,12 @@ class TrainingView(Frame):
     """What `explore_training` returns. `histories` and `plane` are what is on screen."""
 
     def __init__(
-        self, histories: Any, data: Any, validation: Any, plane: LossPlane | str | None
+        self, histories: Any, data: Any, validation: Any, plane: LossPlane | str | None, show: Any
     ) -> None:
-        drawn = entries(histories)
+        # A plane that the user made would not fit a run that was trained again.
+        adjustable = bool(data) and not isinstance(plane, LossPlane)
+        drawn = entries(labelled(histories, by_rate=not adjustable))
+        self._open = [] if show is None else chosen("tab", show, parts.tab_names(drawn), [])
         first = next((e.source for e in drawn if isinstance(e.source, History)), None)
         if data and first is None:
             raise InputError(
@@ -49,18 +53,19 @@ class TrainingView(Frame):
         self._loss_fn = self._scene = None
         if data and first:
             net = first.network(0)
-            self._loss_fn = net.loss_fn(*data)
+            # Networks of different kinds share no weight space.
+            if len({repr(e.source._blank) for e in drawn if isinstance(e.source, History)}) == 1:
+                self._loss_fn = net.loss_fn(*data)
             self._scene = _boundary.Scene(net, *data) if _boundary.has_picture(net) else None
         self._packed: dict[str, bytes] = {}
         self._drawn: list[Entry] = []
-        self._directions = plane if isinstance(plane, str) and data else None
+        self._directions = plane if isinstance(plane, str) and self._loss_fn else None
         self._plane = plane if isinstance(plane, LossPlane) else None
         self._show(drawn, self._directions)
 
         super().__init__("training")
         self._rates: dict[str, Any] = {}
-        # A plane that the user made would not fit a run that was trained again.
-        controls = self._controls() if data and not isinstance(plane, LossPlane) else []
+        controls = self._controls() if adjustable else []
         self.children = (self._stage, box("training-controls", *controls), self._message)
 
     @property
@@ -76,7 +81,10 @@ class TrainingView(Frame):
     def _controls(self) -> list[Any]:
         controls = []
         for i, (label, history, _) in enumerate(self._drawn):
-            if isinstance(history, History) and history.optimizer.lr > 0:
+            if not isinstance(history, History) or history.optimizer.lr <= 0:
+                continue
+            # On other data than it was trained on, a new run could not be compared with the rest.
+            if math.isclose(history.network(0).loss(*self._data), history.loss[0], rel_tol=1e-5):
                 rate = history.optimizer.lr
                 middle = round(math.log10(rate))
                 slider = ipywidgets.FloatLogSlider(
@@ -137,7 +145,9 @@ class TrainingView(Frame):
             packed[f"layers{i}"] = pack(parts.layers(entry))
             if self._scene and isinstance(entry.source, History):
                 packed[f"film{i}"] = pack(parts.film(self._scene, entry.source))
-        packed["runs"] = pack({"runs": parts.runs(drawn), "steps": parts.clock_steps(drawn)})
+        packed["runs"] = pack(
+            {"runs": parts.runs(drawn), "steps": parts.clock_steps(drawn), "open": self._open}
+        )
         packed["curves"] = pack(parts.curves(drawn, plane))
         if plane:
             packed["plane"] = pack(parts.plane_part(drawn, plane))
@@ -168,12 +178,15 @@ def explore_training(
     *,
     validation: tuple[Any, Any] | None = None,
     plane: LossPlane | str | None = "pca",
+    show: str | Sequence[str] | None = None,
 ) -> TrainingView:
     """Play back histories or recorders: loss, accuracy, and each layer's gradient and state.
 
     With the training data `X` and `y` it adds the paths on a loss plane, the decision boundary
     for 2-D data, and a slider for each rate that trains the network again from its start (scored
-    on `validation`). `plane` is "pca", "random", None, or your own `LossPlane`.
+    on `validation`). `plane` is "pca", "random", None, or your own `LossPlane`. `show` names the
+    tabs to open first, such as ["loss plane", "sharpness", "state v"].
+
     With no arguments, three optimizers learn two moons.
     """
     if (X is None) != (y is None):
@@ -188,4 +201,4 @@ def explore_training(
             train(MLP([2, 16, 2]), X, y, opt, 60, validation=validation, progress=False)
             for opt in (SGD(lr=0.3), Momentum(lr=0.1), Adam(lr=0.03))
         ]
-    return TrainingView(histories, None if X is None else (X, y), validation, plane)
+    return TrainingView(histories, None if X is None else (X, y), validation, plane, show)

@@ -45,6 +45,15 @@ def runs(drawn: list[Entry]) -> list[dict[str, Any]]:
     return [{"label": entry.label, "title": entry.title, **_look(entry)} for entry in drawn]
 
 
+def tab_names(drawn: list[Entry]) -> list[str]:
+    """Every tab that the view may have."""
+    names = ["decision boundary", "fit", "loss plane", "in plane"]
+    for entry in drawn:
+        names += [curve_title(name) for name in entry.curves() if name != "batch_loss"]
+        names += map(size_title, entry.recorder.sizes)
+    return names
+
+
 def curves(drawn: list[Entry], plane: LossPlane | None) -> list[dict[str, Any]]:
     """The charts that compare the runs."""
     found, labels = [entry.curves() for entry in drawn], [entry.label for entry in drawn]

@@ -131,6 +131,23 @@ def test_a_loss_function_that_writes_harms_nothing():
     assert (recorder.snapshots[-1] == before).all()
 
 
+def test_a_loss_function_that_swaps_a_networks_parameters_harms_nothing():
+    net, data = nnopt.MLP([2, 6, 2]), datasets.moons(70)
+    history = moons_history(net=net)
+    own, before = net.params, flat(net.params)
+
+    def swapping(params):
+        net.params["layer1"].update(params["layer1"])
+        net.params = params
+        return net.loss(*data)
+
+    plane = nnopt.loss_plane(swapping, history, resolution=3)
+    expected = nnopt.loss_plane(net.loss_fn(*data), history, resolution=3)
+    np.testing.assert_allclose(plane.loss, expected.loss)
+    assert net.params is own
+    assert (flat(own) == before).all()
+
+
 def test_a_diverged_run_does_not_take_over_the_plane():
     good, bad = cubic_history(nnopt.Adam(0.05), 150), cubic_history(nnopt.SGD(50), 150)
     loss_fn = good.network().loss_fn(*datasets.cubic())

@@ -116,6 +116,11 @@ def test_recording_and_mapping_a_convolutional_network(torch, convolutional):
         model.load_state_dict(params, strict=False)
         return entropy(model(X), y)
 
+    def rebinding(params):
+        flat = torch.nn.utils.parameters_to_vector(params.values())
+        torch.nn.utils.vector_to_parameters(flat, model.parameters())
+        return entropy(model(X), y)
+
     state, true = copy.deepcopy(model.state_dict()), entropy(copy.deepcopy(model)(X), y).item()
     for directions in ("pca", "random"):
         one, other = (
@@ -123,6 +128,7 @@ def test_recording_and_mapping_a_convolutional_network(torch, convolutional):
         )
         assert (one.loss == other.loss).all()
         assert one.paths["Adam"].loss[-1] == one.paths["Adam"].plane_loss[-1] == pytest.approx(true)
+    assert nnopt.loss_line(rebinding, model, recorder.snapshots[0], resolution=2).loss[1] > 1
     norms = [w.flatten(1).norm(dim=1) for w in (one.directions[0]["0.weight"], weight)]
     torch.testing.assert_close(*norms)
     assert nnopt.sharpness(functional, model, tolerance=1e-2) > 0
@@ -130,7 +136,7 @@ def test_recording_and_mapping_a_convolutional_network(torch, convolutional):
 
 
 @pytest.mark.parametrize("view", ["parameters", "named_parameters", "state_dict"])
-def test_every_way_to_name_a_models_parameters(torch, convolutional, view):
+def test_every_way_to_name_a_models_parameters(torch, convolutional, view, tmp_path):
     model, X, _ = convolutional
     model[0].bias.requires_grad_(False)
     optimizer, recorder = torch.optim.SGD(model.parameters(), 0.1, 0.9), nnopt.Recorder()
@@ -141,7 +147,9 @@ def test_every_way_to_name_a_models_parameters(torch, convolutional, view):
     assert first[0] == pytest.approx(model[0].weight.grad.square().mean().sqrt().item())
     assert np.isnan(frozen[0])
     if view == "state_dict":
-        model.load_state_dict(recorder.snapshots[0])
+        nnopt.save(tmp_path / "recorder", recorder)
+        loaded = nnopt.load(tmp_path / "recorder").snapshots[0]
+        torch.testing.assert_close(loaded, dict(model.state_dict()), rtol=0, atol=0)
     with pytest.raises(nnopt.Error, match="holds none of these"):
         recorder.record(getattr(copy.deepcopy(model), view)(), optimizer=optimizer)
 

@@ -84,8 +84,20 @@ def test_recorders_with_and_without_a_plane():
         assert ("plane" in view._parts()) == bool(given)
         assert view._bundle()["text/plain"] == "Training of mine: 2 steps"
         view.close()
+    with pytest.raises(nnopt.Error, match="Did you mean 'update'"):
+        nnopt.explore_training(recorder, show="updates")
     with pytest.raises(nnopt.Error, match="other paths: 'mine'"):
         nnopt.explore_training({"yours": recorder}, plane=plane)
+
+
+def test_other_data_gets_no_sliders_and_other_networks_no_plane():
+    runs = [moons_history(), moons_history(net=nnopt.MLP([2, 6, 2], activation="relu"))]
+    mixed = nnopt.explore_training(runs, *DATA)
+    assert (mixed.plane, list(mixed._rates)) == (None, ["Adam", "Adam (2)"])
+    held_out = nnopt.explore_training(runs[0], *datasets.moons(20, seed=1))
+    assert (held_out.plane.method, held_out._rates) == ("pca", {})
+    mixed.close()
+    held_out.close()
 
 
 def test_no_epochs_and_no_arguments():

@@ -1,7 +1,7 @@
 """Sharpness: the top eigenvalue of the loss's Hessian, from Hessian-vector products."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,7 +12,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.choose import device
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.networks.evaluation import LossFunction, check_function, restoring
+from nnopt._experiments.networks.evaluation import LossFunction, check_function
 from nnopt._experiments.networks.history import History
 from nnopt._experiments.networks.lanczos import top_eigenvalue
 from nnopt._experiments.networks.layout import Layout, to_host, tree_of
@@ -20,6 +20,7 @@ from nnopt._experiments.networks.mlp import MLP
 from nnopt._experiments.networks.objective import Objective, checked_layers, params_of
 from nnopt._experiments.networks.preconditioners import divisor, is_adaptive
 from nnopt._experiments.networks.recorder import Recorder
+from nnopt._experiments.networks.restoring import restoring
 from nnopt._experiments.networks.tracks import recorder_of, track_of
 
 Product = Callable[[Any], Any]
@@ -50,7 +51,7 @@ def sharpness(
         recorder_of(params)._track()  # refuses an empty one
         params = recorder_of(params).snapshots[-1]
     tree = tree_of(params)
-    track = track_of(params if hasattr(params, "buffers") else tree)
+    track = track_of(tree if isinstance(params, Iterator) else params)
     layout, point, where = track.layout, track.vectors[0], device("cpu")
     exact = isinstance(loss_fn, Objective) and grad is None
 

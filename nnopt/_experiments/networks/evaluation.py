@@ -9,12 +9,11 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
-from nnopt._devices.base import is_tensor
 from nnopt._experiments.networks.grid import network_grid
-from nnopt._experiments.networks.interrupts import Uninterrupted
 from nnopt._experiments.networks.layout import Layout
 from nnopt._experiments.networks.objective import Objective
 from nnopt._experiments.networks.recorder import scalar
+from nnopt._experiments.networks.restoring import restoring
 
 LossFunction = Callable[[Any], Any]
 
@@ -25,21 +24,6 @@ def check_function(loss_fn: Any) -> None:
             "loss_fn must be a function from a parameter tree to a number, such as "
             f"net.loss_fn(X, y), not {type(loss_fn).__name__}."
         )
-
-
-@contextmanager
-def restoring(arrays: list[Any]) -> Iterator[None]:
-    """Undo writes to `arrays`: a loss function may load its argument into the user's model, and a
-    batch norm in training mode updates its statistics."""
-    unique = {id(array): array for array in arrays if not isinstance(array, np.generic)}.values()
-    saved = [(a.detach(), a.detach().clone()) if is_tensor(a) else (a, a.copy()) for a in unique]
-    try:
-        yield
-    finally:
-        with Uninterrupted():
-            for array, values in saved:
-                if bool(((array != values) & (values == values)).any()):
-                    array[...] = values
 
 
 class Evaluator:

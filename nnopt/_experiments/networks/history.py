@@ -56,7 +56,7 @@ class History:
 
     def network(self, snapshot: int = -1) -> MLP:
         """A new network with the parameters of one of `recorder.snapshots`, the last by default."""
-        return self._blank._with(self.recorder.snapshots[snapshot])
+        return self._blank._with(self.recorder.snapshots[snapshot]).copy()
 
     def __repr__(self) -> str:
         if self.diverged_at is not None:

@@ -1,5 +1,6 @@
 """A parameter tree as one flat vector, and back."""
 
+import contextlib
 import importlib
 import importlib.util
 import math
@@ -14,7 +15,7 @@ import numpy as np
 
 from nnopt._base import nest
 from nnopt._base.checks import Array
-from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.errors import DeviceError, InputError, InputTypeError
 from nnopt._devices.base import is_cupy, is_tensor
 from nnopt._devices.choose import device, device_of
 
@@ -138,10 +139,13 @@ class Layout:
         if self.home.startswith("torch:") and importlib.util.find_spec("torch"):
             torch = importlib.import_module("torch")
             where = self.home.removeprefix("torch:")
-            lost = where.startswith("cuda") and not torch.cuda.is_available()
-            return torch.from_numpy(vector).to("cpu" if lost else where)
-        if self.home.startswith("cuda") and device("auto").name != "cpu":
-            return device(self.home).put(vector)
+            try:
+                return torch.from_numpy(vector).to(where)
+            except (AssertionError, RuntimeError):  # PyTorch's two ways to say "no such device"
+                return torch.from_numpy(vector)
+        if self.home.startswith("cuda"):
+            with contextlib.suppress(DeviceError):
+                return device(self.home).put(vector)
         return vector
 
     def tree(self, vector: Any) -> Any:

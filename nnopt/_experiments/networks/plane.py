@@ -227,5 +227,5 @@ def _frame(points: Array, method: str) -> Box:
     if reach and np.abs(points).max() <= reach:
         return (-1.0, 1.0), (-1.0, 1.0)
     middle, sides = (low + high) / 2, high - low
-    half = np.maximum(sides, sides.max() / 2) / 2 + _MARGIN * sides.max()
+    half = np.maximum(sides, 0.7 * sides.max()) / 2 + _MARGIN * sides.max()
     return checks.box("extent", np.column_stack([middle - half, middle + half]))

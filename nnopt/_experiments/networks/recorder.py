@@ -15,6 +15,7 @@ from nnopt._base.memory import require_memory, size_text
 from nnopt._devices.base import is_tensor
 from nnopt._experiments.networks.interrupts import Uninterrupted
 from nnopt._experiments.networks.layout import Layout, tree_of
+from nnopt._experiments.networks.restoring import at_risk
 from nnopt._experiments.networks.sizes import matched, root_mean_squares, state_slots
 
 OWN_SIZES = ("parameter", "gradient", "update")
@@ -146,8 +147,7 @@ class Recorder:
         sizes = {name: [next(flat) for _ in leaves] for name in groups}
 
         with Uninterrupted():
-            if self._layout is None:
-                self._layout = layout
+            self._layout = layout
             self.label = self.label or _name(optimizer)
             self._watch(params, leaves)
             _append(self._metrics, numbers, len(self), 1)
@@ -176,10 +176,7 @@ class Recorder:
 
     def _watch(self, params: Any, leaves: list[Any]) -> None:
         """Remember the user's arrays, so that a loss function that writes to them can be undone."""
-        if not self._live or self._live[0]() is not leaves[0]:
-            buffers = list(params.buffers()) if hasattr(params, "buffers") else []
-            arrays = (a for a in leaves + buffers if not isinstance(a, np.generic))
-            self._live = [weakref.ref(a) for a in arrays]
+        self._live = list(map(weakref.ref, at_risk(params, leaves)))
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -53,7 +53,7 @@ def matched(layout: Layout, tree: Any, what: str) -> list[Any]:
     elif len(found) == len(layout.names):
         leaves = list(found.values())
     else:
-        raise InputError(f"{what} and the parameters have no name in common.")
+        raise InputError(f"{what} and the parameters share no name. Record the stepped tree.")
     for name, shape, leaf in zip(layout.names, layout.shapes, leaves, strict=True):
         if (has := tuple(getattr(leaf, "shape", ()))) not in (shape, ()):
             raise InputError(f"{what} for {name!r} has the shape {has}, not {shape}.")

@@ -12,6 +12,7 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.networks.history import History
 from nnopt._experiments.networks.layout import Layout, tree_of
 from nnopt._experiments.networks.recorder import Recorder
+from nnopt._experiments.networks.restoring import at_risk
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,7 @@ def track_of(thing: Any) -> Track:
     tree = tree_of(thing)
     layout = Layout.of(tree)
     leaves = layout.leaves(tree)
-    buffers = list(thing.buffers()) if hasattr(thing, "buffers") else []
-    return Track(layout, np.zeros(1, np.int64), [layout.pack(leaves)], leaves + buffers)
+    return Track(layout, np.zeros(1, np.int64), [layout.pack(leaves)], at_risk(thing, leaves))
 
 
 def _is_whole(thing: Any) -> bool:
@@ -54,7 +54,7 @@ def _is_whole(thing: Any) -> bool:
     return kinds or hasattr(thing, "loss_fn") or hasattr(thing, "named_parameters")
 
 
-def labelled(things: Any) -> dict[str, Any]:
+def labelled(things: Any, by_rate: bool = True) -> dict[str, Any]:
     """One history, recorder, network or tree; or a list or dict of them. Labels are made unique."""
     members = list(things.values()) if isinstance(things, Mapping) else things
     if not isinstance(members, list | tuple) or (members and not any(map(_is_whole, members))):
@@ -66,7 +66,7 @@ def labelled(things: Any) -> dict[str, Any]:
     else:
         names = [getattr(thing, "label", None) or "parameters" for thing in members]
         # Histories of one optimizer usually differ in its rate.
-        twice = {name for name, count in Counter(names).items() if count > 1}
+        twice = {name for name, count in Counter(names).items() if count > 1 and by_rate}
         for name in twice:
             group = [i for i, other in enumerate(names) if other == name]
             rates = [getattr(getattr(members[i], "optimizer", None), "lr", None) for i in group]

@@ -16,6 +16,7 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.networks import curvature, data
 from nnopt._experiments.networks.history import History
 from nnopt._experiments.networks.interrupts import Uninterrupted
+from nnopt._experiments.networks.layout import Layout
 from nnopt._experiments.networks.loop import Loop
 from nnopt._experiments.networks.mlp import MLP
 from nnopt._experiments.networks.objective import Objective, checked_layers, layers_of, params_of
@@ -94,6 +95,8 @@ def train(
         if history:
             _go_on(loop, history, own)
         else:
+            # Snapshots come back where the user's parameters live, wherever the training ran.
+            recorder._layout = Layout.of(params_of(own))
             loop.begin()
     rows, steps = len(loop.rows) + epochs, epochs * batches - loop.position // size
     net.classes, net._columns, net._flat_targets = classes, work._columns, work._flat_targets
@@ -106,6 +109,7 @@ def train(
         while loop.diverged_at is not None and len(loop.rows) < rows:
             loop.rows.append([math.nan] * 4)
             loop.epoch_steps.append(loop.epoch_steps[-1] + batches)
+        recorder._watch(net, [leaf for layer in own for leaf in layer])
         validated = bool(held_out or (history and history.validation_loss is not None))
         result = _history(loop, label, batch_size, validated, interrupted)
     if interrupted:

@@ -10,7 +10,7 @@ import { Pane } from "./pane.js";
 import { channels, tone } from "./theme.js";
 
 const HEAD = 18; // pixels above a tile, for its name
-const GAP = 6;
+const GAP = 14;
 const MOST_PIXELS = 280;
 
 // The number of columns that makes the tiles largest, and their side.
@@ -98,10 +98,11 @@ export class Boundaries {
     const { width, height } = this.pane;
     const { columns, side } = arrange(this.#tiles.length, width, height);
     const margin = (width - columns * (side + GAP) + GAP) / 2;
+    const above = (height - Math.ceil(this.#tiles.length / columns) * (side + HEAD + 2)) >> 1;
     const [across, up] = this.#scene.frame;
     return this.#tiles.slice(0, side > 0 ? undefined : 0).map((tile, i) => {
       const left = Math.round(margin + (i % columns) * (side + GAP));
-      const top = Math.floor(i / columns) * (side + HEAD + 2) + HEAD;
+      const top = above + Math.floor(i / columns) * (side + HEAD + 2) + HEAD;
       const x = makeScale(...across, left, left + side);
       return { ...tile, side, x, y: makeScale(...up, top + side, top) };
     });
@@ -111,7 +112,9 @@ export class Boundaries {
     const { theme, clock } = this.host;
     const { classes } = this.#scene;
     const frame = indexAt(film.steps, clock.step);
-    const lost = !Number.isFinite(classes.length ? film.units[frame] : film.values[frame * film.size]);
+    const lost = !Number.isFinite(
+      classes.length ? film.units[frame] : film.values[frame * film.size],
+    );
     const note = lost ? "diverged" : `step ${count(film.steps[frame])}`;
     write(context, note, x.to, y.to - 8, { color: theme.muted, align: "right" });
     context.save();

@@ -16,7 +16,8 @@ function tabbedChart(host, name, changed = () => {}) {
   const chart = new Chart(host, name);
   let [charts, wanted] = [[], null];
   const show = () => {
-    const shown = charts.find(({ tab }) => tab === wanted) ?? charts[0];
+    const named = (name) => charts.find(({ tab }) => tab === name);
+    const shown = named(wanted) ?? host.parts.runs.open.map(named).find(Boolean) ?? charts[0];
     tabs.set(
       charts.map(({ tab }) => [tab, tab]),
       shown?.tab,
@@ -98,6 +99,7 @@ export function build(host) {
     const { parts, theme } = host;
     const { scene, plane: part } = parts;
     const options = [];
+    picture ??= parts.runs.open.includes("loss plane") ? "plane" : "boundary";
     if (scene) options.push(["boundary", scene.classes.length ? "decision boundary" : "fit"]);
     if (part) options.push(["plane", "loss plane"]);
     const shown = (options.find(([key]) => key === picture) ?? options[0])?.[0];

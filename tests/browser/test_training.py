@@ -1,0 +1,110 @@
+"""explore_training in a real JupyterLab."""
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.browser
+
+PICTURE = "canvas => canvas.toDataURL()"
+# The colour at a share of the way across and down the first tile, whose box the data layer draws.
+COLORS = """([pane, places]) => {
+  const [regions, data] = [...pane.querySelectorAll("canvas")].map((canvas) =>
+    canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height));
+  const first = data.data.findIndex((value, i) => i % 4 === 3 && value > 0) >> 2;
+  let side = 0;
+  while (data.data[4 * (first + side) + 3] > 0) side++;
+  return places.map(([across, down]) => {
+    const at = 4 * (first + Math.round(down * side) * data.width + Math.round(across * side));
+    return [...regions.data.slice(at, at + 3)];
+  });
+}"""
+
+
+def expect(*arguments):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    return expect(*arguments)
+
+
+def shown(notebook, code):
+    view = notebook.run(code).locator(".nnopt")
+    view.locator("[data-revision]").wait_for()
+    view.scroll_into_view_if_needed()
+    return view
+
+
+def changes(canvas, action):
+    before = canvas.evaluate(PICTURE)
+    action()
+    canvas.page.wait_for_function(
+        "([canvas, before]) => canvas.toDataURL() !== before", arg=[canvas.element_handle(), before]
+    )
+
+
+def test_boundaries_form_and_a_slider_trains_again(notebook):
+    view = shown(notebook, "view = nnopt.explore_training(); view")
+    pane = view.get_by_role("img", name="Decision boundaries")
+    regions, counter = pane.locator("[data-layer=regions]"), view.locator(".nnopt-counter")
+    expect(counter).to_have_text("step 420 / 420")
+
+    # Blue is the first class and orange the second, wherever the network is sure.
+    places = [(across, down) for across in np.arange(0.1, 1, 0.2) for down in (0.2, 0.5, 0.8)]
+    (left, right), (bottom, top) = notebook.ask("view._scene.frame")
+    points = [
+        [float(left + a * (right - left)), float(top + d * (bottom - top))] for a, d in places
+    ]
+    lead = np.diff(notebook.ask(f"view.histories['SGD'].network().outputs({points})"))[:, 0]
+    colors = np.array(notebook.page.evaluate(COLORS, [pane.element_handle(), places]))
+    sure = np.abs(lead) > 1
+    assert set(lead[sure] > 0) == {True, False}
+    assert ((colors[:, 0] > colors[:, 2]) == (lead > 0))[sure].all()
+
+    notebook.sent.clear()
+    changes(regions, lambda: view.get_by_role("slider", name="Step").press("Home"))
+    expect(counter).to_have_text("step 0 / 420")
+    changes(regions, view.get_by_role("button", name="Play", exact=True).click)
+    view.get_by_role("slider", name="Step").press("End")
+    assert notebook.sent == []
+
+    view.get_by_role("button", name="loss plane").click()
+    adam = view.get_by_role("group", name="Runs").get_by_role("button").last
+    expect(adam).to_contain_text("in plane")
+    expect(view.locator(".nnopt-training-caption")).to_contain_text("of the paths' variance")
+    said = float(adam.inner_text().split("true loss ")[1].split(",")[0].replace("−", "-"))
+    assert said == pytest.approx(notebook.ask("view.histories['Adam'].final_loss"), rel=0.006)
+    adam.click()
+    view.get_by_role("button", name="state v").click()
+    expect(view.get_by_role("img", name="Adam: root mean square of state v")).to_be_visible()
+
+    paths = view.locator(".nnopt-plane [data-layer=paths]")
+    readout = view.get_by_role("textbox", name="Type a value: Learning rate of Adam")
+    changes(paths, lambda: (readout.fill("0.001"), readout.press("Enter")))
+    assert notebook.ask("view.histories['Adam'].optimizer.lr") == pytest.approx(0.001)
+    view.get_by_role("combobox", name="Directions of the plane").select_option(index=1)
+    expect(view.locator(".nnopt-training-caption")).to_contain_text("random directions (seed 0)")
+    expect(view.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_diverged_fit_and_labels_that_look_like_markup(notebook):
+    view = shown(
+        notebook,
+        """X, y = nnopt.datasets.cubic()
+net = nnopt.MLP([1, 8, 1], loss="squared_error")
+runs = {
+    label: nnopt.train(net.copy(), X, y, nnopt.SGD(lr), 150, sharpness=True, progress=False)
+    for label, lr in [("<i>$calm$</i>", 0.3), ("wild", 30)]
+}
+nnopt.explore_training(runs, X, y, show=["loss plane", "sharpness"])""",
+    )
+    runs = view.get_by_role("group", name="Runs")
+    expect(runs).to_contain_text("<i>$calm$</i>")
+    expect(runs).to_contain_text("wild: diverged at step")
+    pressed = view.locator(".nnopt-tabs [aria-pressed=true]")
+    expect(pressed).to_have_text(["loss plane", "sharpness", "gradient"])
+    runs.get_by_role("button").last.click()
+    for tab in view.locator(".nnopt-tabs button").all():
+        tab.click()
+        expect(tab).to_have_attribute("aria-pressed", "true")
+    assert view.locator("i").count() == 0
+    expect(view.get_by_role("alert")).to_have_count(0)
