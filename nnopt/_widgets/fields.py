@@ -29,7 +29,7 @@ def box(kind: str, *children: Any) -> Any:
 def field(label: str, control: Any, name: str | None = None) -> Any:
     """A control behind its label. A description would be HTML under ipywidgets 7."""
     caption = ipywidgets.HTML(text_html(label)).add_class("nnopt-label")
-    return box("field", caption, named(control, name or label))
+    return box("field", caption, control if name == "" else named(control, name or label))
 
 
 def close_all(*widgets: Any) -> None:

@@ -75,9 +75,12 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
     def _receive(self, _widget: object, content: dict[str, Any], _buffers: object) -> None:
         kind = content.get("kind")
         if kind == "hello":
-            if self._stale or not self.shown:
-                self._publish()
-            self._watched = True
+            self._watched = False  # a new view can't use a change before it has the whole
+            try:
+                if self._stale or not self.shown:
+                    self._publish()
+            finally:
+                self._watched = True
             if content.get("revision") != self._revision:
                 self._send_parts(list(self.shown))
         elif kind == "seen":

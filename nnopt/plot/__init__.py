@@ -1,7 +1,23 @@
 """Figures in matplotlib. Each takes `ax=` or `fig=`, and leaves global settings alone."""
 
+from nnopt.plot._animation import animate
 from nnopt.plot._boundary import boundary
 from nnopt.plot._planes import loss_line, loss_plane
+from nnopt.plot._races import losses, state, summary, trajectories
+from nnopt.plot._relief import surface3d
 from nnopt.plot._training import layers, sharpness, training
 
-__all__ = ["boundary", "layers", "loss_line", "loss_plane", "sharpness", "training"]
+__all__ = [
+    "animate",
+    "boundary",
+    "layers",
+    "loss_line",
+    "loss_plane",
+    "losses",
+    "sharpness",
+    "state",
+    "summary",
+    "surface3d",
+    "training",
+    "trajectories",
+]

@@ -17,7 +17,7 @@ def sample(
     return xs, ys, np.where(np.isfinite(values), values, np.nan)
 
 
-def contour_levels(values: Array, count: int = 16) -> Array:
+def contour_levels(values: Array, count: int = 14) -> Array:
     """Rising levels that crowd toward the valley floor. A constant surface has none.
 
     They are spaced by the area that they enclose, so walls of any height leave room for the floor.

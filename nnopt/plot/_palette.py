@@ -34,7 +34,7 @@ INK = "#1F2933"
 MUTED = "#667380"
 RULE = "#E3E7EB"
 CONTOUR = "#8E9CAB"
-GROUND = ("#FFFFFF", "#C9D3DE")  # the valley floor and the heights
+GROUND = ("#FFFFFF", "#D3DCE6")  # the valley floor and the heights
 
 # Adam is the same colour in every picture of a course.
 _OWN_PLACE = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")

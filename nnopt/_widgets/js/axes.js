@@ -15,7 +15,8 @@ export function makeScale(low, high, from, to, log = false) {
   return Object.assign(scale, { low, high, from, to, log });
 }
 
-function roundStep(rough) {
+// The least of 1, 2, 5, 10, 20... that is no less than `rough`.
+export function roundStep(rough) {
   const power = 10 ** Math.floor(Math.log10(rough));
   return power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
 }
@@ -36,7 +37,8 @@ export function ticks(scale, gap) {
     const step = Math.max(1, roundStep((top - bottom) / room));
     return multiples(bottom, top, step).map((power) => [10 ** power, powerOfTen(power)]);
   }
-  const step = roundStep((high - low) / room);
+  // Rounding up could leave a lone tick, which gives no scale.
+  const step = roundStep(Math.min((high - low) / room, (high - low) / 4));
   const digits = Math.ceil(Math.log10(Math.max(-low, high) / step)) + 2;
   const label = (value) => number(value, Math.min(Math.max(digits, 2), 15));
   return multiples(low, high, step).map((value) => [value, label(value)]);
@@ -54,12 +56,17 @@ export function write(context, text, x, y, { color, halo, align = "left", base =
   context.restore();
 }
 
+// A low chart packs its labels closer, so that it still has two or three.
+export function labelGap(scale) {
+  return Math.min(24, Math.max(12, Math.abs(scale.to - scale.from) / 5));
+}
+
 // A grid with labels to its left and below it, and the name of the x axis at its end.
 export function drawGrid(context, theme, x, y, xName, lines = true) {
   const style = { color: theme.muted };
   const nameFrom = x.to - context.measureText(xName).width - 6;
   context.beginPath();
-  for (const [value, label] of ticks(y, 24)) {
+  for (const [value, label] of ticks(y, labelGap(y))) {
     const at = Math.round(y(value)) + 0.5;
     context.moveTo(x.from, at);
     context.lineTo(lines ? x.to : x.from - 3, at);

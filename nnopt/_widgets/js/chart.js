@@ -1,6 +1,6 @@
 // Lines against the clock, with a cursor that follows it and can be dragged.
 
-import { clipTo, drawGrid, makeScale, ticks, write } from "./axes.js";
+import { clipTo, drawGrid, labelGap, makeScale, ticks, write } from "./axes.js";
 import { indexAt } from "./clock.js";
 import { stroke, trace } from "./lines.js";
 import { drawMarker } from "./markers.js";
@@ -52,7 +52,7 @@ export class Chart {
   }
 
   // { title, series, log, range, xName, notes, key }; only `series` is needed. Each series is
-  // { y, x, color, dash, marker, width, label }, and its x defaults to the clock's steps.
+  // { y, x, from, color, dash, marker, width, label }, and its x defaults to the clock's steps.
   // With `key`, the labels are listed beside the title.
   set(data) {
     this.#data = data;
@@ -68,7 +68,7 @@ export class Chart {
     const lists = [...series, ...notes].map((line) => line.y ?? []);
     const [low, high] = this.#data.range ?? rangeOf(lists, log);
     const y = makeScale(low, high, height - 19, title ? 19 : 7, log);
-    const labels = ticks(y, 24).map(([, label]) => context.measureText(label).width);
+    const labels = ticks(y, labelGap(y)).map(([, label]) => context.measureText(label).width);
     const end = Math.max(clock.steps[clock.last], clock.steps[0] + 1e-9);
     const x = makeScale(clock.steps[0], end, Math.max(28, ...labels) + 7, width - 7);
     this.#scales = { x, y };
@@ -81,7 +81,7 @@ export class Chart {
       const steps = line.x ?? clock.steps;
       const last = Math.min(steps.length, line.y.length) - 1;
       const yAt = (i) => this.#height(line.y[i]);
-      trace(context, (i) => x(steps[i]), yAt, 0, last, bounds);
+      trace(context, (i) => x(steps[i]), yAt, line.from ?? 0, last, bounds);
       stroke(context, tone(theme, line.color), line.width ?? 1.4, line.dash ?? []);
     }
     drawNotes(context, theme, notes, x, y);

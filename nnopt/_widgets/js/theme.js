@@ -11,7 +11,7 @@ const LIGHT = {
   rule: "#e3e7eb",
   contour: "rgba(84, 104, 126, 0.36)",
   floor: [255, 255, 255],
-  heights: [201, 211, 222],
+  heights: [211, 220, 230],
 };
 const DARK = {
   dark: true,

@@ -1,0 +1,35 @@
+"""One optimizer's place in a scene."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from nnopt._engine.optimizer import Optimizer
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Entrant:
+    """A fork has a `parent`, whose run it shares up to step `at`."""
+
+    key: int
+    label: str
+    optimizer: Optimizer
+    on: bool = True
+    # "surface": it follows each new surface. "hand": until another is picked from the menu.
+    rate_from: str = "given"
+    schedule: str = ""  # one of `ranges.SCHEDULES`, which is fitted anew when the steps change
+    parent: int | None = None
+    at: int = 0
+    reset: bool = False
+    listed: bool = True  # a removed parent stays on, unseen, for its forks
+    # Where a run of a finished race differs from the scene: its start, noise, seed and so on.
+    own: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def but(self, **changes: Any) -> "Entrant":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+
+def rate_source(given: Any) -> str:
+    """An optimizer brings its own rate. A class or a name takes the surface's."""
+    return "given" if isinstance(given, Optimizer) else "surface"

@@ -1,0 +1,64 @@
+"""Which controls, views and panels an explorer shows."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+from nnopt._base import checks
+from nnopt._base.errors import InputError, InputTypeError
+
+CONTROLS = (
+    *("surface", "formula", "optimizers", "add", "tune"),
+    *("steps", "noise", "settings", "fork", "share"),
+)
+VIEWS = {"2d": "2-D", "3d": "3-D", "basins": "Basins", "cloud": "Cloud"}
+PANELS = {"loss": "Loss", "state": "State", "step": "Step", "map": "Map", "ranking": "Ranking"}
+
+_ROWS_BESIDE_TWO_PANELS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """`stacked` panels are all open at once."""
+
+    controls: tuple[str, ...]
+    views: tuple[str, ...]
+    panels: tuple[str, ...]
+    movable: bool = True
+    stacked: bool = False
+
+    def part(self) -> dict[str, Any]:
+        """What the page needs to know."""
+        return {
+            "views": [(view, VIEWS[view]) for view in self.views],
+            "panels": [(panel, PANELS.get(panel, panel)) for panel in self.panels],
+            "legend": "optimizers" not in self.controls and self.panels != ("ranking",),
+            "movable": self.movable,
+            "stacked": self.stacked,
+        }
+
+
+def _names(kind: str, given: Any, known: Collection[str], default: Any) -> tuple[str, ...]:
+    given = default if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(given, list | tuple):
+        raise InputTypeError(f"{kind}s must be a list of names, not {given!r}.")
+    return tuple(dict.fromkeys(checks.choice(kind, name, known) for name in given))
+
+
+def choose_layout(
+    controls: Any, views: Any, panels: Any, movable: Any, own_panels: Collection[str], rows: int
+) -> Layout:
+    """Check a lesson's choices. `rows` counts the lines above the panels."""
+    everyday = [*own_panels, "loss", "state", "step", "map"]
+    layout = Layout(
+        _names("control", controls, CONTROLS, CONTROLS),
+        _names("view", views, VIEWS, list(VIEWS)),
+        _names("panel", panels, [*PANELS, *own_panels], everyday),
+        checks.flag("movable", movable),
+    )
+    if not layout.views:
+        raise InputError(f"views must name at least one of: {', '.join(VIEWS)}.")
+    # The inspector and the map need the height of two charts.
+    tall = {"step", "map", "state"} & set(layout.panels)
+    fit = rows <= (_ROWS_BESIDE_TWO_PANELS - 1 if tall else _ROWS_BESIDE_TWO_PANELS + 1)
+    return dataclasses.replace(layout, stacked=len(layout.panels) == 2 and fit)

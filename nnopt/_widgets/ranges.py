@@ -1,0 +1,121 @@
+"""The values that a control offers for a setting."""
+
+import math
+from typing import Any, NamedTuple
+
+from nnopt._base import checks
+from nnopt._base.errors import InputError
+from nnopt._engine import schedules
+from nnopt._engine.settings import Setting
+from nnopt._expression.typeset import symbol
+
+SCHEDULES = ("none", "cosine", "step decay", "exponential", "warm-up", "warm-up, then cosine")
+
+_FRACTIONS = (
+    *(k / 20 for k in range(16)),
+    *(k / 100 for k in range(80, 100)),
+    *(0.995, 0.998, 0.999, 0.9995, 0.9999),
+)
+
+
+class Span(NamedTuple):
+    """The ends of a slider or of a map's axis."""
+
+    low: float
+    high: float
+    log: bool
+
+
+def span(name: str, given: Any) -> Span:
+    """From (low, high), or (low, high, "log" or "linear")."""
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+        raise InputError(f'{name} needs (low, high) or (low, high, "log"), not {given!r}.')
+    low, high = (checks.number(f"An end of {name}", end) for end in given[:2])
+    if low >= high:
+        raise InputError(f"{name} must go from low to high, not {low:g} to {high:g}.")
+    if len(given) == 2:
+        return Span(low, high, low > 0 and high >= 100 * low)
+    log = checks.choice("scale", given[2], ("log", "linear")) == "log"
+    if log and low <= 0:
+        raise InputError(f"{name} is on a log scale, so it must start above 0, not at {low:g}.")
+    return Span(low, high, log)
+
+
+def rate_span(rate: float) -> Span:
+    """Whole decades around a learning rate, reaching well past where it fails."""
+    decade = round(math.log10(min(max(rate, 1e-300), 1e300))) if rate > 0 else -2
+    return Span(float(f"1e{decade - 3}"), float(f"1e{decade + 2}"), True)
+
+
+def stops_over(ends: Span) -> list[float]:
+    """A hundred or two round values from one end to the other."""
+    low, high, log = ends
+    if log:
+        # The first three digits of the stops in a decade, which are finer toward its start.
+        fine = high / low < 2000
+        strides = ((100, 200, 5), (200, 500, 10), (500, 1000, 20))
+        strides = strides if fine else ((100, 200, 10), (200, 400, 20), (400, 1000, 50))
+        digits = [digit for stride in strides for digit in range(*stride)]
+        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
+        values = [float(f"{digit}e{power - 2}") for power in powers for digit in digits]
+    if not log or high / low < 3:
+        power = math.floor(math.log10((high - low) / 80))
+        factor = next(k for k in (5, 2, 1) if (high - low) / (k * 10.0**power) >= 79.9)
+        first, last = (math.floor(end / (factor * 10.0**power)) for end in (low, high))
+        values = [float(f"{k * factor}e{power}") for k in range(first, last + 1)]
+    return [low, *(value for value in values if low < value < high), high]
+
+
+def is_fraction(field: Setting) -> bool:
+    """Whether the setting lies between 0 and 1, like a momentum, going by its range or default."""
+    if field.high <= 1 and field.low >= 0:
+        return True
+    unlimited = math.isinf(field.low) and math.isinf(field.high)
+    return unlimited and isinstance(field.default, float) and 0.5 <= field.default < 1
+
+
+def stops(field: Setting, value: float) -> list[float]:
+    """Round values that the setting may take, with `value` among them."""
+    values: list[float]
+    if field.kind == "int":
+        values = list(range(int(value) - 30, int(value) + 31))
+        values = [whole for whole in values if whole >= min(value, 0)]
+    elif field.name == "lr":
+        values = stops_over(rate_span(value))
+    elif is_fraction(field):
+        values = list(_FRACTIONS)
+    elif math.isfinite(field.high - field.low):
+        values = [float(f"{field.low + (field.high - field.low) * k / 50:.4g}") for k in range(50)]
+    else:
+        middle = round(math.log10(min(max(abs(value), 1e-290), 1e290))) if value else -1
+        decades = range(middle - 3, max(middle + 2, 1) + 1)
+        digits = (1, 2, 5) if len(decades) < 9 else (1,)
+        sign = "-" if value < 0 else ""
+        values = [0.0, *(float(f"{sign}{digit}e{power}") for power in decades for digit in digits)]
+    return sorted({value, *(stop for stop in values if field.low <= stop < field.high)})
+
+
+def setting_title(name: str) -> str:
+    """A setting's name, with the letter that it has in the equations."""
+    latex, letter = symbol(name)
+    words = "learning rate" if name == "lr" else name.replace("_", " ")
+    if letter.replace("_", " ") in (name, words):
+        return words
+    # β₁ says all that "beta1" does.
+    return (
+        letter if latex.lstrip("\\").startswith(name.rstrip("0123456789")) else f"{words} {letter}"
+    )
+
+
+def schedule_for(name: str, steps: int) -> schedules.Schedule | None:
+    """One of `SCHEDULES`, fitted to a run of `steps`."""
+    steps, warm = max(steps, 2), max(steps // 10, 1)
+    both = [schedules.Warmup(warm), schedules.Cosine(steps - warm)]
+    return {
+        "none": None,
+        "cosine": schedules.Cosine(steps),
+        "step decay": schedules.StepDecay(max(steps // 4, 1), 0.3),
+        "exponential": schedules.Exponential(float(f"{0.01 ** (1 / steps):.9g}")),
+        "warm-up": schedules.Warmup(warm),
+        "warm-up, then cosine": schedules.Sequence(both, [warm]),
+    }[name]

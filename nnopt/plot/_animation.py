@@ -1,0 +1,108 @@
+"""A race as a GIF or an MP4."""
+
+import io
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from nnopt._base import checks
+from nnopt._base.atomic import as_path, replacing
+from nnopt._base.errors import FileError, InputError, MissingPackageError
+from nnopt._base.memory import require_memory
+from nnopt._experiments.runs.run import Run
+from nnopt.plot._palette import INK
+from nnopt.plot._paths import setting
+from nnopt.plot._races import draw_plane, losses
+from nnopt.plot._relief import draw_relief
+from nnopt.plot._scales import as_runs
+
+_SIZE = (10.5, 4)  # inches
+
+
+def _pictures(runs: list[Run], view: str, steps: Sequence[int], dpi: int) -> Iterator[Image.Image]:
+    """The contours are drawn once, and only what moves is drawn for each picture."""
+    figure = Figure(figsize=_SIZE, dpi=dpi, layout="constrained", facecolor="white")
+    canvas: Any = FigureCanvasAgg(figure)
+    left = figure.add_subplot(1, 2, 1, projection="3d" if view == "3d" else None)
+    right = losses(runs, ax=figure.add_subplot(1, 2, 2))
+    paths = (draw_relief if view == "3d" else draw_plane)(left, *setting(runs, None))
+    cursor = right.axvline(0, color=INK, lw=0.8)
+    counter = right.text(0, 1.02, f"step {steps[-1]:,}", transform=right.transAxes)
+    moving = [*sorted(paths.moving, key=lambda artist: artist.zorder), cursor, counter]
+    for artist in moving:
+        artist.set_animated(True)
+    canvas.draw()
+    background = canvas.copy_from_bbox(figure.bbox)
+    for step in steps:
+        paths.show(step)
+        cursor.set_xdata([step, step])
+        counter.set_text(f"step {step:,}")
+        canvas.restore_region(background)
+        for artist in moving:
+            figure.draw_artist(artist)
+        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def _gif(pictures: Iterator[Image.Image], fps: float) -> bytes:
+    # One palette for all, so that nothing flickers. The legend puts every colour in the first.
+    first = next(pictures)
+    palette = first.quantize(255, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    frames = [p.quantize(palette=palette, dither=Image.Dither.NONE) for p in (first, *pictures)]
+    durations = [1000 / fps] * (len(frames) - 1) + [1500]  # linger on the result
+    data = io.BytesIO()
+    frames[0].save(data, "gif", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return data.getvalue()
+
+
+def _mp4(pictures: Iterator[Image.Image], fps: float, ffmpeg: str) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        for i, picture in enumerate(pictures):
+            picture.save(Path(folder, f"{i}.png"), compress_level=1)
+        # Players want even sides and yuv420p.
+        command = [ffmpeg, "-nostdin", "-v", "error", "-framerate", str(fps), "-i", "%d.png"]
+        command += ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white", "-pix_fmt", "yuv420p"]
+        done = subprocess.run([*command, "race.mp4"], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            raise FileError(f"ffmpeg could not make the film: {done.stderr.strip()}")
+        return Path(folder, "race.mp4").read_bytes()
+
+
+def animate(
+    race: Any,
+    path: str | os.PathLike[str],
+    *,
+    view: str = "2d",
+    seconds: float = 6,
+    fps: float = 20,
+    dpi: int = 100,
+) -> Path:
+    """Write the race, beside its losses, to a `.gif`, or with ffmpeg to an `.mp4`.
+
+    `view` is "2d" or "3d".
+    """
+    runs, file = as_runs(race), as_path(path)
+    view = checks.choice("view", view, ("2d", "3d"))
+    fps, dpi = checks.number("fps", fps, 1, 60), checks.whole("dpi", dpi, 20, 400)
+    count = max(round(checks.number("seconds", seconds, 0.1, 600) * fps), 2)
+    steps = np.linspace(0, max(run.steps for run in runs), count).round().astype(int).tolist()
+    pictures = _pictures(runs, view, steps, dpi)
+    kind, ffmpeg = file.suffix.lower(), shutil.which(matplotlib.rcParams["animation.ffmpeg_path"])
+    if kind not in (".gif", ".mp4"):
+        raise InputError(f"The file's name must end in .gif or .mp4, not be {file.name!r}.")
+    if kind == ".mp4" and ffmpeg is None:
+        raise MissingPackageError("An MP4 needs the ffmpeg program. Install it, or write a .gif.")
+    if kind == ".gif":
+        require_memory(6 * count * _SIZE[0] * _SIZE[1] * dpi**2, f"A GIF of {count:,} pictures")
+    with replacing(file) as stream:
+        stream.write(_gif(pictures, fps) if kind == ".gif" else _mp4(pictures, fps, str(ffmpeg)))
+    return file

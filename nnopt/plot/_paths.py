@@ -1,0 +1,124 @@
+"""The paths of runs on a plane or over a relief, up to any step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
+from matplotlib.transforms import Affine2D
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.catalog import as_surface
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt.plot._figure import literal
+from nnopt.plot._levels import clip_path, frame_around, inside, kept_steps
+from nnopt.plot._palette import INK, Style, styles
+from nnopt.plot._scales import as_runs, caption
+
+MOST_POINTS = 20_000  # of one line; more would only swell a PDF
+_MOST_EXITS = 3
+
+
+def setting(race: Any, frame: Any) -> tuple[Surface, list[Run], Box]:
+    """The surface, the runs if there are any, and the frame to draw them in."""
+    bare = isinstance(race, str | Surface) or callable(race)
+    runs = [] if bare else as_runs(race)
+    surface = as_surface(race) if bare else runs[0].surface
+    if frame is None:
+        return surface, runs, frame_around(surface.domain, [run.start for run in runs])
+    return surface, runs, checks.box("frame", frame)
+
+
+def styles_of(runs: Sequence[Run]) -> list[Style]:
+    """The style of each run."""
+    return styles([run.optimizer.name for run in runs])
+
+
+def handles(runs: Sequence[Run]) -> list[Line2D]:
+    """Legend entries that show each run's line and marker."""
+    return [
+        Line2D([], [], marker=style.marker, ms=5, label=literal(caption(run)), **style.line())
+        for run, style in zip(runs, styles_of(runs), strict=True)
+    ]
+
+
+def _subdivided(points: Array, frame: Box) -> Array:
+    """With points between those far apart, so that the line can follow a relief."""
+    if len(points) < 2:
+        return points
+    lengths = np.nan_to_num(np.hypot(*np.diff(points, axis=0).T)) / np.ptp(frame, axis=1).max()
+    pieces = np.clip(np.ceil(100 * lengths), 1, max(2, 5 * MOST_POINTS // len(points))).astype(int)
+    owner = np.repeat(np.arange(len(pieces)), pieces)
+    share = ((np.arange(len(owner)) - (np.cumsum(pieces) - pieces)[owner]) / pieces[owner])[:, None]
+    between = np.where(
+        share > 0, points[owner] + share * np.diff(points, axis=0)[owner], points[owner]
+    )
+    return np.concatenate([between, points[-1:]])
+
+
+class Paths:
+    """Draws the minima and starts at once, and the runs up to the step given to `show`.
+
+    On 3-D axes, `height(x, y)` lifts every point onto the relief.
+    """
+
+    def __init__(
+        self,
+        ax: Any,
+        surface: Surface,
+        runs: Sequence[Run],
+        frame: Box,
+        height: Callable[[Array, Array], Array] | None = None,
+    ) -> None:
+        self._ax, self._runs, self._frame, self._height = ax, runs, frame, height
+        self.moving: list[Any] = []
+        self._drawn = []
+        edge = {"mec": "white", "mew": 0.7, "ls": "", "clip_on": False}
+        self._marks([(m.x, m.y) for m in surface.minima], marker="*", ms=11, color=INK, **edge)
+        for run, style in zip(runs, styles_of(runs), strict=True):
+            line = self._line(lw=1.5, zorder=4, label=literal(caption(run)), **style.line())
+            head = self._line(marker=style.marker, ms=7, color=style.color, zorder=6, **edge)
+            exits = [
+                self._line(ms=9, color=style.color, zorder=5, **edge) for _ in range(_MOST_EXITS)
+            ]
+            self._drawn.append((line, head, exits))
+            self.moving += [line, *exits, head]
+        starts = sorted({tuple(run.start) for run in runs})
+        self.moving.append(self._marks(starts, marker="o", ms=7, mfc="white", mec=INK, ls=""))
+
+    def _line(self, **look: Any) -> Any:
+        empty: list[list[float]] = [[]] * (3 if self._height else 2)
+        return self._ax.plot(*empty, scalex=False, scaley=False, **look)[0]
+
+    def _marks(self, points: Any, **look: Any) -> Any:
+        marks, places = self._line(zorder=5, **look), np.reshape(points, (-1, 2))
+        self._place(marks, places[inside(places, self._frame)])
+        return marks
+
+    def _place(self, line: Any, points: Array) -> None:
+        x, y = np.asarray(points, dtype=float).T
+        if self._height:
+            line.set_data_3d(x, y, self._height(x, y))
+        else:
+            line.set_data(x, y)
+
+    def show(self, step: int | None = None) -> None:
+        """Draw each run up to `step`, or to its end."""
+        for run, (line, head, exits) in zip(self._runs, self._drawn, strict=True):
+            rows = kept_steps(run.steps if step is None else min(step, run.steps), MOST_POINTS)
+            # A fork shares its first rows with its parent, which is drawn already.
+            first = (run.forked_at or 0) if len(self._runs) > 1 else 0
+            path = run.path[rows[rows >= first]].astype(float)
+            seen, leaving = clip_path(path, self._frame)
+            self._place(line, _subdivided(seen, self._frame) if self._height else seen)
+            self._place(head, path[-1:][inside(path[-1:], self._frame)])
+            for i, mark in enumerate(exits):
+                self._place(mark, leaving[i : i + 1, :2])
+                if i < len(leaving):
+                    turn = Affine2D().rotate_deg(leaving[i, 2])
+                    dart = [(0.6, 0), (-1, 0.7), (-0.6, 0), (-1, -0.7), (0.6, 0)]
+                    mark.set_marker("x" if self._height else MarkerStyle(turn.transform(dart)))
+                    mark.set_markeredgecolor(mark.get_color() if self._height else "white")

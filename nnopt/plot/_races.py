@@ -1,0 +1,145 @@
+"""Figures of a race: its paths, its losses and its state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nnopt._base import checks
+from nnopt._base.checks import Box
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt.plot import _figure
+from nnopt.plot._contours import draw_contours
+from nnopt.plot._figure import literal, new_axes, new_figure, tidy
+from nnopt.plot._levels import kept_steps, sample
+from nnopt.plot._palette import INK
+from nnopt.plot._paths import MOST_POINTS, Paths, handles, setting, styles_of
+from nnopt.plot._scales import as_runs, calm_rows, caption, loss_axis
+
+
+def draw_plane(ax: Axes, surface: Surface, runs: Sequence[Run], frame: Box) -> Paths:
+    """Draw the contours, and make ready to draw the runs."""
+    draw_contours(ax, *sample(surface, frame))
+    ax.set(xlabel="x", ylabel="y")
+    ax.set_title(literal(shortened(surface.name)), fontsize="medium", loc="left")
+    return Paths(ax, surface, runs, frame)
+
+
+def shortened(text: str, most: int = 48) -> str:
+    """`text`, cut so that a long formula does not crowd out the figure."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def trajectories(
+    race: Any,
+    *,
+    ax: Axes | None = None,
+    step: int | None = None,
+    frame: Any = None,
+    legend: bool = True,
+) -> Axes:
+    """The paths of a race or a run, up to `step`, over the contours of the surface.
+
+    `frame` is ((x low, x high), (y low, y high)), by default the surface's domain. Stars mark the
+    minima, and an arrowhead marks where a path leaves the frame.
+    """
+    surface, runs, frame = setting(race, frame)
+    step = None if step is None else checks.whole("step", step)
+    ax = new_axes(ax)
+    draw_plane(ax, surface, runs, frame).show(step)
+    if legend and runs:
+        _figure.legend(ax, handles=handles(runs))
+    return ax
+
+
+def losses(
+    race: Any, *, ax: Axes | None = None, log: bool | None = None, legend: bool = True
+) -> Axes:
+    """The loss of each run against the step, on a log axis where the losses range widely."""
+    runs = as_runs(race)
+    axis = loss_axis(runs, runs[0].surface, None if log is None else checks.flag("log", log))
+    ax = new_axes(ax, (6.8, 3.6))
+    last = max(run.steps for run in runs)
+    ax.set_yscale("log" if axis.log else "linear")
+    ax.set(xlim=(0, max(last, 1)), ylim=(axis.low, axis.high), xlabel="step", ylabel=axis.title)
+    # Far enough out to leave the axes steeply, and near enough for the renderer's arithmetic.
+    span = axis.high - axis.low
+    bounds = (axis.low / 1e3, axis.high * 1e6) if axis.log else (axis.low - span, axis.high + span)
+    for i, (run, style) in enumerate(zip(runs, styles_of(runs), strict=True)):
+        steps = kept_steps(run.steps, MOST_POINTS)
+        ax.plot(
+            steps,
+            np.clip(run.loss[steps].astype(float) - axis.shift, *bounds),
+            lw=1.4,
+            marker=style.marker,
+            ms=4.5,
+            markevery=[int(len(steps) * (k + (i + 1) / (len(runs) + 1)) / 3) for k in range(3)],
+            label=literal(caption(run)),
+            **style.line(),
+        )
+    ax.locator_params(axis="x", integer=True)
+    tidy(ax)
+    if legend:
+        _figure.legend(ax)
+    return ax
+
+
+def summary(race: Any, *, fig: Figure | None = None) -> Figure:
+    """The paths and the losses of a race, side by side."""
+    runs = as_runs(race)
+    fig = new_figure(fig, (10.5, 4))
+    left, right = fig.subplots(1, 2)
+    trajectories(runs, ax=left, legend=False)
+    losses(runs, ax=right)
+    return fig
+
+
+def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
+    """A row for each run: its gradient and state slots against the step, along x and along y.
+
+    `slots` picks some by name, from the runs' slots, "grad" and "lr".
+    """
+    runs = as_runs(race)
+    tables = [{"grad": run.grad, **run.state} for run in runs]
+    if slots is not None:
+        tables = [table | {"lr": run.lr} for run, table in zip(runs, tables, strict=True)]
+        known = dict.fromkeys(name for table in tables for name in table)
+        slots = [slots] if isinstance(slots, str) else slots
+        names = [checks.choice("slot", name, known) for name in slots] or ["grad"]
+        tables = [{name: table[name] for name in names if name in table} for table in tables]
+    rows = [row for row in zip(runs, styles_of(runs), tables, strict=True) if row[2]]
+    columns = max(len(table) for table in tables)
+    fig = new_figure(fig, (3 * columns + 0.6, 1.8 * len(rows) + 0.5))
+    grid = fig.add_gridspec(len(rows), columns)
+    for row, (run, style, table) in enumerate(rows):
+        for column, (name, values) in enumerate(table.items()):
+            ax = fig.add_subplot(grid[row, column])
+            steps = kept_steps(min(calm_rows(run), len(values)) - 1, MOST_POINTS)
+            shown = np.where(np.abs(values[steps]) < 1e30, values[steps], np.nan)
+            if shown.ndim == 1:
+                ax.plot(steps, shown, color=style.color, lw=1.4)
+            else:
+                ax.plot(steps, shown[:, 0], color=style.color, lw=1.4, label="along x")
+                ax.plot(steps, shown[:, 1], color=INK, lw=0.9, ls="--", label="along y")
+            if name in run.state and spans_decades(shown):
+                ax.set_yscale("log", nonpositive="mask")
+            ax.set_xlim(0, max(run.steps, 1))
+            title = f"{caption(run)}: {name}" if column == 0 else f"{run.label}: {name}"
+            ax.set_title(literal(title), fontsize="medium", loc="left")
+            tidy(ax)
+            if column == 0 and shown.ndim == 2:
+                ax.legend(frameon=False, fontsize="small")
+            if not any(len(later) > column for _, _, later in rows[row + 1 :]):
+                ax.set_xlabel("step")
+    return fig
+
+
+def spans_decades(values: checks.Array) -> bool:
+    """Whether a slot is never negative, and ranges so widely that a log axis suits it."""
+    positive = values[values > 0]
+    if (values < 0).any() or positive.size == 0:
+        return False
+    return bool(positive.max() / 1e3 > positive.min())

@@ -1,0 +1,87 @@
+"""What figures and widgets read off runs: how each ended, and axes that ignore runaways."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputTypeError
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.surface import Surface
+
+_RUNAWAY = 1e3  # times the loss at the start
+_DECADES = 18  # the most that a log axis spans
+
+
+def as_runs(race: Any) -> list[Run]:
+    """The runs of a race, of a list of runs, or of one run."""
+    if isinstance(race, Run):
+        return [race]
+    if not isinstance(race, Race | list | tuple) or not all(isinstance(r, Run) for r in race):
+        raise InputTypeError(
+            f"Give a race, a run or a list of runs, not {type(race).__name__}. "
+            "nnopt.compare and nnopt.run make them."
+        )
+    return list(race if isinstance(race, Race) else Race(race))
+
+
+def caption(run: Run) -> str:
+    """The run's entry in a legend."""
+    if run.diverged_at is None:
+        return run.label
+    return f"{run.label} (diverged at step {run.diverged_at:,})"
+
+
+def calm_rows(run: Run) -> int:
+    """How many rows come before a run runs away for good."""
+    with np.errstate(all="ignore"):
+        size = abs(run.loss[0]) or 1.0
+        calm = np.abs(run.loss) <= _RUNAWAY * size
+    if calm[-1] or run.loss[-1] < 0:
+        return len(calm)
+    return max(int(np.argmin(calm)), 1) + 1
+
+
+class LossAxis(NamedTuple):
+    """An axis that shows `loss - shift` from `low` to `high`."""
+
+    log: bool
+    shift: float
+    low: float
+    high: float
+
+    @property
+    def title(self) -> str:
+        """What the axis shows."""
+        return "loss above the minimum" if self.shift else "loss"
+
+
+def loss_axis(runs: Sequence[Run], surface: Surface, log: bool | None = None) -> LossAxis:
+    """Logarithmic where the losses range widely, and fitted to the runs that did not run away."""
+    healthy = [run.loss for run in runs if calm_rows(run) == len(run.loss)]
+    fitted = healthy or [run.loss[: calm_rows(run)] for run in runs]
+    losses: Array = np.concatenate([np.empty(0), *fitted])
+    losses = losses[np.abs(losses) < 1e300].astype(float)
+    if losses.size == 0:
+        return LossAxis(False, 0.0, 0.0, 1.0)
+    shift = 0.0
+    if log is not False and losses.min() < 0:
+        best = surface.minima[0].loss if surface.minima else np.inf
+        if losses.min() >= best - 1e-6 * abs(best):
+            shift = best
+        elif log:
+            shift = losses.min()
+    above = losses - shift
+    wanted = above.max() > 20 * above.min() if log is None else log
+    if wanted and above.max() > 0 and (shift or above.min() >= 0):
+        high = float(above.max())
+        # Below the rounding error of the minimum itself there is nothing to see.
+        low = max(above[above > 0].min(), high / 10**_DECADES, min(1e-14 * abs(shift), high))
+        margin = max((high / low) ** 0.05, 2.0 if high / low < 1.001 else 1.0)
+        return LossAxis(True, float(shift), low / margin, high * margin)
+    low, high = float(losses.min()), float(losses.max())
+    size = max(abs(low), abs(high))
+    margin = 0.06 * (high - low) if high - low > 1e-12 * size else 0.5 * size or 1.0
+    return LossAxis(False, 0.0, low - margin, high + margin)

@@ -1,0 +1,194 @@
+"""A real JupyterLab on loopback, driven through Chromium."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+PATIENCE = 90_000  # milliseconds; a kernel starts slowly on a busy machine
+
+_SETTINGS = {
+    "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/notebook-extension:tracker": {"windowingMode": "none"},
+}
+
+
+@contextlib.contextmanager
+def chromium(*flags):
+    """The system's Chromium, headless."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "The browser tests need chromium on the PATH."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--enable-unsafe-swiftshader", *flags]
+        )
+        yield browser
+        browser.close()
+
+
+class Lab:
+    """A server whose files and settings are all inside `folder`."""
+
+    def __init__(self, folder, browser):
+        self.browser, self.root = browser, Path(folder, "notebooks")
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.token = secrets.token_hex(16)
+        homes = {
+            name: str(Path(folder, name.lower()))
+            for name in (
+                *("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"),
+                *("JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"),
+            )
+        }
+        for plugin, settings in _SETTINGS.items():
+            file = Path(
+                homes["JUPYTERLAB_SETTINGS_DIR"], f"{plugin.replace(':', '/')}.jupyterlab-settings"
+            )
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(settings))
+        self.log = Path(folder, "server.log")
+        command = [
+            *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
+            *("--ip=127.0.0.1", "--port=0", f"--ServerApp.root_dir={self.root}"),
+            *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
+            "--LabApp.news_url=None",
+            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        ]
+        environment = os.environ | homes | {"JUPYTER_TOKEN": self.token}
+        with self.log.open("w") as log:
+            self.server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        try:
+            self.url = self._address(Path(homes["JUPYTER_RUNTIME_DIR"]))
+        except BaseException:
+            self.close()
+            raise
+
+    def _address(self, runtime):
+        deadline = time.monotonic() + PATIENCE / 1000
+        while time.monotonic() < deadline and self.server.poll() is None:
+            for file in runtime.glob("jpserver-*.json"):
+                with contextlib.suppress(ValueError):
+                    return f"http://127.0.0.1:{json.loads(file.read_text())['port']}"
+            time.sleep(0.1)
+        raise RuntimeError(f"JupyterLab did not start:\n{self.log.read_text()}")
+
+    def open(self, notebook=None, **context):
+        """A page on a copy of the notebook file, or on an empty notebook, with its kernel ready."""
+        name = f"{uuid.uuid4().hex[:8]}.ipynb"
+        if notebook is None:
+            kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+            empty = {"cells": [], "metadata": {"kernelspec": kernel}}
+            (self.root / name).write_text(json.dumps(empty | {"nbformat": 4, "nbformat_minor": 5}))
+        else:
+            shutil.copy(notebook, self.root / name)
+        return Notebook(self, name, {"viewport": {"width": 1366, "height": 768}} | context)
+
+    def close(self):
+        self.server.terminate()
+        try:
+            self.server.wait(20)
+        except subprocess.TimeoutExpired:
+            self.server.kill()
+
+
+_PANEL = "const panel = jupyterapp.shell.currentWidget, book = panel.content;"
+
+
+class Notebook:
+    """One open notebook. `errors` collects the page's errors, and `sent` its widget messages."""
+
+    def __init__(self, lab, name, context):
+        self.errors, self.sent = [], []
+        self.page = page = lab.browser.new_context(**context).new_page()
+        page.set_default_timeout(PATIENCE)
+        page.on("websocket", lambda socket: socket.on("framesent", self._note_frame))
+        page.goto(f"{lab.url}/lab/workspaces/{name[:8]}/tree/{name}?token={lab.token}")
+        page.wait_for_function(
+            "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+            "?.status === 'idle'"
+        )
+        page.locator("#jupyterlab-splash").wait_for(state="detached")
+        # What JupyterLab logs as it starts is not ours.
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+        page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
+
+    def _note_frame(self, frame):
+        frame = frame if isinstance(frame, bytes) else frame.encode()
+        if b'"comm_msg"' in frame:
+            self.sent.append(frame)
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async ([n, a]) => { await jupyterapp.commands.execute(n, a) }", [name, arguments]
+        )
+
+    def run(self, code):
+        """Run `code` in a new last cell, and return the locator of its output."""
+        count = self.page.evaluate(
+            f"""async (source) => {{ {_PANEL}
+              book.model.sharedModel.addCell({{ cell_type: "code", source }});
+              book.activeCellIndex = book.widgets.length - 1;
+              await jupyterapp.commands.execute("notebook:run-cell");
+              return book.widgets.length;
+            }}""",
+            code,
+        )
+        assert not self.failures(), self.failures()
+        return (
+            self.page.locator(".jp-Notebook .jp-Cell")
+            .nth(count - 1)
+            .locator(".jp-OutputArea")
+            .first
+        )
+
+    def run_all(self):
+        self.command("notebook:run-all-cells")
+        assert not self.failures(), self.failures()
+
+    def failures(self):
+        """The exceptions among the cells' outputs."""
+        return self.page.evaluate(
+            f"""() => {{ {_PANEL}
+              return book.model.toJSON().cells.flatMap((cell) => cell.outputs ?? [])
+                .filter((out) => out.output_type === "error")
+                .map((out) => out.traceback.join("\\n"));
+            }}"""
+        )
+
+    def ask(self, expression, first=""):
+        """The value of a Python expression, through JSON, after the statements `first`."""
+        wrapped = (
+            f"__import__('json').dumps({expression}, default=lambda a: a.tolist()).encode().hex()"
+        )
+        reply = self.page.evaluate(
+            f"""async ([code, value]) => {{ {_PANEL}
+              const request = {{ code, silent: true, user_expressions: {{ value }} }};
+              const {{ kernel }} = panel.sessionContext.session;
+              return (await kernel.requestExecute(request).done).content;
+            }}""",
+            [first, wrapped],
+        )
+        assert reply["status"] == "ok", "\n".join(reply["traceback"])
+        value = reply["user_expressions"]["value"]
+        assert value["status"] == "ok", "\n".join(value["traceback"])
+        return json.loads(bytes.fromhex(value["data"]["text/plain"].strip("'")))
+
+    def clear(self):
+        """Delete every cell."""
+        self.page.evaluate(
+            f"""() => {{ {_PANEL}
+              book.model.sharedModel.deleteCellRange(0, book.widgets.length);
+            }}"""
+        )
+
+    def close(self):
+        self.page.evaluate(f"async () => {{ {_PANEL} await panel.sessionContext.shutdown() }}")
+        self.page.context.close()

@@ -1,0 +1,111 @@
+import base64
+import gc
+import io
+import tracemalloc
+import weakref
+
+import matplotlib.pyplot as plt
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from PIL import Image
+
+import nnopt
+from nnopt._widgets import runner, stage
+from nnopt._widgets.packing import pack
+from tests.widgets.page import Page, control, open_widgets, unpack
+
+
+def test_a_fast_drag_computes_only_the_first_and_the_newest(explore, monkeypatch):
+    view = explore("ravine", ["sgd"])
+    page, slider, computed = Page(view, prompt=False), control(view, "Learning rate of SGD"), []
+    monkeypatch.setattr(stage, "_PATIENCE", 1e9)
+    monkeypatch.setattr(
+        runner, "run", lambda *a, **k: computed.append(a[1].lr) or nnopt.run(*a, **k)
+    )
+    figures = plt.get_fignums()
+    for slider.index in range(50):
+        pass
+    page.confirm()
+    assert computed == [slider.options[0][1], slider.value]
+    assert page.run("SGD")["rate"] == slider.value
+    assert plt.get_fignums() == figures
+
+
+def test_a_page_that_has_gone_does_not_hold_up_the_next(explore, monkeypatch):
+    view = explore("ravine", ["sgd"])
+    monkeypatch.setattr(stage, "_PATIENCE", 1e9)
+    Page(view, prompt=False)
+    view.lr = 0.01
+    view.lr = 0.02
+    assert Page(view).run("SGD")["rate"] == 0.02
+
+
+def test_the_output_has_the_widget_a_picture_and_a_stable_text(explore, monkeypatch):
+    shown = []
+    monkeypatch.setattr("IPython.display.display", lambda bundle, raw: shown.append(bundle))
+    view = explore("rosenbrock", ["sgd", "adam"])
+    view._ipython_display_()
+    (bundle,) = shown
+    text = "Explorer of Rosenbrock: SGD, Adam; 40 steps from (-1.2, 1)"
+    assert bundle["text/plain"] == repr(view) == text
+    assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"] == view.model_id
+    picture = Image.open(io.BytesIO(base64.b64decode(bundle["image/png"]))).convert("RGB")
+    assert (abs(np.asarray(picture, int) - (0xD5, 0x5E, 0x00)).max(axis=-1) < 12).sum() > 50
+    assert len(bundle["image/png"]) < 80_000
+    # A view can draw from this alone, while the kernel is busy with later cells.
+    assert unpack(unpack(view._stage._first)["parts"]["scene"])["start"] == [-1.2, 1]
+
+
+def test_explorers_do_not_disturb_each_other_or_what_they_were_given(explore):
+    adam, start = nnopt.Adam(0.1), np.array([1.0, 1.0])
+    one, other = (explore("ravine", [adam], start) for _ in range(2))
+    before = other.race[0]
+    one.set("Adam", lr=0.5)
+    one.start = (2, 2)
+    assert other.race[0] is before
+    assert (adam.lr, adam.steps, list(start)) == (0.1, 0, [1, 1])
+
+
+def test_closing_frees_every_widget_and_run():
+    before = open_widgets()
+    view = nnopt.explore("ravine", steps=10, sliders={"rotation": (0, 90)})
+    for drawer in ("Fork", "Share", "Settings"):
+        control(view, drawer).value = True
+    view.selected = "Adam"
+    view.remove("SGD")
+    held = weakref.ref(view), weakref.ref(view.race[0])
+    view.close()
+    gc.collect()
+    assert (open_widgets(), held[1]()) == (before, None)
+    del view
+    gc.collect()
+    assert held[0]() is None
+
+
+def test_updates_do_not_grow_memory(explore):
+    view = explore("ravine", ["sgd"], steps=10)
+    slider, _page, sizes = control(view, "Learning rate of SGD"), Page(view), []
+    widgets = open_widgets()
+    tracemalloc.start()
+    for _ in range(4):
+        for slider.index in range(60):
+            pass
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    print(sizes)
+    assert sizes[3] - sizes[2] < 5000
+    assert open_widgets() == widgets
+
+
+@given(
+    st.text(),
+    st.lists(arrays(st.sampled_from(["uint8", "int32", "float32", "float64"]), st.integers(0, 9))),
+)
+def test_packing_keeps_text_and_arrays(text, blocks):
+    back = unpack(pack({"text": text, "blocks": blocks, "bad": [np.nan, np.float32("inf")]}))
+    assert (back["text"], back["bad"]) == (text, [None, None])
+    for found, block in zip(back["blocks"], blocks, strict=True):
+        np.testing.assert_array_equal(found, block, strict=True)
