@@ -68,7 +68,7 @@ def curves(drawn: list[Entry], plane: LossPlane | None) -> list[dict[str, Any]]:
         for entry, limit in limits:
             if limit:
                 series.append(_line(*limit, color=entry.style.color, dash=(4, 3), width=1))
-                title = "sharpness (dashed: stability limit)"
+                title = "sharpness, preconditioned if adaptive (dashed: stability limit)"
         charts.append(_chart(title, series, "accuracy" not in name, tab=tab))
     if plane:
         series = [

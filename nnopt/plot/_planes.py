@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 
 from nnopt._base.errors import InputTypeError
 from nnopt._experiments.networks.line import LossLine
@@ -64,11 +65,7 @@ def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
 
 def _draw_map(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> list[Line2D]:
     draw_contours(ax, plane.x, plane.y, plane.loss)
-    lines = ax.collections[-1] if ax.collections else None
-    if isinstance(lines, ContourSet):
-        options: dict[str, Any] = {"fmt": "%.2g", "fontsize": "x-small", "colors": MUTED}
-        for text in ax.clabel(lines, np.asarray(lines.levels)[::-2][::-1], **options):
-            text.set_clip_on(False)  # half a number would be read as another one
+    _label_levels(ax, plane)
     frame = (plane.x[0], plane.x[-1]), (plane.y[0], plane.y[-1])
     handles = []
     for label, path in plane.paths.items():
@@ -85,6 +82,27 @@ def _draw_map(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> list[Line2
     names = axis_names(plane)
     ax.set(xlabel=names[0], ylabel=names[1])
     return handles
+
+
+def _label_levels(ax: Axes, plane: LossPlane) -> None:
+    """Every other contour, but not under a path or cut by the frame, where it would be misread."""
+    lines = ax.collections[-1] if ax.collections else None
+    if not isinstance(lines, ContourSet):
+        return
+    low, sides = np.array([plane.x[0], plane.y[0]]), np.array([np.ptp(plane.x), np.ptp(plane.y)])
+    taken = np.concatenate([path.points[path.fitted] for path in plane.paths.values()])
+    taken = (taken - low) / sides
+    look: dict[str, Any] = {"color": MUTED, "fontsize": "x-small", "ha": "center", "va": "center"}
+    look["path_effects"] = [withStroke(linewidth=2, foreground="white", alpha=0.7)]
+    for level, contour in list(zip(np.asarray(lines.levels), lines.get_paths(), strict=True))[::-2]:
+        places = (np.asarray(contour.vertices) - low) / sides
+        places = places[(np.abs(places - 0.5) < 0.44).all(axis=1)]
+        if len(places):
+            room = np.linalg.norm(places[:, None] - taken, axis=-1).min(axis=1)
+            if room.max() > 0.05:
+                place = places[np.minimum(room, 0.15).argmax()]
+                ax.text(place[0], place[1], f"{level:.2g}", transform=ax.transAxes, **look)
+                taken = np.vstack([taken, place])
 
 
 def _draw_losses(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> None:

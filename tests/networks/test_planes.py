@@ -163,7 +163,7 @@ def test_a_million_parameters_take_a_few_vectors_of_memory():
     size, recorder = 1_000_000, nnopt.Recorder()
     random = np.random.default_rng(0)
     u, v = random.standard_normal((2, 1000, 1000), np.float32)
-    for angle in np.linspace(0, 2 * np.pi, 20, endpoint=False, dtype=np.float32):
+    for angle in np.linspace(0, 2 * np.pi, 16, endpoint=False, dtype=np.float32):
         recorder.record({"w": 2 * np.cos(angle) * u + np.sin(angle) * v})
     tracemalloc.start()
     plane = nnopt.loss_plane(lambda p: p["w"].std(), recorder, resolution=3, progress=False)

@@ -1,3 +1,4 @@
+import re
 import signal
 import sys
 import threading
@@ -8,7 +9,7 @@ import pytest
 
 import nnopt
 from nnopt import datasets, schedules
-from nnopt._experiments.networks import training
+from nnopt._experiments.networks import progress
 from tests.networks.helpers import (
     arrays,
     assert_same_training,
@@ -168,12 +169,13 @@ def test_records_thin_out_and_hold_single_steps():
 
 
 def test_the_bar_shows_only_when_wanted_and_slow(capsys, monkeypatch):
-    moons_history(progress=True, epochs=0)
-    monkeypatch.setattr(training, "_BAR_DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", 1e9)
+    moons_history(progress=True)
+    monkeypatch.setattr(progress, "DELAY", 0)
     moons_history(progress=False)
     assert capsys.readouterr() == ("", "")
     moons_history(progress=True, label="mine")
-    assert "mine:   0%" in capsys.readouterr().err
+    assert re.search(r"mine: .* 1/15", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

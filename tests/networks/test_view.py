@@ -1,27 +1,18 @@
 """The kernel's side of explore_training."""
 
-import json
-
 import numpy as np
 import pytest
 
 import nnopt
 from nnopt import datasets
 from tests.networks.helpers import assert_same_training, cubic_history, moons_history, recorder_of
+from tests.widgets.page import unpack
 
 DATA = datasets.moons(70)
 
 
 def part(view, name):
-    packed = view._parts()[name]
-    size = int.from_bytes(packed[:8], "little")
-
-    def array(node):
-        if "$array" not in node:
-            return node
-        return np.frombuffer(packed, node["$array"], node["length"], 8 + size + node["offset"])
-
-    return json.loads(packed[8 : 8 + size], object_hook=array)
+    return unpack(view._parts()[name])
 
 
 @pytest.fixture

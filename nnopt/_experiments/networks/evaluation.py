@@ -12,6 +12,7 @@ from nnopt._base.errors import InputTypeError
 from nnopt._experiments.networks.grid import network_grid
 from nnopt._experiments.networks.layout import Layout
 from nnopt._experiments.networks.objective import Objective
+from nnopt._experiments.networks.progress import ticker
 from nnopt._experiments.networks.recorder import scalar
 from nnopt._experiments.networks.restoring import restoring
 
@@ -29,9 +30,8 @@ def check_function(loss_fn: Any) -> None:
 class Evaluator:
     """The loss at vectors in `layout`."""
 
-    def __init__(self, loss_fn: LossFunction, layout: Layout) -> None:
-        self._loss_fn, self._layout = loss_fn, layout
-        self.tick: Callable[[], Any] = lambda: None
+    def __init__(self, loss_fn: LossFunction, layout: Layout, tick: Callable[[], None]) -> None:
+        self._loss_fn, self._layout, self._tick = loss_fn, layout, tick
 
     def place(self, vector: Array) -> Any:
         """A copy where the recorded parameters lived."""
@@ -41,7 +41,7 @@ class Evaluator:
         value = self._loss_fn(self._layout.tree(placed))
         if value is None:
             raise InputTypeError("loss_fn must return the loss, but it returned None.")
-        self.tick()
+        self._tick()
         return scalar("loss_fn's result", value)
 
     def grid(self, basis: list[Array], xs: Array, ys: Array) -> Array:
@@ -49,7 +49,7 @@ class Evaluator:
         origin, across, up = map(self.place, basis)
         if isinstance(self._loss_fn, Objective):
             trees = [self._layout.tree(vector) for vector in (origin, across, up)]
-            return network_grid(self._loss_fn, trees, xs, ys, self.tick)
+            return network_grid(self._loss_fn, trees, xs, ys, self._tick)
         rows = (origin + y * up for y in ys.tolist())
         return np.array([[self(row + x * across) for x in xs.tolist()] for row in rows])
 
@@ -59,14 +59,11 @@ def evaluating(
     loss_fn: LossFunction, layout: Layout, live: list[Any], total: int, progress: bool
 ) -> Iterator[Evaluator]:
     """An evaluator with a progress bar for `total` calls, no autograd, and no NumPy warnings."""
-    from tqdm.auto import tqdm
-
-    torch, evaluator = sys.modules.get("torch"), Evaluator(loss_fn, layout)
+    torch = sys.modules.get("torch")
     with (
         restoring([] if isinstance(loss_fn, Objective) else live),
         torch.no_grad() if torch else nullcontext(),
         np.errstate(all="ignore"),
-        tqdm(total=total, unit="point", delay=1.0, leave=False, disable=not progress) as bar,
+        ticker(progress, total, "point") as tick,
     ):
-        evaluator.tick = bar.update
-        yield evaluator
+        yield Evaluator(loss_fn, layout, tick)

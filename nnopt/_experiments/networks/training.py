@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,10 @@ from nnopt._experiments.networks.layout import Layout
 from nnopt._experiments.networks.loop import Loop
 from nnopt._experiments.networks.mlp import MLP
 from nnopt._experiments.networks.objective import Objective, checked_layers, layers_of, params_of
+from nnopt._experiments.networks.progress import ticker
 from nnopt._experiments.networks.recorder import Recorder, checked_label
 
 MAX_STEPS = 10**7
-_BAR_DELAY = 1.0  # seconds; quick work shows no bar
 
 Measures = Mapping[str, Callable[[MLP, Optimizer], Any]]
 
@@ -104,7 +104,7 @@ def train(
     guard = Uninterrupted()
     # An interrupt that is held while the results are put together has nothing left to stop.
     with suppress(KeyboardInterrupt), guard, where, np.errstate(all="ignore"):
-        with _ticker(progress, loop, steps, label) as tick:
+        with ticker(progress, steps, "step", label, lambda: f"loss {loop.rows[-1][0]:.3g}") as tick:
             interrupted = _run(loop, epochs, guard, tick, own)
         while loop.diverged_at is not None and len(loop.rows) < rows:
             loop.rows.append([math.nan] * 4)
@@ -215,20 +215,3 @@ def _go_on(loop: Loop, history: History, own: Any) -> None:
     loop.position = history._position if history._position < loop.data._count else 0
     loop.batch_loss, loop.lr = history.batch_loss.tolist(), history.lr.tolist()
     loop.recorder._room(layout)
-
-
-@contextmanager
-def _ticker(shown: bool, loop: Loop, steps: int, label: str) -> Iterator[Callable[[], Any]]:
-    if not shown:
-        yield lambda: None
-        return
-    from tqdm.auto import tqdm
-
-    with tqdm(total=steps, desc=label, unit="step", delay=_BAR_DELAY, leave=False) as bar:
-
-        def tick() -> None:
-            if not loop.position:
-                bar.set_postfix_str(f"loss {loop.rows[-1][0]:.3g}", refresh=False)
-            bar.update()
-
-        yield tick
