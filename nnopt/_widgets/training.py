@@ -22,6 +22,7 @@ from nnopt._experiments.networks import (
 )
 from nnopt._experiments.networks.tracks import labelled
 from nnopt._widgets import training_parts as parts
+from nnopt._widgets.dial import Dial
 from nnopt._widgets.fields import box, field
 from nnopt._widgets.frame import Frame
 from nnopt._widgets.packing import pack
@@ -87,9 +88,8 @@ class TrainingView(Frame):
             if math.isclose(history.network(0).loss(*self._data), history.loss[0], rel_tol=1e-5):
                 rate = history.optimizer.lr
                 middle = round(math.log10(rate))
-                slider = ipywidgets.FloatLogSlider(
-                    rate, min=middle - 3, max=middle + 3, step=0.05, continuous_update=False
-                )
+                stops = [float(f"{10 ** (middle + k / 10):.2g}") for k in range(-30, 31)]
+                slider = Dial(stops, rate, continuous_update=False)
                 slider.observe(self._guarded(partial(self._retrain, i)), "value")
                 self._rates[label] = slider
                 controls.append(field(f"{label} η", slider, f"Learning rate of {label}"))

@@ -78,9 +78,11 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
     expect(view.get_by_role("img", name="Adam: root mean square of state v")).to_be_visible()
 
     paths = view.locator(".nnopt-plane [data-layer=paths]")
-    readout = view.get_by_role("textbox", name="Type a value: Learning rate of Adam")
-    changes(paths, lambda: (readout.fill("0.001"), readout.press("Enter")))
-    assert notebook.ask("view.histories['Adam'].optimizer.lr") == pytest.approx(0.001)
+    rates = "[history.optimizer.lr for history in view.histories.values()]"
+    assert notebook.ask(rates) == [0.3, 0.1, 0.03]
+    slider = view.get_by_role("slider", name="Learning rate of Adam")
+    changes(paths, lambda: slider.press("ArrowLeft"))
+    assert notebook.ask(rates) == [0.3, 0.1, 0.025]
     view.get_by_role("combobox", name="Directions of the plane").select_option(index=1)
     expect(view.locator(".nnopt-training-caption")).to_contain_text("random directions (seed 0)")
     expect(view.get_by_role("alert")).to_have_count(0)

@@ -51,8 +51,8 @@ def test_every_control_reaches_both_ends():
     slider = view._rates["SGD"]
     for directions in ("random", "pca"):
         view._menu.value = directions
-        for exponent in (slider.min, slider.max):
-            slider.value = 10.0**exponent
+        for rate in (slider.min, slider.max):
+            slider.value = rate
             assert (view.error, view.plane.method) == ("", directions)
             assert view.histories["SGD"].optimizer.lr == slider.value
     assert "diverged" in repr(view)
