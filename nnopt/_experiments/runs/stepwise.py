@@ -1,7 +1,7 @@
 """A run taken one `step` at a time, for a rule or a surface that can't be traced."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,11 @@ from nnopt._engine import stepping
 from nnopt._engine.memory import LeafState
 from nnopt._engine.program import Program
 from nnopt._experiments.runs.leg import Leg, Rows
+from nnopt._experiments.runs.noise import noise_rows
 from nnopt._experiments.surfaces.forms import Form
+
+if TYPE_CHECKING:
+    from nnopt._experiments.runs.run import Run
 
 Measure = Callable[[Array], tuple[Any, Array]]
 
@@ -51,9 +55,31 @@ def _stacked(values: list[Any]) -> Array:
     return rows.astype(np.result_type(values[-1], 0.0), copy=False)
 
 
+def carried_slots(run: "Run", at: int) -> dict[str, Any]:
+    """The slots with which a fork at step `at` goes on.
+
+    Another library's optimizer may keep more than the rows show, so its steps are taken again,
+    and its one slot is the walker that took them.
+    """
+    if not hasattr(run.optimizer, "_walker"):
+        return {name: rows[at] for name, rows in run.state.items()}
+    first = run.forked_at or 0
+    slots = carried_slots(run._parent, first) if run._parent and first > run._born else {}
+    rates, noise = run.lr[first:at], noise_rows(run.noise, run.seed, first, at)
+    age = first - run._born
+    leg = Leg(run.optimizer.replace(), run.path[first], slots, age, rates, noise, run.box)
+    walker = run.optimizer._walker(leg)
+    with np.errstate(all="ignore"):
+        _steps(walker, run.surface._form(), leg)
+    return {"walker": walker}
+
+
 def walk(surface: Form, leg: Leg) -> Rows:
     """Take the steps of `leg`."""
-    walker = getattr(leg.optimizer, "_walker", Walker)(leg)
+    return _steps(getattr(leg.optimizer, "_walker", Walker)(leg), surface, leg)
+
+
+def _steps(walker: Any, surface: Form, leg: Leg) -> Rows:
     x, steps, k = leg.x.copy(), len(leg.rates), 0
     path, grad = np.empty((2, steps + 1, 2), x.dtype)
     loss = np.empty(steps + 1, x.dtype)

@@ -1,0 +1,168 @@
+"""Another library's optimizer in the guise of ours, with its keywords as settings."""
+
+import functools
+import inspect
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nnopt._base.errors import InputError, InputTypeError, RuleError
+from nnopt._engine import settings
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import setting_input
+from nnopt._engine.rules import RULES
+from nnopt._engine.settings import Setting
+from nnopt._experiments.runs.leg import Leg
+from nnopt._interop.walker import Walker
+
+_FRACTION = re.compile(r"beta\d?|b\d|momentum|dampening|rho|alpha|decay_")
+_RATE_NAMES = ("lr", "learning_rate")
+
+
+def _our_name(theirs: str) -> str:
+    """Their keyword, with an underscore after it if the engine has taken the name."""
+    if theirs in _RATE_NAMES:
+        return "lr"
+    return theirs + "_" if theirs != "weight_decay" and hasattr(Optimizer, theirs) else theirs
+
+
+def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
+    plain = isinstance(default, str) or (
+        isinstance(default, numbers.Real) and math.isfinite(default)
+    )
+    default = default if plain else None
+    if name in Entrant._fields:
+        field = Entrant._fields[name]
+        return field._replace(default=field.default if default is None else float(default))
+    value = default if given is None else given
+    if not isinstance(value, numbers.Real) or math.isinf(value):
+        return Setting(name, default, "other")
+    if isinstance(value, bool):
+        return Setting(name, default, "bool" if default is not None else "other")
+    whole = isinstance(value, numbers.Integral) and not isinstance(default, float)
+    if whole and "float" not in str(hint) and (value or "int" in str(hint)):
+        return Setting(name, default, "int" if default is not None else "other")
+    limits = (0, 1) if _FRACTION.fullmatch(name) and 0 <= float(value) < 1 else ()
+    return Setting(name, float(value if default is None else default), "float", *limits)
+
+
+class Entrant(Optimizer):
+    """The base of the classes that `from_torch` and `from_optax` make."""
+
+    fuse = False
+    _factory: ClassVar[Any]
+    _theirs: ClassVar[dict[str, str]]  # their keyword for each setting that they get
+    _recipe: ClassVar[tuple[Any, ...]]
+    _library: ClassVar[str]
+    _source: ClassVar[str]
+
+    def _walker(self, leg: Leg) -> Walker:
+        raise NotImplementedError
+
+    def _keywords(self) -> dict[str, Any]:
+        """What the library's constructor gets: the rate, and all else that the user gave."""
+        found: dict[str, Any] = {}
+        for name, theirs in self._theirs.items():
+            if theirs == "betas" and name != theirs:
+                found[theirs] = (*found.get(theirs, ()), getattr(self, name))
+            elif name == "lr" or name in self._given:
+                found[theirs] = getattr(self, name)
+        return found
+
+    def _program(self) -> str:
+        return f"{self._source} takes the steps itself"
+
+    def step(self, params: Any, grads: Any) -> None:
+        """Refused: an entrant only runs on surfaces."""
+        raise RuleError(
+            f"{self.name} is an entrant for run, compare, sweep, tune and explore. To step "
+            f"parameters of your own, use {self._source} itself."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _again, (self._recipe, self._given)
+
+    def __repr__(self) -> str:
+        return f"from_{self._library}({self._source}, {super().__repr__()[len(self.name) + 1 :]}"
+
+    @classmethod
+    def _wrap(cls, factory: Any, keywords: Mapping[str, Any], skip: int) -> Self:
+        """An instance of the class made for `factory`, whose first `skip` arguments are ours."""
+        try:
+            listed = list(inspect.signature(factory).parameters.values())[skip:]
+        except (TypeError, ValueError):
+            raise InputTypeError(f"The arguments of {factory!r} can't be read.") from None
+        named = {p.name: p for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        given = {}
+        for key, value in keywords.items():
+            name = _our_name(key) if key in named or key in _RATE_NAMES else key
+            if name in given:
+                raise InputTypeError(f"Give {name} once.")
+            given[name] = value
+        if any(p.kind is p.VAR_KEYWORD for p in listed):
+            known = {*map(_our_name, named), *settings.ENGINE}
+            known -= {"weight_decay"} - named.keys()
+            known |= {"beta1", "beta2"} if "betas" in named else set()
+            extra = [name for name in dict.fromkeys(["lr", *given]) if name not in known]
+            named |= {n: inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in extra}
+
+        fields = []
+        for theirs, parameter in named.items():
+            name, default = _our_name(theirs), parameter.default
+            if theirs == "betas" and isinstance(default, tuple):
+                betas = given.pop("betas", default)
+                if np.shape(betas) != (len(default),):
+                    raise InputError(f"betas must be {len(default)} numbers, not {betas!r}.")
+                for i, (usual, beta) in enumerate(zip(default, betas, strict=True), 1):
+                    fields.append((theirs, _setting(f"beta{i}", usual, beta, float)))
+                    given |= {f"beta{i}": beta} if betas is not default else {}
+            else:
+                default = 1.0 if name == "lr" and default is None else default
+                hint = parameter.annotation
+                fields.append((theirs, _setting(name, default, given.get(name), hint)))
+        made: Self = _again((cls, factory, tuple(fields)), given)
+        made._walker(Leg(made, np.zeros(2), {}, 0, np.empty(0), None, None))  # so it fails now
+        return made
+
+
+def _names(factory: Any) -> tuple[str, str]:
+    """A label that no built-in optimizer has, and the way to write the factory in code."""
+    while isinstance(factory, functools.partial):
+        factory = factory.func
+    own = str(getattr(factory, "__name__", "entrant")).replace("<lambda>", "entrant")
+    package = str(getattr(factory, "__module__", "")).partition(".")[0]
+    home = {"torch": "torch.optim.", "optax": "optax.", "pytorch_optimizer": "pytorch_optimizer."}
+    source = home.get(package, "") + own
+    if ".contrib" in str(getattr(factory, "__module__", "")) and package == "optax":
+        source = f"optax.contrib.{own}"
+    return (f"{package}.{own}" if package in ("torch", "optax") or own in RULES else own), source
+
+
+@functools.lru_cache(maxsize=256)
+def _class(base: type[Entrant], factory: Any, fields: tuple[tuple[str, Setting], ...]) -> Any:
+    """One class for each factory, since a fork keeps its state only within a class."""
+    label, source = _names(factory)
+    cls: Any = type(label, (base,), {"__doc__": f"The optimizer {source}."})
+    own = {field.name: field for _, field in fields}
+    # Where the library takes no rate, ours scales its whole move.
+    own.setdefault("lr", Entrant._fields["lr"]._replace(default=1.0))
+    engine = {name: own.get(name, field) for name, field in Entrant._fields.items()}
+    if "weight_decay" in own:
+        engine["decay"] = engine["decay"]._replace(default="own", choices=("own",))
+    cls._fields = {"lr": own["lr"]} | {n: f for n, f in own.items() if n not in engine} | engine
+    cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
+    cls.__signature__ = settings.signature(cls._fields)
+    cls._factory, cls._source = staticmethod(factory), source
+    cls._theirs = {field.name: theirs for theirs, field in fields}
+    cls._recipe = base, factory, fields
+    if base._library == "optax":
+        cls.convention = property(lambda _: "optax")
+    return cls
+
+
+def _again(recipe: tuple[Any, ...], given: Mapping[str, Any]) -> Any:
+    return _class(*recipe)(**given)
