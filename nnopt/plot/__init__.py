@@ -2,18 +2,26 @@
 
 from nnopt.plot._animation import animate
 from nnopt.plot._boundary import boundary
+from nnopt.plot._maps import basins, settings_map
+from nnopt.plot._multiples import multiples
 from nnopt.plot._planes import loss_line, loss_plane
 from nnopt.plot._races import losses, state, summary, trajectories
+from nnopt.plot._rankings import ranks, sensitivity
 from nnopt.plot._relief import surface3d
 from nnopt.plot._training import layers, sharpness, training
 
 __all__ = [
     "animate",
+    "basins",
     "boundary",
     "layers",
     "loss_line",
     "loss_plane",
     "losses",
+    "multiples",
+    "ranks",
+    "sensitivity",
+    "settings_map",
     "sharpness",
     "state",
     "summary",

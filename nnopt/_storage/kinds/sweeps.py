@@ -1,0 +1,94 @@
+"""Sweeps, tuned races and tournaments as plain data."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import FormatError
+from nnopt._experiments.surfaces.minima import Minimum
+from nnopt._experiments.sweeps import Sweep, Tournament, TunedRace
+from nnopt._experiments.sweeps.protocols import Protocols
+from nnopt._storage.values import Codec
+
+_SWEEP = (
+    *("surface", "optimizer", "starts", "steps", "noise", "seed", "box", "tolerance", "record"),
+    *("final", "loss", "best_loss", "steps_to_tolerance", "diverged_at", "path", "path_loss"),
+)
+
+
+def _packed(columns: Mapping[str, Array]) -> dict[str, Any]:
+    """Words go as lists: an archive's arrays hold only numbers."""
+    return {name: v.tolist() if v.dtype.kind == "U" else v for name, v in columns.items()}
+
+
+def _unpacked(columns: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: np.asarray(values) for name, values in columns.items()}
+
+
+def _require(what: str, *pairs: tuple[Any, tuple[int, ...]]) -> None:
+    if any(np.shape(array) != shape for array, shape in pairs):
+        raise FormatError(f"The arrays of the {what} do not fit each other.")
+
+
+def _sweep_data(sweep: Sweep) -> dict[str, Any]:
+    # With the minima, basins need no code of the surface.
+    extra = {"over": _packed(sweep.over), "minima": np.reshape(sweep.minima, (-1, 3))}
+    return {name: getattr(sweep, name) for name in _SWEEP} | extra
+
+
+def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
+    sweep = Sweep(**{name: data[name] for name in _SWEEP}, over=_unpacked(data["over"]))
+    vars(sweep)["minima"] = tuple(Minimum(*row) for row in data["minima"].tolist())
+    shape, marks = (*map(len, sweep.over.values()), *sweep.starts.shape[:-1]), len(sweep.record)
+    cells = sweep.loss, sweep.best_loss, sweep.steps_to_tolerance, sweep.diverged_at
+    _require(
+        "sweep",
+        *((array, shape) for array in cells),
+        (sweep.final, (*shape, 2)),
+        (sweep.path, (*shape, marks, 2)),
+        (sweep.path_loss, (*shape, marks)),
+    )
+    return sweep
+
+
+def _tuned_data(race: TunedRace) -> dict[str, Any]:
+    trials = {label: _packed(columns) for label, columns in race.trials.items()}
+    return {"runs": list(race), "trials": trials, "on_edge": race.on_edge, "search": race._search}
+
+
+def _tuned_from(data: dict[str, Any], _: Any) -> TunedRace:
+    trials = {label: _unpacked(columns) for label, columns in data["trials"].items()}
+    race = TunedRace(data["runs"], trials, data["on_edge"], data["search"])
+    if tuple(trials) != race.labels:
+        raise FormatError("The trials of the tuned race are not those of its runs.")
+    for columns in trials.values():
+        _require("tuned race", *((values, columns["loss"].shape) for values in columns.values()))
+    return race
+
+
+def _tournament_data(result: Tournament) -> dict[str, Any]:
+    data = {f.name.lstrip("_"): getattr(result, f.name) for f in dataclasses.fields(result)}
+    trials = {label: _packed(axis) for label, axis in result._trials.items()}
+    return data | {"levels": result._levels._asdict(), "trials": trials}
+
+
+def _tournament_from(data: dict[str, Any], _: Any) -> Tournament:
+    levels, field = Protocols(**data["levels"]), data["optimizers"]
+    trials = {label: _unpacked(data["trials"][label]) for label in field}
+    loss, on_edge, chosen = data["loss"], data["on_edge"], data["chosen"]
+    shape = math.prod(levels.shape), len(field)
+    _require("tournament", *((array, shape) for array in (loss, on_edge, chosen)))
+    return Tournament(
+        field, data["tolerance"], loss, on_edge, levels, trials, chosen, data["search"]
+    )
+
+
+CODECS = [
+    Codec("sweep", Sweep, _sweep_data, _sweep_from),
+    Codec("tuned-race", TunedRace, _tuned_data, _tuned_from),
+    Codec("tournament", Tournament, _tournament_data, _tournament_from),
+]

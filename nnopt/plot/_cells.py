@@ -1,0 +1,142 @@
+"""What the figures of sweeps share: picking and pooling cells, and legends fit for one column."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
+
+from nnopt._base import checks
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError, MissingCodeError
+from nnopt._experiments.runs.entrants import setting_text
+from nnopt._experiments.sweeps import Sweep
+from nnopt._experiments.sweeps.captions import value_text
+from nnopt.plot import _figure
+from nnopt.plot._races import shortened
+
+SIZE = (4.0, 3.7)  # inches; at a column's 3.3 the smallest text is still 7 points
+_VALUES = ("loss", "best_loss", "steps_to_tolerance")
+_DECADES = 14
+
+
+def as_sweep(thing: Any) -> Sweep:
+    """`thing`, if it is a sweep."""
+    if not isinstance(thing, Sweep):
+        raise InputTypeError(f"Give what nnopt.sweep returns, not {type(thing).__name__}.")
+    return thing
+
+
+def picked(sweep: Sweep, at: Any) -> dict[str, int]:
+    """The place on each axis that `at` gives a value for. An axis of one value needs none."""
+    if not isinstance(at, Mapping | None):
+        raise InputTypeError(f'at must be a dict such as {{"lr": 0.1}}, not {at!r}.')
+    places = {name: 0 for name, values in sweep.over.items() if len(values) == 1}
+    for name, value in (at or {}).items():
+        values = sweep.over[checks.choice("axis", name, sweep.over)]
+        words = values.dtype.kind == "U" or isinstance(value, str)
+        matches = values == value if words else np.isclose(values, value, rtol=1e-3, atol=0)
+        if not matches.any():
+            shown = ", ".join(map(value_text, values[:12].tolist())) + ", ..." * (len(values) > 12)
+            raise InputError(f"The sweep has no {name}={value!r}. It has {shown}.")
+        places[name] = int(matches.argmax() if words else abs(values - float(value)).argmin())
+    return places
+
+
+def pooled(sweep: Sweep, values: Array, kept: Sequence[str], places: Mapping[str, int]) -> Array:
+    """`values` with an axis for each name in `kept`, then one for the runs that share a cell."""
+    fixed = {name: i for name, i in places.items() if name not in kept}
+    left = [name for name in sweep.over if name not in fixed]
+    part = values[tuple(fixed.get(name, slice(None)) for name in sweep.over)]
+    part = np.moveaxis(part, [left.index(name) for name in kept], range(len(kept)))
+    return part.reshape(*part.shape[: len(kept)], -1)
+
+
+def quantile(values: Array, share: float) -> Array:
+    """Along the last axis, with no arithmetic, so that infinity may stand for failure."""
+    return np.asarray(np.quantile(values, share, axis=-1, method="closest_observation"))
+
+
+def floor_of(result: Any) -> float:
+    """The lowest minimum's loss, which figures take off so that a log scale can show the rest."""
+    try:
+        minima = result.minima if isinstance(result, Sweep) else result.surface.minima
+    except MissingCodeError:  # a loaded result may lack the surface's function
+        return 0.0
+    return float(minima[0].loss) if minima and abs(minima[0].loss) > 1e-12 else 0.0
+
+
+def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
+    """One of the results with infinity for failure, and the words for it."""
+    if checks.choice("value", value, _VALUES) == "steps_to_tolerance":
+        steps = sweep.steps_to_tolerance
+        return np.where(steps < 0, np.inf, steps), f"steps to within {sweep.tolerance:g}"
+    floor = floor_of(sweep)
+    loss = np.where(sweep.diverged, np.inf, getattr(sweep, value).astype(float) - floor)
+    words = "final loss" if value == "loss" else "best loss"
+    return loss, words + " above the minimum" * bool(floor)
+
+
+def first_values(sweep: Sweep, value: str = "loss") -> Array:
+    """Values that no sound run ends far above."""
+    if value == "steps_to_tolerance":
+        return np.array([sweep.steps])
+    starts = sweep.starts.reshape(-1, 2)
+    try:
+        loss = sweep.surface(*starts[:: len(starts) // 1024 + 1].T)
+    except MissingCodeError:
+        loss = sweep.best_loss.ravel()
+    return np.asarray(loss, float) - floor_of(sweep)
+
+
+def value_range(values: Array, first: Array) -> tuple[float, float, bool]:
+    """The ends of a scale that leaves out runaways, and whether it is logarithmic."""
+    finite = values[np.abs(values) < 1e300]
+    if not finite.size:
+        return 0.0, 1.0, False
+    low, high = float(finite.min()), float(finite.max())
+    ceiling = 10 * float(np.abs(first[np.abs(first) < 1e299]).max(initial=0))
+    high = ceiling if low < ceiling < high else high
+    if high > 20 * max(low, 0) and low > -1e-9 * high:
+        return min(max(finite[finite > 0].min(), high / 10**_DECADES), high / 21), high, True
+    spare = 0.0 if high - low > 1e-12 * abs(high) else abs(high) / 2 or 0.5
+    return low - spare, high + spare, False
+
+
+def heading(ax: Axes, sweep: Sweep, places: Mapping[str, int]) -> None:
+    """The optimizer, the surface, and the values that were picked."""
+    values = ", ".join(setting_text(name, sweep.over[name][i].item()) for name, i in places.items())
+    title(ax, f"{sweep.optimizer.name} on {sweep.surface.name}{', ' * bool(values)}{values}")
+
+
+def title(ax: Axes, text: str) -> None:
+    """A title that stays within a column."""
+    ax.set_title(_figure.literal(shortened(text, 42)), fontsize="medium", loc="left")
+
+
+def is_geometric(values: Array) -> bool:
+    """Whether they lie more evenly on a log axis."""
+    levels = np.unique(values)
+    if levels.dtype.kind not in "if" or len(levels) < 3 or levels[0] <= 0:
+        return False
+    linear, log = np.diff(levels), np.diff(np.log(levels))
+    return bool(log.std() / log.mean() < linear.std() / linear.mean())
+
+
+def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
+    """Under the x label, where it takes none of a narrow figure's width."""
+    below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
+    longest = max((len(handle.get_label()) for handle in handles), default=0)
+    if handles:
+        _figure.legend(
+            ax,
+            handles=list(handles),
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+            ncols=max(1, min(columns, 50 // (longest + 6))),
+            handlelength=2.2,
+            columnspacing=1.0,
+            handletextpad=0.5,
+        )

@@ -1,0 +1,148 @@
+"""Small multiples: one panel for each result, on shared scales, under one legend."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nnopt._base import checks
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._experiments.runs.entrants import labels_for, setting_text
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.sweeps import Sweep
+from nnopt.plot import _cells, _maps
+from nnopt.plot._figure import literal, new_figure
+from nnopt.plot._races import shortened, trajectories
+from nnopt.plot._rankings import sensitivity
+
+_MOST_PANELS = 48
+
+
+class _Panel(NamedTuple):
+    title: str | None
+    result: Any
+    options: dict[str, Any]
+
+
+def _usual(result: Any) -> Callable[..., Axes]:
+    if isinstance(result, Run | Race):
+        return trajectories
+    if not isinstance(result, Sweep):
+        raise InputTypeError(
+            f"A panel shows a run, a race or a sweep, not {type(result).__name__}."
+        )
+    if _maps.is_lattice(result.starts) or not result.over:
+        return _maps.basins
+    return _maps.settings_map if len(result.over) > 1 else sensitivity
+
+
+def _panels(results: Any, draw: Any) -> list[_Panel]:
+    if isinstance(results, Sweep):
+        if draw not in (None, _maps.basins, _maps.settings_map):
+            return [_Panel(None, results, {})]
+        names = list(results.over)[2 * ((draw or _usual(results)) is not _maps.basins) :]
+        shape = [len(results.over[name]) for name in names]
+        _check_count(math.prod(shape))
+        picks = [
+            {name: results.over[name][i].item() for name, i in zip(names, index, strict=True)}
+            for index in np.ndindex(*shape)
+        ]
+        return [
+            _Panel(", ".join(setting_text(*item) for item in at.items()), results, {"at": at})
+            if at
+            else _Panel(None, results, {})
+            for at in picks
+        ]
+    if isinstance(results, Mapping):
+        return [_Panel(str(title), result, {}) for title, result in results.items()]
+    if not isinstance(results, Race | list | tuple):
+        raise InputTypeError(
+            f"Give a race, a sweep, or a list or dict of results, not {type(results).__name__}."
+        )
+    titles: list[Any] = [getattr(result, "label", None) for result in results]
+    if all(isinstance(r, Sweep) for r in results) and len({r.surface.name for r in results}) == 1:
+        titles = labels_for([result.optimizer for result in results])
+    return [_Panel(title, result, {}) for title, result in zip(titles, results, strict=True)]
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= _MOST_PANELS:
+        raise InputError(f"A figure holds from 1 to {_MOST_PANELS} panels, not {count:,}.")
+
+
+def multiples(
+    results: Any,
+    draw: Callable[..., Axes] | None = None,
+    *,
+    columns: int | None = None,
+    fig: Figure | None = None,
+    **options: Any,
+) -> Figure:
+    """A panel for each run of a race, each map in a sweep, or each result in a list or dict.
+
+    `draw` is the figure for a panel, such as `nnopt.plot.losses`, and gets `options`. By default
+    runs and races show their paths, and sweeps their maps.
+    """
+    panels = _panels(results, draw)
+    _check_count(len(panels))
+    drawers = [draw or _usual(panel.result) for panel in panels]
+    if columns is None:
+        columns = len(panels) if len(panels) < 4 else min(4, math.ceil(len(panels) ** 0.5))
+    columns = min(checks.whole("columns", columns, 1), len(panels))
+    rows = -(-len(panels) // columns)
+
+    mapped = all(drawer is _maps.settings_map for drawer in drawers)
+    if mapped:  # one colour means one value in every panel
+        sweeps = list({id(p.result): _cells.as_sweep(p.result) for p in panels}.values())
+        value = options.get("value", "loss")
+        found = [_cells.outcome(sweep, value) for sweep in sweeps]
+        values, words = np.concatenate([part.ravel() for part, _ in found]), found[0][1]
+        first = np.concatenate([_cells.first_values(sweep, value) for sweep in sweeps])
+        options.setdefault("limits", _cells.value_range(values, first)[:2])
+        options["legend"] = False
+
+    fig = new_figure(fig, (2.3 * columns + 0.3 + 0.7 * mapped, 2.2 * rows + 0.7))
+    grid, axes = fig.add_gridspec(rows, columns), []
+    handles: dict[Any, Any] = {}
+    for i, (panel, drawer) in enumerate(zip(panels, drawers, strict=True)):
+        axes.append(ax := fig.add_subplot(grid[divmod(i, columns)]))
+        drawer(panel.result, ax=ax, **panel.options | options)
+        title = ax.get_title("left") if panel.title is None else literal(shortened(panel.title, 30))
+        ax.set_title(title, fontsize="small", loc="left")
+        if legend := ax.get_legend():
+            entries = zip(legend.texts, legend.legend_handles, strict=True)
+            if not isinstance(panel.result, Run):  # its title says it all
+                handles |= {text.get_text(): handle for text, handle in entries}
+            legend.remove()
+    _share(axes, columns)
+    if mapped:
+        _maps.colorbar(axes[0].collections[0], axes, words, values)
+        handles = {h.get_label(): h for h in _maps.map_handles(value, values)}
+    if handles:
+        across = max(1, round(fig.bbox.width / fig.dpi * 13) // (max(map(len, handles)) + 7))
+        place: Any = "outside lower center" if fig.get_constrained_layout() else "lower center"
+        style: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 2.5}
+        fig.legend(list(handles.values()), list(handles), loc=place, ncols=across, **style)
+    return fig
+
+
+def _share(axes: list[Axes], columns: int) -> None:
+    """Charts of one quantity get one range, and labels that all share stand only at the rim."""
+    alike = len({(ax.get_ylabel(), ax.get_yscale()) for ax in axes}) == 1
+    if alike and "loss" in axes[0].get_ylabel():
+        limits = np.array([ax.get_ylim() for ax in axes])
+        for ax in axes:
+            ax.set_ylim(limits[:, 0].min(), limits[:, 1].max())
+    same_x = len({(ax.get_xlabel(), ax.get_xlim()) for ax in axes}) == 1
+    same_y = len({(ax.get_ylabel(), ax.get_ylim()) for ax in axes}) == 1
+    for i, ax in enumerate(axes):
+        if same_x and i + columns < len(axes):
+            ax.set_xlabel("")
+            ax.tick_params(which="both", labelbottom=False)
+        if same_y and i % columns:
+            ax.set_ylabel("")
+            ax.tick_params(which="both", labelleft=False)
