@@ -1,0 +1,133 @@
+"""`nnopt compare`: race optimizers on a surface."""
+
+import argparse
+import re
+from typing import Any
+
+from nnopt._base.errors import InputError
+from nnopt._cli import outputs
+
+_EPILOG = """\
+An optimizer is a name, and perhaps settings: adam, adam:lr=0.1,beta1=0.8,
+rmsprop:convention=keras, "sgd:schedule=Cosine(500)". Without lr it gets a rate
+that makes a good picture; for a fair ranking, add --tune.
+
+examples:
+  nnopt compare rosenbrock
+  nnopt compare rosenbrock adam:lr=0.1 sgd --steps 500 -o race.png
+  nnopt compare "x^2 + 10y^2" momentum adam --start -2 1 --tune -o race.svg
+  nnopt compare beale adam lion --noise 0.5 -o race.gif -o race.html
+"""
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+
+
+def guarded(words: list[str]) -> list[str]:
+    """The words, so that argparse takes a point as one value and -cos(x) for no option."""
+    found: list[str] = []
+    for word in words:
+        numbers = found and all(re.fullmatch(_NUMBER, text.strip()) for text in (found[-1], word))
+        if numbers and found[-2:-1] in (["--start"], ["--rates"]):
+            found[-1] += f",{word}"
+        else:
+            is_value = re.match(r"-[^-oh]", word) and found[-1:] not in (["-o"], ["--output"])
+            found.append(f" {word}" if is_value else word)
+    return found
+
+
+def _pair(text: str) -> tuple[float, float]:
+    try:
+        first, second = map(float, text.strip("() ").split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give two numbers, not {text.strip()!r}") from None
+    return first, second
+
+
+def _value(text: str) -> Any:
+    if text.lower() in ("true", "false", "none"):
+        return {"true": True, "false": False}.get(text.lower())
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _schedule(text: str) -> Any:
+    from nnopt._base import checks
+    from nnopt._engine import schedules
+
+    name, _, numbers = text.rstrip(")").partition("(")
+    known = {n.lower(): n for n in ("Constant", "StepDecay", "Exponential", "Warmup", "Cosine")}
+    cls = getattr(schedules, known[checks.choice("schedule", name.lower(), known)])
+    try:
+        return cls(*(_value(part.strip()) for part in numbers.split(",") if part.strip()))
+    except TypeError as error:
+        problem = str(error).replace(".__init__()", "")
+        raise InputError(f"The schedule {text!r} is wrong: {problem}") from None
+
+
+def optimizer_from(text: str, surface: Any) -> Any:
+    """From "name:setting=value,setting=value". Nothing in it is evaluated."""
+    from nnopt._engine.rules import rule_named
+
+    name, _, listed = text.partition(":")
+    cls, settings = rule_named(name), {}
+    for item in filter(None, map(str.strip, re.split(r"[,:](?![^(]*\))", listed))):
+        key, _, value = (part.strip() for part in item.partition("="))
+        if not (key and value):
+            raise InputError(f"In {text!r}, write each setting as name=value, as in adam:lr=0.1.")
+        if key in settings:
+            raise InputError(f"{text!r} gives {key} twice.")
+        settings[key] = _schedule(value) if key == "schedule" else _value(value)
+    optimizer = cls(**settings)
+    if "lr" in settings or surface is None:
+        return optimizer
+    return optimizer.replace(lr=surface.rate_for(optimizer))
+
+
+def add_parser(commands: Any) -> Any:
+    """Add this subcommand, and give its parser."""
+    about = "race optimizers on a surface, and print the ranking"
+    parser = commands.add_parser("compare", help=about, description=about, epilog=_EPILOG)
+    add = parser.add_argument
+    add("surface", help="a name from `nnopt list`, or a formula in x and y")
+    add(
+        "optimizers",
+        nargs="*",
+        default=[],
+        metavar="optimizer",
+        help="by default the classic seven",
+    )
+    add("--steps", type=float, default=500, metavar="N", help="500 by default")
+    add("--start", type=_pair, metavar="X,Y", help="by default the surface's own")
+    add("--noise", type=float, default=0.0, metavar="SIZE", help="on the gradient")
+    add("--seed", type=int, default=0, metavar="N", help="of the noise")
+    add("--dtype", choices=("float64", "float32"), default="float64")
+    add("--tune", action="store_true", help="tune every rate, given or not, on an equal budget")
+    add("--budget", type=int, metavar="N", help="trials for each, 61 by default")
+    add("--rates", type=_pair, metavar="LOW,HIGH", help="to tune in, 1e-6 to 10 by default")
+    outputs.add_option(parser)
+    return parser
+
+
+def run(arguments: Any) -> None:
+    """Race, print the table, and write the files."""
+    from nnopt._experiments.runs.race import Race, compare
+    from nnopt._experiments.surfaces.catalog import as_surface
+    from nnopt._experiments.sweeps import tune
+
+    outputs.check(arguments.output)
+    if not arguments.tune and (arguments.budget is not None or arguments.rates):
+        raise InputError("--budget and --rates go with --tune.")
+    surface = as_surface(arguments.surface.strip())
+    field = [optimizer_from(t, None if arguments.tune else surface) for t in arguments.optimizers]
+    common = surface, field or None, arguments.start, arguments.steps
+    options = {name: getattr(arguments, name) for name in ("noise", "seed", "dtype")}
+    race: Race
+    if arguments.tune:
+        race = tune(*common, budget=arguments.budget, over={"lr": arguments.rates}, **options)
+    else:
+        race = compare(*common, **options)
+    outputs.write(race, arguments.output)
+    print(outputs.table_text(race.table()))

@@ -1,0 +1,48 @@
+"""`nnopt info`: versions and devices, for a bug report or to learn why there is no GPU."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+from nnopt._base.errors import DeviceError
+from nnopt._base.version import __version__
+
+_NEEDED = ("numpy", "numba", "matplotlib", "ipywidgets", "anywidget")
+_OPTIONAL = ("jupyterlab", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "optax", "dask")
+
+
+def add_parser(commands: Any) -> Any:
+    """Add this subcommand, and give its parser."""
+    about = "print versions and devices"
+    return commands.add_parser("info", help=about, description=about)
+
+
+def _gpus() -> list[tuple[str, str]]:
+    from nnopt._devices.choose import card_names, device
+
+    try:
+        names = card_names()
+        device("cuda")  # a card that CuPy can't compile for is of no use
+    except DeviceError as reason:
+        return [("cuda", f"not available. {reason}")]
+    return [(f"cuda:{i}", name) for i, name in enumerate(names)]
+
+
+def run(_: Any) -> None:
+    """Print one line for each."""
+    from nnopt._devices.choose import device
+    from nnopt._devices.jit import cache_folder
+    from nnopt._devices.threads import thread_count
+
+    lines = [
+        ("nnopt", __version__),
+        ("python", f"{platform.python_version()} on {platform.platform()}"),
+    ]
+    for name in (*_NEEDED, *_OPTIONAL):
+        try:
+            lines.append((name, metadata.version(name)))
+        except metadata.PackageNotFoundError:
+            lines += [(name, "not installed")] * (name in _NEEDED)
+    lines += [("kernel cache", str(cache_folder())), ("cpu", f"{thread_count()} thread(s)")]
+    lines += [*_gpus(), ("auto", device("auto").name)]
+    print("\n".join(f"{name:<14}{value}" for name, value in lines))
