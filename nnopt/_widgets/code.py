@@ -11,6 +11,7 @@ from nnopt._widgets.runner import fork_point
 from nnopt._widgets.scene import Scene
 
 _DEFAULTS = {"noise": 0.0, "seed": 0, "box": None, "dtype": "float64"}
+_LIBRARIES = ("optax", "torch")
 _SCHEDULES = re.compile(r"\b(Constant|StepDecay|Exponential|Warmup|Cosine|Sequence|Function)\(")
 
 
@@ -79,6 +80,7 @@ def scene_code(scene: Scene, runs: Mapping[int, Run], view: str) -> str:
         lines += ["optimizers = {", *entries, "}", race]
     figure = "surface3d" if view == "3d" else "trajectories"
     lines.append(f"nnopt.plot.{figure}({'race' if scene.racing else 'surface'})")
-    names = ", ".join(sorted(re.sub(r"\W", "_", name) for name in needs))
-    first = [f"# Your own code must define: {names}"] if needs else []
-    return "\n".join(["import nnopt", "", *first, *lines, ""])
+    libraries = [f"import {name}" for name in _LIBRARIES if name in needs]
+    names = ", ".join(sorted(re.sub(r"\W", "_", name) for name in needs - {*_LIBRARIES}))
+    first = [f"# Your own code must define: {names}"] if names else []
+    return "\n".join(["import nnopt", *libraries, "", *first, *lines, ""])

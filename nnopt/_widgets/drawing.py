@@ -1,6 +1,6 @@
 """What a lesson draws theory with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ from matplotlib.colors import is_color_like, to_hex
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.run import Run
+from nnopt._widgets.scene import Scene
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import DASHES, style_at
 
@@ -109,3 +112,17 @@ class Drawing:
             checks.choice("picture", line["on"], ("surface", "loss", "map", *self._panels))
         for name in self._marks:
             checks.choice("slider", name, sliders)
+
+
+def annotated(
+    annotate: Callable[[Drawing, Race], object] | None,
+    scene: Scene,
+    runs: Mapping[int, Run],
+    values: Mapping[str, Any],
+) -> Drawing:
+    """What `annotate` draws on these runs."""
+    drawing = Drawing(values, {run.label: scene.styles[key].color for key, run in runs.items()})
+    if annotate and runs:
+        annotate(drawing, Race(runs.values()))
+        drawing._check([*values, "lr", *(f"{entrant.label}.lr" for entrant in scene.listed)])
+    return drawing

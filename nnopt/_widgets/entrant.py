@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.entrants import setting_text
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +29,15 @@ class Entrant:
     def but(self, **changes: Any) -> "Entrant":
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
+
+    def label_for(self, changed: Optimizer) -> str:
+        """The label, kept true: one like "SGD (lr=0.1)" follows the setting that it names."""
+        label = self.label
+        for name, value in self.optimizer.settings.items():
+            old, new = setting_text(name, value), setting_text(name, getattr(changed, name))
+            for form in ("({})", "({},", " {},", " {})"):
+                label = label.replace(form.format(old), form.format(new))
+        return label
 
 
 def rate_source(given: Any) -> str:

@@ -13,15 +13,15 @@ from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
 from nnopt._experiments.runs.run import Run
 from nnopt._widgets.controls import Controls
-from nnopt._widgets.drawing import Drawing
+from nnopt._widgets.drawing import Drawing, annotated
 from nnopt._widgets.frame import Frame
 from nnopt._widgets.layout import Layout
-from nnopt._widgets.lesson import annotated, draw_still
 from nnopt._widgets.maps import Maps
 from nnopt._widgets.parts import Parts
 from nnopt._widgets.runner import Memo, Runner
 from nnopt._widgets.scene import Scene
 from nnopt._widgets.sliders import Sliders
+from nnopt._widgets.still import draw_still
 
 _OF_PROTOCOL = ("start", "steps", "noise", "seed")
 _OF_SCENE = (*_OF_PROTOCOL, "surface", "rotation", "selected", "lr")
@@ -200,10 +200,15 @@ class Live(Frame):
             "drawing", sources, lambda: annotated(self._annotate, scene, runs, values)
         )
 
+    def _open(self) -> set[str | None]:
+        """The view and the panels that are on screen."""
+        panels = self._layout.panels if self._layout.stacked else [self._page["panel"]]
+        return {self._page["view"], *panels}
+
     def _parts(self, offline: bool = False) -> dict[str, Any]:
         runs, scene, layout = self._runs(), self._scene, self._layout
         view, panel = self._page["view"], self._page["panel"]
-        shown = {view, *(layout.panels if layout.stacked else [panel])}
+        shown = self._open()
         parts = self._packer.race(scene, runs, fine=offline)
         parts["layout"] = layout.part()
         parts["choice"] = {"view": view, "panel": panel, "selected": scene.selected}
@@ -211,6 +216,8 @@ class Live(Frame):
         if self._window and not offline:
             parts["detail"] = self._packer.detail(scene.surface, *self._window, scene.frame)
         for key, run in runs.items():
+            if offline or ({"step", "state"} & shown and key == scene.selected):
+                parts[f"workings:{key}"] = self._packer.workings(key, run, scene.steps)
             if offline or ("step" in shown and key == scene.selected):
                 parts[f"math:{key}"] = self._packer.equations(key, run)
 
@@ -221,13 +228,20 @@ class Live(Frame):
         with self._showing_errors():
             parts |= self._maps.parts(scene, shown)
         parts["notes"] = {"lines": drawing._lines, "panels": list(drawing._panels.values())}
-        self._controls.show_results(scene, runs, drawing._marks, drawing._texts)
-        self._sliders.show_marks(drawing._marks)
+
+        def show_results() -> None:
+            self._controls.show_results(scene, runs, drawing._marks, drawing._texts)
+            self._sliders.show_marks(drawing._marks)
+
+        if not offline:
+            self._stage.afterwards(show_results)
         return parts
 
     def _still(self, figure: Figure) -> None:
         runs = self._runs()
-        draw_still(figure, self._scene, list(runs.values()), self._drawing(runs), self.panel)
+        scene, page = self._scene, self._page
+        parts = self._maps.parts(scene, self._open())
+        draw_still(figure, scene, list(runs.values()), self._drawing(runs), page, parts)
 
     def _summary(self) -> str:
         # No losses: those of a chaotic run differ between processors.

@@ -13,7 +13,6 @@ from nnopt._experiments.sweeps import sweep, tune
 from nnopt._widgets.drawing import Drawing
 from nnopt._widgets.entrant import Entrant
 from nnopt._widgets.outcomes import centres, checked_axes, default_axes, shaded
-from nnopt._widgets.packing import pack
 from nnopt._widgets.ranges import Span, setting_title
 from nnopt._widgets.runner import Memo
 from nnopt._widgets.scene import Scene
@@ -61,7 +60,7 @@ class _Job:
         return np.array(self.protocol["box"] or scene.frame)
 
 
-def _basins(scene: Scene, entrant: Entrant) -> bytes:
+def _basins(scene: Scene, entrant: Entrant) -> dict[str, Any]:
     job = _Job(scene, entrant, 160 * 160)
     region = job.region(scene)
     shape = min(max(np.ptp(region[0]) / np.ptp(region[1]), 0.25), 4)
@@ -79,20 +78,18 @@ def _basins(scene: Scene, entrant: Entrant) -> bytes:
     caption = f"Where {job.subject} ends after {job.horizon}, from each start."
     for cell, meaning in enumerate(["Clear: at no minimum", "Hatched: diverged"]):
         caption += f" {meaning}." * bool((cells == cell).any())
-    return pack(
-        {
-            "cells": cells,
-            "colors": [None, "failed", *colors],
-            "ends": [(m[0], m[1], color) for m, color in zip(minima, colors, strict=True)],
-            "rows": rows,
-            "columns": columns,
-            "extent": region.tolist(),
-            "caption": caption,
-        }
-    )
+    return {
+        "cells": cells,
+        "colors": [None, "failed", *colors],
+        "ends": [(m[0], m[1], color) for m, color in zip(minima, colors, strict=True)],
+        "rows": rows,
+        "columns": columns,
+        "extent": region.tolist(),
+        "caption": caption,
+    }
 
 
-def _cloud(scene: Scene, entrant: Entrant, particles: int) -> bytes:
+def _cloud(scene: Scene, entrant: Entrant, particles: int) -> dict[str, Any]:
     job = _Job(scene, entrant, particles)
     # The first steps are the largest, so every one of those is kept.
     later = np.linspace(0, job.steps, _CLOUD_FRAMES * 3 // 4).round()
@@ -108,13 +105,21 @@ def _cloud(scene: Scene, entrant: Entrant, particles: int) -> bytes:
         places = result.path.swapaxes(0, 1).astype(np.float32)
     if diverged := int(result.diverged.sum()):
         caption += f" {diverged:,} diverged."
-    return pack({"places": places, "steps": steps, "particles": job.count, "caption": caption})
+    return {"places": places, "steps": steps, "particles": job.count, "caption": caption}
 
 
-def _outcomes(scene: Scene, entrant: Entrant, axes: dict[str, Span]) -> bytes:
+def _fitted_axes(scene: Scene, entrant: Entrant) -> dict[str, Span]:
+    """Axes that take in both the entrant's rate and the rate at which it starts to fail."""
+    job, rates = _Job(scene, entrant, 1), (entrant.optimizer.lr or 0.01) * np.logspace(0, 3, 13)
+    losses = job.sweep(starts=job.start, over={"lr": rates}, steps=min(job.steps, 200)).loss
+    fell = losses.ravel() <= scene.surface(*job.start)
+    return default_axes(entrant.optimizer, float(rates[-1 if fell.all() else fell.argmin()]))
+
+
+def _outcomes(scene: Scene, entrant: Entrant, axes: dict[str, Span]) -> dict[str, Any]:
     missing = [name for name in axes if name not in entrant.optimizer._fields]
     if missing:
-        return pack({"caption": f"{entrant.label} has no {missing[0]}. Select another optimizer."})
+        return {"caption": f"{entrant.label} has no {missing[0]}. Select another optimizer."}
     job = _Job(scene, entrant, 144 * 96)
     columns = round(math.sqrt(job.count * 1.5))
     rows = job.count // columns
@@ -124,7 +129,7 @@ def _outcomes(scene: Scene, entrant: Entrant, axes: dict[str, Span]) -> bytes:
     theory = Drawing({}, {})
     if not job.protocol["box"]:
         draw_theory(theory, scene.surface, entrant.optimizer, axes)
-    return pack(
+    return (
         shaded(losses, scene.surface(*job.start), scene.surface)
         | {"rows": rows, "columns": columns, "extent": [x_ends[:2], y_ends[:2]]}
         | {"log": [x_ends.log, y_ends.log], "names": [setting_title(name) for name in axes]}
@@ -145,10 +150,10 @@ class Maps:
             return self._over
         # The map holds still while the rate moves about on it.
         optimizer = entrant.optimizer
-        sources = (entrant.key, type(optimizer), scene.base.name)
-        axes = self._memo.get("axes", sources, lambda: default_axes(optimizer, optimizer.lr))
+        sources = (entrant.key, type(optimizer), scene.base)
+        axes = self._memo.get("axes", sources, lambda: _fitted_axes(scene, entrant))
         if optimizer.lr and not axes["lr"].low <= optimizer.lr <= axes["lr"].high:
-            axes.update(default_axes(optimizer, optimizer.lr))
+            axes.update(_fitted_axes(scene, entrant))
         return dict(axes)
 
     def picked(self, scene: Scene, across: float, up: float) -> Scene:

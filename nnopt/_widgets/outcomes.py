@@ -12,7 +12,7 @@ from nnopt._base.errors import InputError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.surfaces.surface import Surface
 from nnopt._widgets.dial import short
-from nnopt._widgets.ranges import Span, is_fraction, rate_span, span
+from nnopt._widgets.ranges import Span, is_fraction, span
 
 _SHADES = 48
 
@@ -28,15 +28,16 @@ def checked_axes(over: Any) -> dict[str, Span] | None:
     return {str(name): span(f"The map's {name!r}", ends) for name, ends in over.items()}
 
 
-def default_axes(optimizer: Optimizer, rate: float) -> dict[str, Span]:
-    """The rate, around `rate`, and the rule's first memory, or else the weight decay."""
-    low, high, _ = rate_span(rate)
+def default_axes(optimizer: Optimizer, limit: float) -> dict[str, Span]:
+    """The rate, to somewhat past `limit`, and the rule's first memory or else the weight decay."""
+    high = 4 * limit
+    low = min(high / 1000, optimizer.lr / 4 or high)
     fields = [f for f in optimizer._fields.values() if f.kind == "float" and f.group == "rule"]
     memory = next((f.name for f in fields if f.name != "lr" and is_fraction(f)), None)
     second = (
         {memory: Span(0.0, 0.99, False)} if memory else {"weight_decay": Span(1e-3, 10.0, True)}
     )
-    return {"lr": Span(10 * low, high, True), **second}
+    return {"lr": Span(low, high, True), **second}
 
 
 def centres(ends: Span, count: int) -> Array:

@@ -61,6 +61,24 @@ def _momentum(run: Run, slots: list[dict[str, Any]]) -> dict[str, Any] | None:
 
 
 def _run_part(key: int, run: Run, style: Style, steps: Array) -> bytes:
+    steps = steps[steps <= run.steps]
+    return pack(
+        {
+            "key": key,
+            "label": run.label,
+            "code": repr(run.optimizer),
+            "color": style.color,
+            "marker": style.marker,
+            "rate": run.optimizer.lr,
+            "from": int(np.searchsorted(steps, run.forked_at or 0, "right")) - 1,
+            "divergedAt": run.diverged_at,
+            "path": run.path[steps],
+            "loss": run.loss[steps],
+        }
+    )
+
+
+def _workings(run: Run, steps: Array) -> bytes:
     """Row i holds the step that arrived at `steps[i]`."""
     steps = steps[steps <= run.steps]
     before = np.maximum(steps - 1, 0)
@@ -75,20 +93,10 @@ def _run_part(key: int, run: Run, style: Style, steps: Array) -> bytes:
     reason = run.optimizer.execution
     return pack(
         {
-            "key": key,
-            "label": run.label,
-            "code": repr(run.optimizer),
-            "color": style.color,
-            "marker": style.marker,
-            "rate": run.optimizer.lr,
-            "from": int(np.searchsorted(steps, run.forked_at or 0, "right")) - 1,
-            "divergedAt": run.diverged_at,
             "calmRows": int(np.searchsorted(steps, calm_rows(run))),
-            "path": run.path[steps],
-            "loss": run.loss[steps],
             "gradient": run.noisy_grad[np.minimum(before, len(run.noisy_grad) - 1)],
             "move": move,
-            "lr": run.lr[before].astype(np.float32),
+            "lr": run.lr[before],
             "slots": slots,
             "momentum": _momentum(run, slots),
             "remark": "" if reason.path == "fused" else f"No equations, since {reason.reason}.",
@@ -136,6 +144,12 @@ class Parts:
             return pack(ground(_grid(surface, window, _POINTS)[2], window, whole))
 
         return self._memo.get("detail", (surface, window, zoomed), make)
+
+    def workings(self, key: int, run: Run, steps: int) -> bytes:
+        """The gradients, state and moves of a run."""
+        return self._memo.get(
+            ("workings", key), (run, steps), lambda: _workings(run, kept_steps(steps))
+        )
 
     def equations(self, key: int, run: Run) -> bytes:
         """The typeset rule."""

@@ -44,7 +44,7 @@ def span(name: str, given: Any) -> Span:
 def rate_span(rate: float) -> Span:
     """Whole decades around a learning rate, reaching well past where it fails."""
     decade = round(math.log10(min(max(rate, 1e-300), 1e300))) if rate > 0 else -2
-    return Span(float(f"1e{decade - 3}"), float(f"1e{decade + 2}"), True)
+    return Span(float(f"1e{decade - 2}"), float(f"1e{decade + 3}"), True)
 
 
 def stops_over(ends: Span) -> list[float]:

@@ -102,7 +102,8 @@ class Rows:
         marks: Mapping[str, Sequence[tuple[float, str]]],
     ) -> None:
         """Show how each run ended, and a lesson's marks."""
-        for entrant in scene.listed:
+        # A row may have gone while the picture was on its way.
+        for entrant in (entrant for entrant in scene.listed if entrant.key in self._rows):
             row = self._rows[entrant.key]
             row.result.value = _result_html(runs.get(entrant.key))
             row.rate.show([*marks.get("lr", ()), *marks.get(f"{entrant.label}.lr", ())])

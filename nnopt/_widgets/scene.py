@@ -125,15 +125,10 @@ class Scene:
         """On a new surface, from its start, with rates that suit it for those that follow it."""
         surface = as_surface(given)
         following = ("surface",) if keep_hand_rates else ("surface", "hand")
-        entrants = tuple(
-            e.but(
-                optimizer=e.optimizer.replace(lr=surface.rate_for(e.optimizer)), rate_from="surface"
-            )
-            if e.rate_from in following
-            else e
-            for e in self.entrants
-        )
-        scene = self.but(base=surface, surface=surface, rotation=0.0, entrants=entrants)
+        scene = self.but(base=surface, surface=surface, rotation=0.0)
+        for entrant in (entrant for entrant in self.entrants if entrant.rate_from in following):
+            scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
+            scene = scene._edit(entrant.key, rate_from="surface")
         return scene.with_protocol(start=surface.start)
 
     def reshaped(self, given: Any) -> "Scene":
@@ -224,6 +219,9 @@ class Scene:
         changes: dict[str, Any] = {"optimizer": entrant.optimizer.replace(**settings)}
         if "lr" in settings and entrant.rate_from == "surface":
             changes["rate_from"] = "hand"
+        if "=" in entrant.label:
+            others = [other.label for other in self.listed if other.key != key]
+            changes["label"] = distinct([*others, entrant.label_for(changes["optimizer"])])[-1]
         if "schedule" in settings:
             changes["schedule"] = ""
         return self._edit(key, **changes)

@@ -34,6 +34,7 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
         self._revision = 0
         self._watched = False
         self._stale = False
+        self._after: Callable[[], object] | None = None
         self._sent_at: float | None = None
         self.on_msg(self._receive)
 
@@ -43,9 +44,14 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
         if not self._stale:
             self._publish()
 
+    def afterwards(self, job: Callable[[], object]) -> None:
+        """From `parts()`: do `job` once the picture is on screen, so that it holds nothing up."""
+        self._after = job
+
     def keep_first(self) -> None:
         """Store the picture in the widget's state, for views yet to be drawn."""
         self._publish()
+        self._finish()
         self._first = pack({"revision": self._revision, "parts": self.shown})
 
     def tell(self, kind: str, *buffers: bytes, **content: Any) -> None:
@@ -66,6 +72,13 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
             self._revision += 1
             if self._watched:
                 self._send_parts(changed)
+                return
+        self._finish()
+
+    def _finish(self) -> None:
+        job, self._after = self._after, None
+        if job:
+            job()
 
     def _send_parts(self, names: list[str]) -> None:
         self._sent_at = time.monotonic()
@@ -86,6 +99,7 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
         elif kind == "seen":
             if content.get("revision") == self._revision:
                 self._sent_at = None
+                self._finish()
                 if self._stale:
                     self._publish()
         elif kind in self.handlers:
@@ -96,4 +110,4 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
 
     def close(self) -> None:
         super().close()
-        self.handlers, self.shown, self._parts = {}, {}, dict
+        self.handlers, self.shown, self._parts, self._after = {}, {}, dict, None

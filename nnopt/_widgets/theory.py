@@ -48,7 +48,7 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: dict[str,
     if type(opt) is SGD:
         draw.curve(*both(2 / (found[1] + values), values), "stability limit", on="map")
         best_rates = both(2 / (sum(found) + 2 * values), values)
-        draw.curve(*best_rates, "best in theory", on="map", dashed=False)
+        draw.curve(*best_rates, "fastest in theory", on="map", dashed=False)
         return
     least, greatest = (curvature + opt.weight_decay for curvature in found)
     if type(opt) is Nesterov:
@@ -63,4 +63,4 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: dict[str,
         if opt.settings["averaged"]:
             limit, rate = limit / (1 - values), rate / (1 - momentum)
     draw.curve(*both(limit, values), "stability limit", on="map")
-    draw.point(*both(rate, momentum), "best in theory", on="map")
+    draw.point(*both(rate, momentum), "fastest in theory", on="map")

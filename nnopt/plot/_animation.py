@@ -1,6 +1,7 @@
 """A race as a GIF or an MP4."""
 
 import io
+import itertools
 import os
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from nnopt._base.atomic import as_path, replacing
 from nnopt._base.errors import FileError, InputError, MissingPackageError
 from nnopt._base.memory import require_memory
 from nnopt._experiments.runs.run import Run
+from nnopt.plot._indexed import Indexer
 from nnopt.plot._palette import INK
 from nnopt.plot._paths import setting
 from nnopt.plot._races import draw_plane, losses
@@ -56,8 +58,7 @@ def _pictures(runs: list[Run], view: str, steps: Sequence[int], dpi: int) -> Ite
 def _gif(pictures: Iterator[Image.Image], fps: float) -> bytes:
     # One palette for all, so that nothing flickers. The legend puts every colour in the first.
     first = next(pictures)
-    palette = first.quantize(255, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    frames = [p.quantize(palette=palette, dither=Image.Dither.NONE) for p in (first, *pictures)]
+    frames = list(map(Indexer(first), itertools.chain([first], pictures)))
     durations = [1000 / fps] * (len(frames) - 1) + [1500]  # linger on the result
     data = io.BytesIO()
     frames[0].save(data, "gif", save_all=True, append_images=frames[1:], duration=durations, loop=0)
@@ -102,7 +103,7 @@ def animate(
     if kind == ".mp4" and ffmpeg is None:
         raise MissingPackageError("An MP4 needs the ffmpeg program. Install it, or write a .gif.")
     if kind == ".gif":
-        require_memory(6 * count * _SIZE[0] * _SIZE[1] * dpi**2, f"A GIF of {count:,} pictures")
+        require_memory(3 * count * _SIZE[0] * _SIZE[1] * dpi**2, f"A GIF of {count:,} pictures")
     with replacing(file) as stream:
         stream.write(_gif(pictures, fps) if kind == ".gif" else _mp4(pictures, fps, str(ffmpeg)))
     return file

@@ -5,8 +5,10 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from nnopt._base.errors import InputTypeError
+from nnopt.plot._indexed import Indexer
 from nnopt.plot._palette import MUTED, RULE
 
 
@@ -59,10 +61,8 @@ def legend(ax: Axes, **options: Any) -> None:
 
 def png(figure: Figure, dpi: int = 80) -> bytes:
     """The figure as a small PNG, fit to store in a notebook."""
-    from PIL import Image
-
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="png", dpi=dpi, facecolor="white", pil_kwargs={"compress_level": 0})
     image = Image.open(full).convert("RGB")
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png")
+    Indexer(image)(image).save(small, "png")
     return small.getvalue()

@@ -91,7 +91,7 @@ class Paths:
 
     def _line(self, **look: Any) -> Any:
         empty: list[list[float]] = [[]] * (3 if self._height else 2)
-        return self._ax.plot(*empty, scalex=False, scaley=False, **look)[0]
+        return self._ax.plot(*empty, scalex=False, scaley=False, in_layout=False, **look)[0]
 
     def _marks(self, points: Any, **look: Any) -> Any:
         marks, places = self._line(zorder=5, **look), np.reshape(points, (-1, 2))

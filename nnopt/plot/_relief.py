@@ -62,7 +62,7 @@ def draw_relief(
         axis.pane.set(facecolor="none", edgecolor=RULE)
         axis.line.set(color=MUTED, linewidth=0.6)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(5))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
     def height(x: Array, y: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -99,31 +99,39 @@ class Lab:
             self.server.kill()
 
 
+_COUNT_MESSAGES = """
+globalThis.widgetMessages = 0;
+const send = WebSocket.prototype.send;
+WebSocket.prototype.send = function (data) {
+  const text = typeof data === "string" ? data : new TextDecoder().decode(data);
+  widgetMessages += text.includes('"comm_msg"');
+  return send.call(this, data);
+};"""
 _PANEL = "const panel = jupyterapp.shell.currentWidget, book = panel.content;"
 
 
 class Notebook:
-    """One open notebook. `errors` collects the page's errors, and `sent` its widget messages."""
+    """One open notebook. `errors` collects the page's errors."""
 
     def __init__(self, lab, name, context):
-        self.errors, self.sent = [], []
+        self.errors = []
         self.page = page = lab.browser.new_context(**context).new_page()
         page.set_default_timeout(PATIENCE)
-        page.on("websocket", lambda socket: socket.on("framesent", self._note_frame))
+        page.add_init_script(_COUNT_MESSAGES)
         page.goto(f"{lab.url}/lab/workspaces/{name[:8]}/tree/{name}?token={lab.token}")
         page.wait_for_function(
             "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
             "?.status === 'idle'"
         )
         page.locator("#jupyterlab-splash").wait_for(state="detached")
+        page.set_default_timeout(PATIENCE / 3)
         # What JupyterLab logs as it starts is not ours.
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
 
-    def _note_frame(self, frame):
-        frame = frame if isinstance(frame, bytes) else frame.encode()
-        if b'"comm_msg"' in frame:
-            self.sent.append(frame)
+    def messages_sent(self):
+        """How many messages the page's widgets have sent to the kernel."""
+        return self.page.evaluate("widgetMessages")
 
     def command(self, name, **arguments):
         self.page.evaluate(

@@ -1,3 +1,4 @@
+import io
 import itertools
 
 import numpy as np
@@ -6,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from PIL import Image
 
 import nnopt
 from nnopt._experiments.surfaces.catalog import CATALOG
+from nnopt.plot._figure import png
 from nnopt.plot._levels import clip_path, contour_levels, inside, kept_steps, sample
 from nnopt.plot._palette import COLORS, styles
 from tests.widgets.page import Page
@@ -89,3 +92,13 @@ def test_figures_and_the_widget_share_their_colours():
         page.run(n)["color"] for n in view.race.labels
     ]
     view.close()
+
+
+def test_a_small_png_keeps_the_pale_bands_and_the_lines_exact():
+    figure = nnopt.plot.summary(nnopt.compare("rosenbrock", steps=50), fig=Figure(dpi=80))
+    figure.savefig(full := io.BytesIO(), format="png")
+    files = full, io.BytesIO(png(figure))
+    exact, small = (np.asarray(Image.open(file).convert("RGB"), int) for file in files)
+    errors = abs(exact - small).max(axis=-1)
+    assert (errors == 0).mean() > 0.85
+    assert errors.max() < 30

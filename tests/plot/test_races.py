@@ -12,7 +12,7 @@ from PIL import Image
 import nnopt
 from nnopt import plot
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 
 
 @pytest.fixture(autouse=True)

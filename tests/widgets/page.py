@@ -54,7 +54,8 @@ class Page:
 
     def run(self, label):
         runs = (self.parts[f"run:{key}"] for key in self.parts["scene"]["keys"])
-        return next(run for run in runs if run["label"] == label)
+        run = next(run for run in runs if run["label"] == label)
+        return run | self.parts.get(f"workings:{run['key']}", {})
 
 
 def walk(widget):

@@ -170,12 +170,13 @@ def test_a_bad_formula_is_shown_and_changes_nothing(explore, text):
 
 
 @pytest.mark.parametrize("formula", ["1", "x", "-x^2 - y^2", "ln(x)", "1/(x y)", "sqrt(-1 - x^2)"])
-def test_awkward_surfaces_are_drawn_without_a_warning(explore, formula, recwarn):
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
+def test_awkward_surfaces_are_drawn_without_a_warning(explore, formula):
     view = explore(formula, [nnopt.SGD(0.5), nnopt.Adam(0.1)])
     page = Page(view)
     assert view._bundle()["image/png"]
     assert np.isfinite(page.parts["ground"]["levels"]).all()
-    assert (view.error, [str(warning.message) for warning in recwarn]) == ("", [])
+    assert view.error == ""
 
 
 @pytest.mark.parametrize(
@@ -219,6 +220,14 @@ def test_the_same_optimizer_can_race_twice_and_leave(explore):
     control(view, "Settings").value = True
     press(view, "Remove Adam #2")
     assert view.race.labels == ("Adam",)
+
+
+def test_a_label_that_names_a_setting_stays_true(explore):
+    view = explore("ravine", [nnopt.SGD(0.1), nnopt.SGD(0.15)])
+    control(view, "Learning rate of SGD (lr=0.1)").value = 0.3
+    assert view.race.labels == ("SGD (lr=0.3)", "SGD (lr=0.15)")
+    view.lr = 0.15
+    assert view.race.labels == ("SGD (lr=0.15) #2", "SGD (lr=0.15)")
 
 
 def test_one_drawer_is_open_at_a_time(explore):

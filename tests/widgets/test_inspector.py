@@ -22,7 +22,9 @@ class Normed(nnopt.Optimizer):
 
 
 def test_a_row_holds_the_step_that_arrived_there(explore):
-    view = explore("(x^2 + 4y^2)/2", [nnopt.Momentum(0.1, momentum=0.5)], start=(1, 1))
+    view = explore(
+        "(x^2 + 4y^2)/2", [nnopt.Momentum(0.1, momentum=0.5)], start=(1, 1), panels=["state"]
+    )
     run = Page(view).run("Momentum")
     # b₁ = (1, 4), x₁ = (0.9, 0.6); g = (0.9, 2.4), b₂ = (1.4, 4.4).
     assert run["gradient"][4:6] == pytest.approx([0.9, 2.4])
@@ -32,7 +34,7 @@ def test_a_row_holds_the_step_that_arrived_there(explore):
 
 
 def test_the_gradient_shown_is_the_noisy_one_that_the_rule_saw(explore):
-    run = Page(explore("ravine", [nnopt.SGD(0.1)], noise=1.0)).run("SGD")
+    run = Page(explore("ravine", [nnopt.SGD(0.1)], noise=1.0, panels=["step"])).run("SGD")
     np.testing.assert_allclose(run["move"][2:], -0.1 * run["gradient"][2:], atol=1e-14)
 
 

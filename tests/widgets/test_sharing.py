@@ -82,6 +82,23 @@ def test_a_saved_scene_reopens_as_it_was(explore, scene, tmp_path):
     again.close()
 
 
+@pytest.mark.peer
+def test_another_librarys_optimizer_races_forks_and_is_reproduced(explore):
+    import torch
+
+    view = explore(
+        "ravine", [nnopt.from_torch(torch.optim.Adam, lr=0.1)], steps=12, panels=["step"]
+    )
+    page = Page(view)
+    control(view, "Settings").value = True
+    view.fork(at=5)
+    assert view.error == ""
+    assert {slot["name"] for slot in page.run(view.selected)["slots"]} >= {"exp_avg", "exp_avg_sq"}
+    exec(view.code(), names := {})
+    plt.close("all")
+    assert_same(names["race"], view.race)
+
+
 def upload(view, content):
     picker = control(view, "Open scene")
     if ipywidgets.__version__.startswith("7"):

@@ -1,11 +1,13 @@
 import base64
 import gc
 import io
+import sys
 import tracemalloc
 import weakref
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -15,6 +17,14 @@ import nnopt
 from nnopt._widgets import runner, stage
 from nnopt._widgets.packing import pack
 from tests.widgets.page import Page, control, open_widgets, unpack
+
+# The interpreter's cache of attribute names fills for thousands of updates before it levels off.
+forget_attribute_names = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+
+
+def picture_of(bundle):
+    picture = Image.open(io.BytesIO(base64.b64decode(bundle["image/png"])))
+    return np.asarray(picture.convert("RGB"), int)
 
 
 def test_a_fast_drag_computes_only_the_first_and_the_newest(explore, monkeypatch):
@@ -51,11 +61,19 @@ def test_the_output_has_the_widget_a_picture_and_a_stable_text(explore, monkeypa
     text = "Explorer of Rosenbrock: SGD, Adam; 40 steps from (-1.2, 1)"
     assert bundle["text/plain"] == repr(view) == text
     assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"] == view.model_id
-    picture = Image.open(io.BytesIO(base64.b64decode(bundle["image/png"]))).convert("RGB")
-    assert (abs(np.asarray(picture, int) - (0xD5, 0x5E, 0x00)).max(axis=-1) < 12).sum() > 50
+    assert (abs(picture_of(bundle) - (0xD5, 0x5E, 0x00)).max(axis=-1) < 12).sum() > 50
     assert len(bundle["image/png"]) < 80_000
     # A view can draw from this alone, while the kernel is busy with later cells.
     assert unpack(unpack(view._stage._first)["parts"]["scene"])["start"] == [-1.2, 1]
+
+
+@pytest.mark.parametrize("shown", ["3d", "basins", "cloud"])
+def test_the_stored_picture_is_of_what_is_open(explore, shown):
+    view = explore("double_well", ["momentum"], steps=10, panels=["loss", "map", "state"])
+    plain = picture_of(view._bundle())
+    view.view, view.panel = shown, "map"
+    changed = (abs(picture_of(view._bundle()) - plain).max(axis=-1) > 20).mean(axis=0)
+    assert min(changed[:300].mean(), changed[400:].mean()) > 0.05
 
 
 def test_explorers_do_not_disturb_each_other_or_what_they_were_given(explore):
@@ -89,14 +107,14 @@ def test_updates_do_not_grow_memory(explore):
     slider, _page, sizes = control(view, "Learning rate of SGD"), Page(view), []
     widgets = open_widgets()
     tracemalloc.start()
-    for _ in range(4):
-        for slider.index in range(60):
+    for _ in range(2):
+        for slider.index in range(110):
             pass
         gc.collect()
+        forget_attribute_names()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    print(sizes)
-    assert sizes[3] - sizes[2] < 5000
+    assert sizes[1] - sizes[0] < 5000
     assert open_widgets() == widgets
 
 

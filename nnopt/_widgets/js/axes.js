@@ -41,7 +41,15 @@ export function ticks(scale, gap) {
   const step = roundStep(Math.min((high - low) / room, (high - low) / 4));
   const digits = Math.ceil(Math.log10(Math.max(-low, high) / step)) + 2;
   const label = (value) => number(value, Math.min(Math.max(digits, 2), 15));
-  return multiples(low, high, step).map((value) => [value, label(value)]);
+  let before = Infinity;
+  const hasRoom = (value) => {
+    if (Math.abs(scale(value) - before) < Math.max(gap / 2, 11)) return false;
+    before = scale(value);
+    return true;
+  };
+  return multiples(low, high, step)
+    .filter(hasRoom)
+    .map((value) => [value, label(value)]);
 }
 
 export function write(context, text, x, y, { color, halo, align = "left", base = "middle" }) {

@@ -8,7 +8,8 @@ export function lossChart({ runs, selected }, { title, log, range, shift }, note
     y: above(run.loss),
     color: run.color,
     marker: run.marker,
-    width: run === selected ? 2 : 1.2,
+    // Without a graphics card, a line of one pixel is drawn twenty times faster than a wider one.
+    width: run === selected ? 1.8 : runs.length > 3 ? 1 : 1.3,
     from: run.from,
   }));
   series.sort((a, b) => a.width - b.width);

@@ -44,6 +44,12 @@ export class Choice {
     return this.host.parts[`run:${this.#chosen.selected}`];
   }
 
+  // The selected run with its gradients, state and moves, once the kernel has sent those.
+  get inspected() {
+    const workings = this.host.parts[`workings:${this.#chosen.selected}`];
+    return workings && this.selected && { ...this.selected, ...workings };
+  }
+
   notesOn(target) {
     return this.host.parts.notes.lines.filter(({ on }) => on === target);
   }

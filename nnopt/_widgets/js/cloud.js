@@ -13,11 +13,11 @@ export function drawCloud(context, color, { places, steps, particles }, clock, x
   const stride = 2 * particles;
   const at = (i) => (share ? places[i] + share * (places[i + stride] - places[i]) : places[i]);
   context.save();
-  Object.assign(context, { fillStyle: color, globalAlpha: 0.5 });
+  Object.assign(context, { fillStyle: color, globalAlpha: 0.7 });
   for (let i = frame * stride; i < (frame + 1) * stride; i += 2) {
     const [left, top] = [x(at(i)), y(at(i + 1))];
     if (left > 0 && left < x.to && top > 0 && top < y.from)
-      context.fillRect(left - 1, top - 1, 2, 2);
+      context.fillRect(left - 1.2, top - 1.2, 2.4, 2.4);
   }
   context.restore();
 }

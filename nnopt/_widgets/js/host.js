@@ -128,7 +128,9 @@ class Host {
 
   #receive(message, buffers) {
     if (message.kind === "parts") {
-      this.model.send({ kind: "seen", revision: message.revision });
+      // Only once it is painted, so that the kernel never runs ahead of a slow page.
+      const confirm = () => this.model.send({ kind: "seen", revision: message.revision });
+      requestAnimationFrame(() => setTimeout(confirm));
       this.#take(message, buffers);
     } else if (message.kind === "done") {
       const next = this.#requests.get(message.request)?.next;

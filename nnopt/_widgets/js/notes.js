@@ -18,7 +18,8 @@ export function placeLabel(context, text, [x, y], bounds, style, taken) {
   write(context, text, left, middle, style);
 }
 
-function drawNote(context, theme, note, x, y, bounds) {
+// `place` is how far along a curve its label goes.
+function drawNote(context, theme, note, x, y, bounds, place) {
   const color = tone(theme, note.color);
   if (note.kind === "point") {
     const at = [x(note.x[0]), y(note.y[0])];
@@ -35,17 +36,24 @@ function drawNote(context, theme, note, x, y, bounds) {
   stroke(context, color, 1.4, note.dashed ? [4, 2.5] : []);
   const seen = [];
   for (let i = 0; i <= last; i++) if (contains(bounds, xAt(i), yAt(i))) seen.push(i);
-  const anchor = seen[Math.floor(seen.length * 0.6)];
+  const anchor = seen[Math.floor(seen.length * (seen.length > 2 ? place : 0.6))];
   return seen.length ? [xAt(anchor), yAt(anchor)] : null;
 }
 
 // Each note is { kind: "curve" | "point", x, y, label, color, dashed }.
 export function drawNotes(context, theme, notes, x, y) {
   const bounds = [x.from, y.to, x.to, y.from];
-  const anchors = notes.map((note) => drawNote(context, theme, note, x, y, bounds));
+  const anchors = notes.map((note, i) =>
+    drawNote(context, theme, note, x, y, bounds, [0.3, 0.7, 0.5][i % 3]),
+  );
   const taken = [];
-  notes.forEach((note, i) => {
-    const style = { color: tone(theme, note.color), halo: theme.paper };
-    if (note.label && anchors[i]) placeLabel(context, note.label, anchors[i], bounds, style, taken);
-  });
+  // A point's label must be beside it, so points choose first.
+  const isCurve = ([, note]) => note.kind !== "point";
+  [...notes.entries()]
+    .sort((a, b) => isCurve(a) - isCurve(b))
+    .forEach(([i, note]) => {
+      const style = { color: tone(theme, note.color), halo: theme.paper };
+      if (note.label && anchors[i])
+        placeLabel(context, note.label, anchors[i], bounds, style, taken);
+    });
 }

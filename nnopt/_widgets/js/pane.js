@@ -10,7 +10,8 @@ export class Pane {
   // `painters` maps a layer's name to `paint(context, width, height)`, the lowest first.
   constructor(host, name, painters, resized = () => {}) {
     this.host = host;
-    this.el = element(".pane", { role: "img", "aria-label": name });
+    // It takes the focus when clicked, so that the keys for playback reach the view.
+    this.el = element(".pane", { role: "img", "aria-label": name, tabindex: -1 });
     this.#layers = Object.entries(painters).map(([layer, paint]) => {
       const canvas = this.el.appendChild(element("canvas", { "data-layer": layer }));
       return { layer, canvas, job: () => this.#paint(canvas, paint) };

@@ -12,7 +12,7 @@ function statePanel(host, choice) {
   const el = element(".state");
   const charts = [];
   const update = () => {
-    const wanted = choice.selected ? stateCharts(choice.selected) : [];
+    const wanted = choice.inspected ? stateCharts(choice.inspected) : [];
     while (charts.length < wanted.length) {
       charts.push(new Chart(host, "State"));
       el.append(charts.at(-1).el);
@@ -32,7 +32,7 @@ function makePanel(host, choice, key) {
   if (key === "ranking") return new Legend(host, choice, true);
   if (key === "step") {
     const equations = () => host.parts[`math:${choice.selected?.key}`];
-    return showing(new Inspector(host), () => [choice.selected, equations()]);
+    return showing(new Inspector(host), () => [choice.inspected, equations()]);
   }
   if (key === "map") {
     return showing(new Outcomes(host), () => {
@@ -68,7 +68,7 @@ export class Panels {
     this.legend.el.hidden = !layout.legend;
     if (layout.legend) this.legend.update();
     this.tabs.set(layout.stacked ? [] : layout.panels, panel);
-    const personal = openPanels.includes("state") && selected && runs.length > 1;
+    const personal = !layout.stacked && panel === "state" && selected && runs.length > 1;
     this.#subject.replaceChildren(
       ...(personal ? [swatch(this.host, selected), selected.label] : []),
     );

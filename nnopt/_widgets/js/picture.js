@@ -98,7 +98,9 @@ export class Picture {
 
   #drawMarks(context, x, y) {
     const { theme, parts } = this.host;
-    const ends = this.choice.view === "basins" && parts.basins?.ends;
+    const { view, isInspecting } = this.choice;
+    if (this.#inviting && view === "2d" && !isInspecting) this.#invite(context, x, y);
+    const ends = view === "basins" && parts.basins?.ends;
     for (const [px, py, color] of ends || parts.scene.minima) {
       const edge = color ? theme.ink : theme.paper;
       drawMarker(context, "*", x(px), y(py), ends?.length > 12 ? 3 : 5.5, color ?? theme.ink, edge);
@@ -107,19 +109,30 @@ export class Picture {
 
   #drawMoving(context, x, y) {
     const { theme, parts, clock } = this.host;
-    const { view, selected, isInspecting } = this.choice;
+    const { view, selected, inspected, isInspecting } = this.choice;
     if (view === "cloud" && parts.cloud && selected) {
       drawCloud(context, tone(theme, selected.color), parts.cloud, clock, x, y);
     }
     drawNotes(context, theme, this.choice.notesOn("surface"), x, y);
     const [px, py] = this.#held ?? parts.scene.start;
     drawMarker(context, "o", x(px), y(py), 4.5, theme.paper, theme.ink);
-    if (isInspecting && selected) {
-      drawArrows(context, theme, selected, clock.index, x, y);
-    } else if (this.#inviting && view === "2d") {
-      const side = x(px) > 110 ? -1 : 1;
-      const style = { color: theme.ink, halo: theme.paper, align: side < 0 ? "right" : "left" };
-      write(context, "drag the start", x(px) + 10 * side, y(py), style);
+    if (isInspecting && inspected) drawArrows(context, theme, inspected, clock.index, x, y);
+  }
+
+  // On the side that the paths lead away from.
+  #invite(context, x, y) {
+    const { theme, parts } = this.host;
+    const [px, py] = parts.scene.start;
+    const ahead = this.choice.selected?.path.subarray(2, 4) ?? [px, py];
+    const [left, top] = [x(px), y(py)];
+    const side = ahead[0] >= px ? -1 : 1;
+    const style = { color: theme.ink, halo: theme.paper, align: side < 0 ? "right" : "left" };
+    if (side < 0 ? left > 115 : left < x.to - 95) {
+      write(context, "drag the start", left + 10 * side, top, style);
+    } else {
+      const middle = Math.max(62, Math.min(left, x.to - 44));
+      const height = top + (ahead[1] >= py ? 15 : -15);
+      write(context, "drag the start", middle, height, { ...style, align: "center" });
     }
   }
 }

@@ -23,6 +23,7 @@ export class Plane {
   #own = null; // the user's window: its centre, and its magnification
   #readout = element(".readout");
   #panning = false;
+  #atEnd = true;
 
   // Every hook is optional. The painters `under`, `still` and `over` get (context, x, y): the
   // first draws between the bands and their lines, the last on every tick of the clock.
@@ -34,7 +35,7 @@ export class Plane {
     const painters = {
       ground: layer((...given) => this.#drawGround(...given)),
       still: layer((context, x, y) => {
-        drawFutures(context, host.theme, this.tracks, x, y);
+        if (!this.#atEnd) drawFutures(context, host.theme, this.tracks, x, y);
         hooks.still?.(context, x, y);
       }),
       paths: layer((context, x, y) => {
@@ -47,7 +48,8 @@ export class Plane {
     this.el.classList.add("nnopt-plane");
     this.el.setAttribute("role", "group");
     this.el.append(this.#readout, this.#buttons());
-    host.clock.on(() => this.pane.redraw("paths"));
+    host.clock.on(() => this.#tick());
+    this.#tick();
     this.#watch();
   }
 
@@ -80,6 +82,13 @@ export class Plane {
       makeScale(x - half * width, x + half * width, 0, width),
       makeScale(y - half * height, y + half * height, height, 0),
     ];
+  }
+
+  #tick() {
+    const { index, last } = this.host.clock;
+    if (this.#atEnd !== (index === last)) this.pane.redraw("still");
+    this.#atEnd = index === last;
+    this.pane.redraw("paths");
   }
 
   #moved() {
