@@ -87,7 +87,7 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
         loss = sweep.surface(*starts[:: len(starts) // 1024 + 1].T)
     except MissingCodeError:
         loss = sweep.best_loss.ravel()
-    return np.asarray(loss, float) - floor_of(sweep)
+    return np.asarray(loss - floor_of(sweep), float)
 
 
 def value_range(values: Array, first: Array) -> tuple[float, float, bool]:

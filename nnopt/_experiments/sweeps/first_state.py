@@ -39,6 +39,8 @@ def first_state(
     def pair(name: str) -> Array:
         return np.broadcast_to(slots.get(name, 0.0), starts.shape).T
 
-    arrays = np.concatenate([starts.T, *map(pair, program.arrays)]).astype(starts.dtype, order="C")
+    arrays = np.empty((2 + 2 * len(program.arrays), len(starts)), starts.dtype)
+    for i, values in enumerate([starts.T, *map(pair, program.arrays)]):
+        arrays[2 * i : 2 * i + 2] = values
     scalars = np.array([pair(name)[0] for name in program.scalars], float)
     return arrays, scalars.reshape(len(program.scalars), len(starts))

@@ -6,7 +6,7 @@ operations in the same precisions as in `nnopt.run`.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from nnopt._expression.symbols import apply
 
 # `poison` is zero until a value stops being finite, and NaN ever after. `lived` counts the points
 # before that, and `waited` those before the target. The last three hold the latest point.
-BOOKS = {"poison": 0.0, "best": np.inf, "lived": 0.0, "waited": 0.0}
+BOOKS = ("poison", "best", "lived", "waited")
 LATEST = ("at_x", "at_y", "at_loss")
 
 
@@ -42,6 +42,15 @@ class Loop(NamedTuple):
         return tuple(f"w{i}" for i in range(len(self.table.outputs) - len(self.uniforms)))
 
 
+def _spoiling(graph: Graph, results: Iterable[int]) -> set[int]:
+    """The nodes that must be finite for all of `results` to be."""
+    found = set(results)
+    for i, (op, *operands) in reversed(list(enumerate(graph.nodes))):
+        if i in found and op in ("add", "sub", "mul", "neg", "abs", "sqrt", "div"):
+            found.update(operands[:1] if op == "div" else operands)
+    return found
+
+
 @functools.lru_cache(maxsize=256)
 def sweep_loop(
     program: Program,
@@ -57,17 +66,24 @@ def sweep_loop(
     state, count = carried(program), 2 + 2 * len(program.arrays)
     arrays, scalars = state[:count], state[count:]
     loss, gx, gy = surface.call()
+    given = {"gx": gx, "gy": gy}
+    if noisy:
+        given = {f"g{a}": given[f"g{a}"] + symbol("noise") * symbol(f"n{a}") for a in "xy"}
+    if scheduled:
+        given["lr"] = symbol("lr") * symbol("factor")
+    step = planar_step(program, boxed)
+    new = step.call(given)
+
+    # What shows in another value anyway needs no check of its own.
+    in_loss = {surface.nodes[i] for i in _spoiling(surface, surface.outputs)}
+    in_point = _spoiling(step, step.outputs[:2])
+    checked = [name for name in "xy" if ("in", name) not in in_loss]
+    checked += [arrays[j] for j in range(2, count) if step.outputs[j] not in in_point]
     poison, best, lived, waited = map(symbol, BOOKS)
-    for value in (*map(symbol, arrays), *(symbol(name) * 0 for name in scalars), gx, gy, loss):
+    for value in (*map(symbol, checked), *(symbol(name) * 0 for name in scalars), loss, gx, gy):
         poison = poison * value
     best = apply("where", loss + poison < best, loss + poison, best)
-    lived = apply("where", poison == 0, symbol("t"), lived)
-    waited = apply("where", best > symbol("target"), symbol("t"), waited)
-
-    if noisy:
-        gx, gy = gx + symbol("noise") * symbol("nx"), gy + symbol("noise") * symbol("ny")
-    rate = symbol("lr") * symbol("factor") if scheduled else symbol("lr")
-    new = planar_step(program, boxed).call({"gx": gx, "gy": gy, "lr": rate})
+    lived, waited = lived + (poison == 0), waited + (best > symbol("target"))
 
     rows = (*arrays, *BOOKS, *LATEST)
     whole = Graph.of([*new[:count], poison, best, lived, waited, symbol("x"), symbol("y"), loss])
@@ -84,6 +100,16 @@ def sweep_loop(
     table = Graph.of(host.select(alike).call() + common.call())
     uniforms, derived = (tuple(f"u{i}" for i in part) for part in (alike, own))
     return Loop(rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded)
+
+
+def first_rows(loop: Loop, first: Array, out: Array) -> Array:
+    """Fill `out`, one row along its first axis for each of the loop's, from points and slots."""
+    count = len(first)
+    out[:count], out[count:] = first, 0
+    out[loop.rows.index("best")] = np.inf
+    if not np.isfinite(first).all():
+        out[loop.rows.index("poison")] = np.where(np.isfinite(first).all(axis=0), 0, np.nan)
+    return out
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,10 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nnopt._base.checks import Array
 from nnopt._devices.cuda import C_TYPES
 from nnopt._experiments.runs.noise import GOLDEN, MIXERS
-from nnopt._experiments.sweeps.loop import Loop
+from nnopt._experiments.sweeps.loop import Loop, first_rows
 from nnopt._experiments.sweeps.on_numpy import Lanes
 from nnopt._expression.printers import c_dialect, emit, indent
 
@@ -76,19 +78,20 @@ class CudaLanes(Lanes):
     most = 1 << 20
     first_stretch = 1 << 26
 
-    def __init__(self, loop: Loop, rows: Array, wide: Array, seeds: Array, where: Any) -> None:
+    def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.card = loop, len(seeds), where
+        rows = first_rows(loop, first, np.empty((len(loop.rows), self.count), first.dtype))
         self.kernel = where._kernel(*kernel_parts(loop, C_TYPES[rows.dtype.name]))
         self.arrays = [where.put(array) for array in (rows, wide, seeds)]
 
-    def advance(self, first: int, uniforms: Array, shared: Array) -> None:
+    def advance(self, taken: int, uniforms: Array, shared: Array) -> None:
         with self.card as card:
             tables = card.put(uniforms), card.put(shared)
-            self.kernel(self.count, *self.arrays, *tables, first, len(uniforms))
+            self.kernel(self.count, *self.arrays, *tables, taken, len(uniforms))
             card.synchronize()  # or Ctrl-C would find all the work queued already
 
     def read(self, names: Sequence[str]) -> Array:
-        first = self.loop.rows.index(names[0])  # the rows asked for lie together
+        first = self.loop.rows.index(names[0])
         with self.card as card:
             rows: Array = card.get(self.arrays[0][first : first + len(names)])
         return rows

@@ -14,13 +14,14 @@ from nnopt._base.checks import Array
 from nnopt._devices.jit import jit
 from nnopt._devices.threads import in_parallel, thread_count
 from nnopt._experiments.runs.noise import GOLDEN, MIXERS
-from nnopt._experiments.sweeps.loop import Loop
+from nnopt._experiments.sweeps.loop import Loop, first_rows
 from nnopt._experiments.sweeps.on_numpy import Lanes
 from nnopt._expression.printers import NUMBA, NUMBA64, emit, indent
 
-BLOCK = 64
+BLOCK = 128
 _WORTH_A_THREAD = 1 << 17  # steps, over all lanes
-_ARGUMENTS = "real[][], float64[][], const int64[][], const real[][], const float64[][], int64"
+_ARGUMENTS = "real[][], float64[][], int64[][], const real[][], const float64[][], int64, real"
+_CHOICES = ("where", "max", "min")
 
 # `noise.normals`, for one seed and step.
 _NORMALS = [
@@ -43,20 +44,25 @@ def source(loop: Loop) -> str:
     lane = [f"{name} = state[{j * BLOCK} + i]" for j, name in enumerate(loop.rows)]
     lane += [f"{name} = wide[{j * BLOCK} + i]" for j, name in enumerate(loop.wide_rows)]
     if loop.seeded:
-        lane.append("nx, ny = normals(seeds[block, i], first + k)")
+        lane.append("nx, ny = normals(seeds[block, i], taken + k)")
     lines, results = emit(loop.wide, NUMBA64, prefix="h")
     lane += lines
     lane += [f"{name} = real({value})" for name, value in zip(loop.derived, results, strict=False)]
     lane += [f"wide[{j * BLOCK} + i] = {v}" for j, v in enumerate(results[len(loop.derived) :])]
     lines, results = emit(loop.narrow, NUMBA)
-    lane += [*lines, *(f"state[{j * BLOCK} + i] = {value}" for j, value in enumerate(results))]
+    lane += lines
+    for j, (value, node) in enumerate(zip(results, loop.narrow.outputs, strict=True)):
+        # LLVM would turn "the old value or a new one" into a masked store, which on AMD's cores
+        # doubles the time of the whole kernel. It can't know that `one` is 1.
+        factor = " * one" * (loop.narrow.nodes[node][0] in _CHOICES)
+        lane.append(f"state[{j * BLOCK} + i] = {value}{factor}")
 
     step = [f"{name} = uniforms[k, {j}]" for j, name in enumerate(loop.uniforms)]
     step += [f"{name} = shared[k, {j}]" for j, name in enumerate(loop.shared)]
     step += [f"for i in range({BLOCK}):", *indent(lane)]
     block = ["state, wide = states[block], wides[block]", "for k in range(len(uniforms)):"]
     body = ["for block in range(len(states)):", *indent([*block, *indent(step)])]
-    head = "def kernel(states, wides, seeds, uniforms, shared, first):"
+    head = "def kernel(states, wides, seeds, uniforms, shared, taken, one):"
     return "\n".join([*(_NORMALS if loop.seeded else ()), head, *indent(body), ""])
 
 
@@ -65,38 +71,40 @@ def _kernel(loop: Loop, dtype: np.dtype[Any]) -> Callable[..., None]:
     return jit(source(loop), _ARGUMENTS, dtype.name)
 
 
-def _blocked(rows: Array) -> Array:
-    """(rows, lanes) as (blocks, rows × BLOCK). Copies of the last lane fill the last block."""
+def _padded(rows: Array) -> Array:
+    """(rows, lanes) as (rows, blocks, BLOCK). Copies of the last lane fill the last block."""
     count, lanes = rows.shape
     blocks = -(-lanes // BLOCK)
     if lanes % BLOCK:
         rows = rows[:, np.minimum(np.arange(blocks * BLOCK), lanes - 1)]
-    turned = rows.reshape(count, blocks, BLOCK).swapaxes(0, 1)
-    return np.array(turned, order="C").reshape(blocks, count * BLOCK)
+    return rows.reshape(count, blocks, BLOCK)
 
 
 class CompiledLanes(Lanes):
     """`where` says whether to use threads."""
 
     most = 1 << 16
-    first_stretch = 1 << 23
+    first_stretch = 1 << 24
 
-    def __init__(self, loop: Loop, rows: Array, wide: Array, seeds: Array, where: Any) -> None:
+    def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.threaded = loop, len(seeds), where
-        self.kernel = _kernel(loop, rows.dtype)
-        self.arrays = _blocked(rows), _blocked(wide), _blocked(seeds[None])
+        self.kernel = _kernel(loop, first.dtype)
+        points = _padded(first)
+        state = np.empty((points.shape[1], len(loop.rows), BLOCK), first.dtype)
+        self.rows = first_rows(loop, points, state.swapaxes(0, 1))
+        others = (_padded(rows).swapaxes(0, 1).copy() for rows in (wide, seeds[None]))
+        self.arrays = [array.reshape(len(state), -1) for array in (state, *others)]
 
-    def advance(self, first: int, uniforms: Array, shared: Array) -> None:
+    def advance(self, taken: int, uniforms: Array, shared: Array) -> None:
         blocks = len(self.arrays[0])
         parts = min(8 * thread_count(), blocks * BLOCK * len(uniforms) // _WORTH_A_THREAD)
         size = -(-blocks // parts) if self.threaded and parts else blocks
         jobs = [
-            (*(array[low : low + size] for array in self.arrays), uniforms, shared, first)
+            (*(array[low : low + size] for array in self.arrays), uniforms, shared, taken, 1.0)
             for low in range(0, blocks, size)
         ]
         in_parallel(self.kernel, jobs)
 
     def read(self, names: Sequence[str]) -> Array:
-        state = self.arrays[0].reshape(-1, len(self.loop.rows), BLOCK).swapaxes(0, 1)
-        wanted = state[[self.loop.rows.index(name) for name in names]]
-        return wanted.reshape(len(names), -1)[:, : self.count]
+        first = self.loop.rows.index(names[0])
+        return self.rows[first : first + len(names)].reshape(len(names), -1)[:, : self.count]

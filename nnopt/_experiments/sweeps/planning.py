@@ -98,7 +98,7 @@ def _by_branch(
     terms: Terms, cells: Array, values: Axis, wanted: Wanted, how: str
 ) -> Iterator[tuple[Array, Task]]:
     form = terms.surface._form()
-    while len(cells):
+    while True:
         leader = terms.with_values(place(values, 0))
         program = leader.optimizer._program()
         if not (isinstance(program, Program) and isinstance(form, Traced)):
@@ -110,6 +110,8 @@ def _by_branch(
             yield cells[fits], OneByOne(terms, wanted, mine)
         else:
             yield cells[fits], _together(leader, program, form, mine, wanted, how)
+        if mine is values:
+            return
         cells, values = cells[~fits], {name: each[~fits] for name, each in values.items()}
 
 

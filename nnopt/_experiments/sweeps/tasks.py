@@ -10,7 +10,7 @@ from nnopt._base.checks import Array
 from nnopt._devices.choose import device
 from nnopt._experiments.runs.noise import normals
 from nnopt._experiments.sweeps.grid import Axis, Terms, length, place
-from nnopt._experiments.sweeps.loop import BOOKS, LATEST, Loop, tables
+from nnopt._experiments.sweeps.loop import LATEST, Loop, tables
 from nnopt._experiments.sweeps.on_cuda import CudaLanes
 from nnopt._experiments.sweeps.on_numba import CompiledLanes
 from nnopt._experiments.sweeps.on_numpy import Lanes
@@ -43,10 +43,11 @@ class Outcome(NamedTuple):
         floats = (np.empty((runs, *rest), dtype) for rest in ((marks, 2), (marks,), ()))
         return cls(next(floats), next(floats), next(floats), *np.empty((2, runs), np.int32))
 
-    def put(self, rows: Any, part: "Outcome") -> None:
-        """Fill in some rows."""
+    def put(self, rows: Array, part: "Outcome") -> None:
+        """Fill in some rows, given in rising order."""
+        unbroken = rows[-1] - rows[0] == len(rows) - 1
         for whole, values in zip(self, part, strict=True):
-            whole[rows] = values
+            whole[slice(rows[0], rows[-1] + 1) if unbroken else rows] = values
 
 
 def lanes_class(how: str) -> type[Lanes]:
@@ -97,13 +98,9 @@ class Together(NamedTuple):
 
     def _walk(self, loop: Loop, tick: Tick, threaded: bool) -> tuple[Outcome, Lanes]:
         dtype, marks = self.first.dtype, self.wanted.marks
-        rows = np.zeros((len(loop.rows), self.runs), dtype)
-        rows[: len(self.first)] = self.first
-        for name, value in BOOKS.items():
-            rows[loop.rows.index(name)] = value
         kind = lanes_class(self.how)
         where = device(self.how) if kind is CudaLanes else threaded
-        lanes = kind(loop, rows, self.wide, self.seeds, where)
+        lanes = kind(loop, self.first, self.wide, self.seeds, where)
         outcome = Outcome.blank(self.runs, len(marks), dtype)
 
         done, stretch = 0, min(kind.first_stretch // self.runs + 1, 1024)
@@ -123,8 +120,9 @@ class Together(NamedTuple):
         outcome.best_loss[:], lived, waited = lanes.read(("best", "lived", "waited"))
         outcome.arrived_at[:] = np.where(waited < done, waited, -1)
         outcome.diverged_at[:] = np.where(lived < done, lived, -1)
-        gone = lived[:, None] <= np.array(marks)
-        outcome.points[gone] = outcome.losses[gone] = np.nan
+        if lived.min() < done:
+            gone = lived[:, None] <= np.array(marks)
+            outcome.points[gone] = outcome.losses[gone] = np.nan
         return outcome, lanes
 
 

@@ -14,6 +14,7 @@ from nnopt._base.errors import InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._devices.pickling import dumps
 from nnopt._experiments.sweeps.grid import Axis, Terms, check_count, length
+from nnopt._experiments.sweeps.on_numba import BLOCK
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import OneByOne, Outcome, Task, Together, Wanted
 
@@ -37,7 +38,7 @@ def _pieces(job: Job) -> Iterator[Job]:
     if isinstance(task, OneByOne):
         size = max(1, _JOB_STEPS["one by one"] // (steps + 1))
     else:
-        size = 64 * max(1, _JOB_STEPS[task.how.partition(":")[0]] // (steps + 1) // 64)
+        size = BLOCK * max(1, _JOB_STEPS[task.how.partition(":")[0]] // (steps + 1) // BLOCK)
     if isinstance(task, Together) and task.factor:  # numbers travel where functions may not
         task = task._replace(factor=np.fromiter(map(task.factor, range(steps)), float).item)
     for low in range(0, task.runs, size):
