@@ -6,6 +6,7 @@ The names in `__all__`, here and in the public submodules, are the whole public 
 import importlib
 from typing import TYPE_CHECKING
 
+from nnopt._base import errors as _errors
 from nnopt._base.version import __version__
 
 # Each name loads on first use, so that importing nnopt costs next to nothing.
@@ -20,7 +21,7 @@ _HOMES = {
     "_experiments.surfaces.surface": "Surface",
     "_experiments.runs.run": "Run run",
     "_experiments.runs.race": "Race compare",
-    "_experiments.sweeps": "Sweep Tournament sweep tournament tune",
+    "_experiments.sweeps": "Sweep Tournament TunedRace sweep tournament tune",
     "_experiments.networks": "History LossLine LossPlane MLP Recorder loss_line loss_plane "
     "sharpness train",
     "_interop.torch_entrant": "from_torch",
@@ -31,7 +32,108 @@ _HOMES = {
 }
 _MODULES = ("course", "datasets", "plot", "schedules", "surfaces", "tree")
 
-if not TYPE_CHECKING:
+__all__ = [
+    "MLP",
+    "SGD",
+    "AMSGrad",
+    "AdaBelief",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Error",
+    "Explorer",
+    "History",
+    "Lion",
+    "LossLine",
+    "LossPlane",
+    "Momentum",
+    "Muon",
+    "NAdam",
+    "Nesterov",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Race",
+    "Range",
+    "Recorder",
+    "Run",
+    "Surface",
+    "Sweep",
+    "Table",
+    "Tournament",
+    "TunedRace",
+    "__version__",
+    "compare",
+    "course",
+    "datasets",
+    "device",
+    "explore",
+    "explore_training",
+    "from_optax",
+    "from_torch",
+    "load",
+    "loss_line",
+    "loss_plane",
+    "plot",
+    "run",
+    "save",
+    "schedules",
+    "sharpness",
+    "surfaces",
+    "sweep",
+    "tournament",
+    "train",
+    "tree",
+    "tune",
+]
+
+if TYPE_CHECKING:
+    from nnopt import course, datasets, plot, schedules, surfaces, tree
+    from nnopt._base.errors import Error
+    from nnopt._base.table import Table
+    from nnopt._devices.choose import device
+    from nnopt._engine.optimizer import Optimizer
+    from nnopt._engine.rules import (
+        SGD,
+        AdaBelief,
+        Adadelta,
+        Adagrad,
+        Adam,
+        Adamax,
+        AdamW,
+        AMSGrad,
+        Lion,
+        Momentum,
+        Muon,
+        NAdam,
+        Nesterov,
+        RAdam,
+        RMSprop,
+    )
+    from nnopt._engine.settings import Range
+    from nnopt._experiments.networks import (
+        MLP,
+        History,
+        LossLine,
+        LossPlane,
+        Recorder,
+        loss_line,
+        loss_plane,
+        sharpness,
+        train,
+    )
+    from nnopt._experiments.runs.race import Race, compare
+    from nnopt._experiments.runs.run import Run, run
+    from nnopt._experiments.surfaces.surface import Surface
+    from nnopt._experiments.sweeps import Sweep, Tournament, TunedRace, sweep, tournament, tune
+    from nnopt._interop.optax_entrant import from_optax
+    from nnopt._interop.torch_entrant import from_torch
+    from nnopt._storage.files import load, save
+    from nnopt._widgets.explorer import Explorer, explore
+    from nnopt._widgets.training import explore_training
+else:
 
     def __getattr__(name: str) -> object:
         if name in _MODULES:
@@ -40,4 +142,9 @@ if not TYPE_CHECKING:
             if name in names.split():
                 globals()[name] = getattr(importlib.import_module(f"nnopt.{home}"), name)
                 return globals()[name]
-        raise AttributeError(f"module 'nnopt' has no attribute {name!r}")
+        raise _errors.UnknownNameError(
+            f"nnopt has no {name!r}. {_errors.suggestion(name, __all__)}"
+        )
+
+    def __dir__() -> list[str]:
+        return __all__

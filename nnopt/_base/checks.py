@@ -61,7 +61,7 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def _pair(name: str, value: Any, form: str) -> tuple[Any, Any]:
     try:
-        first, second = () if isinstance(value, str) else value
+        first, second = [] if isinstance(value, str) else value
     except (TypeError, ValueError):
         raise InputError(f"{name} must be {form}, not {reprlib.repr(value)}.") from None
     return first, second

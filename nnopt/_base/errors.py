@@ -67,7 +67,9 @@ class MissingCodeError(Error, RuntimeError, ValueError):
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the near match, or else all the choices."""
     choices = {choice.lower(): choice for choice in known}
-    near = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    word = str(name).lower()
+    near = [choice for choice in choices if sorted(choice) == sorted(word)]  # letters swapped
+    near += difflib.get_close_matches(word, choices, n=1)
     if near:
         return f"Did you mean {choices[near[0]]!r}?"
     return f"Choose from: {', '.join(choices.values())}." if choices else "There are none."

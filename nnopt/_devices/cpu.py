@@ -78,18 +78,17 @@ class Cpu(Device):
         return launch
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
-        total = 0.0
+        parts: list[float] = []
         for array in arrays:
-            if array.size <= 8:  # a run on a surface never waits for the compiler
-                for value in array.tolist():
-                    total += (value * scale) * (value * scale)
+            if array.size <= 8:  # so that a run on a surface never waits for the compiler
+                parts += [(value * scale) * (value * scale) for value in array.tolist()]
                 continue
             compiled = _sum_kernel(array.dtype, scale != 1)
             if array.size <= PIECE:
-                total += compiled(array, scale)
+                parts.append(compiled(array, scale))
             else:
-                total += sum(in_parallel(compiled, [(piece, scale) for piece in _pieces(array)]))
-        return total
+                parts += in_parallel(compiled, [(piece, scale) for piece in _pieces(array)])
+        return sum(sorted(parts), 0.0)  # sorted, so that the order of a dict changes no bit
 
 
 CPU = Cpu()

@@ -20,6 +20,11 @@ from nnopt._engine.settings import REQUIRED, Setting, Size
 from nnopt._expression.symbols import Untraceable
 
 
+def _is_collection(value: Any) -> bool:
+    """Whether it looks like parameters, which PyTorch's optimizers take first."""
+    return hasattr(value, "__iter__") and not np.isscalar(value) and getattr(value, "ndim", 1) > 0
+
+
 class Optimizer:
     """An update rule with its settings and its state.
 
@@ -106,12 +111,7 @@ class Optimizer:
     def __init__(self, /, *lr: Any, **given: Any) -> None:
         if len(lr) > 1 or (lr and "lr" in given and np.isscalar(lr[0])):
             raise InputTypeError(f"{self.name} takes lr once, and all else by keyword.")
-        if (
-            lr
-            and hasattr(lr[0], "__iter__")
-            and not np.isscalar(lr[0])
-            and getattr(lr[0], "ndim", 1)
-        ):
+        if lr and _is_collection(lr[0]):
             raise InputTypeError(settings.unknown_setting(self.name, "params", self._fields))
         given = settings.checked(self.name, given | ({"lr": lr[0]} if lr else {}), self._fields)
         self._given = given = given | self._given  # those of `replace` are there already

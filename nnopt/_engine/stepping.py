@@ -96,9 +96,9 @@ def _made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) 
             else:
                 slots[name] = device.xp.empty(x.shape, x.dtype)
                 slots[name][...] = value if np.isscalar(value) else device.put(value)
-    state = LeafState(x.shape, x.dtype, old.t, slots)
-    state.ready_for = program, device
-    state.flat = [slots[name].reshape(-1) for name in program.arrays]
+        state = LeafState(x.shape, x.dtype, old.t, slots)
+        state.ready_for = program, device
+        state.flat = [slots[name].reshape(-1) for name in program.arrays]
     return state
 
 

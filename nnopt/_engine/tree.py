@@ -11,7 +11,6 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device, host_array, is_cupy, is_tensor
 from nnopt._devices.choose import device as find_device
 from nnopt._devices.choose import device_of
-from nnopt._devices.cpu import CPU
 from nnopt._devices.views import hand_back, overlaps, view
 from nnopt._engine import norms
 from nnopt._engine.leaves import FLOATS, flat, writable
@@ -115,14 +114,20 @@ def copy(tree: Any) -> Any:
     return _new(tree, lambda t: t.detach().clone(), lambda xp, array: array.copy())
 
 
+def _each(tree: Any, move: Callable[[Any, str], Any]) -> Any:
+    return nest.map_with_paths(
+        lambda path, leaf: None if leaf is None else move(leaf, nest.path_text(path, "tree")), tree
+    )
+
+
 def to_device(tree: Any, device: str | Device = "cuda") -> Any:
     """The tree with every leaf on `device`. Leaves that are there already are not copied."""
-    return find_device(device).put(tree)
+    return _each(tree, find_device(device)._upload)
 
 
 def to_host(tree: Any) -> Any:
     """The tree with every leaf as a NumPy array."""
-    return CPU.get(tree)
+    return _each(tree, host_array)
 
 
 def _lines(node: Any, name: Hashable, path: nest.Path) -> Iterator[str]:

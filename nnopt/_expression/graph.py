@@ -40,7 +40,7 @@ class Graph(NamedTuple):
         nodes: dict[Node, int] = {}
         index: dict[int, int] = {}
         for expr in ancestors(outputs):
-            operands = [index[arg.serial] for arg in expr.args] or [expr.payload]
+            operands: list[Any] = [index[arg.serial] for arg in expr.args] or [expr.payload]
             index[expr.serial] = nodes.setdefault((expr.op, *operands), len(nodes))
         return cls(tuple(nodes), tuple(index[expr.serial] for expr in outputs))
 

@@ -41,12 +41,9 @@ def _powers(opt: Optimizer, dtype: Any) -> Iterator[Array]:
 
 def _powers_after(opt: Optimizer, dtype: Any, t: int) -> Array:
     for block in _powers(opt, dtype):
-        if t < _BLOCK:
+        row: Array = block[min(t, _BLOCK - 1)]
+        if (t := t - _BLOCK) < 0:
             break
-        t -= _BLOCK
-    else:
-        t = -1
-    row: Array = block[t]
     return row
 
 

@@ -36,7 +36,7 @@ _SHARED = ("lr", "weight_decay", "momentum", "dampening", "alpha", "centered", "
 _SETTINGS = {name: name for name in (*_SHARED, "momentum_decay", "ns_steps")}
 _SETTINGS["initial_accumulator"] = "initial_accumulator_value"
 # Options of PyTorch's that we lack, at the values where they do nothing.
-_NEUTRAL = {
+_NEUTRAL: dict[str, list[Any]] = {
     "lr_decay": [0],
     "adjust_lr_fn": [None, "original"],
     "ns_coefficients": [(3.4445, -4.775, 2.0315), [3.4445, -4.775, 2.0315]],

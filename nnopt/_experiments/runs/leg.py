@@ -35,4 +35,4 @@ def scheduled_rates(optimizer: Optimizer, age: int, steps: int) -> Array:
     if optimizer.schedule is None:
         return np.full(steps, optimizer.lr)
     factors = (optimizer.schedule._factor(n, n) for n in range(age, age + steps))
-    return optimizer.lr * np.fromiter(factors, float, steps)
+    return np.fromiter((optimizer.lr * factor for factor in factors), float, steps)

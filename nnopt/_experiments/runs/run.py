@@ -22,6 +22,7 @@ from nnopt._experiments.runs.recording import (
     joined,
     record,
 )
+from nnopt._experiments.runs.stepwise import carried_slots
 from nnopt._experiments.runs.tidy import columns_csv, run_columns
 from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.surfaces.surface import Surface
@@ -106,14 +107,15 @@ class Run:
             if goes_on and new.settings.get(name) != old.settings.get(name):
                 raise InputError(f"With another {name} the state means something else: reset=True.")
         born = past._born if goes_on else at
-        slots = {name: rows[at] for name, rows in past.state.items()} if goes_on and at else {}
+        slots = carried_slots(past, at) if goes_on and at else {}
         course = Course(self.surface, self.noise, self.seed, self.box)
         later = record(course, new, past.path[at], steps, at, at - born, slots)
         same_slots = past.state if type(new) is type(old) else {}
         earlier = Recording(past.path, past.loss, past.grad, past.lr, same_slots, None)
         if label is None:
             label = f"{self.label if type(new) is type(old) else new.name} from step {at}"
-        return Run(new, str(label), *course, *joined(earlier, later, at), at, past, born)
+        numbers = joined(earlier, later, at)._asdict()
+        return Run(new, str(label), *course, **numbers, forked_at=at, _parent=past, _born=born)
 
     def columns(self) -> dict[str, Array]:
         """A tidy table with one row for each step, as `pandas.DataFrame` takes it.
@@ -170,4 +172,4 @@ def run(
     with np.errstate(over="ignore"):
         x = np.array(start, dtype)
     label = optimizer.name if label is None else str(label)
-    return Run(optimizer, label, *course, *record(course, optimizer, x, steps))
+    return Run(optimizer, label, *course, **record(course, optimizer, x, steps)._asdict())

@@ -281,7 +281,7 @@ class Surface:
         shift = np.array(old.inward(*about)) - linear @ about
         xs, ys = zip(*move([(x, y) for x in self._domain[0] for y in self._domain[1]]), strict=True)
         return self._changed(
-            frame=Frame(*linear.ravel().tolist(), *shift.tolist(), old.gain * gain),
+            frame=Frame._make([*linear.ravel().tolist(), *shift.tolist(), old.gain * gain]),
             domain=((min(xs), max(xs)), (min(ys), max(ys))),
             start=move(self._start)[0],
             listed=tuple(move(self._listed)),

@@ -1,0 +1,284 @@
+"""Test equipment: a stand-in for CuPy that runs the product's CUDA text on the host.
+
+This is no GPU run. It checks the launch code (argument order, types, grid) and the kernels'
+arithmetic and bounds, and it is as strict as CuPy about mixing host and device arrays. It can't
+check races, streams, the card's math functions, or CuPy itself.
+"""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+
+GUARD = 64  # bytes on each side of every allocation
+PATTERN = 0xFF  # as floats it is NaN, so a stray read shows too
+
+
+class Card:
+    """What the tests can set and count."""
+
+    current = 0
+    count = 2
+    waits = 0  # transfers to the host
+    uploads = 0
+    launches = 0
+    allocations_left = float("inf")
+    sources = set()  # noqa: RUF012
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _allocate(values):
+    """A device array with these values, between guard cells."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "biufc":
+        raise ValueError(f"Unsupported dtype {values.dtype}")
+    Card.allocations_left -= 1
+    if Card.allocations_left < 0:
+        raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
+    block = np.full(values.nbytes + 2 * GUARD, PATTERN, np.uint8)
+    inside = block[GUARD:-GUARD].view(values.dtype).reshape(values.shape)
+    inside[...] = values
+    return ndarray(inside, block, Card.current, None)
+
+
+def _unwrap(value, hosts_allowed=False):
+    if isinstance(value, ndarray):
+        assert value.device.id == Card.current, "an array is used while another card is current"
+        return value._values
+    if isinstance(value, list | tuple):
+        return type(value)(_unwrap(item, hosts_allowed) for item in value)
+    if isinstance(value, dict):
+        return {key: _unwrap(item, hosts_allowed) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and not hosts_allowed:
+        raise TypeError(f"Unsupported type {type(value)}")
+    return value
+
+
+def _wrap(result, sources):
+    if isinstance(result, tuple | list):
+        return type(result)(_wrap(item, sources) for item in result)
+    if not isinstance(result, np.ndarray | np.generic):
+        return result
+    for source in sources:
+        if isinstance(source, ndarray) and isinstance(result, np.ndarray):
+            if result is source._values:
+                return source
+            if np.may_share_memory(result, source._block):
+                return ndarray(result, source._block, source.device.id, source)
+    return _allocate(result)
+
+
+def _call(function, *args, **options):
+    with np.errstate(all="ignore"):
+        result = function(*_unwrap(args), **_unwrap(options))
+    out = options.get("out", ())
+    return _wrap(result, [*args, *(out if isinstance(out, tuple) else [out])])
+
+
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, values, block, card, base):
+        self._values, self._block, self.device, self.base = values, block, Device(card), base
+
+    shape = property(lambda self: self._values.shape)
+    data = property(lambda self: types.SimpleNamespace(ptr=self._values.ctypes.data))
+    T = property(lambda self: _call(np.transpose, self))
+
+    @property
+    def flags(self):
+        flags = self._values.flags
+        return types.SimpleNamespace(
+            c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous
+        )
+
+    def __getattr__(self, name):
+        if name in ("dtype", "ndim", "size", "strides", "nbytes", "itemsize"):
+            return getattr(self._values, name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        method = getattr(np.ndarray, name)
+        return lambda *args, **options: _call(method, self, *args, **options)
+
+    def __array__(self, *args, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __array_ufunc__(self, ufunc, method, *args, **options):
+        return _call(getattr(ufunc, method), *args, **options)
+
+    def __array_function__(self, function, kinds, args, options):
+        return _call(function, *args, **options)
+
+    def __getitem__(self, key):
+        return _wrap(_unwrap(self)[_unwrap(key, hosts_allowed=True)], [self])
+
+    def __setitem__(self, key, value):
+        _unwrap(self)[_unwrap(key, hosts_allowed=True)] = _unwrap(value)
+
+    def __len__(self):
+        return len(self._values)
+
+    def copy(self, order="C"):
+        return _allocate(self._values)
+
+    def get(self):
+        Card.waits += 1
+        return self._values.copy()
+
+    def item(self):
+        return self.get().item()
+
+    def tolist(self):
+        return self.get().tolist()
+
+    def __float__(self):
+        return float(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __bool__(self):
+        return bool(self.get())
+
+
+class Device:
+    def __init__(self, index):
+        self.id = index
+
+    def __enter__(self):
+        self._before, Card.current = Card.current, self.id
+
+    def __exit__(self, *error):
+        Card.current = self._before
+
+    def synchronize(self):
+        Card.waits += 1
+
+
+def array(values, dtype=None, order=None):
+    Card.uploads += isinstance(values, np.ndarray)
+    return _allocate(np.array(_unwrap(values, hosts_allowed=True), dtype))
+
+
+def asarray(values, dtype=None, order=None):
+    same = isinstance(values, ndarray) and (dtype is None or values.dtype == dtype)
+    return values if same else array(values, dtype)
+
+
+_SHIM = """
+#include <math.h>
+#define __global__
+#define __device__
+#define __forceinline__ inline
+static struct { unsigned x; } blockIdx, blockDim, threadIdx, gridDim;
+%s
+extern "C" void launch(unsigned blocks, unsigned threads, %s) {
+    gridDim.x = blocks;
+    blockDim.x = threads;
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
+        for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) kernel(%s);
+}
+"""
+_TYPES = {
+    "float": np.float32,
+    "double": np.float64,
+    "int": np.int32,
+    "long long": np.int64,
+    "unsigned long long": np.uint64,
+}
+
+
+class RawKernel:
+    def __init__(self, code, name, options=()):
+        assert name == "kernel"
+        self.code = code
+        Card.sources.add(code)
+
+    def compile(self):
+        listed = re.search(r"__global__ void kernel\((.*?)\) *\{", self.code, re.DOTALL)[1]
+        self.parameters = [part.strip().rsplit(" ", 1) for part in listed.split(",")]
+        text = _SHIM % (self.code, listed, ", ".join(name for _, name in self.parameters))
+        folder = Path(os.environ["NNOPT_CACHE_DIR"]) / "host-harness"
+        library = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:20]}.so"
+        if not library.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            draft = library.with_suffix(f".{os.getpid()}")
+            command = ["g++", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-xc++", "-"]
+            subprocess.run([*command, "-o", draft], input=text, text=True, check=True)
+            draft.replace(library)
+        self.launch = ctypes.CDLL(str(library)).launch
+        self.card = Card.current
+
+    def __call__(self, grid, block, args):
+        assert self.card == Card.current, "launched while another card is current"
+        assert 0 < grid[0] < 2**31 and 0 < block[0] <= 1024
+        passed = []
+        for (kind, name), value in zip(self.parameters, args, strict=True):
+            wanted = _TYPES[re.sub(r"const |\*|__restrict__", "", kind).strip()]
+            if "*" in kind:
+                assert isinstance(value, ndarray), f"{name} is not on the card"
+                assert value.dtype == wanted and value.flags.c_contiguous, (
+                    f"{name} is {value.dtype}"
+                )
+                passed.append(ctypes.c_void_p(_unwrap(value).ctypes.data))
+            else:
+                assert type(value) is wanted, f"{name} is {kind}, and gets {type(value)}"
+                passed.append(np.ctypeslib.as_ctypes_type(wanted)(value))
+        Card.launches += 1
+        self.launch(grid[0], block[0], *passed)
+        for (_, name), value in zip(self.parameters, args, strict=True):
+            if isinstance(value, ndarray):
+                guards = np.r_[value._block[:GUARD], value._block[-GUARD:]]
+                assert (guards == PATTERN).all(), f"the kernel wrote outside {name}"
+
+
+class _Functions(types.ModuleType):
+    """NumPy's functions, taking and giving device arrays."""
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._numpy, name)
+        if isinstance(value, type) or not callable(value):
+            return value
+        return lambda *args, **options: _call(value, *args, **options)
+
+
+def module():
+    cupy, linalg = _Functions("cupy"), _Functions("cupy.linalg")
+    linalg._numpy = np.linalg
+    runtime = types.SimpleNamespace(
+        getDeviceCount=lambda: Card.count,
+        getDeviceProperties=lambda index: {"name": b"host harness, no GPU"},
+    )
+    memory = types.SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+    cuda = types.SimpleNamespace(Device=Device, runtime=runtime, memory=memory)
+    vars(cupy).update(_numpy=np, __version__="14.0.0", cuda=cuda, linalg=linalg, ndarray=ndarray)
+    vars(cupy).update(RawKernel=RawKernel, array=array, asarray=asarray, asnumpy=ndarray.get)
+    return cupy
+
+
+@contextlib.contextmanager
+def installed(cupy=None):
+    """Inside, `import cupy` gives the stand-in, or the module given."""
+    from nnopt._devices import choose
+
+    real = sys.modules.get("cupy")
+    sys.modules["cupy"] = cupy or module()
+    choose._card.cache_clear()
+    Card.current, Card.count, Card.allocations_left = 0, 2, float("inf")
+    try:
+        yield Card
+    finally:
+        del sys.modules["cupy"]
+        if real:
+            sys.modules["cupy"] = real
+        choose._card.cache_clear()
