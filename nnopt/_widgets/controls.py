@@ -10,7 +10,7 @@ from nnopt._engine.rules import RULES
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.catalog import CATALOG
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt._widgets.dial import Dial
+from nnopt._widgets.dial import Dial, short
 from nnopt._widgets.fields import box, close_all, field, named, text_html
 from nnopt._widgets.layout import Layout
 from nnopt._widgets.maps import tuned
@@ -96,7 +96,13 @@ class Controls:
         catalog = [(surface.name, key) for key, surface in CATALOG.items()]
         menu = named(ipywidgets.Dropdown(options=catalog), "Surface")
         own: dict[str, Surface] = {}
-        on_value(self._wiring, menu, lambda scene, key: scene.with_surface(own.get(key, key)))
+
+        def pick(scene: Scene, key: str) -> Scene:
+            scene = scene.with_surface(own.get(key, key))
+            self._say(scene.base.teaches)
+            return scene
+
+        on_value(self._wiring, menu, pick)
 
         def set_menu(scene: Scene) -> None:
             base, known = scene.base, CATALOG.get(scene.base._key)
@@ -110,7 +116,10 @@ class Controls:
         return menu
 
     def _formula(self) -> Any:
-        text = ipywidgets.Text(continuous_update=False)
+        text = ipywidgets.Text(
+            continuous_update=False, placeholder="a formula in x and y, then Enter"
+        )
+        params = ipywidgets.HTML().add_class("nnopt-label")
         on_value(self._wiring, text, _typed_surface)
         shown: list[Surface] = []
 
@@ -119,10 +128,13 @@ class Controls:
             if shown != [scene.base]:
                 shown[:] = [scene.base]
                 text.value = scene.base.formula or ""
-                text.placeholder = "type a formula in x and y, then Enter"
+                values = (f"{name} = {short(v, 4)}" for name, v in scene.base.params.items())
+                params.value = text_html(", ".join(values))
 
         self._setters.append(set_text)
-        return field("f(x, y) =", text, "Formula")
+        both = field("f(x, y) =", text, "Formula")
+        both.children += (params,)
+        return both
 
     def _add(self) -> Any:
         options = [("Add an optimizer", ""), *((name, name) for name in self._kinds)]

@@ -7,11 +7,12 @@ from nnopt._base.checks import Array
 
 
 def _codes(picture: Image.Image) -> Array:
-    return np.asarray(picture.convert("RGBX")).view("<u4")[..., 0] & 0xFFFFFF
+    codes: Array = np.asarray(picture.convert("RGBX")).view("<u4")[..., 0] & 0xFFFFFF
+    return codes
 
 
 def _channels(codes: Array) -> Array:
-    return ((codes[:, None] >> np.array([0, 8, 16])) & 255).astype(np.float32)
+    return np.asarray((codes[:, None] >> np.array([0, 8, 16])) & 255, np.float32)
 
 
 class Indexer:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import LightSource, LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
@@ -20,6 +21,16 @@ from nnopt.plot._paths import Paths, handles, setting
 from nnopt.plot._races import shortened
 
 _SHADES = LinearSegmentedColormap.from_list("relief", ["#FDFDFA", "#A8BCD2"])
+
+
+def _place_ticks(ax: Any) -> None:
+    """Until it has drawn them, matplotlib 3.10 lays a figure out around unprojected ticks."""
+    heavy = [collection for collection in ax.collections if collection.get_visible()]
+    for collection in heavy:
+        collection.set_visible(False)
+    ax.draw(RendererAgg(1, 1, ax.figure.dpi))  # type: ignore[no-untyped-call]
+    for collection in heavy:
+        collection.set_visible(True)
 
 
 def draw_relief(
@@ -41,7 +52,7 @@ def draw_relief(
     colors[..., :3] *= 0.78 + 0.22 * light[..., None]
     # Paths go on top: matplotlib can't interleave a line with a surface.
     ax.computed_zorder = False
-    look = {"shade": False, "linewidth": 0.3, "rasterized": True, "zorder": 1}
+    look = {"shade": False, "linewidth": 0.3, "rasterized": True, "clip_on": False, "zorder": 1}
     ax.plot_surface(x, y, z, facecolors=colors, rstride=1, cstride=1, **look)
     if len(levels):
         ax.contour(x, y, np.ma.masked_invalid(z), levels, colors=CONTOUR, linewidths=0.4, zorder=2)
@@ -52,10 +63,13 @@ def draw_relief(
         [float(f"{loss:.2g}") if abs(loss) > 1e-2 * knee else 0 for loss in at_heights]
     )
     ax.set_zticks(heights(marks, scale), [f"{loss:g}".replace("-", "−") for loss in marks])
-    ax.set(xlim=frame[0], ylim=frame[1], zlim=(0, 1), xlabel="x", ylabel="y", zlabel="loss")
-    ax.set_box_aspect((*spans, 0.42), zoom=1.05)
+    ax.set(xlim=frame[0], ylim=frame[1], zlim=(0, 1), xlabel="x", ylabel="y")
+    ax.set_box_aspect((*spans, 0.42), zoom=1.0)
     ax.view_init(elevation, azimuth)
-    ax.set_title(literal(shortened(surface.name)), fontsize="medium", loc="left")
+    # A label on the z axis would be cut off, since layout engines do not see it.
+    ax.set_title(
+        literal(f"{shortened(surface.name, 32)} (height: loss)"), fontsize="medium", loc="left"
+    )
     ax.grid(False)
     ax.tick_params(labelsize="small", color=MUTED, pad=1)
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
@@ -63,6 +77,8 @@ def draw_relief(
         axis.line.set(color=MUTED, linewidth=0.6)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+
+    _place_ticks(ax)
 
     def height(x: Array, y: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -157,7 +157,7 @@ def bench_explorer():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         lab = Lab(folder, browser)
         try:
-            notebook = lab.open()
+            notebook = lab.open(listen=False)
             notebook.ask("0", first="import numpy as np, nnopt")
             for measure in (_against_interact, _long_runs, _many_updates):
                 measure(notebook)

@@ -80,8 +80,11 @@ class Lab:
             time.sleep(0.1)
         raise RuntimeError(f"JupyterLab did not start:\n{self.log.read_text()}")
 
-    def open(self, notebook=None, **context):
-        """A page on a copy of the notebook file, or on an empty notebook, with its kernel ready."""
+    def open(self, notebook=None, listen=True, **context):
+        """A page on a copy of the notebook file, or on an empty notebook, with its kernel ready.
+
+        To `listen` for the messages that it sends slows the page down.
+        """
         name = f"{uuid.uuid4().hex[:8]}.ipynb"
         if notebook is None:
             kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -89,7 +92,7 @@ class Lab:
             (self.root / name).write_text(json.dumps(empty | {"nbformat": 4, "nbformat_minor": 5}))
         else:
             shutil.copy(notebook, self.root / name)
-        return Notebook(self, name, {"viewport": {"width": 1366, "height": 768}} | context)
+        return Notebook(self, name, listen, {"viewport": {"width": 1366, "height": 768}} | context)
 
     def close(self):
         self.server.terminate()
@@ -99,25 +102,18 @@ class Lab:
             self.server.kill()
 
 
-_COUNT_MESSAGES = """
-globalThis.widgetMessages = 0;
-const send = WebSocket.prototype.send;
-WebSocket.prototype.send = function (data) {
-  const text = typeof data === "string" ? data : new TextDecoder().decode(data);
-  widgetMessages += text.includes('"comm_msg"');
-  return send.call(this, data);
-};"""
 _PANEL = "const panel = jupyterapp.shell.currentWidget, book = panel.content;"
 
 
 class Notebook:
-    """One open notebook. `errors` collects the page's errors."""
+    """One open notebook. `errors` collects the page's errors, and `sent` its widget messages."""
 
-    def __init__(self, lab, name, context):
-        self.errors = []
+    def __init__(self, lab, name, listen, context):
+        self.errors, self.sent = [], []
         self.page = page = lab.browser.new_context(**context).new_page()
         page.set_default_timeout(PATIENCE)
-        page.add_init_script(_COUNT_MESSAGES)
+        if listen:
+            page.on("websocket", lambda socket: socket.on("framesent", self._note_frame))
         page.goto(f"{lab.url}/lab/workspaces/{name[:8]}/tree/{name}?token={lab.token}")
         page.wait_for_function(
             "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
@@ -129,9 +125,10 @@ class Notebook:
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
 
-    def messages_sent(self):
-        """How many messages the page's widgets have sent to the kernel."""
-        return self.page.evaluate("widgetMessages")
+    def _note_frame(self, frame):
+        frame = frame if isinstance(frame, bytes) else frame.encode()
+        if b'"comm_msg"' in frame:
+            self.sent.append(frame)
 
     def command(self, name, **arguments):
         self.page.evaluate(

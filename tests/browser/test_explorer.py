@@ -60,7 +60,8 @@ def test_playing_scrubbing_and_keys_need_no_kernel(notebook):
     view = show(notebook, f"{SLOPE}, panels=['step', 'loss']")
     view.role("slider", "Step").focus()
     notebook.ask("0")
-    sent = notebook.messages_sent()
+    assert notebook.sent
+    notebook.sent.clear()
     view.role("slider", "Step").fill("10")
     assert view.shows(BLUE, 1.5, 1)
     assert not view.shows(BLUE, 0, 1)
@@ -77,7 +78,7 @@ def test_playing_scrubbing_and_keys_need_no_kernel(notebook):
     chart = view.root.locator("[data-panel=loss]")
     chart.click(position={"x": chart.bounding_box()["width"] - 8, "y": 50})
     assert view.step() == 40
-    assert notebook.messages_sent() == sent > 0
+    assert notebook.sent == []
 
 
 def test_jupyters_own_keys_still_work(notebook):

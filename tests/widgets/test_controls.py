@@ -135,6 +135,7 @@ def test_a_new_surface_brings_its_start_and_rates_but_a_given_rate_stays(explore
     control(view, "Learning rate of SGD").value = 0.4
     control(view, "Surface").value = "rosenbrock"
     assert view.start == (-1.2, 1)
+    assert nnopt.surfaces.rosenbrock.teaches[:20] in texts(view)
     assert control(view, "Formula").value == nnopt.surfaces.rosenbrock.formula
     assert [run.optimizer.lr for run in view.race] == [view.surface.rate_for("sgd"), 0.123]
 

@@ -24,6 +24,7 @@ def test_a_parameter_of_the_surface_is_a_slider(explore):
     for k in (1, 30, 4 / 3):
         view.sliders["k"].value = k
         assert view.race[0].path[1] == pytest.approx([1.8, 1 - 0.1 * k])
+    assert "k = 1.333" in texts(view)
 
 
 def test_a_setting_slider_moves_all_that_have_it_or_one(explore):

@@ -32,6 +32,8 @@ export function drawArrows(context, theme, run, row, x, y) {
     add(move, Math.min(length * factor, 2000), label, tone(theme, run.color), []);
   }
 
+  // The longest lies lowest, so that arrows in line with each other all show.
+  arrows.sort((a, b) => b.length - a.length);
   const tips = arrows.map(({ angle, length, color, dash, label }) => {
     const along = (reach) => [from[0] + reach * Math.cos(angle), from[1] + reach * Math.sin(angle)];
     const width = label.startsWith("step") ? 2.6 : 1.5;

@@ -100,8 +100,8 @@ export class Relief {
       };
       const scale = makeScale(...ground.frame[axis], -half[axis], half[axis]);
       const [[ax, ay], [bx, by]] = [at(-half[axis], 0), at(half[axis], 0)];
-      const gap = (2 * half[axis] * 48) / Math.hypot(bx - ax, by - ay);
-      for (const [value, label] of ticks(scale, gap)) {
+      const onScreen = makeScale(...ground.frame[axis], 0, Math.hypot(bx - ax, by - ay));
+      for (const [value, label] of ticks(onScreen, 48)) {
         write(context, label, ...at(scale(value), 0.09), style);
       }
       write(context, "xy"[axis], ...at(0, 0.22), { ...style, color: theme.ink });
