@@ -22,7 +22,7 @@ from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import INK, MUTED
 
 # They differ in lightness, so they stay apart in greyscale.
-_BASINS = ("#F3DC6B", "#1F6FB2", "#8FC7E8", "#D0703A", "#5C3A80", "#3FAE8A")
+_BASINS = ("#F6E27A", "#1F6FB2", "#9BCDEB", "#C8662F", "#4A2C6B", "#5DBE96")
 _MOST_NAMED = len(_BASINS)
 _HATCH: dict[str, Any] = {"facecolor": "white", "edgecolor": MUTED, "hatch": "////", "lw": 0}
 _STAR: dict[str, Any] = {"marker": "*", "ms": 11, "mfc": "white", "mec": INK, "mew": 0.8, "ls": ""}
@@ -90,7 +90,7 @@ def basins(
     else:
         size = float(np.clip(12_000 / x.size, 2, 30))
         outline: dict[str, Any] = {"edgecolors": MUTED, "linewidths": 0.3 * (size > 8)}
-        ax.scatter(x.ravel(), y.ravel(), size, shade.ravel(), **colors, **outline)
+        ax.scatter(x[~diverged], y[~diverged], size, shade.compressed(), **colors, **outline)
         ax.scatter(
             x[diverged], y[diverged], size, MUTED, marker="x", linewidths=0.6, rasterized=True
         )

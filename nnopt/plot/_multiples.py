@@ -132,11 +132,12 @@ def multiples(
 
 def _share(axes: list[Axes], columns: int) -> None:
     """Charts of one quantity get one range, and labels that all share stand only at the rim."""
-    alike = len({(ax.get_ylabel(), ax.get_yscale()) for ax in axes}) == 1
-    if alike and "loss" in axes[0].get_ylabel():
+    if len({ax.get_ylabel() for ax in axes}) == 1 and "loss" in axes[0].get_ylabel():
         limits = np.array([ax.get_ylim() for ax in axes])
-        for ax in axes:
-            ax.set_ylim(limits[:, 0].min(), limits[:, 1].max())
+        log = limits.min() > 0 and any(ax.get_yscale() == "log" for ax in axes)
+        if log or all(ax.get_yscale() == "linear" for ax in axes):
+            for ax in axes:
+                ax.set(yscale="log" if log else "linear", ylim=(limits.min(), limits.max()))
     same_x = len({(ax.get_xlabel(), ax.get_xlim()) for ax in axes}) == 1
     same_y = len({(ax.get_ylabel(), ax.get_ylim()) for ax in axes}) == 1
     for i, ax in enumerate(axes):
