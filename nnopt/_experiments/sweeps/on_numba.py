@@ -84,7 +84,7 @@ class CompiledLanes(Lanes):
     """`where` says whether to use threads."""
 
     most = 1 << 16
-    first_stretch = 1 << 24
+    first_stretch = 1 << 22
 
     def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.threaded = loop, len(seeds), where

@@ -120,14 +120,16 @@ class Sweep:
         )
         return terms.run(values | {START: self.starts[at].tolist()}, label)
 
-    def _order(self) -> Array:
+    def _best_cells(self, count: int) -> Array:
         """Flat indices, best first. Those that diverged come last, the earliest last."""
-        loss = np.where(self.diverged, np.inf, self.loss)
-        return np.lexsort((-self.diverged_at.ravel(), loss.ravel()))
+        loss = np.where(self.diverged, np.inf, self.loss).ravel()
+        last = min(count, len(loss)) - 1
+        cells = np.flatnonzero(loss <= np.partition(loss, last)[last])
+        return cells[np.lexsort((-self.diverged_at.ravel()[cells], loss[cells]))[:count]]
 
     def best(self) -> Run:
         """The run with the lowest final loss, in full."""
-        return self.run(np.unravel_index(self._order()[0], self.shape))
+        return self.run(np.unravel_index(self._best_cells(1)[0], self.shape))
 
     def _columns(self, cells: Array) -> dict[str, Array]:
         index = np.unravel_index(cells, self.shape or (1,))
@@ -159,7 +161,7 @@ class Sweep:
 
     def table(self, top: int = 10) -> Table:
         """The `top` runs by final loss."""
-        found = self._columns(self._order()[: checks.whole("top", top, 1)])
+        found = self._columns(self._best_cells(checks.whole("top", top, 1)))
         columns = {name: values.tolist() for name, values in found.items()}
         for name in ("steps_to_tolerance", "diverged_at", "basin"):
             columns[name] = [None if value < 0 else value for value in columns[name]]

@@ -1,7 +1,7 @@
 """Tune every entrant on the same budget, for the very run that will be drawn."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,7 @@ def tune(
     SGD(lr=1.0)
     """
     surface, steps = as_surface(surface)._now(), checked_steps(steps)
+    optimizers = list(optimizers) if isinstance(optimizers, Iterator) else optimizers
     field, walls = entrants(optimizers), checked_box(box, surface)
     start = surface.start if start is None else checks.point("start", start)
     starts = {START: checked_starts([start], surface, walls)}
