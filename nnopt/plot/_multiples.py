@@ -105,7 +105,8 @@ def multiples(
         options.setdefault("limits", _cells.value_range(values, first)[:2])
         options["legend"] = False
 
-    fig = new_figure(fig, (2.3 * columns + 0.3 + 0.7 * mapped, 2.2 * rows + 0.7))
+    side = 2.3 if len(panels) > 1 else 3.7  # inches
+    fig = new_figure(fig, (side * columns + 0.3 + 0.7 * mapped, side * rows + 0.6))
     grid, axes = fig.add_gridspec(rows, columns), []
     handles: dict[Any, Any] = {}
     for i, (panel, drawer) in enumerate(zip(panels, drawers, strict=True)):
