@@ -33,6 +33,16 @@ else:
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the peer and browser tests")
+    parser.addoption("--only-gpu-skips", action="store_true", help="fail any other that skips")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    strict = item.config.getoption("--only-gpu-skips") and not item.get_closest_marker("gpu")
+    if strict and report.skipped:
+        report.outcome, report.longrepr = "failed", f"Only GPU tests may skip: {report.longrepr}"
+    return report
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -90,3 +100,13 @@ def cuda_device(request):
 def any_device(request):
     """The CPU too."""
     yield from _device(request.param)
+
+
+def pytest_configure(config):
+    """Check the notebooks with nbval in strict mode. As an option, it would need nbval always."""
+    if config.pluginmanager.hasplugin("nbval"):
+        config.option.nbval = config.option.nbval_current_env = True
+    elif config.args_source is config.ArgsSource.TESTPATHS and not config.getoption("-m"):
+        raise pytest.UsageError("The notebooks need nbval. Install the test extra.")
+    if config.getoption("dist", None) == "load":
+        config.option.dist = "loadfile"  # a notebook's cells must run in order, in one kernel

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._devices.base import Device, Elementwise, Launch, host_array
-from nnopt._devices.jit import jit
+from nnopt._devices.jit import jit, unchecked
 from nnopt._devices.threads import in_parallel
 from nnopt._expression.printers import NUMBA, emit, indent
 
@@ -29,7 +29,7 @@ def kernel(a, scale):
 def _sum_kernel(dtype: np.dtype[Any], scaled: bool) -> Callable[..., float]:
     # Regrouping could square before it scales, so the rare scaled sum goes without.
     source = _SUM_SQUARES.format("a[i] * scale" if scaled else "np.float64(a[i])")
-    return jit(source, "const real[], float64", dtype.name, reorder=not scaled)
+    return unchecked(jit(source, "const real[], float64", dtype.name, reorder=not scaled))
 
 
 def _pieces(array: Any) -> list[Any]:
@@ -61,7 +61,7 @@ class Cpu(Device):
     def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
         kinds = ["const real[]" if name == "g" else "real[]" for name in kernel.arrays]
         arguments = ", ".join(kinds + ["real"] * kernel.uniforms)
-        compiled = jit(self._source(kernel, dtype), arguments, dtype.name)
+        compiled = unchecked(jit(self._source(kernel, dtype), arguments, dtype.name))
         whole = 1 + len(kernel.written)  # what follows these, the clip factor, is never cut
 
         def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> None:
@@ -87,7 +87,8 @@ class Cpu(Device):
             if array.size <= PIECE:
                 parts.append(compiled(array, scale))
             else:
-                parts += in_parallel(compiled, [(piece, scale) for piece in _pieces(array)])
+                # Backwards, so that the step that follows finds the start still in the cache.
+                parts += in_parallel(compiled, [(piece, scale) for piece in _pieces(array)[::-1]])
         return sum(sorted(parts), 0.0)  # sorted, so that the order of a dict changes no bit
 
 

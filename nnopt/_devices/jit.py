@@ -114,3 +114,9 @@ def jit(source: str, arguments: str, real: str, reorder: bool = False) -> Callab
         kernel.disable_compile()
         compiled: Callable[..., Any] = kernel
         return compiled
+
+
+def unchecked(kernel: Any) -> Callable[..., Any]:
+    """The machine code of `jit`'s result, for callers that have checked the types themselves."""
+    entry: Callable[..., Any] = kernel.get_overload(kernel.signatures[0])
+    return entry

@@ -6,6 +6,7 @@ threading layer. A plain pool does neither, provided that a child gets a pool of
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -58,6 +59,7 @@ def in_parallel(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> li
     try:
         work()
     finally:
+        deque(waiting, maxlen=0)  # after an error or an interrupt, begin no further job
         helpers = [helper for helper in helpers if not helper.cancel()]
         wait(helpers)
     for helper in helpers:

@@ -4,6 +4,7 @@ A class's own defaults are PyTorch's, or Optax's for Lion and AdaBelief. A libra
 row for an optimizer does not offer it here.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -80,6 +81,7 @@ def family(cls: type) -> str | None:
     return next((base.__name__ for base in built_in), None)
 
 
+@functools.lru_cache(maxsize=256)
 def conventions_of(cls: type) -> tuple[str, ...]:
     """The conventions that `cls` takes, its default first."""
     name = family(cls)

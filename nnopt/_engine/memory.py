@@ -8,6 +8,10 @@ from typing import Any
 from nnopt._base.errors import InputError, UnknownNameError, suggestion
 from nnopt._base.nest import Path, children, map_with_paths, path_text, rebuild
 
+_forks: list[None] = []  # one entry for each fork that led to this process
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
 
 class LeafState:
     """One parameter's step count and slots. A scalar slot is a Python float."""
@@ -59,6 +63,7 @@ class Memory:
         self.leaves = leaves or {}
         self.outline = outline
         self.program: Any = None  # traced on first use
+        self.inputs: dict[str, float] = {}  # the program's, as of the last step
         self.launches: dict[Any, Any] = {}
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
         self._locks: dict[int, Any] = {}
@@ -69,8 +74,9 @@ class Memory:
     @property
     def lock(self) -> Any:
         """One for each process: a forked child must not wait for its parent's threads."""
-        process = os.getpid()
-        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
+        return self._locks.get(len(_forks)) or self._locks.setdefault(
+            len(_forks), threading.RLock()
+        )
 
     def tree(self, read: Callable[[LeafState], Any]) -> Any:
         """`read(leaf)` in the shape of the parameters, with None where a leaf never stepped."""

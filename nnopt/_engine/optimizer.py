@@ -13,7 +13,7 @@ from nnopt._devices.cuda import step_source
 from nnopt._engine import conventions, settings, stepping
 from nnopt._engine.equations import Equation, equations, legend, markdown
 from nnopt._engine.memory import Memory, Slots
-from nnopt._engine.program import Execution, Program, compile_rule, setting_input
+from nnopt._engine.program import Execution, Program, compile_rule, setting_input, setting_values
 from nnopt._engine.rule import slot_names
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.settings import REQUIRED, Setting, Size
@@ -216,6 +216,7 @@ class Optimizer:
 
     def _program(self) -> Program | str:
         if self._memory.program is None:
+            self._memory.inputs = setting_values(self)
             self._memory.program = compile_rule(self)
         program: Program | str = self._memory.program
         return program

@@ -67,7 +67,7 @@ class Program:
         """The work done once a step, in float64: the kernel's uniforms, then the new scalars."""
         return self._parts[0]
 
-    @property
+    @functools.cached_property
     def kernel(self) -> Elementwise:
         """The work done for each element."""
         return self._parts[1]

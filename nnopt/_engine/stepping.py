@@ -15,7 +15,7 @@ from nnopt._devices.views import hand_back
 from nnopt._engine import norms
 from nnopt._engine.leaves import Leaf, checked_leaves, flat
 from nnopt._engine.memory import LeafState, merged
-from nnopt._engine.program import Program, setting_values, slot_input
+from nnopt._engine.program import Program, slot_input
 from nnopt._engine.rule import first_values, whole_step
 
 if TYPE_CHECKING:
@@ -111,23 +111,23 @@ def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) ->
         state = _state(opt, leaf)
         if state.ready_for != (program, leaf.device):
             state = renewed[leaf.path] = _made_ready(opt, program, leaf, state)
-        key: tuple[Any, ...] = (leaf.device, state.dtype, state.t)
-        if scalars:
-            key += tuple(state.slots[name] for name in scalars)
+        before = tuple(state.slots[name] for name in scalars) if scalars else ()
+        key = leaf.device, state.dtype, state.t, before
         arrays, states = groups.get(key) or groups.setdefault(key, ([], []))
         arrays.append([leaf.gs, leaf.xs, *state.flat])
         states.append(state)
 
-    inputs = setting_values(opt)
+    inputs = memory.inputs
     inputs["lr"] = opt.current_lr
     ready = []
-    for (device, dtype, t, *before), (arrays, states) in groups.items():
+    kernel = program.kernel
+    for (device, dtype, t, before), (arrays, states) in groups.items():
         launch = memory.launches.get((program, device, dtype))
         if launch is None:
             launch = memory.launches[program, device, dtype] = device._compile(
                 program.kernel, dtype
             )
-        if opt.clip_norm and "clip" in program.kernel.arrays:
+        if opt.clip_norm and "clip" in kernel.arrays:
             with device:
                 factor = device.xp.asarray(clip, dtype).reshape(1)
             arrays = [[*leaf_arrays, factor] for leaf_arrays in arrays]
@@ -136,7 +136,7 @@ def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) ->
             inputs.update(zip(map(slot_input, scalars), before, strict=True))
         ready.append((launch, arrays, states, program.on_host(inputs)))
 
-    uniforms = program.kernel.uniforms
+    uniforms = kernel.uniforms
     memory.leaves.update(renewed)
     for launch, arrays, states, values in ready:
         launch(arrays, values[:uniforms])

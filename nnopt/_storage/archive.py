@@ -97,6 +97,7 @@ def _read(file: IO[bytes], name: str) -> tuple[Any, dict[str, Array]]:
     with zipfile.ZipFile(file) as archive:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         for entry in entries.values():
+            archive.open(entry).close()  # compares its own header with the directory
             if entry.compress_type == zipfile.ZIP_STORED and entry.file_size != entry.compress_size:
                 raise ValueError(f"{entry.filename} has two different sizes")
         require_memory(sum(entry.file_size for entry in entries.values()), f"Loading {name}")

@@ -1,6 +1,7 @@
 """Saving and loading an optimizer in place. A load builds a new one whole, then swaps it in."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ _LAYOUTS = ("nnopt", "pytorch")
 
 def _copied(data: Any) -> Any:
     def copy(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return value.copy()
+        if isinstance(value, np.ndarray | np.random.Generator):
+            return deepcopy(value)
         return value.get() if is_cupy(value) else value
 
     return map_leaves(copy, data)

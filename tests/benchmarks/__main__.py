@@ -32,7 +32,8 @@ def machine():
     versions = [
         f"{n} {installed[n]}" for n in ("numpy", "numba", "torch", "jax", "optax") if n in installed
     ]
-    return f"{cpu}, {thread_count()} threads, {card}\nPython {platform.python_version()}, {', '.join(versions)}"
+    software = ", ".join([f"Python {platform.python_version()}", *versions])
+    return f"{cpu}, {thread_count()} threads, {card}\n{software}"
 
 
 def run_area(area, words):

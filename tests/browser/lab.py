@@ -35,9 +35,9 @@ def chromium(*flags):
 
 
 class Lab:
-    """A server whose files and settings are all inside `folder`."""
+    """A server whose files and settings are all inside `folder`. `program` starts it."""
 
-    def __init__(self, folder, browser):
+    def __init__(self, folder, browser, program=None):
         self.browser, self.root = browser, Path(folder, "notebooks")
         self.root.mkdir(parents=True, exist_ok=True)
         self.token = secrets.token_hex(16)
@@ -55,16 +55,25 @@ class Lab:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(settings))
         self.log = Path(folder, "server.log")
+        own = [
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--allow-root",
+            f"--ServerApp.root_dir={self.root}",
+        ]
         command = [
-            *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
-            *("--ip=127.0.0.1", "--port=0", f"--ServerApp.root_dir={self.root}"),
+            *(program or own),
+            *("--no-browser", "--ip=127.0.0.1", "--port=0"),
             *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
             "--LabApp.news_url=None",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
         environment = os.environ | homes | {"JUPYTER_TOKEN": self.token}
         with self.log.open("w") as log:
-            self.server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            self.server = subprocess.Popen(
+                command, cwd=folder, env=environment, stdout=log, stderr=log
+            )
         try:
             self.url = self._address(Path(homes["JUPYTER_RUNTIME_DIR"]))
         except BaseException:
@@ -92,7 +101,11 @@ class Lab:
             (self.root / name).write_text(json.dumps(empty | {"nbformat": 4, "nbformat_minor": 5}))
         else:
             shutil.copy(notebook, self.root / name)
-        return Notebook(self, name, listen, {"viewport": {"width": 1366, "height": 768}} | context)
+        return self.visit(f"/lab/workspaces/{name[:8]}/tree/{name}", listen, **context)
+
+    def visit(self, path, listen=True, **context):
+        """The notebook that this address opens."""
+        return Notebook(self, path, listen, {"viewport": {"width": 1366, "height": 768}} | context)
 
     def close(self):
         self.server.terminate()
@@ -108,13 +121,13 @@ _PANEL = "const panel = jupyterapp.shell.currentWidget, book = panel.content;"
 class Notebook:
     """One open notebook. `errors` collects the page's errors, and `sent` its widget messages."""
 
-    def __init__(self, lab, name, listen, context):
+    def __init__(self, lab, path, listen, context):
         self.errors, self.sent = [], []
         self.page = page = lab.browser.new_context(**context).new_page()
         page.set_default_timeout(PATIENCE)
         if listen:
             page.on("websocket", lambda socket: socket.on("framesent", self._note_frame))
-        page.goto(f"{lab.url}/lab/workspaces/{name[:8]}/tree/{name}?token={lab.token}")
+        page.goto(f"{lab.url}{path}?token={lab.token}")
         page.wait_for_function(
             "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
             "?.status === 'idle'"

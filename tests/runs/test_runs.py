@@ -87,6 +87,13 @@ def test_the_three_ways_to_run_agree(name, dtype, monkeypatch):
     assert plain.path.dtype == dtype and plain.path[:, 1].max() == dtype(1.05)
 
 
+def test_a_long_race_is_compiled_and_begins_as_a_short_one():
+    long, short = (nnopt.compare("beale", ["sgd", "adam"], steps=n) for n in (100_000, 1000))
+    for a, b in zip(long, short, strict=True):
+        np.testing.assert_array_equal(a.path[:1001], b.path)
+        assert a.path[-1] == pytest.approx([3, 0.5], abs=0.02) and a.path.flags.c_contiguous
+
+
 @pytest.mark.parametrize("way", ["python", "compiled", "stepwise"])
 def test_divergence_is_a_result(way, monkeypatch):
     if way == "compiled":

@@ -4,6 +4,7 @@ Short runs execute it as plain Python, which needs no wait for a compiler. Long 
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,12 @@ COMPILE_FROM = 20_000  # steps
 
 def _assign(names: Any, values: Any) -> str:
     return f"{', '.join(names)} = {', '.join(values)}"
+
+
+def _columns(program: Program) -> list[tuple[int, int]]:
+    """The first column and the width of the loss, the gradient, the point and each slot."""
+    widths = [1, 2, 2, *[2] * len(program.arrays), *[1] * len(program.scalars)]
+    return list(zip(itertools.accumulate(widths, initial=0), widths, strict=False))
 
 
 @functools.lru_cache(maxsize=512)
@@ -49,8 +56,11 @@ def _loop(
     body, results = emit(height, dialect, prefix="f")
     body.append(_assign(["loss", "gx", "gy"], results))
     row = ["loss", "gx", "gy", *state]
-    if compiled:
-        body += [f"out[k, {j}] = {name}" for j, name in enumerate(row)]
+    if compiled:  # each quantity has a block of its own, so that nothing need be copied later
+        for at, width in _columns(program):
+            body += [
+                f"out[{at} * (steps + 1) + {width} * k + {j}] = {row[at + j]}" for j in range(width)
+            ]
     else:
         body.append(f"out += {', '.join(row)}")
     body += ["if k == steps or loss - loss != 0:", "    return k + 1", "t += 1.0", "lr = rates[k]"]
@@ -65,7 +75,7 @@ def _loop(
     loop = ["steps = len(rates)", "for k in range(steps + 1):", *indent(body), "return 0"]
     source = "\n".join(["def kernel(out, first, rates, noise):", *indent(setup + loop), ""])
     if compiled:
-        return jit(source, "float64[][]" + ", float64[]" * 3, dtype.name), constants, settings
+        return jit(source, ", ".join(["float64[]"] * 4), dtype.name), constants, settings
     return define(source, "kernel", dtype.type), constants, settings
 
 
@@ -84,15 +94,18 @@ def walk(program: Program, surface: Traced, leg: Leg, compiled: bool) -> Rows:
     first += [float(leg.age), *(values[name] for name in settings)]
     noise = np.empty(0) if leg.noise is None else leg.noise.ravel()
 
-    width = 3 + len(carried(program))
+    columns, length = _columns(program), len(leg.rates) + 1
     if compiled:
-        rows = np.empty((len(leg.rates) + 1, width))
-        rows = rows[: loop(rows, np.array(first), leg.rates, noise)]
+        flat = np.empty(length * sum(columns[-1]))
+        taken = loop(flat, np.array(first), leg.rates, noise)
+        parts = [flat[at * length :][: n * taken].reshape(taken, n) for at, n in columns]
     else:
         out: list[float] = []
-        loop(out, first, leg.rates.tolist(), noise.tolist())
-        rows = np.fromiter(out, float, len(out)).reshape(-1, width)
-    narrow = rows.astype(leg.x.dtype, copy=False)
-    state = {name: narrow[:, 5 + 2 * i : 7 + 2 * i] for i, name in enumerate(program.arrays)}
-    state |= {name: rows[:, i] for i, name in enumerate(program.scalars, -len(program.scalars))}
-    return Rows(narrow[:, 3:5], narrow[:, 0], narrow[:, 1:3], {n: state[n] for n in program.slots})
+        taken = loop(out, first, leg.rates.tolist(), noise.tolist())
+        rows = np.fromiter(out, float, len(out)).reshape(taken, -1)
+        parts = [rows[:, at : at + n].copy() for at, n in columns]
+    narrow = 3 + len(program.arrays)  # scalar slots stay in float64, as they do in a step
+    loss, grad, path, *arrays = (part.astype(leg.x.dtype, copy=False) for part in parts[:narrow])
+    values_by_slot = [*arrays, *(part[:, 0] for part in parts[narrow:])]
+    state = dict(zip(program.arrays + program.scalars, values_by_slot, strict=True))
+    return Rows(path, loss[:, 0], grad, {name: state[name] for name in program.slots})

@@ -1,6 +1,7 @@
 """Several optimizers on one surface, from one start, under the same noise."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
@@ -10,8 +11,11 @@ from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._base.memory import require_memory
 from nnopt._base.table import Table
+from nnopt._devices.threads import in_parallel
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.rules import RULES
 from nnopt._experiments.runs.entrants import distinct, entrants, setting_text
+from nnopt._experiments.runs.fused import COMPILE_FROM
 from nnopt._experiments.runs.recording import checked_steps, recording_size
 from nnopt._experiments.runs.run import Run, run
 from nnopt._experiments.runs.tidy import columns_csv, race_columns
@@ -162,7 +166,14 @@ def compare(
     field = entrants(optimizers, surface)
     sizes = [recording_size(opt, steps) for opt in field.values()]
     require_memory(sum(sizes) + max(sizes), f"A race of {len(field)} runs of {steps:,} steps")
-    return Race(
-        run(surface, opt, start, steps, noise=noise, seed=seed, dtype=dtype, box=box, label=label)
-        for label, opt in field.items()
-    )
+
+    def enter(label: str, opt: Optimizer) -> Run:
+        return run(
+            surface, opt, start, steps, noise=noise, seed=seed, dtype=dtype, box=box, label=label
+        )
+
+    # Compiled runs release the GIL. Users' code is never called from several threads.
+    built_in = all(type(opt) in RULES.values() and not opt.schedule for opt in field.values())
+    if steps >= COMPILE_FROM and built_in and surface.execution.path == "fused":
+        return Race(in_parallel(enter, list(field.items())))
+    return Race(itertools.starmap(enter, field.items()))

@@ -68,11 +68,13 @@ def run_state(slots: Mapping[str, Array]) -> Slots:
 
 def _first_bad_row(rows: Rows) -> int | None:
     parts = (rows.path, rows.loss, rows.grad, *rows.state.values())
-    finite = [np.isfinite(part).reshape(len(part), -1) for part in parts]
-    return min((int(part.all(axis=1).argmin()) for part in finite if not part.all()), default=None)
+    finite = [np.isfinite(part) for part in parts]
+    return min((int(p.argmin()) // (p.size // len(p)) for p in finite if not p.all()), default=None)
 
 
 def _padded(rows: Array, kept: int, length: int) -> Array:
+    if kept == length:
+        return rows
     full = np.empty((length, *rows.shape[1:]), rows.dtype)
     full[:kept], full[kept:] = rows[:kept], np.nan
     return full

@@ -1,0 +1,77 @@
+"""Install nnopt outside the checkout, and use it as a stranger would.
+
+`python -m tests.release.installs [wheel] [sdist] [git]`; by default all three. Run it from the
+development environment, whose Playwright drives the browser.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+from tests.browser.lab import Lab, chromium
+
+ROOT = Path(__file__).parents[2]
+SCRIPT = """
+import numpy as np, nnopt
+assert "site-packages" in nnopt.__file__
+x, opt = np.zeros(3), nnopt.Adam(0.1)
+opt.step(x, np.ones(3))
+opt.save("adam.npz")
+nnopt.load("adam.npz").step(x, np.ones(3))
+assert np.allclose(x, -0.2)
+"""
+
+
+def new_environment(folder, *requirements):
+    """A virtual environment with these installed. Gives its folder of programs."""
+    venv.create(folder)
+    programs = Path(folder, "bin")
+    pip = [sys.executable, "-m", "pip", "--python", programs / "python"]
+    subprocess.run([*pip, "install", "-q", "--no-compile", *requirements], check=True)
+    return programs
+
+
+def source(kind, folder):
+    if kind == "git":
+        return f"nnopt[lab] @ git+{ROOT.as_uri()}"
+    build = [sys.executable, "-m", "build", f"--{kind}", "--outdir", folder / "dist", ROOT]
+    subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
+    return f"{next((folder / 'dist').iterdir())}[lab]"
+
+
+def drag_a_slider_in_the_tour(programs, folder):
+    with chromium() as browser:
+        lab = Lab(folder, browser, [programs / "nnopt", "lab"])
+        try:
+            tour = lab.visit("/")
+            assert tour.page.url.endswith("00_tour.ipynb")
+            tour.run_all()
+            view = tour.page.locator(".nnopt:has([data-revision])").first
+            picture = view.locator("[data-revision]").first
+            before = picture.get_attribute("data-revision")
+            view.locator(".noUi-handle").first.press("ArrowLeft")
+            view.locator(f'[data-revision]:not([data-revision="{before}"])').first.wait_for()
+            assert tour.errors == []
+        finally:
+            lab.close()
+
+
+def check(kind):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        programs = new_environment(folder / "env", source(kind, folder))
+        race = ["compare", "rosenbrock", "adam:lr=0.1", "sgd", "--steps", "500", "-o", "race.png"]
+        subprocess.run([programs / "nnopt", *race], check=True, cwd=folder)
+        assert (folder / "race.png").read_bytes().startswith(b"\x89PNG")
+        subprocess.run([programs / "python", "-c", SCRIPT], check=True, cwd=folder)
+        drag_a_slider_in_the_tour(programs, folder)
+    print(f"{kind}: the command, a script and the tour all work")
+
+
+if __name__ == "__main__":
+    os.environ.pop("PYTHONPATH", None)
+    for kind in sys.argv[1:] or ["wheel", "sdist", "git"]:
+        check(kind)
