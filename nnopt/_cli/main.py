@@ -11,12 +11,13 @@ from typing import Any, NoReturn
 
 from nnopt._base.errors import Error, FormulaError, InputError
 from nnopt._base.version import __version__
-from nnopt._cli import compare, info, listing, show
+from nnopt._cli import compare, course, info, lab, listing, show
 
-COMMANDS = (compare, listing, show, info)
+COMMANDS = (lab, compare, listing, show, course, info)
 
 _EXAMPLES = """\
 examples:
+  nnopt lab
   nnopt compare rosenbrock adam:lr=0.1 sgd --steps 500 -o race.png
   nnopt compare "x^2 + 10y^2" --tune -o race.pdf -o race.npz
   nnopt show race.npz
@@ -47,6 +48,8 @@ def _parsed(words: list[str]) -> Any:
     if words and words[0] == "compare":
         # Only a parser without subcommands lets options stand between the other words.
         return commands.choices["compare"].parse_intermixed_args(compare.guarded(words[1:]))
+    if words and words[0] == "lab":
+        return lab.parsed(commands.choices["lab"], words[1:])
     return parser.parse_args(words)
 
 

@@ -1,0 +1,69 @@
+"""`nnopt lab`: copy the notebooks to a working folder, and open JupyterLab on the tour."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from nnopt._base.errors import MissingPackageError
+
+# JupyterLab's options that take no value, so that a word after one of them is our folder.
+_FLAGS = ("--no-browser", "--allow-root", "--debug", "--autoreload", "--custom-css", "-y")
+
+
+def add_parser(commands: Any) -> Any:
+    """Add this subcommand, and give its parser."""
+    about = "open the course in JupyterLab"
+    parser = commands.add_parser(
+        "lab",
+        help=about,
+        description=f"{about}. A notebook that you have changed is never overwritten.",
+        epilog="Other options, such as --no-browser or --port 8890, go to JupyterLab.",
+    )
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        default="nnopt-notebooks",
+        metavar="DIR",
+        help="where your copies are kept (default: %(default)s)",
+    )
+    return parser
+
+
+def parsed(parser: Any, words: list[str]) -> Any:
+    """Our own arguments, with the rest as `others`. In `--port 8890`, 8890 is no folder."""
+    ours, others = [], [""]
+    for word in words:
+        last = others[-1]
+        is_value = last.startswith("-") and "=" not in last and last not in _FLAGS
+        if word in ("-h", "--help") or not (word.startswith("-") or is_value):
+            ours.append(word)
+        else:
+            others.append(word)
+    arguments = parser.parse_args(ours)
+    arguments.others = others[1:]
+    return arguments
+
+
+def run(arguments: Any) -> int:
+    """Become JupyterLab. Its token stays on."""
+    from nnopt.course._copies import TOUR, write_copies
+
+    if importlib.util.find_spec("jupyterlab") is None:
+        raise MissingPackageError('JupyterLab is not installed. Run pip install "jupyterlab>=4.2".')
+    folder = Path(arguments.folder).expanduser().resolve()
+    kept = write_copies(folder, "folded").kept
+    print(f"Your notebooks are in {folder}." + f" {len(kept)} keep your changes." * bool(kept))
+    print("Press Ctrl-C twice to stop JupyterLab.", flush=True)
+    command = [
+        *(sys.executable, "-m", "jupyterlab"),
+        *(f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{TOUR}"),
+        *arguments.others,
+    ]
+    # A kernel called python3 from elsewhere would not have nnopt.
+    os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
+    if sys.platform != "win32":  # there, exec would hand the terminal back at once
+        os.execv(sys.executable, command)
+    return subprocess.call(command)

@@ -1,0 +1,118 @@
+"""Copies of the notebooks, all made from the one set that ships with the package.
+
+An exercise is a code cell tagged "exercise". The next cell, tagged "solution", is Markdown that
+holds the solved code and its explanation, folded away.
+"""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from nnopt._base.atomic import as_path, file_errors, replacing
+from nnopt._base.errors import FormatError, MissingFileError
+from nnopt.course._sources import Source
+
+TOUR = "00_tour.ipynb"
+Solutions = Literal["folded", "removed", "filled"]
+Notebook = dict[str, Any]
+
+_LEDGER = ".nnopt-course.json"
+_SOLUTION = re.compile(r"```python\n(.*?)\n```(.*)</details>", re.DOTALL)
+
+
+class Copied(NamedTuple):
+    """The names of the files that are as shipped, and of those that were edited and left alone."""
+
+    fresh: list[str]
+    kept: list[str]
+
+
+def originals() -> list[Path]:
+    """The notebooks, in order: inside the package in a wheel, beside it in a checkout."""
+    here = Path(__file__).resolve().parent
+    for folder in (here / "notebooks", here.parents[1] / "notebooks"):
+        if (folder / TOUR).is_file():
+            return sorted(folder.glob("[0-9][0-9]_*.ipynb"))
+    raise MissingFileError("This installation of nnopt lacks its notebooks. Install it again.")
+
+
+def _tagged(cell: dict[str, Any], tag: str) -> bool:
+    return tag in cell["metadata"].get("tags", ())
+
+
+def _write_cell(cell: dict[str, Any], text: str) -> None:
+    cell["source"] = text.splitlines(keepends=True)
+
+
+def edition(original: Path, solutions: Solutions, source: str = "", badges: str = "") -> Notebook:
+    """A notebook with its solutions folded, removed or filled in, and with its source set."""
+    notebook: Notebook = json.loads(original.read_text(encoding="utf-8"))
+    cells: list[dict[str, Any]] = []
+    for cell in notebook["cells"]:
+        text = "".join(cell["source"])
+        if _tagged(cell, "setup"):
+            line = f"SOURCE = {json.dumps(source, ensure_ascii=False)}"
+            _write_cell(cell, text.replace('SOURCE = ""', line, 1))
+        elif _tagged(cell, "solution") and solutions == "removed":
+            continue
+        elif _tagged(cell, "solution") and solutions == "filled":
+            found = _SOLUTION.search(text)
+            if not (found and cells and _tagged(cells[-1], "exercise")):
+                raise FormatError(f"{original.name} has a solution without its code or exercise.")
+            _write_cell(cells[-1], found[1])
+            cells[-1].update(outputs=[], execution_count=None)
+            _write_cell(cell, f"**Solution.** {found[2].strip()}")
+        cells.append(cell)
+    if badges:
+        _write_cell(cells[0], f"{badges}\n\n{''.join(cells[0]['source'])}")
+    return notebook | {"cells": cells}
+
+
+def place_in_repository(folder: Any) -> str:
+    """The folder's path from the top of its git repository, or else its name."""
+    folder = as_path(folder).resolve()
+    top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder.parent)
+    return str(folder.relative_to(top).as_posix())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _read_ledger(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / _LEDGER).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}  # then every file that differs counts as edited
+
+
+def write_copies(target: Any, solutions: Solutions, source: Source | None = None) -> Copied:
+    """Write the course to a folder. A file is replaced only if it is just as we last wrote it."""
+    folder, source, files = as_path(target), source or Source(), {}
+    for original in originals():
+        path = Path(place_in_repository(folder), original.name).as_posix()
+        badges = source.badges(path) if source.repository else ""
+        notebook = edition(original, solutions, source.requirement, badges)
+        files[original.name] = (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()
+    with file_errors("write", folder):
+        if source.file:
+            files[source.file.name] = source.file.read_bytes()
+        folder.mkdir(parents=True, exist_ok=True)
+        ledger, copied = _read_ledger(folder), Copied([], [])
+        before = dict(ledger)
+        for name, content in files.items():
+            there = _digest((folder / name).read_bytes()) if (folder / name).exists() else None
+            if there not in (None, _digest(content), ledger.get(name)):
+                copied.kept.append(name)
+                continue
+            if there != _digest(content):
+                with replacing(folder / name) as file:
+                    file.write(content)
+            ledger[name] = _digest(content)
+            copied.fresh.append(name)
+        if ledger != before:
+            with replacing(folder / _LEDGER) as file:
+                file.write(json.dumps(ledger, indent=1).encode())
+    return copied

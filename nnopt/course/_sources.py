@@ -1,0 +1,72 @@
+"""Where a notebook installs nnopt from. It is never a bare name, which anyone could register."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, urlsplit
+
+from nnopt._base.errors import InputError, MissingFileError
+
+_ARCHIVES = (".whl", ".zip", ".tar.gz")
+_GITHUB = re.compile(
+    r"(?:git\+)?(?:https?://(?:www\.)?|ssh://git@)github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?"
+    r"(?:(?:@|/tree/)([\w./-]+?))?/?"
+)
+
+
+class Source(NamedTuple):
+    """`requirement` is for pip. `file` is a local one, which must travel with the notebooks."""
+
+    requirement: str = ""
+    file: Path | None = None
+    repository: str = ""  # owner/name on GitHub
+    ref: str = "main"
+
+    def badges(self, path: str) -> str:
+        """Markdown that launches the notebook at `path` in the repository."""
+        colab, binder = "https://colab.research.google.com", "https://mybinder.org"
+        return (
+            f"[![Open in Colab]({colab}/assets/colab-badge.svg)]"
+            f"({colab}/github/{self.repository}/blob/{self.ref}/{quote(path)}) "
+            f"[![Open in Binder]({binder}/badge_logo.svg)]"
+            f"({binder}/v2/gh/{self.repository}/{quote(self.ref, safe='')}"
+            f"?urlpath=lab/tree/{quote(path)})"
+        )
+
+
+def _local(text: str) -> Source:
+    path = Path(text).expanduser()
+    if text.endswith(_ARCHIVES):
+        if not path.is_file():
+            raise MissingFileError(f"There is no file {text!r}.")
+        return Source(f"./{path.name}", path)
+    if text and (path / ".git").exists():
+        return Source(f"git+{path.resolve().as_uri()}")
+    raise InputError(
+        f"The source must be a git URL or a wheel, not {text!r}. nnopt is not on PyPI, so a bare "
+        "name would install someone else's package."
+    )
+
+
+def read_source(text: str) -> Source:
+    """From a git URL as people paste it, the URL of a wheel, a wheel, or a local repository."""
+    url = re.sub(r"^git@([\w.-]+):", r"ssh://git@\1/", text.strip())
+    url = re.sub(r"^(www\.)?github\.com/", "https://github.com/", url)
+    if not re.match(r"(git\+)?(https?|ssh|file|git)://", url):
+        return _local(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError as error:
+        raise InputError(f"The source is not a valid URL: {error}.") from None
+    if parts.password or (parts.username and "http" in parts.scheme):
+        raise InputError("The source holds a login, which every student could read. Leave it out.")
+    if re.search(r"\s", url):
+        raise InputError(f"The source has a space in it: {url!r}. Write it as %20.")
+    if parts.path.endswith(_ARCHIVES):
+        return Source(url)
+    if match := _GITHUB.fullmatch(url):
+        # Students have no key, so they fetch over https.
+        pinned = f"@{match[2]}" if match[2] else ""
+        address = f"git+https://github.com/{match[1]}.git{pinned}"
+        return Source(address, None, match[1], match[2] or "main")
+    return Source(url if url.startswith("git+") else f"git+{url}")

@@ -1,0 +1,177 @@
+"""`nnopt lab`, `nnopt course`, and the set-up cell that they fill in."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+
+import nbformat
+import pytest
+
+from nnopt._cli.main import main
+from nnopt.course._copies import TOUR, originals
+
+LESSON = "03_momentum.ipynb"
+
+
+@pytest.fixture
+def launches(monkeypatch, tmp_path):
+    """The commands that would have started JupyterLab."""
+    commands = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
+    monkeypatch.setattr(os, "execv", lambda *_: None)
+    monkeypatch.setattr(subprocess, "call", commands.append)
+    return commands
+
+
+def set_up_cell(folder):
+    cells = nbformat.read(folder / LESSON, 4).cells
+    code = next(cell.source for cell in cells if cell.cell_type == "code")
+    return code.replace("%matplotlib inline", "")
+
+
+def test_lab_copies_the_notebooks_and_keeps_edits(launches, tmp_path):
+    assert main(["lab"]) == 0
+    folder = tmp_path / "nnopt-notebooks"
+    for original in originals():
+        assert json.loads((folder / original.name).read_bytes()) == json.loads(
+            original.read_bytes()
+        )
+    (folder / LESSON).write_text("my work")
+    (folder / TOUR).unlink()
+    assert main(["lab"]) == 0
+    assert (folder / LESSON).read_text() == "my work" and (folder / TOUR).exists()
+    (folder / ".nnopt-course.json").write_text("[damaged")
+    assert main(["lab"]) == 0
+    assert (folder / LESSON).read_text() == "my work"
+
+
+@pytest.mark.parametrize(
+    ("words", "folder", "others"),
+    [
+        ("--port 8890 --no-browser", "nnopt-notebooks", "--port 8890 --no-browser"),
+        ("mine --port=8890", "mine", "--port=8890"),
+        ("--no-browser mine --ip 127.0.0.1", "mine", "--no-browser --ip 127.0.0.1"),
+        ("--port 8890 mine", "mine", "--port 8890"),
+    ],
+)
+def test_lab_hands_other_options_on(launches, tmp_path, words, folder, others):
+    assert main(["lab", *words.split()]) == 0
+    assert (tmp_path / folder / TOUR).exists()
+    assert launches[0][5:] == others.split()
+
+
+def test_lab_says_what_is_wrong(launches, tmp_path, monkeypatch, capsys):
+    (tmp_path / "taken").write_text("mine")
+    assert main(["lab", "taken"]) == 2 and "taken" in capsys.readouterr().err
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    assert main(["lab"]) == 2 and "JupyterLab is not installed" in capsys.readouterr().err
+    assert not launches and os.listdir(tmp_path) == ["taken"]
+
+
+def test_lab_serves_the_tour_behind_a_token(tmp_path):
+    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR")
+    environment = os.environ | {name: str(tmp_path / name) for name in homes}
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    command, log = [sys.executable, "-m", "nnopt", "lab", *options], tmp_path / "log"
+    with log.open("w") as file:
+        server = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=file)
+    try:
+        deadline, pattern = time.monotonic() + 90, rf"/lab/tree/{TOUR}\?token=(\w+)"
+        while not (found := re.search(pattern, log.read_text())):
+            assert time.monotonic() < deadline and server.poll() is None, log.read_text()
+            time.sleep(0.1)
+        info = json.loads(next((tmp_path / homes[2]).glob("jpserver-*.json")).read_text())
+        address = f"http://127.0.0.1:{info['port']}/api/contents/{TOUR}"
+        fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+        with fetch(f"{address}?token={found[1]}") as reply:
+            assert json.load(reply)["type"] == "notebook"
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            fetch(address)
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+def test_students_get_no_solutions_and_instructors_get_them_filled_in(tmp_path):
+    assert main(["course", str(tmp_path / "class")]) == 0
+    assert main(["course", str(tmp_path / "key"), "--solutions"]) == 0
+    for original in originals():
+        student, key = (nbformat.read(tmp_path / d / original.name, 4) for d in ("class", "key"))
+        nbformat.validate(student)
+        nbformat.validate(key)
+        assert not any("Solution" in cell.source for cell in student.cells)
+        assert not any(cell.cell_type == "code" and "= ..." in cell.source for cell in key.cells)
+        assert not any("<details>" in cell.source for cell in key.cells)
+    assert "self.momentum * b + g" in (tmp_path / "key" / LESSON).read_text(encoding="utf-8")
+    assert "self.momentum * b + g" not in (tmp_path / "class" / LESSON).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("given", "installed", "ref"),
+    [
+        ("https://github.com/o/r", "git+https://github.com/o/r.git", "main"),
+        ("github.com/o/r/", "git+https://github.com/o/r.git", "main"),
+        ("git@github.com:o/r.git", "git+https://github.com/o/r.git", "main"),
+        ("git+https://github.com/o/r.git@v1.0", "git+https://github.com/o/r.git@v1.0", "v1.0"),
+        ("https://github.com/o/r/tree/spring", "git+https://github.com/o/r.git@spring", "spring"),
+        ("https://example.org/r.git", "git+https://example.org/r.git", None),
+        ("https://example.org/nnopt-1-py3-none-any.whl", None, None),
+        ('file:///a"b\\c', 'git+file:///a"b\\c', None),
+    ],
+)
+def test_the_source_is_filled_in_with_badges_for_github(tmp_path, given, installed, ref):
+    (tmp_path / ".git").mkdir()
+    folder, names = tmp_path / "my class" / "week1", {}
+    assert main(["course", str(folder), "--source", given]) == 0
+    exec(set_up_cell(folder), names)
+    assert names["SOURCE"] == (installed or given)
+    top, path = nbformat.read(folder / LESSON, 4).cells[0].source, f"my%20class/week1/{LESSON}"
+    if ref:
+        assert f"(https://colab.research.google.com/github/o/r/blob/{ref}/{path})" in top
+        assert f"(https://mybinder.org/v2/gh/o/r/{ref}?urlpath=lab/tree/{path})" in top
+    else:
+        assert top.startswith("# 3.")
+
+
+def test_a_wheel_travels_with_the_copy_and_a_new_source_reaches_unedited_files(tmp_path, capsys):
+    wheel, folder = tmp_path / "nnopt-1-py3-none-any.whl", tmp_path / "class"
+    wheel.write_bytes(b"wheel")
+    main(["course", str(folder)])
+    (folder / TOUR).write_text("my notes")
+    assert main(["course", str(folder), "--source", str(wheel)]) == 0
+    assert f'SOURCE = "./{wheel.name}"' in set_up_cell(folder)
+    assert (folder / wheel.name).read_bytes() == b"wheel"
+    assert (folder / TOUR).read_text() == "my notes" and TOUR in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        *((name, "bare name") for name in ("nnopt", "nnopt==1.0", "")),
+        ("missing.whl", "no file"),
+        ("https://me:secret@example.org/r.git", "login"),
+        ("https://example.org/a b.git", "space"),
+    ],
+)
+def test_a_bad_source_writes_nothing(tmp_path, monkeypatch, capsys, source, reason):
+    monkeypatch.chdir(tmp_path)
+    assert main(["course", "class", "--source", source]) == 2
+    assert reason in capsys.readouterr().err and not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["", "nnopt"])
+def test_the_set_up_cell_never_installs_needlessly_or_by_name(tmp_path, monkeypatch, source):
+    main(["course", str(tmp_path)])
+    code = set_up_cell(tmp_path).replace('SOURCE = ""', f"SOURCE = {source!r}")
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.fail("pip was called"))
+    exec(code, {})
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(ImportError, match="set SOURCE to"):
+        exec(code, {})

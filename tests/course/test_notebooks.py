@@ -1,0 +1,78 @@
+"""What nbval does not see: the solutions, the controls, and how the stored files read."""
+
+import re
+
+import nbformat
+import pytest
+
+from nnopt.course._copies import edition, originals
+from nnopt.course._exercises import QUESTIONS
+from tests.course.running import DRIVE, executed, texts, view_cells
+
+each_notebook = pytest.mark.parametrize("path", originals(), ids=lambda path: path.stem)
+
+
+def tagged(notebook, tag):
+    return [cell for cell in notebook["cells"] if tag in cell["metadata"].get("tags", ())]
+
+
+def source(cells):
+    return "\n".join("".join(cell["source"]) for cell in cells)
+
+
+def test_there_are_sixteen_with_one_set_up_cell_and_every_exercise_is_asked():
+    assert [path.name[:2] for path in originals()] == [f"{i:02}" for i in range(16)]
+    notebooks = [nbformat.read(path, 4) for path in originals()]
+    firsts = [next(c for c in nb.cells if c.cell_type == "code") for nb in notebooks]
+    assert len({cell.source for cell in firsts}) == 1 and firsts[0].metadata.tags == ["setup"]
+    asked = re.findall(
+        r'check\("(.*?)"', source(c for n in notebooks for c in tagged(n, "exercise"))
+    )
+    assert asked == list(QUESTIONS)
+
+
+@each_notebook
+def test_it_has_the_parts_of_a_lesson(path):
+    notebook = nbformat.read(path, 4)
+    prose = source(cell for cell in notebook.cells if cell.cell_type == "markdown")
+    code = source(cell for cell in notebook.cells if cell.cell_type == "code")
+    for part in ("minutes. Goals:", "Predict", "## Exercise", "## Summary", "## Papers"):
+        assert part in prose
+    assert "assert " in code and not re.search(r"\._[a-z]", code)
+    names = [other.name for other in originals()]
+    assert set(re.findall(r"\]\((.*?)\)", re.sub(r"```.*?```", "", prose, flags=re.S))) <= {*names}
+    assert notebook.cells[-1].source.count(f"({names[(names.index(path.name) + 1) % 16]})") == 1
+    assert len(tagged(notebook, "exercise")) == len(tagged(notebook, "solution")) > 0
+
+
+@each_notebook
+def test_it_reads_without_a_kernel(path):
+    from nbconvert import HTMLExporter
+
+    stored = path.read_text(encoding="utf-8")
+    notebook = nbformat.reads(stored, 4)
+    nbformat.validate(notebook)
+    assert len(stored.encode()) < 600_000
+    assert "widgets" not in notebook.metadata and "vnd.jupyter.widget" not in stored
+    assert not re.search(r"/(tmp|home|root|Users)/|0x[0-9a-f]{8}", "\n".join(texts(notebook)))
+    assert '"stderr"' not in stored
+    assert all(text.startswith("○") for text in texts(notebook, "exercise"))
+    views = view_cells(notebook)
+    assert views and all("image/png" in cell.outputs[-1].data for cell in views)
+    html, _ = HTMLExporter(template_name="basic").from_notebook_node(notebook)
+    assert html.count("data:image/png") == stored.count('"image/png"')
+
+
+@each_notebook
+def test_the_solutions_pass_and_every_control_goes_to_both_ends(path):
+    notebook = edition(path, "filled")
+    views = len(view_cells(notebook))
+    notebook["cells"].append(nbformat.v4.new_code_cell(DRIVE))
+    done = executed(notebook)
+    replies = texts(done, "exercise")
+    assert len(replies) == len(tagged(done, "exercise"))
+    assert all(reply.startswith("✓") for reply in replies), replies
+    assert texts(done)[-1].strip() == f"drove {views} views"
+    assert not [
+        o.text for c in done.cells for o in c.get("outputs", ()) if o.get("name") == "stderr"
+    ]
