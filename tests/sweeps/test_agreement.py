@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import nnopt
 from nnopt._engine.rules import RULES
-from tests.sweeps.helpers import assert_agrees, assert_same, sweep_on
+from nnopt._experiments.sweeps import planning
+from tests.sweeps.helpers import BACK_ENDS, assert_agrees, assert_same, sweep_on
 
 STARTS = [(-1.2, 1.0), (0.5, -0.3), (1.9, 2.5)]
 EVERY = pytest.mark.parametrize("back_end", ["runs", "numpy", "numba"])
@@ -57,7 +58,16 @@ def test_arithmetic_is_equal_bit_for_bit_over_a_long_horizon(back_end, dtype):
     assert_agrees(grid)
 
 
-@EVERY
+@pytest.mark.parametrize("name", [name for name in RULES if name != "Muon"])
+def test_the_reciprocals_of_the_largest_sweeps_agree_to_rounding(name, monkeypatch):
+    monkeypatch.setattr(planning, "RECIPROCALS_FROM", 0)
+    over = {"lr": [1e-4, 1e200], "seed": [0, 1]}
+    assert_agrees(
+        sweep_on("numpy", "six-hump camel", RULES[name](), STARTS, over, 9, noise=1), 1e-12
+    )
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
 def test_everything_at_once(back_end):
     opt = nnopt.NAdam(0.2, clip_norm=5, schedule=nnopt.schedules.Cosine(30))
     over = {"beta1": [0.5, 0.9], "seed": [3, 2**62], "noise": [0, 2], "lr": [0.1, 0.4]}

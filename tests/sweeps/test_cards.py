@@ -17,7 +17,7 @@ PRECISIONS = pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-10), (n
 
 @PRECISIONS
 def test_many_starts_match_adam_written_out(any_device, dtype, rtol):
-    with forced("numba"):
+    with forced("largest"):
         grid = nnopt.sweep(
             "himmelblau", nnopt.Adam(0.5), 19, steps=12, dtype=dtype, device=any_device
         )

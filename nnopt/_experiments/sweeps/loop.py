@@ -2,11 +2,11 @@
 
 A lane is one run. The work is sorted by how often it differs: `table` once a step, `wide` for
 each lane in float64, and `narrow` for each lane in the sweep's own precision. These are the same
-operations in the same precisions as in `nnopt.run`.
+operations in the same precisions as in `nnopt.run`, unless reciprocals are asked for.
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,17 @@ def _spoiling(graph: Graph, results: Iterable[int]) -> set[int]:
     return found
 
 
+def _with_reciprocals(graph: Graph, rows: Sequence[str]) -> Graph:
+    """Multiply where a lane would divide by what no row affects, such as a bias correction."""
+    varies, values = graph.depends(rows), graph.expressions()
+    for i, (op, *operands) in enumerate(graph.nodes):
+        if op == "div" and varies[i] and not varies[operands[1]]:
+            values[i] = values[operands[0]] * (1 / values[operands[1]])
+        elif op != "in" and varies[i]:
+            values[i] = apply(op, *(values[j] for j in operands))
+    return Graph.of(values[i] for i in graph.outputs)
+
+
 @functools.lru_cache(maxsize=256)
 def sweep_loop(
     program: Program,
@@ -61,6 +72,7 @@ def sweep_loop(
     scheduled: bool,
     noisy: bool,
     seeded: bool,
+    reciprocals: bool,
 ) -> Loop:
     """The loop for lanes that differ in the inputs `swept`, and in their seeds if `seeded`."""
     state, count = carried(program), 2 + 2 * len(program.arrays)
@@ -87,7 +99,7 @@ def sweep_loop(
 
     rows = (*arrays, *BOOKS, *LATEST)
     whole = Graph.of([*new[:count], poison, best, lived, waited, symbol("x"), symbol("y"), loss])
-    shared, narrow = whole.split(rows)
+    shared, narrow = (_with_reciprocals(whole, rows) if reciprocals else whole).split(rows)
     host = Graph.of(shared.call() + new[count:])
     seeded = seeded and noisy
     varying = {*scalars, *swept, *(("nx", "ny") if seeded else ())}

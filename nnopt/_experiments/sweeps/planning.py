@@ -5,7 +5,7 @@ How a cell is computed depends on the grid alone, never on who works on the task
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,16 @@ from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, Wanted, la
 from nnopt._expression.printers import evaluator
 
 COMPILE_FROM = 4_000_000  # steps, over all runs
+# From here a fifth of the time is worth more than being equal to `nnopt.run` bit for bit.
+RECIPROCALS_FROM = 20_000_000
 NUMPY_FROM = 24  # runs; fewer go faster on plain floats
 _IDLE_RUNS = 200  # a step on NumPy costs about as much as this many runs before it does any work
 _APART_FROM = 1024  # runs for each value of a setting
+
+
+class _Method(NamedTuple):
+    back_end: str
+    reciprocals: bool
 
 
 def _is_input(name: str, opt: Optimizer) -> bool:
@@ -33,7 +40,7 @@ def _is_input(name: str, opt: Optimizer) -> bool:
     return name.startswith(":") or (plain and name in opt._floats)
 
 
-def _back_end(terms: Terms, axes: Sequence[Axis], device: Any) -> str:
+def _method(terms: Terms, axes: Sequence[Axis], device: Any) -> _Method:
     alike = math.prod(
         length(axis) for axis in axes if all(_is_input(name, terms.optimizer) for name in axis)
     )
@@ -41,10 +48,11 @@ def _back_end(terms: Terms, axes: Sequence[Axis], device: Any) -> str:
     if isinstance(device, str) and device == "auto" and not (big and alike >= _APART_FROM):
         device = "cpu"
     name = find_device(device).name
-    return name if name != "cpu" else "numba" if big else "numpy"
+    back_end = name if name != "cpu" else "numba" if big else "numpy"
+    return _Method(back_end, alike * terms.steps >= RECIPROCALS_FROM)
 
 
-def _side_by_side(terms: Terms, axes: Sequence[Axis], how: str) -> list[bool]:
+def _side_by_side(terms: Terms, axes: Sequence[Axis], how: _Method) -> list[bool]:
     """For each axis, whether its places become lanes, or are taken one after the other."""
     inputs = [all(_is_input(name, terms.optimizer) for name in axis) for axis in axes]
     cheap = [
@@ -53,11 +61,11 @@ def _side_by_side(terms: Terms, axes: Sequence[Axis], how: str) -> list[bool]:
     ]
     # A setting that differs from lane to lane may cost each of them a power at every step.
     many = math.prod(length(axis) for ok, axis in zip(cheap, axes, strict=True) if ok)
-    return cheap if how == "numba" and many >= _APART_FROM else inputs
+    return cheap if how.back_end == "numba" and many >= _APART_FROM else inputs
 
 
 def _together(
-    terms: Terms, program: Program, form: Traced, values: Axis, wanted: Wanted, how: str
+    terms: Terms, program: Program, form: Traced, values: Axis, wanted: Wanted, how: _Method
 ) -> Together:
     opt = terms.optimizer
     settings = {name: each for name, each in values.items() if not name.startswith(":")}
@@ -72,6 +80,7 @@ def _together(
         scheduled=opt.schedule is not None,
         noisy=bool(terms.noise) or NOISE in values,
         seeded=SEED in values,
+        reciprocals=how.reciprocals,
     )
     fixed = {**form.values, **setting_values(opt), **box_values(terms.box)}
     fixed |= {"noise": terms.noise, "target": wanted.target}
@@ -79,7 +88,7 @@ def _together(
         first, scalars = first_state(opt, program, settings, values[START].astype(terms.dtype))
     wide = np.vstack([scalars, *swept.values()])
     seeds = values[SEED] if SEED in values else np.full(length(values), terms.seed, np.int64)
-    return Together(loop, how, wanted, fixed, opt.schedule, first, wide, seeds)
+    return Together(loop, how.back_end, wanted, fixed, opt.schedule, first, wide, seeds)
 
 
 def _fitting(program: Program, opt: Optimizer, values: Mapping[str, Array]) -> Array:
@@ -95,7 +104,7 @@ def _fitting(program: Program, opt: Optimizer, values: Mapping[str, Array]) -> A
 
 
 def _by_branch(
-    terms: Terms, cells: Array, values: Axis, wanted: Wanted, how: str
+    terms: Terms, cells: Array, values: Axis, wanted: Wanted, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
     form = terms.surface._form()
     while True:
@@ -106,7 +115,7 @@ def _by_branch(
             return
         fits = _fitting(program, leader.optimizer, values)
         mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
-        if how == "numpy" and length(mine) < NUMPY_FROM:
+        if how.back_end == "numpy" and length(mine) < NUMPY_FROM:
             yield cells[fits], OneByOne(terms, wanted, mine)
         else:
             yield cells[fits], _together(leader, program, form, mine, wanted, how)
@@ -119,12 +128,12 @@ def plan(
     terms: Terms, axes: Sequence[Axis], wanted: Wanted, device: Any
 ) -> Iterator[tuple[Array, Task]]:
     """Each task, with the flat indices of its cells. The last axis holds the starts."""
-    how = _back_end(terms, axes, device)
+    how = _method(terms, axes, device)
     lengths = [length(axis) for axis in axes]
     strides = [math.prod(lengths[i + 1 :]) for i in range(len(axes))]
     inner = [i for i, lanes in enumerate(_side_by_side(terms, axes, how)) if lanes]
     outer = [i for i in range(len(axes)) if i not in inner]
-    shape, most = [lengths[i] for i in inner], lanes_class(how).most
+    shape, most = [lengths[i] for i in inner], lanes_class(how.back_end).most
     for where in np.ndindex(*(lengths[i] for i in outer)):
         places = list(zip(outer, where, strict=True))
         group = terms.with_values({k: v for i, j in places for k, v in place(axes[i], j).items()})
