@@ -1,0 +1,34 @@
+"""Follow repo2docker's steps, without Docker: python -m tests.release.binder [PYTHON]"""
+
+import tempfile
+from pathlib import Path
+
+from tests.release.sandbox import Sandbox, clone, require
+
+# These would override runtime.txt and requirements.txt.
+RIVALS = (".binder", "binder/Dockerfile", "binder/environment.yml", "binder/Pipfile")
+
+
+def check(folder):
+    repository = clone(folder)
+    require(not any((repository / name).exists() for name in RIVALS), "binder/ is what counts")
+    version = (repository / "binder/runtime.txt").read_text().strip().removeprefix("python-")
+    box = Sandbox(folder, version)
+    box.pip("install", "jupyterlab>=4,<5", "ipywidgets>=8,<9")  # the base image
+    box.pip("install", "-r", "binder/requirements.txt", cwd=repository)
+    box.call(repository / "binder/postBuild", cwd=repository)
+
+    notebooks = repository / "notebooks"
+    home = box.call(box.python, "-c", "import nnopt; print(nnopt.__file__)", cwd=notebooks)
+    require("site-packages" in home, f"nnopt is installed under Python {version}")
+    extensions = box.python.parents[1] / "share/jupyter/labextensions"
+    require((extensions / "anywidget").is_dir(), "JupyterLab has anywidget's extension")
+    box.call("nnopt", "course", folder / "copy")
+    require(len(list((folder / "copy").glob("*.ipynb"))) == 16, "the wheel holds the notebooks")
+    for path in sorted(notebooks.glob("*.ipynb")):
+        box.run_notebook(path)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        check(Path(scratch))
