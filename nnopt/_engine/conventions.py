@@ -81,11 +81,14 @@ def family(cls: type) -> str | None:
     return next((base.__name__ for base in built_in), None)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.cache
+def _offering(name: str | None) -> tuple[str, ...]:
+    return tuple(key for key, rows in CONVENTIONS.items() if name in rows)
+
+
 def conventions_of(cls: type) -> tuple[str, ...]:
     """The conventions that `cls` takes, its default first."""
-    name = family(cls)
-    return tuple(key for key, rows in CONVENTIONS.items() if name in rows) or ("pytorch",)
+    return _offering(family(cls)) or ("pytorch",)
 
 
 def row(cls: type, convention: Any) -> Row:

@@ -16,7 +16,7 @@ from nnopt._widgets.packing import pack
 from nnopt._widgets.runner import Memo
 from nnopt._widgets.scene import Scene
 from nnopt.plot._levels import contour_levels, inside, kept_steps, relief_scale, sample
-from nnopt.plot._palette import Style
+from nnopt.plot._palette import Style, star_size
 from nnopt.plot._races import spans_decades
 from nnopt.plot._scales import calm_rows, loss_axis
 
@@ -130,7 +130,7 @@ class Parts:
         parts["scene"] = {
             "keys": list(runs),
             "start": scene.start,
-            "minima": [(minimum.x, minimum.y) for minimum in surface.minima],
+            "minima": _stars(surface),
             "lossAxis": {"title": axis.title, "log": axis.log, "shift": axis.shift}
             | {"range": (axis.low, axis.high)},
         }
@@ -155,3 +155,9 @@ class Parts:
         """The typeset rule."""
         optimizer = run.optimizer
         return self._memo.get(("math", key), (optimizer,), lambda: pack(typeset_rule(optimizer)))
+
+
+def _stars(surface: Surface) -> list[tuple[float, float, None, float]]:
+    """Each minimum's place, colour (none of its own) and size."""
+    minima = surface.minima
+    return [(m.x, m.y, None, star_size(m.loss, minima[0].loss)) for m in minima]

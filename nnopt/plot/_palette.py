@@ -64,3 +64,8 @@ def styles(names: Sequence[str]) -> list[Style]:
     own = {names.index(name): _OWN_PLACE.index(name) for name in _OWN_PLACE if name in names}
     free = (place for place in itertools.count() if place not in own.values())
     return [style_at(own[i] if i in own else next(free)) for i in range(len(names))]
+
+
+def star_size(loss: float, best: float) -> float:
+    """A minimum's mark, as a share of the full size: smaller unless it ties with the best."""
+    return 1.0 if loss <= best + 1e-9 * max(1, abs(best)) else 0.6

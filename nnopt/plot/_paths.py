@@ -1,5 +1,6 @@
 """The paths of runs on a plane or over a relief, up to any step."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.surfaces.surface import Surface
 from nnopt.plot._figure import literal
 from nnopt.plot._levels import clip_path, frame_around, inside, kept_steps
-from nnopt.plot._palette import INK, Style, styles
+from nnopt.plot._palette import INK, Style, star_size, styles
 from nnopt.plot._scales import as_runs, caption
 
 MOST_POINTS = 20_000  # of one line; more would only swell a PDF
@@ -77,7 +78,9 @@ class Paths:
         self.moving: list[Any] = []
         self._drawn = []
         edge = {"mec": "white", "mew": 0.7, "ls": "", "clip_on": False}
-        self._marks([(m.x, m.y) for m in surface.minima], marker="*", ms=11, color=INK, **edge)
+        minima = surface.minima
+        for size, kin in itertools.groupby(minima, lambda m: star_size(m.loss, minima[0].loss)):
+            self._marks([m[:2] for m in kin], marker="*", ms=12 * size, color=INK, **edge)
         for run, style in zip(runs, styles_of(runs), strict=True):
             line = self._line(lw=1.5, zorder=4, label=literal(caption(run)), **style.line())
             head = self._line(marker=style.marker, ms=7, color=style.color, zorder=6, **edge)

@@ -26,6 +26,10 @@ def untraced_rosenbrock():
     )
 
 
+def untraced(opt):
+    return type(opt.name, (type(opt),), {"fuse": False})(**opt.settings)
+
+
 def numbers(run):
     return [run.path, run.loss, run.grad, run.lr, *run.state.values()]
 
@@ -72,14 +76,15 @@ def test_the_race_against_torch_with_autograd():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["Adagrad", "NAdam", "RAdam"])
-def test_the_three_ways_to_run_agree(name, dtype, monkeypatch):
+def test_the_ways_to_run_agree(name, dtype, monkeypatch):
     opt = RULES[name](0.05, clip_norm=30, schedule=nnopt.schedules.Exponential(0.9, per="epoch"))
     options = {"steps": 20, "noise": 2, "dtype": dtype, "box": ((-1.3, -1.1), (0, 1.05))}
     plain = nnopt.run("rosenbrock", opt, **options)
-    stepwise = nnopt.run(untraced_rosenbrock(), opt, **options)
+    stepwise = nnopt.run("rosenbrock", untraced(opt), **options)
+    called = nnopt.run(untraced_rosenbrock(), opt, **options)
     monkeypatch.setattr(fused, "COMPILE_FROM", 0)
     assert_same(nnopt.run("rosenbrock", opt, **options), plain)
-    for ours, theirs in zip(numbers(stepwise), numbers(plain), strict=True):
+    for ours, theirs in zip(numbers(stepwise) + numbers(called), 2 * numbers(plain), strict=True):
         assert ours.dtype == theirs.dtype
         np.testing.assert_allclose(
             ours, theirs, rtol=0, atol=abs(theirs).max() * 500 * np.finfo(dtype).eps
@@ -94,12 +99,13 @@ def test_a_long_race_is_compiled_and_begins_as_a_short_one():
         assert a.path[-1] == pytest.approx([3, 0.5], abs=0.02) and a.path.flags.c_contiguous
 
 
-@pytest.mark.parametrize("way", ["python", "compiled", "stepwise"])
+@pytest.mark.parametrize("way", ["python", "compiled", "called", "stepwise"])
 def test_divergence_is_a_result(way, monkeypatch):
     if way == "compiled":
         monkeypatch.setattr(fused, "COMPILE_FROM", 0)
-    surface = untraced_rosenbrock() if way == "stepwise" else "rosenbrock"
-    race = nnopt.compare(surface, [nnopt.SGD(0.1), nnopt.SGD(1e-3)], steps=20)
+    surface = untraced_rosenbrock() if way == "called" else "rosenbrock"
+    opt = untraced(nnopt.SGD(0.1)) if way == "stepwise" else nnopt.SGD(0.1)
+    race = nnopt.compare(surface, [opt, opt.replace(lr=1e-3)], steps=20)
     bad, good = race
     assert (bad.diverged_at, bad.loss[5], bad.final_loss) == (5, math.inf, math.inf)
     assert bad.loss[4] == pytest.approx(1.9e226, rel=0.03)

@@ -15,7 +15,7 @@ from nnopt._engine.program import Program, setting_values
 from nnopt._engine.rule import first_values
 from nnopt._experiments.runs.leg import Leg, Rows
 from nnopt._experiments.runs.planar import box_values, carried, planar_step
-from nnopt._experiments.surfaces.forms import Traced
+from nnopt._experiments.surfaces.forms import Form, Pointwise, Traced
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMBA, NUMBA64, PYTHON, define, emit, evaluator, indent
 
@@ -34,14 +34,17 @@ def _columns(program: Program) -> list[tuple[int, int]]:
 
 @functools.lru_cache(maxsize=512)
 def _loop(
-    program: Program, surface: Graph, noisy: bool, boxed: bool, dtype: Any, compiled: bool
+    program: Program, surface: Graph | None, noisy: bool, boxed: bool, dtype: Any, compiled: bool
 ) -> tuple[Callable[..., int], Graph, tuple[str, ...]]:
-    """The loop, the graph of the surface's constants, and the names of the settings it takes."""
+    """The loop, the graph of the surface's constants, and the names of the settings it takes.
+
+    With no graph of the surface, the loop calls its last argument for the loss and gradient.
+    """
     plain = dtype == np.float64 and not compiled
     dialect, real = (PYTHON, "{}") if plain else (NUMBA, "real({})")
     state = carried(program)
     arrays, scalars = np.split(np.array(state), [2 + 2 * len(program.arrays)])
-    constants, height = surface.split({"x", "y"}, "c")
+    constants, height = (surface or Graph.of([])).split({"x", "y"}, "c")
     step = planar_step(program, boxed)
     shared, each = step.select(range(len(arrays))).split({*arrays, "gx", "gy"})
     host = Graph.of(shared.call() + step.call()[len(arrays) :])
@@ -54,7 +57,7 @@ def _loop(
     setup += [f"{name} = first[{i}]" for i, name in enumerate(wide, len(narrow))]
 
     body, results = emit(height, dialect, prefix="f")
-    body.append(_assign(["loss", "gx", "gy"], results))
+    body.append(_assign(["loss", "gx", "gy"], results or ["measure(x, y)"]))
     row = ["loss", "gx", "gy", *state]
     if compiled:  # each quantity has a block of its own, so that nothing need be copied later
         for at, width in _columns(program):
@@ -73,23 +76,33 @@ def _loop(
     body += [*lines, _assign(state, [*new, *results[len(uniforms) :]])]
 
     loop = ["steps = len(rates)", "for k in range(steps + 1):", *indent(body), "return 0"]
-    source = "\n".join(["def kernel(out, first, rates, noise):", *indent(setup + loop), ""])
+    head = f"def kernel(out, first, rates, noise{'' if compiled else ', measure'}):"
+    source = "\n".join([head, *indent(setup + loop), ""])
     if compiled:
         return jit(source, ", ".join(["float64[]"] * 4), dtype.name), constants, settings
     return define(source, "kernel", dtype.type), constants, settings
 
 
-def walk(program: Program, surface: Traced, leg: Leg, compiled: bool) -> Rows:
-    """Take the steps of `leg`."""
+def walk(program: Program, surface: Form, leg: Leg, long: bool) -> Rows:
+    """Take the steps of `leg`. If it is part of a `long` run, compile what can be."""
+    graph, inputs = surface if isinstance(surface, Traced) else (None, {})
+    compiled = long and graph is not None
+    real = float if leg.x.dtype == np.float64 else leg.x.dtype.type
+
+    def measure(x: float, y: float) -> Any:
+        assert isinstance(surface, Pointwise)
+        point = float(x), float(y)
+        return map(real, (surface.loss(*point), *surface.slopes(*point)))
+
     loop, constants, settings = _loop(
-        program, surface.graph, leg.noise is not None, leg.box is not None, leg.x.dtype, compiled
+        program, graph, leg.noise is not None, leg.box is not None, leg.x.dtype, compiled
     )
     slots = {**first_values(leg.optimizer, leg.x.copy()), **leg.slots}
     values = setting_values(leg.optimizer) | box_values(leg.box)
     first = leg.x.tolist()
     for name in program.arrays:
         first += (np.zeros(2) + slots.get(name, 0.0)).tolist()
-    first += evaluator(constants)(surface.values)
+    first += evaluator(constants)(inputs)
     first += [float(slots.get(name, 0.0)) for name in program.scalars]
     first += [float(leg.age), *(values[name] for name in settings)]
     noise = np.empty(0) if leg.noise is None else leg.noise.ravel()
@@ -101,7 +114,7 @@ def walk(program: Program, surface: Traced, leg: Leg, compiled: bool) -> Rows:
         parts = [flat[at * length :][: n * taken].reshape(taken, n) for at, n in columns]
     else:
         out: list[float] = []
-        taken = loop(out, first, leg.rates.tolist(), noise.tolist())
+        taken = loop(out, first, leg.rates.tolist(), noise.tolist(), measure)
         rows = np.fromiter(out, float, len(out)).reshape(taken, -1)
         parts = [rows[:, at : at + n].copy() for at, n in columns]
     narrow = 3 + len(program.arrays)  # scalar slots stay in float64, as they do in a step

@@ -27,16 +27,17 @@ def _badness(trial: Run, minima: Any) -> tuple[float, ...]:
     outside = ((trial.path < low - span / 50) | (trial.path > high + span / 50)).any(axis=1)
     if outside.any() and not outside[0]:
         return 2, trial.optimizer.lr
-    # A path that shakes is longer, and that costs it against one that gets as far calmly.
-    length = np.hypot(*np.diff(trial.path, axis=0).T).sum() / span
+    # Shaking lengthens a path, and a leap hides how it got there. Both count against it.
+    strides = np.hypot(*np.diff(trial.path, axis=0).T) / span
+    length, leaps = strides.sum(), strides.max() > 0.12
     if not len(minima):
-        return 1, max(length, 1.5), trial.final_loss
+        return 1, leaps, max(length, 1.5), trial.final_loss
     distance = np.hypot(*(trial.path[:, None] - minima).T).min(axis=0) / span
     away = np.flatnonzero(distance > min(0.015, distance[0] / 8))
     arrival = away[-1] + 1 if len(away) else 0
-    if arrival <= _IN_GOOD_TIME and length < 3:
+    if arrival <= _IN_GOOD_TIME and length < 2 and not leaps:
         return 0, trial.optimizer.lr
-    return 1, math.log(distance[-STEPS // 2 :].mean() + 0.003) + length / 2, trial.final_loss
+    return 1, leaps, math.log(distance[-STEPS // 2 :].mean() + 0.003) + length / 4, trial.final_loss
 
 
 def searched_rate(surface: Surface, optimizer: Optimizer) -> float:

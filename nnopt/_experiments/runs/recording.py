@@ -15,7 +15,6 @@ from nnopt._engine.program import Program
 from nnopt._experiments.runs import fused, stepwise
 from nnopt._experiments.runs.leg import Leg, Rows, scheduled_rates
 from nnopt._experiments.runs.noise import noise_rows
-from nnopt._experiments.surfaces.forms import Traced
 from nnopt._experiments.surfaces.surface import Surface
 
 MAX_STEPS = 10**7
@@ -97,8 +96,8 @@ def record(
     leg = Leg(optimizer.replace(), x, slots or {}, age, rates, noise, course.box)
     form, program = course.surface._form(), leg.optimizer._program()
     with np.errstate(all="ignore"):
-        if isinstance(form, Traced) and isinstance(program, Program):
-            rows = fused.walk(program, form, leg, compiled=end >= fused.COMPILE_FROM)
+        if isinstance(program, Program):
+            rows = fused.walk(program, form, leg, long=end >= fused.COMPILE_FROM)
         else:
             rows = stepwise.walk(form, leg)
     bad = _first_bad_row(rows)

@@ -1,4 +1,4 @@
-"""A run taken one `step` at a time, for a rule or a surface that can't be traced."""
+"""A run taken one `step` at a time, for a rule that can't be traced."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

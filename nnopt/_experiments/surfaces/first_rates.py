@@ -1,6 +1,7 @@
-"""Rates for a first picture of each built-in pair, as `runs.rates.searched_rate` picks them.
+"""Rates for a first picture of each built-in optimizer on each built-in surface.
 
-They are stored so that they are at hand at once, and the same on every machine.
+They are the round rates that `runs.rates` scores best, or one that gets as calmly to a deeper
+minimum. They are stored so that they are at hand at once, and the same on every machine.
 """
 
 OPTIMIZERS = (
@@ -8,42 +9,23 @@ OPTIMIZERS = (
     *("Nesterov", "AMSGrad", "Adamax", "NAdam", "RAdam", "AdaBelief", "Lion", "Muon"),
 )
 
-_TABLE = """
-ravine
-    0.1 0.01 0.5 0.03 0.05 0.05 7 0.01 0.05 0.07 0.05 0.2 0.015 0.05 0.05
-booth
-    0.007 0.0007 1.5 0.1 0.2 0.2 15 0.0007 0.2 0.5 0.3 0.07 0.15 0.1 0.07
-rosenbrock
-    0.003 0.003 1.5 0.02 0.5 0.2 1.5 0.0015 0.5 1 0.07 0.005 0.7 0.02 0.02
-beale
-    0.02 0.0015 0.3 0.02 0.05 0.05 1.5 0.0015 0.05 0.1 0.05 0.05 0.03 0.03 0.05
-himmelblau
-    0.0005 7e-5 0.15 0.01 0.015 0.015 50 5e-5 0.015 0.02 0.015 0.05 0.002 0.05 0.05
-double_well
-    0.1 0.015 0.1 0.01 0.015 0.015 3 0.015 0.015 0.02 0.015 0.05 0.005 0.02 0.02
-six_hump_camel
-    0.0005 5e-5 0.03 0.002 0.003 0.003 0.7 5e-5 0.003 0.005 0.005 0.005 0.0015 0.015 0.003
-styblinski_tang
-    0.0003 3e-5 0.15 0.01 0.015 0.015 5 3e-5 0.015 0.03 0.02 0.005 0.007 0.05 0.01
-rastrigin
-    7e-5 7e-6 0.02 0.0015 0.002 0.002 0.15 7e-6 0.002 0.003 0.002 0.005 0.0003 0.007 0.003
-ackley
-    0.0005 5e-5 0.01 0.001 0.0015 0.0015 0.3 5e-5 0.0015 0.0015 0.0015 0.005 0.0002 0.003 0.005
-goldstein_price
-    2e-5 1.5e-6 0.15 0.01 0.02 0.02 3 2e-6 0.02 0.1 0.02 5e-5 0.02 0.02 0.005
-branin
-    0.02 0.002 0.7 0.05 0.15 2 10 0.002 0.15 0.3 0.15 0.3 0.07 0.07 0.07
-easom
-    0.02 0.003 0.05 0.003 0.005 0.005 0.5 0.003 0.005 0.007 0.005 0.02 0.0007 0.015 0.03
-muller_brown
-    1.5e-5 1.5e-6 0.02 0.002 0.003 0.003 0.5 1.5e-6 0.003 0.005 0.003 0.005 0.0005 0.01 0.005
-product
-    0.002 0.00015 0.3 0.05 0.0015 0.01 2 0.15 0.0015 0.002 0.002 0.015 0.0003 0.0015 0.0015
-sharp_and_flat
-    0.0005 5e-5 0.01 0.0007 0.0015 0.0015 0.3 5e-5 0.0015 0.0015 0.0015 0.005 0.0003 0.003 0.0015
-"""
-_WORDS = _TABLE.split()
-_WIDTH = 1 + len(OPTIMIZERS)
-RATES = {
-    _WORDS[i]: tuple(map(float, _WORDS[i + 1 : i + _WIDTH])) for i in range(0, len(_WORDS), _WIDTH)
+_ROWS = {
+    "ravine": ".1 .01 .5 .03 .05 .05 7 .01 .05 .07 .05 .15 .015 .05 .05",
+    "booth": "7e-3 7e-4 1.5 .1 .2 .2 15 7e-4 .2 .5 .3 .015 .15 .1 .07",
+    "rosenbrock": "2e-3 1.5e-3 .3 .02 .3 .3 1.5 1.5e-3 .3 .3 .07 5e-4 .3 .02 .02",
+    "beale": ".02 1.5e-3 .3 .02 .05 .05 1.5 1.5e-3 .05 .1 .05 .05 .03 .03 .05",
+    "himmelblau": "5e-4 7e-5 .15 .01 .015 .015 3 5e-5 .015 .02 .015 .02 2e-3 .03 .05",
+    "double_well": ".1 .015 .1 .01 .015 .015 3 .015 .015 .02 .015 .05 5e-3 .015 .02",
+    "six_hump_camel": "5e-4 .01 .03 2e-3 .5 .3 .7 5e-5 .5 .5 5e-3 5e-3 .3 .015 3e-3",
+    "styblinski_tang": "3e-4 5e-3 .15 .01 .015 .015 5 3e-5 .015 .03 .02 5e-3 7e-3 .05 .01",
+    "rastrigin": "7e-5 7e-3 .5 1.5e-3 .5 .5 .15 7e-6 .5 1 2e-3 .03 .7 7e-3 3e-3",
+    "ackley": "5e-4 5e-5 1 1e-3 1.5e-3 .5 .3 5e-5 .7 1.5e-3 1.5e-3 .3 2e-4 3e-3 5e-3",
+    "goldstein_price": "2e-5 1.5e-6 .15 .01 .02 .02 10 2e-6 .02 .1 .02 5e-5 .02 .02 5e-3",
+    "branin": ".02 2e-3 .7 .05 .15 1 10 2e-3 .15 .3 .15 .07 .07 .1 .07",
+    "easom": ".02 3e-3 .05 3e-3 5e-3 5e-3 .5 3e-3 5e-3 7e-3 5e-3 .02 7e-4 .015 .03",
+    "muller_brown": "1.5e-5 1e-4 .02 2e-3 3e-3 3e-3 .5 1.5e-6 3e-3 5e-3 3e-3 7e-4 5e-4 .01 5e-3",
+    "product": "2e-3 .05 .3 .01 .03 .3 2 .07 .03 .05 .07 .015 .02 7e-3 .03",
+    "sharp_and_flat": "5e-4 5e-5 .01 7e-4 1.5e-3 1.5e-3 .3 "
+    "5e-5 1.5e-3 1.5e-3 1.5e-3 5e-3 3e-4 3e-3 1.5e-3",
 }
+RATES = {name: tuple(map(float, row.split())) for name, row in _ROWS.items()}

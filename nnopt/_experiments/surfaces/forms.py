@@ -40,6 +40,9 @@ class Frame(NamedTuple):
         return self.gain * loss, self.gain * slopes[0], self.gain * slopes[1]
 
 
+UNMOVED = Frame()
+
+
 def trace_function(function: Function, params: Mapping[str, Any], results: int) -> Graph:
     """The graph of `function(x, y, **params)`, whose inputs are x, y, k0, k1, ..."""
     if effect := side_effect(function):
@@ -103,7 +106,7 @@ def _slope(along: Callable[[float], Any], h: float) -> Any:
     """The derivative at 0, to fourth order; from one side at the edge of where it is defined."""
     slope = (8 * (along(h) - along(-h)) - (along(2 * h) - along(-2 * h))) / (12 * h)
     for side in (h / 16, -h / 16):
-        if not np.isfinite(slope).all():
+        if not math.isfinite(slope if isinstance(slope, float) else slope.sum()):
             slope = (4 * along(side) - 3 * along(0) - along(2 * side)) / (2 * side)
     return slope
 
@@ -119,9 +122,10 @@ class Pointwise(NamedTuple):
     reason: str
 
     def _call(self, function: Function, x: float, y: float, failed: Any) -> Any:
-        point = (x, y) if self.frame == Frame() else self.frame.inward(x, y)
+        if self.frame != UNMOVED:
+            x, y = self.frame.inward(x, y)
         try:
-            return function(*map(np.float64, point), **self.params)
+            return function(np.float64(x), np.float64(y), **self.params)
         except ArithmeticError:
             return failed
         except ValueError as error:  # as NumPy would, give NaN where the math module raises
@@ -129,14 +133,14 @@ class Pointwise(NamedTuple):
                 return failed
             raise
 
-    def loss(self, x: float, y: float) -> np.float64:
+    def loss(self, x: float, y: float) -> float:
         """The loss at one point."""
         value = self._call(self.function, x, y, math.nan)
-        if getattr(value, "ndim", None) == 0:
-            value = value.item()
-        if not isinstance(value, numbers.Real):
-            raise InputTypeError(f"A surface's function must return one number, not {value!r}.")
-        return np.float64(self.frame.gain * value)
+        if not isinstance(value, float):
+            value = value.item() if getattr(value, "ndim", None) == 0 else value
+            if not isinstance(value, numbers.Real):
+                raise InputTypeError(f"A surface's function must return one number, not {value!r}.")
+        return float(self.frame.gain * value)
 
     def _differences(self, function: Function, x: float, y: float) -> Array:
         hx, hy = (2.0 ** round(math.log2(max(abs(u), self.scale)) - 14) for u in (x, y))
@@ -153,7 +157,7 @@ class Pointwise(NamedTuple):
         if np.shape(value) != (2,):
             raise InputTypeError(f"A surface's grad must return two numbers, not {value!r}.")
         return np.array(
-            value if self.frame == Frame() else self.frame.outward(0, *value)[1:], float
+            value if self.frame == UNMOVED else self.frame.outward(0, *value)[1:], float
         )
 
     def curvature(self, x: float, y: float) -> Array:

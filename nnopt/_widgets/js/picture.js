@@ -101,9 +101,10 @@ export class Picture {
     const { view, isInspecting } = this.choice;
     if (this.#inviting && view === "2d" && !isInspecting) this.#invite(context, x, y);
     const ends = view === "basins" && parts.basins?.ends;
-    for (const [px, py, color] of ends || parts.scene.minima) {
+    for (const [px, py, color, share = 1] of ends || parts.scene.minima) {
       const edge = color ? theme.ink : theme.paper;
-      drawMarker(context, "*", x(px), y(py), ends?.length > 12 ? 3 : 5.5, color ?? theme.ink, edge);
+      const size = ends?.length > 12 ? 3 : 5.5 * share;
+      drawMarker(context, "*", x(px), y(py), size, color ?? theme.ink, edge);
     }
   }
 

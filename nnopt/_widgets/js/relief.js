@@ -78,7 +78,7 @@ export class Relief {
       if (Number.isFinite(place[2]))
         drawMarker(context, marker, ...project(place), size, fill, edge);
     };
-    for (const [x, y] of minima) mark(x, y, "*", 4.5, theme.ink);
+    for (const [x, y, , share] of minima) mark(x, y, "*", 4.5 * share, theme.ink);
     mark(...start, "o", 3.5, theme.paper, theme.ink);
     for (const track of tracks) {
       const { row, x, y } = headOf(track, clock);

@@ -1,0 +1,21 @@
+"""Make the README's pictures with the product: `python -m tests.docs.pictures`."""
+
+import tempfile
+
+import nnopt
+from tests.browser.lab import Lab, chromium
+from tests.docs.generated import DOCS
+
+if __name__ == "__main__":
+    race = nnopt.compare("six_hump_camel", ["sgd", "momentum", "rmsprop", "adam"], steps=150)
+    nnopt.plot.animate(race, DOCS / "race.gif", seconds=5, fps=15)
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        lab = Lab(folder, browser)
+        try:
+            notebook = lab.open(device_scale_factor=1.5)
+            view = notebook.run("import nnopt\nnnopt.explore()").locator(".nnopt").first
+            view.locator("[data-revision]").first.wait_for()
+            notebook.page.wait_for_timeout(1500)
+            view.screenshot(path=DOCS / "explorer.png")
+        finally:
+            lab.close()
