@@ -68,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a terminal may know no Greek
     try:
         with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # one library's word to another
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             arguments = _parsed(list(sys.argv[1:] if argv is None else argv))
             status = arguments.run(arguments)

@@ -80,6 +80,10 @@ def _slots_so_far(opt: "Optimizer", state: LeafState, x: Any, names: Any) -> dic
     return {name: starts[name] for name in names if name in starts} | state.slots
 
 
+def _layout(value: Any) -> Any:
+    return getattr(value, "shape", None), getattr(value, "dtype", None)
+
+
 def _made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) -> LeafState:
     """The state with every slot that the kernel needs, contiguous and on the leaf's device."""
     x, device = leaf.x, leaf.device
@@ -91,7 +95,7 @@ def _made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) 
             value = slots.get(name)
             if value is None:
                 slots[name] = device.xp.zeros(x.shape, x.dtype)
-            elif name in old.slots and not isinstance(value, float) and value.shape == x.shape:
+            elif name in old.slots and _layout(value) == _layout(x):
                 slots[name] = flat(device.put(value)).reshape(x.shape)
             else:
                 slots[name] = device.xp.empty(x.shape, x.dtype)

@@ -160,6 +160,8 @@ def load(opt: Optimizer, saved: Mapping[str, Any], params: Any, steps: int | Non
         if slots:
             first = next(iter(slots.values()))
             scalars = {k: float(v) for k, v in slots.items() if k == "mu_product"}
+            if any(slots[k].shape != first.shape for k in slots.keys() - scalars):
+                raise FormatError(f"The slots of parameter {index} differ in shape.")
             t = int(entry.get("step", 0))
             leaves[path] = LeafState(first.shape, first.dtype, t, slots | scalars)
     new._memory = foreign.imported(new, _LIBRARY, leaves, outline, steps, kind not in _UNCOUNTED)

@@ -7,8 +7,8 @@ from tests.browser.lab import Lab, chromium
 from tests.docs.generated import DOCS
 
 if __name__ == "__main__":
-    race = nnopt.compare("six_hump_camel", ["sgd", "momentum", "rmsprop", "adam"], steps=150)
-    nnopt.plot.animate(race, DOCS / "race.gif", seconds=5, fps=15)
+    race = nnopt.compare("rosenbrock", ["sgd", "momentum", "adagrad", "rmsprop", "adam"])
+    nnopt.plot.animate(race, DOCS / "race.gif", view="3d", seconds=6, fps=15)
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         lab = Lab(folder, browser)
         try:
