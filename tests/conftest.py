@@ -106,6 +106,7 @@ def pytest_configure(config):
     """Check the notebooks with nbval in strict mode. As an option, it would need nbval always."""
     if config.pluginmanager.hasplugin("nbval"):
         config.option.nbval = config.option.nbval_current_env = True
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # kernels side by side would spin
     elif config.args_source is config.ArgsSource.TESTPATHS and not config.getoption("-m"):
         raise pytest.UsageError("The notebooks need nbval. Install the test extra.")
     if config.getoption("dist", None) == "load":

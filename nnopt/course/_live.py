@@ -36,6 +36,8 @@ class LiveFigure(ipywidgets.VBox):  # type: ignore[misc]
             control.style.description_width, control.layout.width = "130px", "460px"
             if control.has_trait("continuous_update"):
                 control.continuous_update = False  # drawing is too slow to follow a drag
+            if isinstance(control, ipywidgets.Checkbox):
+                control.indent = True
             control.observe(self._redraw, "value")
         super().__init__([*controls.values(), self._message, self._image])
         self.add_class("nnopt-figure")

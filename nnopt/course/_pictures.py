@@ -37,7 +37,7 @@ def chart(
     names = [str(label).partition(" ")[0].rstrip(",") for label in series]
     for (label, values), style in zip(series.items(), styles(names), strict=True):
         across = np.arange(len(values)) if x is None else x
-        ax.plot(across, values, color=style.color, lw=2, label=literal(label))
+        ax.plot(across, values, color=style.color, lw=3, alpha=0.7, label=literal(label))
     for i, (label, values) in enumerate((theory or {}).items()):
         look = {"color": INK, "lw": 1, "ls": ("--", ":", "-.")[i % 3], "label": literal(label)}
         if np.ndim(values):

@@ -19,7 +19,8 @@ def check(folder):
     box.call(repository / "binder/postBuild", cwd=repository)
 
     notebooks = repository / "notebooks"
-    home = box.call(box.python, "-c", "import nnopt; print(nnopt.__file__)", cwd=notebooks)
+    ask = ("python", "-c", "import nnopt; print(nnopt.__file__)")
+    home = box.call(repository / "binder/start", *ask, cwd=notebooks)
     require("site-packages" in home, f"nnopt is installed under Python {version}")
     extensions = box.python.parents[1] / "share/jupyter/labextensions"
     require((extensions / "anywidget").is_dir(), "JupyterLab has anywidget's extension")
