@@ -56,6 +56,7 @@ def main(words):
     if area := os.environ.get("NNOPT_BENCHMARK_AREA"):
         return run_area(area, words)
     print(machine(), flush=True)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # imports are timed as an install has them
     command = [sys.executable, "-m", "tests.benchmarks", *words]
     areas = words if words and set(words) <= set(AREAS) else AREAS
     runs = [subprocess.run(command, env=os.environ | {"NNOPT_BENCHMARK_AREA": a}) for a in areas]

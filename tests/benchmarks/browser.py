@@ -2,6 +2,7 @@
 
 import statistics
 import tempfile
+import time
 
 import numpy as np
 
@@ -151,6 +152,25 @@ def _many_updates(notebook):
     show("Growth in memory over 1,000 updates", {})
     target("MB in the page", page, at_most=2)
     target("MB in the kernel", kernel, at_most=1)
+
+
+def bench_first_picture():
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        lab = Lab(folder, browser)
+        try:
+            for i in range(5):
+                notebook = lab.open(listen=False)
+                notebook.ask("0", first=f"import os; os.environ['NNOPT_CACHE_DIR'] = 'empty{i}'")
+                start = time.perf_counter()
+                output = notebook.run("import nnopt\nnnopt.explore()")
+                output.locator("[data-revision]").first.wait_for()
+                seconds.append(time.perf_counter() - start)
+                notebook.close()
+        finally:
+            lab.close()
+    show("A fresh kernel with an empty cache, imports included", {})
+    target("seconds to the explorer's first picture", statistics.median(seconds), at_most=3)
 
 
 def bench_explorer():
