@@ -62,6 +62,8 @@ def run(arguments: Any) -> int:
         *(f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{TOUR}"),
         *arguments.others,
     ]
+    if sys.platform != "win32" and os.geteuid() == 0 and "--allow-root" not in command:
+        command.append("--allow-root")  # in a container there is often no other user
     # A kernel called python3 from elsewhere would not have nnopt.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     if sys.platform != "win32":  # there, exec would hand the terminal back at once

@@ -25,6 +25,7 @@ def launches(monkeypatch, tmp_path):
     commands = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000, raising=False)
     monkeypatch.setattr(os, "execv", lambda *_: None)
     monkeypatch.setattr(subprocess, "call", commands.append)
     return commands
@@ -67,6 +68,12 @@ def test_lab_hands_other_options_on(launches, tmp_path, words, folder, others):
     assert launches[0][5:] == others.split()
 
 
+def test_lab_starts_for_root_too(launches, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    for words in (["lab"], ["lab", "--allow-root"]):
+        assert main(words) == 0 and launches[-1][5:] == ["--allow-root"]
+
+
 def test_lab_says_what_is_wrong(launches, tmp_path, monkeypatch, capsys):
     (tmp_path / "taken").write_text("mine")
     assert main(["lab", "taken"]) == 2 and "taken" in capsys.readouterr().err
@@ -78,7 +85,7 @@ def test_lab_says_what_is_wrong(launches, tmp_path, monkeypatch, capsys):
 def test_lab_serves_the_tour_behind_a_token(tmp_path):
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR")
     environment = os.environ | {name: str(tmp_path / name) for name in homes}
-    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
+    options = ["--no-browser", "--ip=127.0.0.1", "--port=0"]
     command, log = [sys.executable, "-m", "nnopt", "lab", *options], tmp_path / "log"
     with log.open("w") as file:
         server = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=file)
