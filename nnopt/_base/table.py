@@ -5,6 +5,7 @@ import html
 import io
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,15 +22,28 @@ _LATEX = {
     "±": r"$\pm$",
     "×": r"$\times$",
     "°": r"$^\circ$",
-    "²": "$^2$",
-    "π": r"$\pi$",
+    **{"√": r"$\surd$", "·": r"$\cdot$", "÷": r"$\div$", "∞": r"$\infty$", "⁄": "/"},
+    **{"≤": r"$\leq$", "≥": r"$\geq$", "≈": r"$\approx$", "→": r"$\to$"},
     **{sign: "\\" + sign for sign in "&%$#_{}"},
 }
 
 
+def _latex_sign(sign: str) -> str:
+    """pdfLaTeX knows accented Latin letters, but no Greek or mathematics, without a package."""
+    name, plain = unicodedata.name(sign, ""), unicodedata.normalize("NFKC", sign)
+    if sign in _LATEX:
+        return _LATEX[sign]
+    if name.startswith(("SUPERSCRIPT", "SUBSCRIPT")):
+        return f"${'^' if name.startswith('SUPER') else '_'}{{{plain.replace('−', '-')}}}$"
+    if "α" <= sign <= "ω" or sign in "ΓΔΘΛΞΠΣΦΨΩ":
+        word = name.split()[-1].lower().replace("lamda", "lambda")
+        return "o" if word == "omicron" else f"$\\{word if sign.islower() else word.title()}$"
+    return sign if plain == sign else "".join(map(_latex_sign, plain))
+
+
 def latex_text(text: str) -> str:
     """`text` as LaTeX that prints it literally."""
-    return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+    return "".join(map(_latex_sign, " ".join(text.split())))
 
 
 def markdown_text(text: str) -> str:

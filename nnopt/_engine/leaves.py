@@ -43,6 +43,11 @@ def flat(array: Any) -> Any:
     return (array if _is_dense(array) else array.copy(order="C")).reshape(-1)
 
 
+def _is_unlisted(value: Any) -> bool:
+    """Whether it is a PyTorch model, or the iterator over its parameters."""
+    return isinstance(value, Iterator) or hasattr(value, "named_parameters")
+
+
 def writable(value: Any, name: str) -> Any:
     """`value` as a float array that can be changed in place."""
     array = view(value, name)
@@ -52,7 +57,7 @@ def writable(value: Any, name: str) -> Any:
             raise InputError(f"{name} is read-only, so it can't be updated in place. Copy it.")
     elif not is_cupy(array):
         hint = "Wrap it in np.array(..., dtype=float), and pass that same array at every step."
-        if isinstance(value, Iterator):
+        if _is_unlisted(value):
             hint = "Pass a list or a dict, such as dict(model.named_parameters())."
         raise InputTypeError(
             f"{name} is of type {type(value).__name__}, which can't be updated in place. {hint}"
@@ -120,7 +125,7 @@ def _keep_apart(leaves: list[Leaf], memory: Memory) -> None:
 def checked_leaves(params: Any, grads: Any, memory: Memory) -> tuple[list[Leaf], list[Any]]:
     """The leaves that have a gradient, and the (parameter, gradient) pairs that hold a tensor."""
     leaves, tensors = [], []
-    if isinstance(params, Iterator):
+    if type(params) not in (dict, list, np.ndarray) and _is_unlisted(params):
         writable(params, "params")
     for path, x, g in pair_leaves(params, grads, ("params", "grads")):
         if (  # the usual case at the least cost; all else gets the full check, with its messages

@@ -10,11 +10,11 @@ from nnopt._base import checks
 from nnopt._base.errors import Error, InputError, InputTypeError, RuleError, UnknownNameError
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import step_source
-from nnopt._engine import conventions, settings, stepping
+from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.equations import Equation, equations, legend, markdown
 from nnopt._engine.memory import Memory, Slots
 from nnopt._engine.program import Execution, Program, compile_rule, setting_input, setting_values
-from nnopt._engine.rule import slot_names
+from nnopt._engine.rule import decays_by_itself, slot_names
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.settings import REQUIRED, Setting, Size
 from nnopt._expression.symbols import Untraceable
@@ -84,10 +84,11 @@ class Optimizer:
             inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
         if "update" in vars(cls):
             cls._slots = slot_names(cls)
-            names = getattr(getattr(cls.update, "__code__", None), "co_names", ())
-            if "weight_decay" in names and "decay" not in vars(cls):
-                cls.decay = "own"  # the rule applies it, so the engine must not do so again
+            if "decay" not in vars(cls) and decays_by_itself(cls):
+                cls.decay = "own"  # the engine must not do so again
         cls._fields = settings.declared(cls, inherited)
+        if "__init__" in vars(cls):
+            cls._fields |= constructors.argument_settings(cls, cls._fields)
         cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
         for name, field in cls._fields.items():
             if hasattr(Optimizer, name) and name not in ("lr", *settings.ENGINE):
@@ -98,14 +99,14 @@ class Optimizer:
             except Error as error:
                 hint = f" {name!r} is a setting of the engine." * (name in settings.ENGINE)
                 raise RuleError(f"A default of {cls.__name__} is wrong: {error}{hint}") from None
-        if cls.__init__ is Optimizer.__init__:
-            cls.__signature__ = settings.signature(cls._fields)  # type: ignore[attr-defined]
-        else:
-            cls.__signature__ = None  # type: ignore[attr-defined]
+        signature = None if constructors.has_own_init(cls) else settings.signature(cls._fields)
+        cls.__signature__ = signature  # type: ignore[attr-defined]
 
     def __new__(cls, /, *args: Any, **given: Any) -> Self:
         self = super().__new__(cls)
         vars(self).update(_made_with=(args, given), _memory=Memory(), _given={})
+        if constructors.has_own_init(cls):  # which may never call ours
+            vars(self).update(constructors.first_settings(cls, (args, given)))
         return self
 
     def __init__(self, /, *lr: Any, **given: Any) -> None:
@@ -116,7 +117,7 @@ class Optimizer:
         given = settings.checked(self.name, given | ({"lr": lr[0]} if lr else {}), self._fields)
         self._given = given = given | self._given  # those of `replace` are there already
         convention = given.get("convention") or conventions.conventions_of(type(self))[0]
-        values = {name: field.default for name, field in self._fields.items()}
+        values = {name: vars(self).get(name, field.default) for name, field in self._fields.items()}
         values |= conventions.row(type(self), convention) | given | {"convention": convention}
         for name in (name for name, value in values.items() if value is REQUIRED):
             raise InputTypeError(f"{self.name} needs a value for {name}.")
@@ -133,7 +134,7 @@ class Optimizer:
             self._given = self._given | {name: value}
         elif not name.startswith("_") and not hasattr(type(self), name):
             built_in = type(self).__module__.startswith("nnopt.")
-            if built_in or name in ("learning_rate", "betas"):
+            if built_in or (name == "betas" and "beta1" in self._fields):
                 raise UnknownNameError(settings.unknown_setting(self.name, name, self._fields))
         super().__setattr__(name, value)
         if name not in ("lr", "schedule", "_given"):
@@ -164,13 +165,13 @@ class Optimizer:
 
         Under a new convention, the settings that were never given take its defaults.
         """
-        args, keywords = self._made_with
-        fresh = type(self).__new__(type(self), *args, **keywords)
-        fresh._given = self._given | settings.checked(self.name, changes, self._fields)
-        if type(self).__init__ is Optimizer.__init__:
-            args, keywords = (), {}
-        type(self).__init__(fresh, *args, **keywords)
-        vars(fresh).update(fresh._given)  # in case an __init__ of its own set them too
+        cls, given = type(self), self._given | settings.checked(self.name, changes, self._fields)
+        own = constructors.has_own_init(cls)
+        args, keywords = constructors.with_values(cls, self._made_with, given) if own else ((), {})
+        fresh = cls.__new__(cls, *args, **keywords)
+        fresh._given = given
+        cls.__init__(fresh, *args, **keywords)
+        vars(fresh).update(given, _given=fresh._given | given)  # whatever its __init__ assigned
         return fresh
 
     def step(self, params: Any, grads: Any) -> None:

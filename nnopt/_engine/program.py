@@ -9,6 +9,7 @@ import numpy as np
 
 from nnopt._base.errors import RuleError
 from nnopt._devices.base import Elementwise
+from nnopt._engine.constructors import has_own_init
 from nnopt._engine.rule import first_values, whole_step
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
@@ -135,7 +136,7 @@ def trace(opt: "Optimizer") -> Trace:
 
     tracer = Tracer(decide)
     settings = {name: tracer.symbol(key) for name, key in opt._floats.items()}
-    if type(opt).__init__.__module__ != "nnopt._engine.optimizer":
+    if has_own_init(type(opt)):
         # Its own __init__ may have derived attributes from the settings as they are now.
         tracer.guards += [settings[name] == getattr(opt, name) for name in settings if name != "lr"]
     x, g, clip, t = map(tracer.symbol, ("x", "g", "clip", "t"))

@@ -4,12 +4,14 @@ This code runs on symbols when a rule is traced, and on whole arrays when it can
 """
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._base.errors import RuleError, suggestion
+from nnopt._expression.purity import reachable
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -20,12 +22,19 @@ def slot_names(cls: Any) -> tuple[str, ...]:
     parameters = inspect.signature(cls.update).parameters.values()
     plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
     names = [p.name for p in parameters]
-    if not plain or len(names) < 4 or names[-1] != "t":
+    swapped = names[1:2] in (["g"], ["grad"])
+    if not plain or swapped or len(names) < 4 or names[-1] != "t":
         raise RuleError(
             f"{cls.__name__}.update must take (self, x, g, any state slots, t), with t last, "
             f"but it takes ({', '.join(names)})."
         )
     return tuple(names[3:-1])
+
+
+def decays_by_itself(cls: Any) -> bool:
+    """Whether the rule, or a helper of it, names `weight_decay`, and hands on to no other rule."""
+    names = {name for name in reachable(cls.update, cls) if isinstance(name, str)}
+    return "weight_decay" in names and not {"super", "update"} <= names
 
 
 def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
@@ -48,6 +57,13 @@ def _call_update(opt: "Optimizer", *args: Any) -> tuple[Any, ...]:
         raise RuleError(
             f"{opt.name}.update: {error}. If that is a state slot, list it between g and t; "
             "if it is a setting, write self. before it."
+        ) from error
+    except TypeError as error:
+        if not re.search(r"converted to Python scalars|must be Tensor", str(error)):
+            raise
+        raise RuleError(
+            f"{opt.name}.update: {error}. A rule gets NumPy or CuPy arrays, so use np.sqrt and the "
+            "like, not those of math or torch."
         ) from error
     if not isinstance(results, tuple | list):
         results = () if results is None else (results,)

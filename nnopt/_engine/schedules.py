@@ -9,12 +9,15 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 from nnopt._base import checks
-from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.errors import InputError, InputTypeError, suggestion
 from nnopt._expression.floats import NAMESPACE
 
+# PyTorch's keywords, and ours.
+_SPELLINGS = {"T_max": "length", "total_iters": "length", "step_size": "every", "eta_min": "end"}
+_SPELLINGS |= {"start_factor": "start", "lr_lambda": "function"}
 _power: Callable[[float, float], float] = NAMESPACE["power"]  # overflows to inf
 
 
@@ -24,6 +27,13 @@ class Schedule:
 
     _: KW_ONLY
     per: str = "step"
+
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in given.keys() - names if cls.__module__ == __name__ else ():
+            hint = suggestion(_SPELLINGS.get(name, name), names)
+            raise InputTypeError(f"{cls.__name__} takes no {name!r}. {hint}")
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         checks.choice("clock", self.per, ("step", "epoch"))

@@ -46,6 +46,7 @@ SPELLINGS = {
     **{"global_clipnorm": "clip_norm", "max_norm": "clip_norm", "scheduler": "schedule"},
 }
 _HABITS = {
+    "betas": "Here they are beta1 and beta2.",
     "momentum": "For SGD with momentum, write Momentum(lr, momentum=0.9).",
     "dampening": "Only Momentum has it: Momentum(lr, momentum=0.9, dampening=0.1).",
     "nesterov": "Write Nesterov(lr, momentum=0.9), or NAdam(lr) for Adam's form of it.",
@@ -92,6 +93,8 @@ class Setting(NamedTuple):
             value = checks.flag(self.name, value)
         elif self.kind == "choice":
             value = checks.choice(self.name, value, self.choices)
+        elif self.name == "schedule" and isinstance(value, type) and issubclass(value, Schedule):
+            raise InputTypeError(f"Call the schedule's class, as in {value.__name__}(100).")
         elif self.name == "schedule" and not isinstance(value, Schedule | None):
             raise InputTypeError(
                 f"schedule must come from nnopt.schedules, not be {value!r}. Wrap a function of "
@@ -130,7 +133,7 @@ def declared(cls: type, inherited: Mapping[str, Setting]) -> dict[str, Setting]:
             continue
         if name in inherited and typing.get_origin(hint) not in (Annotated, Literal):
             fields[name] = inherited[name]._replace(default=default)
-        elif name in hints or isinstance(default, numbers.Real):
+        elif name in hints or isinstance(default, numbers.Real | tuple):
             fields[name] = _setting(name, hint, default)
     return dict(sorted(fields.items(), key=lambda item: item[1].group == "engine"))
 

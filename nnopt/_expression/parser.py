@@ -71,10 +71,10 @@ def _words(text: str, word: str, at: int, variables: Collection[str]) -> list[_T
         lower = rest.lower()
         name = next((n for n in known if rest.startswith(n) or lower.startswith(n)), None)
         if name is None:
-            hint = suggestion(word, known) if len(word) > 1 else ""
+            hint = suggestion(word, known) if len(word.rstrip("0123456789")) > 1 else ""
             if not hint.startswith("Did"):
                 hint = f"The variables are {', '.join(variables)}."
-            if re.fullmatch(r"[xyXY]\d+", word):
+            if re.fullmatch(r"[xyXY][2-9]", word):
                 hint = f"For a power write {word[0]}^{word[1:]}. {hint}"
             _fail(text, at, f"Unknown name {word!r}. {hint}")
         kind = "function" if name in _FUNCTIONS else "name"
@@ -215,10 +215,11 @@ class _Parser:
         name = self.tokens.pop()
         function, count = _FUNCTIONS[name.text]
         power = 1.0  # as in sin²x
-        if self.next.kind == "raised" or (self.take("^") and self.next.kind == "number"):
+        if self.next.kind == "raised" or self.take("^"):
+            if self.next.kind not in ("raised", "number") or self.next.text.startswith("-"):
+                hint = f"Write {name.text}(x)^n, or for an inverse its name, such as arcsin."
+                self.fail(f"This power could mean two things. {hint}", name)
             power = float(self.tokens.pop().text)
-            if power < 0:
-                self.fail("This could be an inverse or a reciprocal: use arcsin or 1/sin.", name)
         if self.next.text in _BRACKETS:
             args = self.enclosed(commas=True)
         else:  # as in cos 2πx; the argument ends at the next function or operator

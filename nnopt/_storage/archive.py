@@ -75,7 +75,7 @@ def _read_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
 
 def _content(document: Any, name: str) -> Any:
     if not isinstance(document, dict) or document.get("format") != "nnopt":
-        raise FormatError(f"{name} is a NumPy archive, but not nnopt's. Open it with numpy.load.")
+        raise FormatError(f"{name} is an archive, but not nnopt's. Try numpy.load or torch.load.")
     if document["version"] > VERSION:
         raise FormatError(
             f"{name} is in format version {document['version']}, newer than the {VERSION} that "

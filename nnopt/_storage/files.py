@@ -1,5 +1,6 @@
 """`nnopt.save` and `nnopt.load`."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import FormatError, InputError
 from nnopt._base.nest import Path, map_with_paths, path_text
+from nnopt._devices.base import is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._storage import tensor_tree
 from nnopt._storage.archive import damage_errors, name_of, read_archive, write_archive
@@ -45,15 +47,17 @@ def _placed(path: Path, like: Any, loaded: Any) -> Any:
             f"{path_text(path, 'like')} has shape {tuple(like.shape)}, but the file's array has "
             f"shape {np.shape(loaded)}."
         )
+    if is_tensor(like):
+        return sys.modules["torch"].as_tensor(loaded, device=like.device)
     return device_of(like).put(loaded)
 
 
 def load(path: Any, like: Any = None, format: str = "npz", *, code: Any = None) -> Any:
     """Read what `save` wrote. No code in a file is ever run.
 
-    Arrays come back as NumPy's; with `like`, they are checked against that tree and put on its
-    devices. `code` supplies what the file records by name: your optimizer classes, and functions
-    used as schedules or surfaces, as a list or as a dict by name.
+    Arrays come back as NumPy's; with `like`, they are checked against that tree, and take its
+    devices and its kinds of array. `code` supplies what the file records by name: your optimizer
+    classes, and functions used as schedules or surfaces, as a list or as a dict by name.
     """
     if _format(format) == "tensor-tree":
         thing = tensor_tree.load_parameters(path, like)

@@ -75,7 +75,7 @@ def _adopt(opt: Optimizer, new: Optimizer, params: Any) -> None:
     with opt._memory.lock:
         known = opt._memory.leaves if params is None else foreign.blank_leaves(params)
         foreign.check_against(new._memory.leaves, known, whole=params is not None)
-        vars(opt).update(vars(new), _made_with=opt._made_with)
+        vars(opt).update(vars(new))
 
 
 def _no_steps(steps: int | None) -> None:

@@ -1,5 +1,6 @@
 """PyTorch's `state_dict()` layout, in both directions."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -165,4 +166,11 @@ def load(opt: Optimizer, saved: Mapping[str, Any], params: Any, steps: int | Non
             t = int(entry.get("step", 0))
             leaves[path] = LeafState(first.shape, first.dtype, t, slots | scalars)
     new._memory = foreign.imported(new, _LIBRARY, leaves, outline, steps, kind not in _UNCOUNTED)
+    scheduled = new.schedule and "initial_lr" in group
+    if scheduled and not math.isclose(new.current_lr, group["lr"], rel_tol=1e-6, abs_tol=1e-15):
+        raise FormatError(
+            f"PyTorch's rate stands at {group['lr']:g}, but this schedule gives {new.current_lr:g} "
+            f"at step {new.steps} and epoch {new.epochs}. Use the same schedule, and if it counts "
+            "epochs, first call opt.next_epoch() once for each that is past."
+        )
     return new

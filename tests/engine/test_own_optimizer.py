@@ -1,5 +1,6 @@
 """A user's rule gets all that a built-in one gets, and is slower but right where it can't."""
 
+import dataclasses
 import math
 from typing import Annotated
 
@@ -188,6 +189,8 @@ def test_an_init_of_its_own_sees_replaced_settings():
         (lambda self, x, g, m, t: x - g / np.linalg.norm(g), {}, "slot forgotten"),
         (lambda self, x, g, t: x - m, {}, "list it between g and t"),  # noqa: F821
         (lambda self, x, g, m: (x, m), {}, "with t last"),
+        (lambda self, g, x, t: x - g, {}, r"must take \(self, x, g"),
+        (lambda self, x, g, t: x - math.sqrt(g * g), {}, "use np.sqrt"),
         (lambda self, x, g, t: x[:1], {}, r"shape \(1,\)"),
         (lambda self, x, g, mom, t: (x, mom), {"init": lambda self, x: {"mon": 1}}, "mean 'mom'"),
         (lambda self, x, g, t: x, {"decay": 0.9}, "'decay' is a setting of the engine"),
@@ -205,3 +208,83 @@ def test_a_rule_that_fails_on_a_later_leaf_changes_nothing():
     with pytest.raises(IndexError):
         opt.step(params, [np.ones((1, 2)), np.ones(2)])
     assert (nnopt.tree.norm(params), opt.steps) == (0, 0)
+
+
+def heavy_ball(self, x, g, m, t):
+    m = self.beta * m + g
+    return x - self.lr * m, m
+
+
+class Assigning(nnopt.Optimizer):
+    def __init__(self, lr=0.01, beta=0.9):
+        self.lr, self.beta = lr, beta
+
+    update = heavy_ball
+
+
+class Calling(nnopt.Optimizer):
+    def __init__(self, lr=0.01, beta=0.9):
+        super().__init__(lr=lr)
+        self.beta = beta
+
+    update = heavy_ball
+
+
+class Renaming(nnopt.Optimizer):
+    def __init__(self, lr=0.01, beta=0.9):
+        self.rate, self.memory = lr, beta
+
+    def update(self, x, g, m, t):
+        return x - self.rate * (self.memory * m + g), self.memory * m + g
+
+
+@dataclasses.dataclass
+class Data(nnopt.Optimizer):
+    lr: float = 0.01
+    beta: float = 0.9
+    update = heavy_ball
+
+
+@pytest.mark.parametrize("cls", [Assigning, Calling, Renaming, Data])
+def test_a_constructors_arguments_are_settings(cls, tmp_path):
+    def end(opt):
+        return nnopt.run("booth", opt, steps=9).path[-1]
+
+    mine, known = cls(0.02, beta=0.5), nnopt.Momentum(0.02, momentum=0.5)
+    assert end(mine) == pytest.approx(end(known))
+    assert end(mine.replace(lr=0.03)) == pytest.approx(end(known.replace(lr=0.03)))
+    ours, theirs = (
+        nnopt.sweep("booth", opt, over={"lr": [0.01, 0.03], name: [0.1, 0.6]}, steps=9).loss
+        for opt, name in ((mine, "beta"), (known, "momentum"))
+    )
+    assert ours == pytest.approx(theirs)
+    nnopt.save(tmp_path / "file", mine)
+    nnopt.save(tmp_path / "file", nnopt.load(tmp_path / "file"))  # once without the code
+    assert end(nnopt.load(tmp_path / "file", code=cls)) == pytest.approx(end(known))
+
+
+def test_who_decays_is_seen_through_helpers_and_past_a_print():
+    helped = rule(
+        lambda self, x, g, t: self.shrunk(x) - g, shrunk=lambda self, x: x - self.weight_decay * x
+    )
+    assert after(helped(weight_decay=0.25), [-4, 0], [0, 0]) == [3, 0]
+
+    class Loud(nnopt.AdamW):
+        def update(self, x, g, m, v, t):
+            print(self.weight_decay)
+            return super().update(x, g, m, v, t)
+
+    x = np.ones(1)
+    Loud(0.1, weight_decay=0.5).step(x, np.zeros(1))
+    assert x[0] == pytest.approx(0.95)
+
+
+def test_a_fork_carries_what_a_rule_keeps_on_itself():
+    def update(self, x, g, t):
+        self.m = 0.9 * getattr(self, "m", 0) + g
+        self.lr *= 0.9
+        return x - self.lr * self.m
+
+    run = nnopt.run("booth", rule(update)(0.01), steps=20)
+    np.testing.assert_array_equal(run.fork(10).fork(15).path, run.path)
+    np.testing.assert_array_equal(run.fork(10, lr=0).path[-1], run.path[10])

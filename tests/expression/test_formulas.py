@@ -54,6 +54,8 @@ def test_spellings(text, value):
         ("1 + sni(x)", 4, "Did you mean 'sin'"),
         ("x + w", 4, "variables are x, y"),
         ("x2 + y2", 0, r"write x\^2"),
+        ("x1^2", 0, r"'x1'. The variables are x, y"),
+        *((f"1 + tan{power}(x)", 4, "two things") for power in ("^-1", "^(-1)", "⁻¹")),
         ("x 2", 2, "operator is missing"),
         ("0,5x", 1, "decimals with a point"),
         ("max(x)", 0, "takes 2"),

@@ -244,3 +244,8 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_CGROUP", tmp_path)
     with pytest.raises(MemoryError, match=r"race of 7 runs.*only 200\.0 MB is free"):
         nnopt.compare("ravine", steps=10**6)
+
+
+def test_latex_needs_no_package_for_greek_or_mathematics():
+    latex = nnopt.Table(["β₂ λ Δ"], [["√y⁴ ≤ ½"]]).to_latex()
+    assert latex.isascii() and r"$\beta$$_{2}$ $\lambda$ $\Delta$" in latex and "y$^{4}$" in latex

@@ -149,3 +149,16 @@ def test_rotating_and_scaling_move_everything_together(degrees, gain, stretch):
 def test_mistakes_are_named(make, message):
     with pytest.raises(nnopt.Error, match=message):
         make()
+
+
+def test_the_default_frame_holds_every_best_minimum_nearby():
+    known = nnopt.surfaces.himmelblau
+    np.testing.assert_allclose(
+        sorted(nnopt.Surface(known.formula).minima), sorted(known.minima), atol=1e-7
+    )
+
+
+def test_first_rates_move_even_where_the_loss_has_no_floor():
+    for run in nnopt.compare("x^2 + y^2 + sin(3x)y^4", ["adam", "sgd", "momentum"]):
+        assert 0.3 < math.dist(run.path[-1], run.start) < 10
+    assert nnopt.Surface("x^2 + y^2", start=(0, 0)).rate_for("adam") == 1e-3

@@ -257,3 +257,24 @@ def test_pytorch_state_is_matched_by_name_and_what_we_lack_is_refused():
     keras.step(np.ones(1), np.ones(1))
     with pytest.raises(ValueError, match="no eps_at='uncorrected'"):
         keras.state_dict(format="pytorch")
+
+
+@pytest.mark.peer
+def test_a_model_comes_back_as_tensors_and_an_epoch_schedule_must_stand_where_pytorchs_does():
+    import torch
+
+    model, other, file = torch.nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2), io.BytesIO()
+    theirs = torch.optim.Adam(model.parameters(), 0.01)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(theirs, 0.5)
+    model(torch.eye(2)).sum().backward()
+    theirs.step()
+    scheduler.step()
+    nnopt.save(file, model.state_dict())
+    other.load_state_dict(nnopt.load(io.BytesIO(file.getvalue()), like=other.state_dict()))
+    torch.testing.assert_close(other.state_dict(), model.state_dict())
+    ours = nnopt.Adam(schedule=nnopt.schedules.Exponential(0.5, per="epoch"))
+    with pytest.raises(ValueError, match=r"stands at 0\.005.*next_epoch"):
+        ours.load_state_dict(theirs.state_dict())
+    ours.next_epoch()
+    ours.load_state_dict(theirs.state_dict())
+    assert ours.current_lr == 0.005

@@ -30,18 +30,22 @@ def _badness(trial: Run, minima: Any) -> tuple[float, ...]:
     # Shaking lengthens a path, and a leap hides how it got there. Both count against it.
     strides = np.hypot(*np.diff(trial.path, axis=0).T) / span
     length, leaps = strides.sum(), strides.max() > 0.12
+    if len(minima):
+        distance = np.hypot(*(trial.path[:, None] - minima).T).min(axis=0) / span
+        away = np.flatnonzero(distance > min(0.015, distance[0] / 8))
+        if (not len(away) or away[-1] < _IN_GOOD_TIME) and length < 2 and not leaps:
+            return 0, trial.optimizer.lr
+    if length < 0.05:  # it hardly moves, which shows least of all
+        return 1, 2, -length
     if not len(minima):
         return 1, leaps, max(length, 1.5), trial.final_loss
-    distance = np.hypot(*(trial.path[:, None] - minima).T).min(axis=0) / span
-    away = np.flatnonzero(distance > min(0.015, distance[0] / 8))
-    arrival = away[-1] + 1 if len(away) else 0
-    if arrival <= _IN_GOOD_TIME and length < 2 and not leaps:
-        return 0, trial.optimizer.lr
     return 1, leaps, math.log(distance[-STEPS // 2 :].mean() + 0.003) + length / 4, trial.final_loss
 
 
 def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
     """The best of the powers of ten, and then of the round rates on both sides of it."""
+    if not surface.grad(*surface.start).any():  # no rate moves it, so there is nothing to judge
+        return optimizer.lr
     minima = np.array([minimum[:2] for minimum in surface.minima])
     scores: dict[float, tuple[float, ...]] = {}
 

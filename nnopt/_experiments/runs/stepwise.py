@@ -9,7 +9,8 @@ from nnopt._base.checks import Array
 from nnopt._devices.cpu import CPU
 from nnopt._engine import stepping
 from nnopt._engine.memory import LeafState
-from nnopt._engine.program import Program
+from nnopt._engine.program import Program, own_attributes
+from nnopt._engine.rules import RULES
 from nnopt._experiments.runs.leg import Leg, Rows
 from nnopt._experiments.runs.noise import noise_rows
 from nnopt._experiments.surfaces.forms import Form
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from nnopt._experiments.runs.run import Run
 
 Measure = Callable[[Array], tuple[Any, Array]]
+_ON_SELF = "on self"  # among the carried slots: what the rule keeps in attributes
 
 
 class Walker:
@@ -25,9 +27,13 @@ class Walker:
 
     def __init__(self, leg: Leg) -> None:
         self.optimizer = opt = leg.optimizer
+        slots = dict(leg.slots)
+        first_settings, kept = slots.pop(_ON_SELF, ({}, {}))
+        changed = {n for n, value in first_settings.items() if getattr(opt, n) != value}
+        vars(opt).update({n: value for n, value in kept.items() if n not in changed})
         program = opt._program()
         self.shown = program.slots if isinstance(program, Program) else opt._slots
-        state = LeafState(leg.x.shape, leg.x.dtype, leg.age, dict(leg.slots))
+        state = LeafState(leg.x.shape, leg.x.dtype, leg.age, slots)
         first = stepping.starting_slots(opt, state, leg.x, CPU)
         state.slots = dict(zip(opt._slots, first, strict=True))
         opt._memory.leaves[()], opt._memory.outline = state, True
@@ -58,20 +64,30 @@ def _stacked(values: list[Any]) -> Array:
 def carried_slots(run: "Run", at: int) -> dict[str, Any]:
     """The slots with which a fork at step `at` goes on.
 
-    Another library's optimizer may keep more than the rows show, so its steps are taken again,
-    and its one slot is the walker that took them.
+    A user's rule that can't be traced, or another library's, may keep more than the rows show, so
+    its steps are taken again. The latter's one slot is the walker that took them.
     """
-    if not hasattr(run.optimizer, "_walker"):
-        return {name: rows[at] for name, rows in run.state.items()}
+    opt, shown = run.optimizer, {name: rows[at] for name, rows in run.state.items()}
+    if type(opt) in RULES.values() or isinstance(opt.replace()._program(), Program):
+        return shown
     first = run.forked_at or 0
     slots = carried_slots(run._parent, first) if run._parent and first > run._born else {}
     rates, noise = run.lr[first:at], noise_rows(run.noise, run.seed, first, at)
     age = first - run._born
-    leg = Leg(run.optimizer.replace(), run.path[first], slots, age, rates, noise, run.box)
-    walker = run.optimizer._walker(leg)
+    leg = Leg(opt.replace(), run.path[first], slots, age, rates, noise, run.box)
+    walker = getattr(opt, "_walker", Walker)(leg)
     with np.errstate(all="ignore"):
         _steps(walker, run.surface._form(), leg)
-    return {"walker": walker}
+    if hasattr(opt, "_walker"):
+        return {"walker": walker}
+    fresh, stepped = opt.replace(), leg.optimizer
+    kept = {  # a value that the steps left alone may rest on a setting that the fork changes
+        name: value
+        for name, value in (stepped.settings | own_attributes(stepped)).items()
+        if value is not getattr(fresh, name, None)
+        and not (np.isscalar(value) and np.all(value == getattr(fresh, name, None)))
+    }
+    return shown | {_ON_SELF: ({n: v for n, v in opt.settings.items() if n in kept}, kept)}
 
 
 def walk(surface: Form, leg: Leg) -> Rows:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnopt._base.checks import Array, Box
+from nnopt._base.checks import Array, Box, Point
 from nnopt._experiments.surfaces.forms import Form, Traced
 
 _COMPASS = np.array([(i, j) for i in (0, -1, 1) for j in (0, -1, 1)], float)
@@ -80,3 +80,11 @@ def find_minima(form: Form, domain: Box) -> tuple[Minimum, ...]:
         if inside and all(abs(new.x - old.x) + abs(new.y - old.y) > cell / 2 for old in found):
             found.append(new)
     return tuple(found)
+
+
+def within_reach(form: Form, start: Point) -> list[Point]:
+    """The minimum below `start`, even far off, and the best that lie in or near the usual frame."""
+    below = [m for m in polished(form, np.array(start), 0.05, 2) if max(map(abs, m[:2])) < 1e3]
+    near = [m for m in polished(form, 2.7 * _COMPASS[1:], 0.05, 2) if max(map(abs, m[:2])) < 5]
+    best = min((m.loss for m in below + near), default=0)
+    return [m[:2] for m in below + [m for m in near if m.loss <= best + 1e-9 * (1 + abs(best))]]

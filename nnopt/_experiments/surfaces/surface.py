@@ -21,7 +21,13 @@ from nnopt._experiments.surfaces.forms import (
     trace_function,
     with_gradient,
 )
-from nnopt._experiments.surfaces.minima import Minimum, best_first, find_minima, polished
+from nnopt._experiments.surfaces.minima import (
+    Minimum,
+    best_first,
+    find_minima,
+    polished,
+    within_reach,
+)
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.parser import RESERVED, parse
 from nnopt._expression.symbols import Untraceable, as_number
@@ -112,10 +118,12 @@ class Surface:
             ) from error
 
     def _widen(self) -> None:
-        """Let the default domain take in the start, and the minimum that lies below it."""
+        """Let the default domain take in the start, and the minima that descents from it reach."""
         form = self._form()
-        below = polished(form, np.array(self._start), 0.05, 2) if isinstance(form, Traced) else []
-        points = [self._start, *(m[:2] for m in below if max(map(abs, m[:2])) < 1e3)]
+        points = [
+            self._start,
+            *(within_reach(form, self._start) if isinstance(form, Traced) else []),
+        ]
         x, y = (
             (min(low, math.floor(min(us) * 1.2)), max(high, math.ceil(max(us) * 1.2)))
             for us, (low, high) in zip(zip(*points, strict=True), _DOMAIN, strict=True)

@@ -11,6 +11,7 @@ from nnopt._base import checks
 from nnopt._base.errors import Error, FormatError, InputTypeError
 from nnopt._base.nest import flatten, path_text
 from nnopt._engine import schedules, settings
+from nnopt._engine.constructors import has_own_init
 from nnopt._engine.memory import LeafState, Memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import own_attributes
@@ -22,6 +23,10 @@ _SCHEDULES = {
     name: getattr(schedules, name)
     for name in ("Constant", "StepDecay", "Exponential", "Warmup", "Cosine", "Sequence", "Function")
 }
+
+
+def _is_bare(opt: Optimizer) -> bool:
+    return isinstance(type(opt).update, MissingCode)
 
 
 def optimizer_data(opt: Optimizer) -> dict[str, Any]:
@@ -42,6 +47,7 @@ def optimizer_data(opt: Optimizer) -> dict[str, Any]:
             for path, leaf in memory.leaves.items()
         },
         "attributes": {name: value for name, value in own.items() if not callable(value)},
+        "arguments": opt._made_with if has_own_init(type(opt)) or _is_bare(opt) else None,
     }
 
 
@@ -81,15 +87,20 @@ def _fresh(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
         kinds = tuple((k, "float" if type(v) is float else "other") for k, v in values.items())
         opt = _without_code(name, tuple(data["slots"]), kinds)()
         opt._given = {key: value for key, value in values.items() if key != "convention"}
+        opt._made_with = data.get("arguments") or ((), {})
         return opt
     try:
         if not isinstance(rule, Optimizer):
-            rule = rule(**given) if rule.__init__ is Optimizer.__init__ else rule()
+            args, keywords = (
+                (data.get("arguments") or ((), {})) if has_own_init(rule) else ((), given)
+            )
+            rule = rule(*args, **keywords)
         fresh: Optimizer = rule.replace(**given)
     except (Error, TypeError, AttributeError) as error:
         raise FormatError(
             f"The code supplied for {name!r} can't be made with the file's settings: {error} "
-            "An instance may be supplied in place of the class."
+            "Supply an nnopt optimizer or its class; for another library's, what "
+            "nnopt.from_torch or nnopt.from_optax gives."
         ) from error
     return fresh
 
