@@ -94,7 +94,7 @@ def write(result: Any, names: Sequence[str]) -> None:
             save(path, result)
         elif not isinstance(shown, Race if ending in _PLAYING else Race | Sweep | Tournament):
             raise InputError(
-                f"Can't write {path}: a {type(result).__name__} makes no {ending} file."
+                f"Can't write {path}: this {type(result).__name__} makes no {ending} file."
             )
         elif ending in _PICTURES:
             _picture(shown, path)

@@ -5,7 +5,7 @@ import inspect
 import math
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -30,15 +30,27 @@ def _our_name(theirs: str) -> str:
     return theirs + "_" if theirs != "weight_decay" and hasattr(Optimizer, theirs) else theirs
 
 
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, numbers.Real) and math.isfinite(value))
+
+
+def _our_names(keywords: Collection[str]) -> dict[str, str]:
+    """Ours for each of their keywords. Optax's b1 is beta1, unless there are betas besides."""
+    free = not any(re.fullmatch(r"beta[\ds]", key) for key in keywords)
+    return {
+        key: f"beta{key[1]}" if free and re.fullmatch(r"b\d", key) else _our_name(key)
+        for key in keywords
+    }
+
+
 def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
-    plain = isinstance(default, str) or (
-        isinstance(default, numbers.Real) and math.isfinite(default)
-    )
-    default = default if plain else None
+    default = default if _is_plain(default) else None
     if name in Entrant._fields:
         field = Entrant._fields[name]
         return field._replace(default=field.default if default is None else float(default))
     value = default if given is None else given
+    if value is None and _FRACTION.fullmatch(name):  # off by default, as Optax's momentum is
+        return Setting(name, None, "other", 0, 1)
     if not isinstance(value, numbers.Real) or math.isinf(value):
         return Setting(name, default, "other")
     if isinstance(value, bool):
@@ -73,6 +85,18 @@ class Entrant(Optimizer):
                 found[theirs] = getattr(self, name)
         return found
 
+    @property
+    def _without_default(self) -> list[str]:
+        """The given settings for which the library has no number of its own."""
+        known = inspect.signature(self._factory).parameters
+        return [
+            name
+            for name, theirs in self._theirs.items()
+            if name in self._given
+            and name != "weight_decay"
+            and (theirs not in known or not (theirs == "betas" or _is_plain(known[theirs].default)))
+        ]
+
     def _program(self) -> str:
         return f"{self._source} takes the steps itself"
 
@@ -97,14 +121,14 @@ class Entrant(Optimizer):
         except (TypeError, ValueError):
             raise InputTypeError(f"The arguments of {factory!r} can't be read.") from None
         named = {p.name: p for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        given = {}
+        ours, given = _our_names(named), {}
         for key, value in keywords.items():
-            name = _our_name(key) if key in named or key in _RATE_NAMES else key
+            name = "lr" if key in _RATE_NAMES else ours.get(key, key)
             if name in given:
                 raise InputTypeError(f"Give {name} once.")
             given[name] = value
         if any(p.kind is p.VAR_KEYWORD for p in listed):
-            known = {*map(_our_name, named), *settings.ENGINE}
+            known = {*ours.values(), *settings.ENGINE}
             known -= {"weight_decay"} - named.keys()
             known |= {"beta1", "beta2"} if "betas" in named else set()
             extra = [name for name in dict.fromkeys(["lr", *given]) if name not in known]
@@ -112,7 +136,7 @@ class Entrant(Optimizer):
 
         fields = []
         for theirs, parameter in named.items():
-            name, default = _our_name(theirs), parameter.default
+            name, default = ours.get(theirs) or _our_name(theirs), parameter.default
             if theirs == "betas" and isinstance(default, tuple):
                 betas = given.pop("betas", default)
                 if np.shape(betas) != (len(default),):

@@ -150,8 +150,8 @@ def from_optax(optimizer: Any, /, **settings: Any) -> Optimizer:
     """An Optax optimizer as an entrant for `run`, `compare`, `sweep`, `tune` and `explore`.
 
     Give a function such as `optax.adam`, or one of your own that returns a transformation. Its
-    keywords become settings, with `learning_rate` as `lr`. For a ready-made transformation, or
-    with an Optax schedule as the rate, `lr` is a factor that starts at 1.
+    keywords become settings, with `learning_rate` as `lr` and `b1` as `beta1`. For a ready-made
+    transformation, or with an Optax schedule as the rate, `lr` is a factor that starts at 1.
     """
     _libraries()
     if hasattr(optimizer, "init") and hasattr(optimizer, "update"):

@@ -124,10 +124,19 @@ def is_geometric(values: Array) -> bool:
     return bool(log.std() / log.mean() < linear.std() / linear.mean())
 
 
+def legend_columns(labels: list[str], letters: int, key: int = 7) -> int:
+    """The most columns that fit in a line of so many letters, of which a key takes `key`."""
+    for count in range(len(labels), 1, -1):
+        columns = np.array_split([len(label) + key for label in labels], count)
+        if sum(column.max() for column in columns) <= letters:
+            return count
+    return 1
+
+
 def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
     """Under the x label, where it takes none of a narrow figure's width."""
     below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
-    longest = max((len(handle.get_label()) for handle in handles), default=0)
+    labels = [handle.get_label() for handle in handles]
     if handles:
         _figure.legend(
             ax,
@@ -135,7 +144,7 @@ def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
             bbox_transform=below,
-            ncols=max(1, min(columns, 50 // (longest + 6))),
+            ncols=min(columns, legend_columns(labels, 55, 6)),
             handlelength=2.2,
             columnspacing=1.0,
             handletextpad=0.5,

@@ -49,7 +49,8 @@ def basin_handles(sweep: Sweep, basin: Array, diverged: Array) -> list[Any]:
             place = point_text(float(f"{u:.3g}") for u in np.round(sweep.minima[i][:2], 4) + 0.0)
             handles.append(Patch(color=_BASINS[i], label=f"{i}: {place}"))
     if ((basin < 0) & ~diverged).any():
-        handles.append(Patch(facecolor="white", edgecolor=MUTED, lw=0.6, label="not arrived"))
+        label = "elsewhere, or still moving"  # a run may rest in a minimum that is not listed
+        handles.append(Patch(facecolor="white", edgecolor=MUTED, lw=0.6, label=label))
     if diverged.any():
         cross = Line2D([], [], marker="x", ms=4, color=MUTED, ls="", label="diverged")
         handles.append(Patch(**_HATCH, label="diverged") if is_lattice(sweep.starts) else cross)
@@ -160,6 +161,17 @@ def map_axes(sweep: Sweep, x: Any, y: Any, places: Mapping[str, int]) -> list[st
     return [str(name) for name in names]
 
 
+def _best_cell(sweep: Sweep, cells: Array, x: str, y: str, places: Mapping[str, int]) -> Any:
+    """Its row and column. Ties go to the lower final loss, then as in the sweep's table."""
+    rows, columns = np.nonzero(cells == cells.min())
+    loss = _cells.pooled(sweep, sweep.loss, [y, x], places)[rows, columns]
+    loss = _cells.quantile(np.where(np.isnan(loss), np.inf, loss), 0.5)
+    names = list(sweep.over)
+    order = (rows, columns) if names.index(x) < names.index(y) else (columns, rows)
+    first = np.lexsort((*order, loss))[0]
+    return rows[first], columns[first]
+
+
 def settings_map(
     sweep: Sweep,
     x: str | None = None,
@@ -190,6 +202,8 @@ def settings_map(
     (columns, xs, x_edges), (rows, ys, y_edges) = (
         _edges(ax, which, sweep.over[name]) for which, name in (("x", x), ("y", y))
     )
+    row, column = _best_cell(sweep, cells, x, y, places)
+    star = xs[columns == column], ys[rows == row]
     cells = cells[np.ix_(rows, columns)]
     failed = ~np.isfinite(cells)
     _hatched(ax)
@@ -202,8 +216,7 @@ def settings_map(
         rasterized=True,
     )
     if not failed.all():
-        row, column = np.unravel_index(cells.argmin(), cells.shape)
-        ax.plot(xs[column], ys[row], **_STAR, clip_on=False, zorder=5)
+        ax.plot(*star, **_STAR, clip_on=False, zorder=5)
     ax.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]], xlabel=literal(x), ylabel=literal(y))
     tidy(ax, grid=False)
     _cells.heading(ax, sweep, {name: i for name, i in places.items() if name not in (x, y)})

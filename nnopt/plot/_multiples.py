@@ -1,6 +1,7 @@
 """Small multiples: one panel for each result, on shared scales, under one legend."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -16,10 +17,12 @@ from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps import Sweep
 from nnopt.plot import _cells, _maps
 from nnopt.plot._figure import literal, new_figure
+from nnopt.plot._paths import styled_together
 from nnopt.plot._races import shortened, trajectories
 from nnopt.plot._rankings import sensitivity
 
 _MOST_PANELS = 48
+_END = re.compile(r" \(ends at \S+\)$")  # true of one panel, so not for the shared legend
 
 
 class _Panel(NamedTuple):
@@ -65,7 +68,8 @@ def _panels(results: Any, draw: Any) -> list[_Panel]:
         )
     titles: list[Any] = [getattr(result, "label", None) for result in results]
     if all(isinstance(r, Sweep) for r in results) and len({r.surface.name for r in results}) == 1:
-        titles = labels_for([result.optimizer for result in results])
+        swept = {name for result in results for name in _cells.as_sweep(result).over}
+        titles = labels_for([result.optimizer for result in results], swept)
     return [_Panel(title, result, {}) for title, result in zip(titles, results, strict=True)]
 
 
@@ -106,28 +110,39 @@ def multiples(
         options["legend"] = False
 
     side = 2.3 if len(panels) > 1 else 3.7  # inches
+    own = fig is None
     fig = new_figure(fig, (side * columns + 0.3 + 0.7 * mapped, side * rows + 0.6))
     grid, axes = fig.add_gridspec(rows, columns), []
     handles: dict[Any, Any] = {}
+    runs = [panel.result for panel in panels if isinstance(panel.result, Run)]
+    rivals = runs if len({run.surface.name for run in runs}) == 1 else []
     for i, (panel, drawer) in enumerate(zip(panels, drawers, strict=True)):
         axes.append(ax := fig.add_subplot(grid[divmod(i, columns)]))
-        drawer(panel.result, ax=ax, **panel.options | options)
+        with styled_together(rivals):
+            drawer(panel.result, ax=ax, **panel.options | options)
         title = ax.get_title("left") if panel.title is None else literal(shortened(panel.title, 30))
         ax.set_title(title, fontsize="small", loc="left")
         if legend := ax.get_legend():
             entries = zip(legend.texts, legend.legend_handles, strict=True)
             if not isinstance(panel.result, Run):  # its title says it all
-                handles |= {text.get_text(): handle for text, handle in entries}
+                handles |= {_END.sub("", text.get_text()): handle for text, handle in entries}
             legend.remove()
     _share(axes, columns)
     if mapped:
         _maps.colorbar(axes[0].collections[0], axes, words, values)
         handles = {h.get_label(): h for h in _maps.map_handles(value, values)}
     if handles:
-        across = max(1, round(fig.bbox.width / fig.dpi * 13) // (max(map(len, handles)) + 7))
+        across = _cells.legend_columns(list(handles), round(fig.bbox.width / fig.dpi * 13))
         place: Any = "outside lower center" if fig.get_constrained_layout() else "lower center"
         style: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 2.5}
+        style |= {"borderpad": 0.8, "borderaxespad": 0}  # clear of the x labels
         fig.legend(list(handles.values()), list(handles), loc=place, ncols=across, **style)
+        if own:
+            fig.set_figheight(fig.get_figheight() + 0.18 * -(-len(handles) // across))
+    if own and (engine := fig.get_layout_engine()) and any(ax.get_aspect() == 1 for ax in axes):
+        # Round panels of a fixed shape the margins settle slowly, and until then titles are cut.
+        for _ in range(2):
+            engine.execute(fig)
     return fig
 
 

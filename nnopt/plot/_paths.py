@@ -1,7 +1,9 @@
 """The paths of runs on a plane or over a relief, up to any step."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from nnopt.plot._scales import as_runs, caption
 
 MOST_POINTS = 20_000  # of one line; more would only swell a PDF
 _MOST_EXITS = 3
+_field: ContextVar[Sequence[Run]] = ContextVar("field", default=())
 
 
 def setting(race: Any, frame: Any) -> tuple[Surface, list[Run], Box]:
@@ -35,7 +38,21 @@ def setting(race: Any, frame: Any) -> tuple[Surface, list[Run], Box]:
 
 def styles_of(runs: Sequence[Run]) -> list[Style]:
     """The style of each run."""
+    field = _field.get()
+    kept = dict(zip(map(id, field), styles([run.optimizer.name for run in field]), strict=True))
+    if all(id(run) in kept for run in runs):
+        return [kept[id(run)] for run in runs]
     return styles([run.optimizer.name for run in runs])
+
+
+@contextlib.contextmanager
+def styled_together(runs: Sequence[Run]) -> Iterator[None]:
+    """Meanwhile a run that is drawn alone has the style that it has among `runs`."""
+    token = _field.set(runs)
+    try:
+        yield
+    finally:
+        _field.reset(token)
 
 
 def handles(runs: Sequence[Run]) -> list[Line2D]:

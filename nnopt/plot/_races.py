@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import MarkerStyle
+from matplotlib.path import Path
 
 from nnopt._base import checks
 from nnopt._base.checks import Box
@@ -17,7 +19,7 @@ from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps, sample
 from nnopt.plot._palette import INK
 from nnopt.plot._paths import MOST_POINTS, Paths, handles, setting, styles_of
-from nnopt.plot._scales import as_runs, calm_rows, caption, loss_axis
+from nnopt.plot._scales import LossAxis, as_runs, calm_rows, caption, loss_axis
 
 
 def draw_plane(ax: Axes, surface: Surface, runs: Sequence[Run], frame: Box) -> Paths:
@@ -55,10 +57,27 @@ def trajectories(
     return ax
 
 
+def _last_above(run: Run, axis: LossAxis) -> int | None:
+    """The last step that a log axis shows of a run that ends below it."""
+    if not axis.log or run.final_loss - axis.shift >= axis.low:
+        return None
+    return int(np.flatnonzero(run.loss.astype(float) - axis.shift >= axis.low).max(initial=0))
+
+
+def _arrow_down(ax: Axes, step: int, color: str) -> None:
+    """An arrowhead on the lower edge, which stays there if the limits change."""
+    tip = MarkerStyle(Path([(-1, 1.6), (0, 1), (1, 1.6), (0, -1), (-1, 1.6)], closed=True))
+    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 5, "clip_on": False}
+    ax.scatter(step, 0, 260, color=color, marker=tip, transform=ax.get_xaxis_transform(), **look)
+
+
 def losses(
     race: Any, *, ax: Axes | None = None, log: bool | None = None, legend: bool = True
 ) -> Axes:
-    """The loss of each run against the step, on a log axis where the losses range widely."""
+    """The loss of each run against the step, on a log axis where the losses range widely.
+
+    An arrow marks where a run falls below the axis for good.
+    """
     runs = as_runs(race)
     axis = loss_axis(runs, runs[0].surface, None if log is None else checks.flag("log", log))
     ax = new_axes(ax, (6.8, 3.6))
@@ -70,6 +89,10 @@ def losses(
     bounds = (axis.low / 1e3, axis.high * 1e6) if axis.log else (axis.low - span, axis.high + span)
     for i, (run, style) in enumerate(zip(runs, styles_of(runs), strict=True)):
         steps = kept_steps(run.steps, MOST_POINTS)
+        label = caption(run)
+        if (last_seen := _last_above(run, axis)) is not None:
+            _arrow_down(ax, last_seen, style.color)
+            label += f" (ends at {run.final_loss:.2g})" * (not axis.shift)
         ax.plot(
             steps,
             np.clip(run.loss[steps].astype(float) - axis.shift, *bounds),
@@ -77,7 +100,7 @@ def losses(
             marker=style.marker,
             ms=4.5,
             markevery=[int(len(steps) * (k + (i + 1) / (len(runs) + 1)) / 3) for k in range(3)],
-            label=literal(caption(run)),
+            label=literal(label),
             **style.line(),
         )
     ax.locator_params(axis="x", integer=True)

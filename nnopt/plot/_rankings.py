@@ -52,7 +52,8 @@ def _curves(result: Any, setting: str) -> tuple[list[_Curve], str, tuple[float, 
                 f"not {type(result).__name__}."
             )
         if not isinstance(sweeps, Mapping):
-            labels = labels_for([_cells.as_sweep(sweep).optimizer for sweep in sweeps])
+            swept = {name for sweep in sweeps for name in _cells.as_sweep(sweep).over}
+            labels = labels_for([s.optimizer for s in sweeps], swept)
             sweeps = dict(zip(labels, sweeps, strict=True))
         curves = []
         for label, sweep in sweeps.items():

@@ -161,3 +161,8 @@ def test_as_a_program_with_no_display_and_an_ascii_terminal(tmp_path):
     done = run("compare", "muller_brown", "adam", "-o", "race.png")
     assert (done.returncode, done.stderr) == (0, "") and (tmp_path / "race.png").exists()
     assert run("compare", "müller").returncode == 2
+
+
+def test_an_optimizer_makes_no_picture(command):
+    nnopt.save("o.npz", nnopt.Adam())
+    assert "o.png: this Adam makes no .png file." in command("show o.npz -o o.png", 2).err

@@ -72,10 +72,11 @@ def test_a_best_on_the_edge_is_reported(span, rate):
     assert caught[0].filename == __file__
 
 
-def test_no_warning_at_a_settings_own_limit_or_on_a_plateau():
+def test_no_edge_at_a_settings_own_limit_or_on_a_plateau():
     race = nnopt.tune(BOWL, nnopt.Momentum(1.0), steps=3, over="momentum")
     assert race[0].optimizer.momentum == 0 and race[0].optimizer.lr == 1
-    level = nnopt.tune(BOWL, "sgd", (0, 0), 3, over={"lr": (0.01, 100)}, budget=5)
+    with pytest.warns(UserWarning, match="no effect"):  # and none of an edge
+        level = nnopt.tune(BOWL, "sgd", (0, 0), 3, over={"lr": (0.01, 100)}, budget=5)
     assert level[0].optimizer.lr == 1
 
 

@@ -1,7 +1,7 @@
 """Turn whatever names an optimizer into one, and give each entrant a label of its own."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nnopt._base.errors import InputError, InputTypeError
@@ -42,16 +42,21 @@ def distinct(labels: Iterable[str]) -> list[str]:
 
 def setting_text(name: str, value: Any) -> str:
     """A setting as legends and captions show it."""
+    if isinstance(value, float) and 0.999 < value < 1:  # four digits could round it to 1
+        return f"{name}={1 - float(f'{1 - value:.2g}'):.15g}"
+    if callable(value):
+        value = getattr(value, "__name__", value)
     return f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
 
 
-def labels_for(optimizers: Sequence[Optimizer]) -> list[str]:
-    """Their names, with the settings that tell apart those of one name."""
+def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) -> list[str]:
+    """Their names, with the settings that tell apart those of one name, but none of `varied`."""
     counts = Counter(opt.name for opt in optimizers)
     labels = []
     for opt in optimizers:
         kin = [other.settings for other in optimizers if other.name == opt.name]
         given = {name for other in optimizers if other.name == opt.name for name in other._given}
+        given.difference_update(varied)
         differing = [
             setting_text(name, value)
             for name, value in (opt.settings.items() if counts[opt.name] > 1 else ())
@@ -61,7 +66,9 @@ def labels_for(optimizers: Sequence[Optimizer]) -> list[str]:
     return distinct(labels)
 
 
-def entrants(optimizers: Any, surface: "Surface | None" = None) -> dict[str, Optimizer]:
+def entrants(
+    optimizers: Any, surface: "Surface | None" = None, varied: Collection[str] = ()
+) -> dict[str, Optimizer]:
     """Fresh optimizers by label, from one, a list, a dict by label, or None for the usual seven."""
     if optimizers is None:
         optimizers = CLASSIC
@@ -71,5 +78,5 @@ def entrants(optimizers: Any, surface: "Surface | None" = None) -> dict[str, Opt
     made = [as_optimizer(one, surface) for one in (optimizers.values() if named else optimizers)]
     if not made:
         raise InputError("There are no optimizers to compare.")
-    labels = distinct(map(str, optimizers)) if named else labels_for(made)
+    labels = distinct(map(str, optimizers)) if named else labels_for(made, varied)
     return dict(zip(labels, made, strict=True))

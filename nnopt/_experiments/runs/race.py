@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -12,6 +12,7 @@ from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, sug
 from nnopt._base.memory import require_memory
 from nnopt._base.table import Table
 from nnopt._devices.threads import in_parallel
+from nnopt._engine.conventions import CONVENTIONS, family
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
 from nnopt._experiments.runs.entrants import distinct, entrants, setting_text
@@ -39,8 +40,27 @@ def _clipping(opt: Optimizer) -> str:
     return " and ".join(f"{name} {limit:g}" for name, limit in limits.items() if limit)
 
 
-def arithmetic_text(optimizers: dict[str, Optimizer]) -> str:
-    """What a caption must say of clipping, schedules, weight decay and conventions."""
+def _changed(opt: Optimizer, silent: Collection[str]) -> str:
+    """The settings that differ from their convention's defaults and have no other clause."""
+    usual = {name: field.default for name, field in opt._fields.items()}
+    usual |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
+    usual |= dict.fromkeys(getattr(opt, "_without_default", ()))
+    told = {*silent, "lr", "clip_norm", "clip_value", "schedule", "convention"}
+    told |= {"weight_decay"} if opt.weight_decay else set()
+    return ", ".join(
+        setting_text(name, value)
+        for name, value in opt.settings.items()
+        if name not in told and repr(value) != repr(usual[name])
+    )
+
+
+def _rate_note(opt: Optimizer) -> str:
+    """Another library's optimizer may take no rate."""
+    return "lr scales the move" * ("lr" not in getattr(opt, "_theirs", ("lr",)))
+
+
+def arithmetic_text(optimizers: dict[str, Optimizer], silent: Collection[str] = ()) -> str:
+    """What a caption must say of clipping, conventions, and every changed setting not `silent`."""
     each = optimizers.items()
     clauses = [
         _for_each({k: _clipping(o) for k, o in each}, "gradients clipped to {}", "no clipping"),
@@ -48,6 +68,8 @@ def arithmetic_text(optimizers: dict[str, Optimizer]) -> str:
         _for_each(
             {k: f"{o.weight_decay:g}" * bool(o.weight_decay) for k, o in each}, "weight decay {}"
         ),
+        _for_each({k: _changed(o, silent) for k, o in each}, "{}"),
+        _for_each({k: _rate_note(o) for k, o in each}, "{}"),
         _for_each({k: o.convention for k, o in each}, "{} convention"),
     ]
     return "; ".join(filter(None, clauses))

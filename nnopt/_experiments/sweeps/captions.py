@@ -46,11 +46,12 @@ def conditions(
     box: Box | None,
     dtype: np.dtype[Any],
     varied: Collection[str] = (),
+    told: Collection[str] = (),
 ) -> list[str]:
-    """Clauses on the box, the precision and the arithmetic, silent on the settings `varied`."""
+    """Clauses on the box, the precision and the arithmetic, silent on `varied` and `told`."""
     off = {name: 0.0 for name in ("clip_norm", "clip_value", "weight_decay") if name in varied}
     plain = {label: opt.replace(**off) for label, opt in optimizers.items()}
-    clauses = arithmetic_text(plain).split("; ")
+    clauses = arithmetic_text(plain, {*varied, *told}).split("; ")
     if off.keys() - {"weight_decay"}:
         clauses = [clause for clause in clauses if clause != "no clipping"]
     if "convention" in varied:

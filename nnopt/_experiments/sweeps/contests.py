@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnopt._base.errors import InputError
 from nnopt._experiments.runs.entrants import entrants
 from nnopt._experiments.sweeps.captions import counted
 from nnopt._experiments.sweeps.grid import SEED, START, Axis, Terms, check_count
+from nnopt._experiments.sweeps.idle import Tried, idle_settings, warn_of_idle
 from nnopt._experiments.sweeps.protocols import Protocols
 from nnopt._experiments.sweeps.search import Search, best_first
 from nnopt._experiments.sweeps.standings import Tournament
@@ -45,12 +47,16 @@ def tournament(
     the seeds. Final losses within `tolerance` of each other tie.
     """
     levels = Protocols.of(surfaces, starts, steps, rotations, clip_norms, seeds, noise)
+    optimizers = list(optimizers) if isinstance(optimizers, Iterator) else optimizers
     field, dtype = entrants(optimizers), checks.float_dtype(dtype)
     tolerance, search = checks.number("tolerance", tolerance, 0), Search.of(over, budget, field)
     if "lr" not in search.space and not all("lr" in opt._given for opt in field.values()):
         raise InputError("Unless lr is tuned, give each entrant with its rate, as in Adam(lr=0.1).")
     if "clip_norm" in search.space and levels.clip_norms != (None,):
         raise InputError("clip_norm can be tuned, or be a factor of the tournament, but not both.")
+    varied = [*search.space, *["clip_norm"] * (levels.clip_norms != (None,))]
+    field = entrants(optimizers, varied=varied)
+    search = search.for_labels(field)
     n_surfaces, n_starts, n_steps, n_turns, n_clips, n_seeds = levels.shape
     total = math.prod(levels.shape) // n_steps * len(field) * search.budget
     check_count(total)
@@ -71,6 +77,13 @@ def tournament(
     with Workforce(total, device, executor, progress) as workforce:
         outcomes = workforce.outcomes(sweeps)
 
+    seen: dict[str, list[Tried]] = {label: [] for label in field}
+    for (*_, label), (terms, axes, _), outcome in zip(places, sweeps, outcomes, strict=True):
+        losses = outcome.losses.reshape(search.budget, -1)
+        seen[label].append(Tried(terms, axes[-1][START][0].tolist(), losses))
+    idle = {label: idle_settings(search.trials[label], seen[label]) for label in field}
+    warn_of_idle(idle)
+
     shape = (*levels.shape, len(field))
     loss, chosen, on_edge = np.empty(shape, dtype), np.empty(shape, int), np.empty(shape, bool)
     for (i, turn, clip, e, label), outcome in zip(places, outcomes, strict=True):
@@ -80,7 +93,7 @@ def tournament(
         for j, k in np.ndindex(n_starts, n_steps):
             best, at = int(best_first(score[:, j, k])[0]), (i, j, k, turn, clip, slice(None), e)
             loss[at], chosen[at] = tried[best, :, j, k], best
-            on_edge[at] = bool(search.edges(label, field[label], best))
+            on_edge[at] = bool(search.edges(label, field[label], best, idle[label]))
 
     loss, chosen, on_edge = (part.reshape(-1, len(field)) for part in (loss, chosen, on_edge))
     counts = zip(field, on_edge.sum(axis=0).tolist(), strict=True)

@@ -131,9 +131,10 @@ class Protocols(NamedTuple):
         return ground.rotated(angle)._now(), np.array(starts)
 
     def clipped(self, optimizer: Optimizer, clip: int) -> Optimizer:
-        """An entrant at that level of clipping. None leaves it as it was given."""
-        limit = self.clip_norms[clip]
-        return optimizer if limit is None else optimizer.replace(clip_norm=limit)
+        """An entrant at that level of clipping. Levels, None too, take the place of its own."""
+        if self.clip_norms == (None,):
+            return optimizer
+        return optimizer.replace(clip_norm=self.clip_norms[clip])
 
     def clauses(self) -> list[str]:
         """For a caption."""

@@ -190,7 +190,7 @@ class Sweep:
                 f"{counted(self.steps, 'step')} from {where}",
                 *(captions.values_text(*item) for item in self.over.items()),
                 ", ".join(noise) if self.noise or ":noise" in keys else "no noise",
-                *captions.conditions({opt.name: opt}, self.box, self.loss.dtype, keys),
+                *captions.conditions({opt.name: opt}, self.box, self.loss.dtype, keys, own),
             ],
         )
 

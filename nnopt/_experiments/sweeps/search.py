@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +26,12 @@ Space = dict[str, tuple[float, float] | Array]
 
 
 def _is_fraction(field: Setting) -> bool:
-    return field.kind == "float" and (field.low, field.high) == (0, 1)
+    return field.kind in ("float", "other") and (field.low, field.high) == (0, 1)
 
 
 def _checked_range(name: str, given: Any, owners: list[Optimizer]) -> tuple[float, float] | Array:
     if given is None:
-        if name != "lr" and not all(_is_fraction(opt._fields[name]) for opt in owners):
+        if name != "lr" and not any(_is_fraction(opt._fields[name]) for opt in owners):
             raise InputError(f"{name} has no usual range. Write over={{{name!r}: (low, high)}}.")
         return RATES if name == "lr" else FRACTIONS
     values = listed(f"over[{name!r}]", given)
@@ -82,14 +82,14 @@ def _ranks(count: int, dimension: int) -> Array:
     return order
 
 
-def _spread(span: tuple[float, float] | Array, field: Setting, ranks: Array) -> Array:
+def _spread(span: tuple[float, float] | Array, fraction: bool, ranks: Array) -> Array:
     """Values from end to end, evenly in the logarithm where there is one. One lies midway."""
     places, ranks = (len(ranks), ranks) if len(ranks) > 1 else (3, ranks + 1)
     shares = ranks / (places - 1)
     if not isinstance(span, tuple):
         return span.take((shares * len(span)).astype(int), mode="clip")
     low, high = span
-    if _is_fraction(field):  # what matters is the length of the memory, 1 / (1 - value)
+    if fraction and low >= 0 and high < 1:  # what matters is the memory's length, 1 / (1 - value)
         values = 1 - (1 - low) * ((1 - high) / (1 - low)) ** shares
     elif low > 0:
         values = np.logspace(math.log10(low), math.log10(high), places)[ranks]
@@ -127,22 +127,30 @@ class Search(NamedTuple):
             return cls(space, size, {label: _combinations(mine) for label, mine in own.items()})
         count = checks.whole("budget", BUDGET if budget is None else budget, 1)
         check_count(count)
+        # Settled for the whole field, so that one range gives everyone the same values.
+        fractions = {n for opt in field.values() for n, f in opt._fields.items() if _is_fraction(f)}
         trials = {
             label: {
-                name: _spread(span, field[label]._fields[name], _ranks(count, i))
+                name: _spread(span, name in fractions, _ranks(count, i))
                 for i, (name, span) in enumerate(mine.items())
             }
             for label, mine in own.items()
         }
         return cls(space, count, trials)
 
-    def edges(self, label: str, opt: Optimizer, trial: int) -> tuple[str, ...]:
+    def for_labels(self, labels: Iterable[str]) -> "Search":
+        """The same search, for the same entrants under new labels."""
+        return self._replace(trials=dict(zip(labels, self.trials.values(), strict=True)))
+
+    def edges(
+        self, label: str, opt: Optimizer, trial: int, idle: Collection[str] = ()
+    ) -> tuple[str, ...]:
         """The settings in which that trial lies at an end of the range that could be moved."""
         axis, found = self.trials[label], []
         # With several settings the trials lie farther apart, and so the edge is wider.
         rim = max(1, round(length(axis) ** (1 - 1 / len(axis)) / 2))
         for name, values in axis.items():
-            if values.dtype.kind not in "if" or values.min() == values.max():
+            if name in idle or values.dtype.kind not in "if" or values.min() == values.max():
                 continue
             field, value = opt._fields[name], values[trial]
             lowest = (values < value).sum() < rim and values.min() > field.low

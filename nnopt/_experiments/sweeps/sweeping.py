@@ -1,7 +1,8 @@
 """`nnopt.sweep`: check what is asked for, have it run, and shape the result."""
 
 import math
-from collections.abc import Mapping
+import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,21 @@ def _checked_record(record: Any, steps: int) -> tuple[int, ...]:
     if sorted(set(marks)) != list(marks):
         raise InputError("The steps of record must rise.")
     return marks
+
+
+def _checked_list(name: str, values: Any) -> Sequence[Any]:
+    """Refuse what `tune` would read as a range, since a sweep would run only its ends."""
+    pair = isinstance(values, tuple) and len(values) == 2 and name != "seed"
+    if pair and all(isinstance(v, numbers.Real) for v in values):
+        low, high = values
+        if not all(isinstance(v, numbers.Integral) for v in values):
+            spaced = "geomspace" if low > 0 else "linspace"
+            raise InputError(
+                f"over[{name!r}] looks like a range, but a sweep takes the values themselves. "
+                f"Write [{low}, {high}] for those two, or np.{spaced}({low}, {high}, 30) to fill "
+                "the range."
+            )
+    return grid.listed(f"over[{name!r}]", values)
 
 
 def sweep(
@@ -67,7 +83,7 @@ def sweep(
     if not isinstance(over, Mapping | None):
         raise InputTypeError(f'over must be a dict such as {{"lr": [0.1, 0.2]}}, not {over!r}.')
     given = {
-        grid.axis_key(name, optimizer): grid.listed(f"over[{name!r}]", values)
+        grid.axis_key(name, optimizer): _checked_list(name, values)
         for name, values in (over or {}).items()
     }
     others = math.prod(map(len, given.values()))

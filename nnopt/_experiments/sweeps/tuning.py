@@ -17,6 +17,7 @@ from nnopt._experiments.runs.recording import checked_box, checked_steps, record
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.sweeps.grid import START, Axis, Terms, checked_starts, place
+from nnopt._experiments.sweeps.idle import Tried, idle_settings, warn_of_idle
 from nnopt._experiments.sweeps.search import Search, best_first
 from nnopt._experiments.sweeps.tasks import Wanted
 from nnopt._experiments.sweeps.working import Workforce
@@ -104,7 +105,7 @@ def tune(
 
     `over` maps settings to a range (low, high) or a list of values; by default it is the rate,
     from 1e-6 to 10. An entrant spends its whole budget on those of the settings that it has.
-    There is a warning if a best trial lies on the edge of the range.
+    There is a warning if a best trial lies on the edge of the range, or a setting has no effect.
 
     >>> tune("(x² + y²)/2", "sgd", steps=3, over={"lr": (0.01, 100)}, budget=5)[0].optimizer
     SGD(lr=1.0)
@@ -116,8 +117,8 @@ def tune(
     starts = {START: checked_starts([start], surface, walls)}
     noise, seed = checks.number("noise", noise, 0), checks.whole("seed", seed, 0, MAX_SEED)
     dtype, search = checks.float_dtype(dtype), Search.of(over, budget, field)
-    if "lr" not in search.space:
-        field = entrants(optimizers, surface)
+    field = entrants(optimizers, None if "lr" in search.space else surface, search.space)
+    search = search.for_labels(field)
     sizes = [recording_size(opt, steps) for opt in field.values()]
     require_memory(sum(sizes) + max(sizes), f"A race of {len(field)} runs of {steps:,} steps")
 
@@ -128,15 +129,17 @@ def tune(
             [(terms[k], [search.trials[k], starts], wanted) for k in field]
         )
 
-    runs, trials, on_edge, details = [], {}, {}, {}
+    runs, trials, on_edge, details, idle = [], {}, {}, {}, {}
     for label, outcome in zip(field, outcomes, strict=True):
         axis, loss = search.trials[label], outcome.losses[:, 0]
+        idle[label] = idle_settings(axis, [Tried(terms[label], start, outcome.losses)])
         best, run = _confirmed(terms[label], axis, loss, start, label)
         runs.append(run)
         trials[label] = axis | {"loss": loss}
-        if names := search.edges(label, field[label], best):
+        if names := search.edges(label, field[label], best, idle[label]):
             on_edge[label] = names
             details[label] = ", ".join(f"{name}={axis[name][best]:.4g}" for name in names)
             details[label] += ", and every trial diverged" * bool(np.isnan(loss).all())
+    warn_of_idle(idle)
     warn_of_edges(details)
     return TunedRace(runs, trials, on_edge, search.text)
