@@ -66,6 +66,8 @@ def call(name, function):
         )
         return p.replace(annotation=p.empty, default=default)
 
+    if inspect.isclass(function) and not issubclass(function, tuple):
+        function = function.__init__
     parameters = [plain(p) for p in inspect.signature(function).parameters.values()]
     kept = [p for p in parameters if p.name != "self" and not p.name.startswith("_")]
     return f"`{name}{inspect.Signature(kept)}`"
