@@ -41,7 +41,7 @@ def test_it_has_the_parts_of_a_lesson(path):
     assert "assert " in code and not re.search(r"\._[a-z]", code)
     names = [other.name for other in originals()]
     assert set(re.findall(r"\]\((.*?)\)", re.sub(r"```.*?```", "", prose, flags=re.S))) <= {*names}
-    assert notebook.cells[-1].source.count(f"({names[(names.index(path.name) + 1) % 16]})") == 1
+    assert f"({names[(names.index(path.name) + 1) % 16]})" in prose.splitlines()[-1]
     assert len(tagged(notebook, "exercise")) == len(tagged(notebook, "solution")) > 0
 
 
