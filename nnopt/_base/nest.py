@@ -79,11 +79,12 @@ def pair_leaves(
     tree: Any, other: Any, names: tuple[str, str], path: Path = ()
 ) -> list[tuple[Path, Any, Any]]:
     """The leaves of two trees side by side. None in `other` skips all that lies below it."""
+    if type(tree) is type(other) is np.ndarray:
+        return [(path, tree, other)]
     if other is None:
         return []
     pairs = children(tree)
-    if pairs is not None or type(other) is not np.ndarray:
-        check_same_keys(tree, other, path, names)
+    check_same_keys(tree, other, path, names)
     if pairs is None:
         return [(path, tree, other)]
     check_depth(path)

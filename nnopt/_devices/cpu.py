@@ -29,7 +29,9 @@ def kernel(a, scale):
 def _sum_kernel(dtype: np.dtype[Any], scaled: bool) -> Callable[..., float]:
     # Regrouping could square before it scales, so the rare scaled sum goes without.
     source = _SUM_SQUARES.format("a[i] * scale" if scaled else "np.float64(a[i])")
-    return unchecked(jit(source, "const real[], float64", dtype.name, reorder=not scaled))
+    return unchecked(
+        jit(source, "const real[], float64", dtype.name, "" if scaled else "reassoc contract")
+    )
 
 
 def _pieces(array: Any) -> list[Any]:

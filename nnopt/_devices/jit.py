@@ -78,21 +78,23 @@ def _signature(numba: Any, arguments: str, real: str) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=512)
-def jit(source: str, arguments: str, real: str, reorder: bool = False) -> Callable[..., Any]:
+def jit(source: str, arguments: str, real: str, liberties: str = "") -> Callable[..., Any]:
     """The function `kernel` in `source`, compiled to run without the GIL.
 
     The source sees `np`, the float type `real`, and `inline`, a decorator for its own helpers.
     `arguments` lists the types, as in "const real[], float64[][], int64"; arrays are C-contiguous.
-    `reorder` lets sums be regrouped, so that they vectorise.
+    `liberties` are LLVM's: "contract" fuses multiply-adds, and "reassoc" lets sums vectorise.
     """
     with _lock:
         import numba
         from llvmlite import binding
 
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-        options["fastmath"] = {"reassoc", "contract"} if reorder else False
+        options["fastmath"] = set(liberties.split()) or False
         machine = binding.get_host_cpu_name(), sys.version, numba.__version__, np.__version__
-        key = hashlib.sha256(repr((source, arguments, real, reorder, machine)).encode()).hexdigest()
+        key = hashlib.sha256(
+            repr((source, arguments, real, liberties, machine)).encode()
+        ).hexdigest()
         module = types.ModuleType(f"nnopt_kernel_{key[:24]}")
         sys.modules[module.__name__] = module  # Numba looks it up when it loads the cache
         inline = numba.njit(inline="always", **options)

@@ -88,23 +88,21 @@ def _checked_leaf(path: Path, parameter: Any, gradient: Any) -> Leaf:
     return Leaf(path, x, g, device, plain=False)
 
 
-def _own_their_memory(arrays: list[Any]) -> bool:
+def _own_their_memory(leaves: list[Leaf]) -> bool:
     """Whether each array lies in an allocation of its own: the quick proof of no overlap."""
     owners = set()
-    for array in arrays:
-        base = array.base
-        if base is None:
-            base = array
-        if type(base) is not np.ndarray or base.base is not None:
-            return False
-        owners.add(id(base))
-    return len(owners) == len(arrays)
+    for leaf in leaves:
+        for array in leaf.x, leaf.g:
+            base = array.base
+            if base is None:
+                owners.add(id(array))
+            elif type(base) is np.ndarray and base.base is None:
+                owners.add(id(base))
+    return len(owners) == 2 * len(leaves)
 
 
 def _keep_apart(leaves: list[Leaf], memory: Memory) -> None:
     arrays = [leaf.x for leaf in leaves] + [leaf.g for leaf in leaves]
-    if _own_their_memory(arrays):
-        return
     seen = memory.apart
     if len(seen) == len(arrays) and all(map(operator.is_, map(operator.call, seen), arrays)):
         return
@@ -136,10 +134,11 @@ def checked_leaves(params: Any, grads: Any, memory: Memory) -> tuple[list[Leaf],
             and x.flags.carray
             and g.flags.carray
         ):
-            leaves.append(Leaf(path, x, g, CPU, plain=True))
+            leaves.append(Leaf(path, x, g, CPU, True))
         else:
             leaves.append(_checked_leaf(path, x, g))
             if is_tensor(x) or is_tensor(g):
                 tensors.append((x, g))
-    _keep_apart(leaves, memory)
+    if not _own_their_memory(leaves):
+        _keep_apart(leaves, memory)
     return leaves, tensors

@@ -74,6 +74,11 @@ class Program:
         return self._parts[1]
 
     @functools.cached_property
+    def clips(self) -> bool:
+        """Whether the kernel takes the factor that enforces `clip_norm`."""
+        return "clip" in self.kernel.arrays
+
+    @functools.cached_property
     def on_host(self) -> Any:
         """`host` as a function of its inputs by name."""
         return evaluator(self.host)

@@ -131,7 +131,7 @@ def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) ->
             launch = memory.launches[program, device, dtype] = device._compile(
                 program.kernel, dtype
             )
-        if opt.clip_norm and "clip" in kernel.arrays:
+        if program.clips:
             with device:
                 factor = device.xp.asarray(clip, dtype).reshape(1)
             arrays = [[*leaf_arrays, factor] for leaf_arrays in arrays]
@@ -141,7 +141,8 @@ def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) ->
         ready.append((launch, arrays, states, program.on_host(inputs)))
 
     uniforms = kernel.uniforms
-    memory.leaves.update(renewed)
+    if renewed:
+        memory.leaves.update(renewed)
     for launch, arrays, states, values in ready:
         launch(arrays, values[:uniforms])
         for state in states:

@@ -60,7 +60,7 @@ class Graph(NamedTuple):
             elif op in LEAVES:
                 values.append(Expr(op, (), operands[0]))
             else:
-                values.append(build(op, *(values[i] for i in operands)))
+                values.append(build(op, *[values[i] for i in operands]))
         return values
 
     def call(
@@ -72,8 +72,15 @@ class Graph(NamedTuple):
 
     def select(self, positions: Iterable[int]) -> "Graph":
         """The graph of some of the outputs."""
-        outputs = self.call()
-        return Graph.of(outputs[i] for i in positions)
+        outputs = [self.outputs[i] for i in positions]
+        needed = set(outputs)
+        for i in reversed(range(len(self.nodes))):
+            if i in needed and self.nodes[i][0] not in LEAVES:
+                needed.update(self.nodes[i][1:])
+        place = {old: new for new, old in enumerate(sorted(needed))}
+        kept = (self.nodes[i] for i in place)
+        nodes = (n if n[0] in LEAVES else (n[0], *map(place.get, n[1:])) for n in kept)
+        return Graph(tuple(nodes), tuple(place[i] for i in outputs))
 
     def depends(self, names: Collection[str]) -> list[bool]:
         """For each node, whether it depends on any of these inputs."""

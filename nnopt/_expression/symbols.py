@@ -163,7 +163,7 @@ def _condition(expr: Expr) -> Expr:
 
 def apply(op: str, *operands: Any) -> Expr:
     """The expression `op(*operands)`. Only exact identities are simplified."""
-    args = [as_expr(operand) for operand in operands]
+    args = [arg if type(arg) is Expr else as_expr(arg) for arg in operands]
     tracer = None
     conditions = 0
     for arg in args:

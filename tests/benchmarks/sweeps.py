@@ -74,6 +74,42 @@ def with_optax(gradient, starts, platform="cpu"):
     return lambda: np.asarray(every(jax.device_put(starts, where)))
 
 
+# The same arithmetic with no loss and no bookkeeping: the most that a kernel like ours could gain.
+BARE = """
+def kernel(states, rates):
+    for block in range(len(states)):
+        s = states[block]
+        for k in range(len(rates)):
+            c1, c2 = rates[k, 0], rates[k, 1]
+            for i in range(128):
+                x, y = s[i], s[128 + i]
+                a, b = x * x + y - real(11), x + y * y - real(7)
+                gx, gy = real(4) * x * a + real(2) * b, real(2) * a + real(4) * y * b
+                mx = s[256 + i] = real(0.9) * s[256 + i] + real(0.1) * gx
+                my = s[384 + i] = real(0.9) * s[384 + i] + real(0.1) * gy
+                vx = s[512 + i] = real(0.999) * s[512 + i] + real(0.001) * gx * gx
+                vy = s[640 + i] = real(0.999) * s[640 + i] + real(0.001) * gy * gy
+                s[i] = x - c1 * mx / (np.sqrt(vx * c2) + real(1e-8))
+                s[128 + i] = y - c1 * my / (np.sqrt(vy * c2) + real(1e-8))
+"""
+
+
+def with_bare_kernel(_, starts):
+    from nnopt._devices.jit import jit
+    from nnopt._devices.threads import in_parallel
+
+    kernel, t = jit(BARE, "real[][], real[][]", starts.dtype.name, "contract"), np.arange(STEPS) + 1
+    rates = np.column_stack([LR / (1 - 0.9**t), 1 / (1 - 0.999**t)]).astype(starts.dtype)
+
+    def work():
+        states = np.zeros((len(starts) // 128, 6, 128), starts.dtype)
+        states[:, :2] = starts.reshape(-1, 128, 2).swapaxes(1, 2)
+        in_parallel(kernel, [(part, rates) for part in np.split(states.reshape(-1, 768), 16)])
+        return states[:, :2].swapaxes(1, 2).reshape(-1, 2)
+
+    return work
+
+
 def timed(gradient, dtype, peers, device="cpu"):
     surface = getattr(nnopt.surfaces, gradient.__name__)
     lines = (np.linspace(*ends, SIDE) for ends in surface.domain)
@@ -85,14 +121,16 @@ def timed(gradient, dtype, peers, device="cpu"):
     for name, end in ends.items():
         assert end.dtype == dtype, name
         assert (np.abs(end - ends["nnopt"]).max(axis=1) < 0.02).mean() > 0.995, name
-    times = medians(contenders, rounds=5, warm=False)
+    times = medians(contenders, rounds=9, warm=False)
     show(f"{surface.name}, {SIDE} × {SIDE} starts, {STEPS} Adam steps, {np.dtype(dtype)}", times)
     return times
 
 
 def bench_sweep_of_arithmetic():
     for dtype in (np.float64, np.float32):
-        times = timed(himmelblau, dtype, {"Optax": with_optax, "NumPy": with_numpy})
+        peers = {"Optax": with_optax, "NumPy": with_numpy, "end points only": with_bare_kernel}
+        times = timed(himmelblau, dtype, peers)
+        target("Optax ÷ end points only", times["Optax"] / times["end points only"])
         target("times faster than Optax", times["Optax"] / times["nnopt"], at_least=1.5)
         target("times faster than NumPy", times["NumPy"] / times["nnopt"], at_least=6)
 

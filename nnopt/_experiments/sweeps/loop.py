@@ -2,7 +2,8 @@
 
 A lane is one run. The work is sorted by how often it differs: `table` once a step, `wide` for
 each lane in float64, and `narrow` for each lane in the sweep's own precision. These are the same
-operations in the same precisions as in `nnopt.run`, unless reciprocals are asked for.
+operations in the same precisions as in `nnopt.run`, unless reciprocals are asked for: then
+the CPU also fuses multiply-adds.
 """
 
 import functools
@@ -35,6 +36,7 @@ class Loop(NamedTuple):
     uniforms: tuple[str, ...]
     derived: tuple[str, ...]
     seeded: bool  # whether each lane draws its own noise nx, ny
+    relaxed: bool  # whether it may round otherwise than a run, to be faster
 
     @property
     def shared(self) -> tuple[str, ...]:
@@ -111,7 +113,9 @@ def sweep_loop(
     )
     table = Graph.of(host.select(alike).call() + common.call())
     uniforms, derived = (tuple(f"u{i}" for i in part) for part in (alike, own))
-    return Loop(rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded)
+    return Loop(
+        rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded, reciprocals
+    )
 
 
 def first_rows(loop: Loop, first: Array, out: Array) -> Array:

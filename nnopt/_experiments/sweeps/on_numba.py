@@ -68,7 +68,7 @@ def source(loop: Loop) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _kernel(loop: Loop, dtype: np.dtype[Any]) -> Callable[..., None]:
-    return jit(source(loop), _ARGUMENTS, dtype.name)
+    return jit(source(loop), _ARGUMENTS, dtype.name, "contract" * loop.relaxed)
 
 
 def _padded(rows: Array) -> Array:
