@@ -21,7 +21,8 @@ export function shareCursor(host) {
 
   let obeyed = null;
   return () => {
-    const { step, playing, serial } = host.parts.cursor;
+    const { step, playing, serial, watched } = host.parts.cursor;
+    if (watched) host.schedule(report); // it may have moved before the kernel began to watch
     if (serial === obeyed) return;
     obeyed = serial;
     if (step !== null) clock.seekStep(step);
