@@ -22,5 +22,14 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         programs = new_environment(folder, *pins, *_OF_THEIR_TIME, "pytest-xdist", "-e", ROOT)
         path = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-        command = [programs / "pytest", "-q", "--disable-warnings", "-n", "2", *sys.argv[1:]]
+        command = [
+            programs / "pytest",
+            "-q",
+            "--disable-warnings",
+            "-n",
+            "2",
+            "--dist",
+            "loadfile",
+            *sys.argv[1:],
+        ]
         sys.exit(subprocess.run(command, cwd=ROOT, env=os.environ | path).returncode)
