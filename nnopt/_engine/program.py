@@ -127,6 +127,7 @@ class Trace(NamedTuple):
     """The symbolic results of one call of the rule."""
 
     results: list[Expr]
+    graph: Graph
     guards: list[Expr]
 
 
@@ -149,14 +150,14 @@ def trace(opt: "Optimizer") -> Trace:
     try:
         results = whole_step(_stand_in(opt, settings), x, g, slots, t, clip)
         results = tuple(as_number(e) if isinstance(e, Expr) else e for e in results)
-        Graph.of(results)
+        graph = Graph.of(results)
     except (RuleError, Untraceable):
         raise
     except Exception as error:  # if the rule is simply wrong, the array path will say so
         raise Untraceable(tracer.refusal or f"on symbols it raises {error!r}") from error
     if tracer.refusal:
         raise Untraceable(tracer.refusal)
-    return Trace(list(results), tracer.guards)
+    return Trace(list(results), graph, tracer.guards)
 
 
 def _probe() -> Any:
@@ -184,10 +185,10 @@ def _traced(opt: "Optimizer", trusted: bool) -> Program:
             if not (isinstance(value, float | int | str | tuple | None) or callable(value)):
                 raise Untraceable(f"self.{name} may change between steps")
     first = trace(opt)
-    graph = Graph.of(first.results)
+    graph = first.graph
     try:
         starts = first_values(opt, _probe())
-        same = trusted or (graph == Graph.of(trace(opt).results) and _agrees(opt, graph))
+        same = trusted or (graph == trace(opt).graph and _agrees(opt, graph))
     except RuleError:
         raise
     except Exception as error:
