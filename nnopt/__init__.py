@@ -21,14 +21,23 @@ _HOMES = {
     "_experiments.surfaces.surface": "Surface",
     "_experiments.runs.run": "Run run",
     "_experiments.runs.race": "Race compare",
-    "_experiments.sweeps": "Sweep Tournament TunedRace sweep tournament tune",
-    "_experiments.networks": "History LossLine LossPlane MLP Recorder loss_line loss_plane "
-    "sharpness train",
+    "_experiments.sweeps.result": "Sweep",
+    "_experiments.sweeps.sweep": "sweep",
+    "_experiments.tuning.tune": "TunedRace tune",
+    "_experiments.tuning.standings": "Tournament",
+    "_experiments.tuning.tournament": "tournament",
+    "_experiments.networks.model.mlp": "MLP",
+    "_experiments.networks.recording.history": "History",
+    "_experiments.networks.recording.recorder": "Recorder",
+    "_experiments.networks.landscape.line": "LossLine loss_line",
+    "_experiments.networks.landscape.plane": "LossPlane loss_plane",
+    "_experiments.networks.landscape.curvature": "sharpness",
+    "_experiments.networks.train": "train",
     "_interop.torch_entrant": "from_torch",
     "_interop.optax_entrant": "from_optax",
     "_storage.files": "load save",
-    "_widgets.explorer": "Explorer explore",
-    "_widgets.training": "explore_training",
+    "_widgets.explorer.view": "Explorer explore",
+    "_widgets.training.view": "explore_training",
 }
 _MODULES = ("course", "datasets", "plot", "schedules", "surfaces", "tree")
 
@@ -113,26 +122,26 @@ if TYPE_CHECKING:
         RMSprop,
     )
     from nnopt._engine.settings import Range
-    from nnopt._experiments.networks import (
-        MLP,
-        History,
-        LossLine,
-        LossPlane,
-        Recorder,
-        loss_line,
-        loss_plane,
-        sharpness,
-        train,
-    )
+    from nnopt._experiments.networks.landscape.curvature import sharpness
+    from nnopt._experiments.networks.landscape.line import LossLine, loss_line
+    from nnopt._experiments.networks.landscape.plane import LossPlane, loss_plane
+    from nnopt._experiments.networks.model.mlp import MLP
+    from nnopt._experiments.networks.recording.history import History
+    from nnopt._experiments.networks.recording.recorder import Recorder
+    from nnopt._experiments.networks.train import train
     from nnopt._experiments.runs.race import Race, compare
     from nnopt._experiments.runs.run import Run, run
     from nnopt._experiments.surfaces.surface import Surface
-    from nnopt._experiments.sweeps import Sweep, Tournament, TunedRace, sweep, tournament, tune
+    from nnopt._experiments.sweeps.result import Sweep
+    from nnopt._experiments.sweeps.sweep import sweep
+    from nnopt._experiments.tuning.standings import Tournament
+    from nnopt._experiments.tuning.tournament import tournament
+    from nnopt._experiments.tuning.tune import TunedRace, tune
     from nnopt._interop.optax_entrant import from_optax
     from nnopt._interop.torch_entrant import from_torch
     from nnopt._storage.files import load, save
-    from nnopt._widgets.explorer import Explorer, explore
-    from nnopt._widgets.training import explore_training
+    from nnopt._widgets.explorer.view import Explorer, explore
+    from nnopt._widgets.training.view import explore_training
 else:
 
     def __getattr__(name: str) -> object:

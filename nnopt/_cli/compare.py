@@ -115,7 +115,7 @@ def run(arguments: Any) -> None:
     """Race, print the table, and write the files."""
     from nnopt._experiments.runs.race import Race, compare
     from nnopt._experiments.surfaces.catalog import as_surface
-    from nnopt._experiments.sweeps import tune
+    from nnopt._experiments.tuning.tune import tune
 
     outputs.check(arguments.output)
     if not arguments.tune and (arguments.budget is not None or arguments.rates):

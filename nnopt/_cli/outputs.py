@@ -45,7 +45,8 @@ def _picture(result: Any, path: Path) -> None:
     import matplotlib.pyplot as plt
 
     from nnopt import plot
-    from nnopt._experiments.sweeps import Sweep, Tournament
+    from nnopt._experiments.sweeps.result import Sweep
+    from nnopt._experiments.tuning.standings import Tournament
     from nnopt.plot._figure import literal
 
     figure: Any
@@ -67,7 +68,7 @@ def _picture(result: Any, path: Path) -> None:
 
 def _playing(race: Any, path: Path) -> None:
     if path.suffix.lower() == ".html":
-        from nnopt._widgets.explorer import explore
+        from nnopt._widgets.explorer.view import explore
 
         view = explore(race)
         try:
@@ -84,7 +85,8 @@ def write(result: Any, names: Sequence[str]) -> None:
     """Write a run, a race, a sweep or a tournament to each file."""
     from nnopt._experiments.runs.race import Race
     from nnopt._experiments.runs.run import Run
-    from nnopt._experiments.sweeps import Sweep, Tournament
+    from nnopt._experiments.sweeps.result import Sweep
+    from nnopt._experiments.tuning.standings import Tournament
     from nnopt._storage.files import save
 
     shown = Race([result]) if isinstance(result, Run) else result

@@ -31,7 +31,8 @@ def described(thing: Any) -> str:
     from nnopt._engine.optimizer import Optimizer
     from nnopt._experiments.runs.race import Race
     from nnopt._experiments.runs.run import Run
-    from nnopt._experiments.sweeps import Sweep, Tournament
+    from nnopt._experiments.sweeps.result import Sweep
+    from nnopt._experiments.tuning.standings import Tournament
 
     if isinstance(thing, Run):
         thing = Race([thing])

@@ -13,7 +13,7 @@ from nnopt._devices.base import Device, is_cupy, is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._devices.cpu import CPU
 from nnopt._devices.views import overlaps, overlaps_itself, view
-from nnopt._engine.memory import Memory
+from nnopt._engine.state import Memory
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 

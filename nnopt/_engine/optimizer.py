@@ -12,11 +12,11 @@ from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.equations import Equation, equations, legend, markdown
-from nnopt._engine.memory import Memory, Slots
 from nnopt._engine.program import Execution, Program, compile_rule, setting_input, setting_values
-from nnopt._engine.rule import decays_by_itself, slot_names
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.settings import REQUIRED, Setting, Size
+from nnopt._engine.state import Memory, Slots
+from nnopt._engine.whole_step import decays_by_itself, slot_names
 from nnopt._expression.symbols import Untraceable
 
 

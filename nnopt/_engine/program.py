@@ -10,7 +10,7 @@ import numpy as np
 from nnopt._base.errors import RuleError
 from nnopt._devices.base import Elementwise
 from nnopt._engine.constructors import has_own_init
-from nnopt._engine.rule import first_values, whole_step
+from nnopt._engine.whole_step import first_values, whole_step
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
 from nnopt._expression.purity import side_effect

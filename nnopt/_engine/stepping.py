@@ -14,9 +14,9 @@ from nnopt._devices.cpu import CPU
 from nnopt._devices.views import hand_back
 from nnopt._engine import norms
 from nnopt._engine.leaves import Leaf, checked_leaves, flat
-from nnopt._engine.memory import LeafState, merged
 from nnopt._engine.program import Program, slot_input
-from nnopt._engine.rule import first_values, whole_step
+from nnopt._engine.state import LeafState, merged
+from nnopt._engine.whole_step import first_values, whole_step
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer

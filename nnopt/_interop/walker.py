@@ -9,7 +9,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine.program import _stand_in
-from nnopt._engine.rule import prepared
+from nnopt._engine.whole_step import prepared
 from nnopt._experiments.runs.leg import Leg
 
 _COUNTERS = ("step", "count")  # they only repeat the step number

@@ -12,11 +12,11 @@ from nnopt._devices.cpu import CPU
 from nnopt._devices.views import view
 from nnopt._engine import conventions
 from nnopt._engine.leaves import FLOATS
-from nnopt._engine.memory import LeafState, Memory, merged
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import MEANING
+from nnopt._engine.state import LeafState, Memory, merged
 
 Leaves = dict[Path, LeafState]
 

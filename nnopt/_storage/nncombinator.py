@@ -12,8 +12,8 @@ import numpy as np
 from nnopt._base.atomic import replacing
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError, InputTypeError
-from nnopt._engine.memory import LeafState, Memory
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.state import LeafState, Memory
 from nnopt._storage import foreign, text
 from nnopt._storage.archive import name_of
 

@@ -9,9 +9,9 @@ import numpy as np
 from nnopt._base.errors import FormatError, MissingPackageError
 from nnopt._base.nest import Path, flatten
 from nnopt._devices.cpu import CPU
-from nnopt._engine.memory import LeafState, merged
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
+from nnopt._engine.state import LeafState, merged
 from nnopt._storage import foreign
 
 _LIBRARY = "pytorch"

@@ -12,8 +12,8 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import Path, flatten, map_with_paths, path_text
 from nnopt._devices.base import host_array
-from nnopt._engine.memory import Memory
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.state import Memory
 from nnopt._storage import foreign, text
 
 _LIBRARY = "tensor-tree"

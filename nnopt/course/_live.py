@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks
 from nnopt._base.errors import InputTypeError
+from nnopt._widgets.explorer.controls.sliders import _control
 from nnopt._widgets.fields import text_html
-from nnopt._widgets.sliders import _control
 from nnopt.plot._figure import png
 
 

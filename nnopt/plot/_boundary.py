@@ -12,9 +12,9 @@ from matplotlib.lines import Line2D
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
-from nnopt._experiments.networks.history import History
-from nnopt._experiments.networks.mlp import MLP
-from nnopt._experiments.networks.tracks import labelled
+from nnopt._experiments.networks.model.mlp import MLP
+from nnopt._experiments.networks.recording.history import History
+from nnopt._experiments.networks.recording.tracks import labelled
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._palette import INK, MUTED, Style, style_at
 from nnopt.plot._training import draw_curve, outer_legend

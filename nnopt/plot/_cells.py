@@ -11,8 +11,8 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingCodeError
 from nnopt._experiments.runs.entrants import setting_text
-from nnopt._experiments.sweeps import Sweep
 from nnopt._experiments.sweeps.captions import value_text
+from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _figure
 from nnopt.plot._races import shortened
 

@@ -10,10 +10,10 @@ from matplotlib.colors import to_hex
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.networks.history import History
-from nnopt._experiments.networks.preconditioners import stability_limit
-from nnopt._experiments.networks.recorder import OWN_SIZES, Recorder
-from nnopt._experiments.networks.tracks import recorder_of, recordings
+from nnopt._experiments.networks.landscape.preconditioners import stability_limit
+from nnopt._experiments.networks.recording.history import History
+from nnopt._experiments.networks.recording.recorder import OWN_SIZES, Recorder
+from nnopt._experiments.networks.recording.tracks import recorder_of, recordings
 from nnopt.plot._palette import Style, styles
 
 Curve = tuple[Array, Array]

@@ -15,8 +15,8 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.sweeps import Sweep
 from nnopt._experiments.sweeps.captions import point_text, value_text
+from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _cells
 from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import INK, MUTED

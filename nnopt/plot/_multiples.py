@@ -14,7 +14,7 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.runs.entrants import labels_for, setting_text
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.sweeps import Sweep
+from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _cells, _maps
 from nnopt.plot._figure import literal, new_figure
 from nnopt.plot._paths import styled_together

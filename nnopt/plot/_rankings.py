@@ -12,8 +12,10 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.runs.entrants import labels_for
-from nnopt._experiments.sweeps import Sweep, Tournament, TunedRace
-from nnopt._experiments.sweeps.search import best_first
+from nnopt._experiments.sweeps.result import Sweep
+from nnopt._experiments.tuning.search import best_first
+from nnopt._experiments.tuning.standings import Tournament
+from nnopt._experiments.tuning.tune import TunedRace
 from nnopt.plot import _cells
 from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import COLORS, INK, styles

@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.networks.history import History
-from nnopt._experiments.networks.preconditioners import is_adaptive
+from nnopt._experiments.networks.landscape.preconditioners import is_adaptive
+from nnopt._experiments.networks.recording.history import History
 from nnopt.plot._curves import (
     Entry,
     chosen,

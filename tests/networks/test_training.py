@@ -9,7 +9,7 @@ import pytest
 
 import nnopt
 from nnopt import datasets, schedules
-from nnopt._experiments.networks import progress
+from nnopt._base import progress
 from tests.networks.helpers import (
     arrays,
     assert_same_training,

@@ -7,7 +7,7 @@ import nnopt
 from nnopt._devices.cuda import C_TYPES, kernel_text
 from nnopt._engine.rules import RULES
 from nnopt._experiments.sweeps.grid import SEED, START, Terms
-from nnopt._experiments.sweeps.on_cuda import kernel_parts
+from nnopt._experiments.sweeps.lanes.on_cuda import kernel_parts
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import Wanted
 from tests.sweeps.helpers import assert_agrees, forced

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._experiments.sweeps import trig, working
+from nnopt._experiments.sweeps import working
+from nnopt._experiments.sweeps.lanes import trig
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
 from tests.sweeps.helpers import sweep_on

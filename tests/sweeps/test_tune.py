@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._experiments.sweeps.search import Search
+from nnopt._experiments.tuning.search import Search
 
 pytestmark = pytest.mark.filterwarnings("error")
 BOWL = "(x^2 + y^2)/2"

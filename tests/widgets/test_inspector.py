@@ -3,7 +3,7 @@ import pytest
 
 import nnopt
 from nnopt._engine.rules import RULES
-from nnopt._widgets.equations import typeset_rule
+from nnopt._widgets.explorer.pictures.equations import typeset_rule
 from tests.widgets.page import Page
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._widgets import maps
-from nnopt._widgets.theory import curvatures
+from nnopt._widgets.explorer.pictures import maps
+from nnopt._widgets.explorer.pictures.theory import curvatures
 from tests.widgets.page import Page, press
 
 BOWL = nnopt.Surface("(x^2 + 100y^2)/2", start=(1, 1))

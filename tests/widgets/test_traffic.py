@@ -14,7 +14,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 import nnopt
-from nnopt._widgets import runner, stage
+from nnopt._widgets import stage
+from nnopt._widgets.explorer.scene import runner
 from nnopt._widgets.packing import pack
 from tests.widgets.page import Page, control, open_widgets, unpack
 

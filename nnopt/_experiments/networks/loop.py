@@ -9,10 +9,10 @@ import numpy as np
 
 from nnopt._base.errors import NonFiniteError
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.networks.interrupts import Uninterrupted
-from nnopt._experiments.networks.mlp import MLP
-from nnopt._experiments.networks.objective import Objective, layers_of, params_of
-from nnopt._experiments.networks.recorder import Recorder
+from nnopt._experiments.networks.model.mlp import MLP
+from nnopt._experiments.networks.model.objective import Objective, layers_of, params_of
+from nnopt._experiments.networks.recording.interrupts import Uninterrupted
+from nnopt._experiments.networks.recording.recorder import Recorder
 
 
 def is_recorded(step: int, every: int | None) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnopt._devices.jit import jit
 from nnopt._engine.program import Program, setting_values
-from nnopt._engine.rule import first_values
+from nnopt._engine.whole_step import first_values
 from nnopt._experiments.runs.leg import Leg, Rows
 from nnopt._experiments.runs.planar import box_values, carried, planar_step
 from nnopt._experiments.surfaces.forms import Form, Pointwise, Traced

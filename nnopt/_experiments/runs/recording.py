@@ -9,9 +9,9 @@ from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import LimitError
 from nnopt._base.memory import require_memory
-from nnopt._engine.memory import Slots
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
+from nnopt._engine.state import Slots
 from nnopt._experiments.runs import fused, stepwise
 from nnopt._experiments.runs.leg import Leg, Rows, scheduled_rates
 from nnopt._experiments.runs.noise import noise_rows

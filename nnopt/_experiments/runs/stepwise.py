@@ -8,9 +8,9 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.cpu import CPU
 from nnopt._engine import stepping
-from nnopt._engine.memory import LeafState
 from nnopt._engine.program import Program, own_attributes
 from nnopt._engine.rules import RULES
+from nnopt._engine.state import LeafState
 from nnopt._experiments.runs.leg import Leg, Rows
 from nnopt._experiments.runs.noise import noise_rows
 from nnopt._experiments.surfaces.forms import Form

@@ -246,7 +246,7 @@ class Surface:
 
     def rate_for(self, optimizer: Any) -> float:
         """A learning rate that makes a good first picture of an optimizer, class or name."""
-        from nnopt._experiments.runs.rates import first_rate
+        from nnopt._experiments.runs.rate_search import first_rate
 
         return first_rate(self, optimizer)
 

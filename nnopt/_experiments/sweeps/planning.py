@@ -15,9 +15,9 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._experiments.runs.planar import box_values
 from nnopt._experiments.surfaces.forms import Traced
-from nnopt._experiments.sweeps.first_state import first_state
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, Terms, length, place
-from nnopt._experiments.sweeps.loop import sweep_loop
+from nnopt._experiments.sweeps.lanes.first_state import first_state
+from nnopt._experiments.sweeps.lanes.loop import sweep_loop
 from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, Wanted, lanes_class
 from nnopt._expression.printers import evaluator
 

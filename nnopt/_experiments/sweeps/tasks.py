@@ -10,11 +10,11 @@ from nnopt._base.checks import Array
 from nnopt._devices.choose import device
 from nnopt._experiments.runs.noise import normals
 from nnopt._experiments.sweeps.grid import Axis, Terms, length, place
-from nnopt._experiments.sweeps.loop import LATEST, Loop, tables
-from nnopt._experiments.sweeps.on_cuda import CudaLanes
-from nnopt._experiments.sweeps.on_numba import CompiledLanes
-from nnopt._experiments.sweeps.on_numpy import Lanes
-from nnopt._experiments.sweeps.trig import without_calls
+from nnopt._experiments.sweeps.lanes.loop import LATEST, Loop, tables
+from nnopt._experiments.sweeps.lanes.on_cuda import CudaLanes
+from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
+from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
+from nnopt._experiments.sweeps.lanes.trig import without_calls
 
 Tick = Callable[[float], Any]  # told of the runs, or parts of runs, just done
 _STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C

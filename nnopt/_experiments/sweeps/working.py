@@ -14,7 +14,7 @@ from nnopt._base.errors import InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._devices.pickling import dumps
 from nnopt._experiments.sweeps.grid import Axis, Terms, check_count, length
-from nnopt._experiments.sweeps.on_numba import BLOCK
+from nnopt._experiments.sweeps.lanes.on_numba import BLOCK
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import OneByOne, Outcome, Task, Together, Wanted
 

@@ -11,10 +11,13 @@ import numpy as np
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError, InputTypeError
-from nnopt._experiments.networks import MLP, History, LossLine, LossPlane, Recorder
+from nnopt._experiments.networks.landscape.line import LossLine
+from nnopt._experiments.networks.landscape.plane import LossPlane, PlanePath
 from nnopt._experiments.networks.layout import Layout
-from nnopt._experiments.networks.objective import checked_layers, params_of
-from nnopt._experiments.networks.plane import PlanePath
+from nnopt._experiments.networks.model.mlp import MLP
+from nnopt._experiments.networks.model.objective import checked_layers, params_of
+from nnopt._experiments.networks.recording.history import History
+from nnopt._experiments.networks.recording.recorder import Recorder
 from nnopt._storage.values import Codec
 
 _DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}

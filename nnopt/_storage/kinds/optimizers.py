@@ -12,10 +12,10 @@ from nnopt._base.errors import Error, FormatError, InputTypeError
 from nnopt._base.nest import flatten, path_text
 from nnopt._engine import schedules, settings
 from nnopt._engine.constructors import has_own_init
-from nnopt._engine.memory import LeafState, Memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import own_attributes
 from nnopt._engine.rules import RULES
+from nnopt._engine.state import LeafState, Memory
 from nnopt._storage.code import MissingCode
 from nnopt._storage.values import Codec
 

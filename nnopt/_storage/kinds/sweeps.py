@@ -10,8 +10,10 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError
 from nnopt._experiments.surfaces.minima import Minimum
-from nnopt._experiments.sweeps import Sweep, Tournament, TunedRace
-from nnopt._experiments.sweeps.protocols import Protocols
+from nnopt._experiments.sweeps.result import Sweep
+from nnopt._experiments.tuning.protocols import Protocols
+from nnopt._experiments.tuning.standings import Tournament
+from nnopt._experiments.tuning.tune import TunedRace
 from nnopt._storage.values import Codec
 
 _SWEEP = (

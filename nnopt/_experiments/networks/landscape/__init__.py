@@ -1,0 +1,1 @@
+"""The loss around a network: planes, lines and sharpness."""

@@ -1,0 +1,1 @@
+"""The multilayer perceptron, its loss, and the data that it learns."""

@@ -1,0 +1,1 @@
+"""What is kept of a training loop, ours or the user's."""

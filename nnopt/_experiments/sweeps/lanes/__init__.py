@@ -1,0 +1,1 @@
+"""Runs that take their steps side by side, on NumPy, Numba or CUDA."""

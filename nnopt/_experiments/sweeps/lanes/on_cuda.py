@@ -1,0 +1,97 @@
+"""Lanes on a GPU: one thread for each, with its state in registers from step to step."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._devices.cuda import C_TYPES
+from nnopt._experiments.runs.noise import GOLDEN, MIXERS
+from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
+from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
+from nnopt._expression.printers import c_dialect, emit, indent
+
+
+def _mixed(name: str) -> list[str]:
+    lines = [f"{name} = ({name} ^ ({name} >> {shift})) * {factor}ULL;" for shift, factor in MIXERS]
+    return [*lines, f"{name} ^= {name} >> 31;"]
+
+
+# `noise.normals`: the part that a lane does once, and the part for each step.
+_KEY = [f"unsigned long long key = (unsigned long long)seeds[i] + {GOLDEN}ULL;", *_mixed("key")]
+_NORMALS = [
+    f"unsigned long long bits = key + (unsigned long long)(taken + k + 1) * {GOLDEN}ULL;",
+    *_mixed("bits"),
+    f"const double radius = sqrt(-2.0 * log(((double)(bits >> 32) + 0.5) * {2.0**-32!r}));",
+    f"const double angle = (double)(bits & 0xFFFFFFFFULL) * {2 * math.pi * 2.0**-32!r};",
+    "const double nx = radius * cos(angle), ny = radius * sin(angle);",
+]
+
+
+@functools.lru_cache(maxsize=256)
+def kernel_parts(loop: Loop, ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
+    """The parameters, and the body for lane i of n."""
+    parameters = [
+        (f"{ctype}* __restrict__", "state"),
+        ("double* __restrict__", "wide"),
+        ("const long long* __restrict__", "seeds"),
+        (f"const {ctype}* __restrict__", "uniforms"),
+        ("const double* __restrict__", "shared"),
+        ("long long", "taken"),
+        ("long long", "steps"),
+    ]
+    step = [
+        f"const {kind} {name} = {table}[k * {len(names)} + {j}];"
+        for kind, table, names in (
+            (ctype, "uniforms", loop.uniforms),
+            ("double", "shared", loop.shared),
+        )
+        for j, name in enumerate(names)
+    ]
+    step += _NORMALS * loop.seeded
+    lines, results = emit(loop.wide, c_dialect("double"), prefix="h")
+    step += lines
+    step += [
+        f"const {ctype} {u} = ({ctype}){v};" for u, v in zip(loop.derived, results, strict=False)
+    ]
+    scalars = zip(loop.wide_rows, results[len(loop.derived) :], strict=False)
+    changed = [("double", name, value) for name, value in scalars]
+    lines, results = emit(loop.narrow, c_dialect(ctype))
+    changed += [(ctype, name, value) for name, value in zip(loop.rows, results, strict=True)]
+    step += [*lines, *(f"const {kind} new_{name} = {value};" for kind, name, value in changed)]
+    step += [f"{name} = new_{name};" for _, name, _ in changed]
+
+    homes = {name: f"state[{j} * n + i]" for j, name in enumerate(loop.rows)}
+    homes |= {name: f"wide[{j} * n + i]" for j, name in enumerate(loop.wide_rows)}
+    body = [f"{ctype if name in loop.rows else 'double'} {name} = {homes[name]};" for name in homes]
+    body += _KEY * loop.seeded
+    body += ["for (long long k = 0; k < steps; ++k) {", *indent(step), "}"]
+    return parameters, body + [f"{homes[name]} = {name};" for _, name, _ in changed]
+
+
+class CudaLanes(Lanes):
+    """`where` is the card."""
+
+    most = 1 << 20
+    first_stretch = 1 << 26
+
+    def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
+        self.loop, self.count, self.card = loop, len(seeds), where
+        rows = first_rows(loop, first, np.empty((len(loop.rows), self.count), first.dtype))
+        self.kernel = where._kernel(*kernel_parts(loop, C_TYPES[rows.dtype.name]))
+        self.arrays = [where.put(array) for array in (rows, wide, seeds)]
+
+    def advance(self, taken: int, uniforms: Array, shared: Array) -> None:
+        with self.card as card:
+            tables = card.put(uniforms), card.put(shared)
+            self.kernel(self.count, *self.arrays, *tables, taken, len(uniforms))
+            card.synchronize()  # or Ctrl-C would find all the work queued already
+
+    def read(self, names: Sequence[str]) -> Array:
+        first = self.loop.rows.index(names[0])
+        with self.card as card:
+            rows: Array = card.get(self.arrays[0][first : first + len(names)])
+        return rows

@@ -1,0 +1,1 @@
+"""Fair comparisons: tuning on an equal budget, and tournaments."""

@@ -1,0 +1,185 @@
+"""What a tournament gives: a ranking for each protocol, and how far they agree."""
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array
+from nnopt._base.table import Table
+from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.tidy import columns_csv
+from nnopt._experiments.sweeps import captions
+from nnopt._experiments.sweeps.captions import counted
+from nnopt._experiments.sweeps.grid import START, Axis, Terms, place
+from nnopt._experiments.tuning.protocols import Contest, Protocols
+
+_ROUNDING = 16  # losses this many units in the last place apart tie too
+
+
+@dataclass(eq=False, repr=False)
+class Tournament:
+    """What `nnopt.tournament` gives. Arrays are laid out as (contests, labels)."""
+
+    optimizers: dict[str, Optimizer]
+    """The entrants by label, before tuning."""
+    tolerance: float
+    loss: Array
+    """The tuned final loss. NaN if the run diverged."""
+    on_edge: Array
+    """Whether the tuned setting lies on the edge of the range."""
+    _levels: Protocols
+    _trials: dict[str, Axis]
+    _chosen: Array
+    _search: str
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The entrants' labels, in order."""
+        return tuple(self.optimizers)
+
+    @functools.cached_property
+    def contests(self) -> tuple[Contest, ...]:
+        """Each protocol, as (surface, start, steps, rotation, clip_norm, seed)."""
+        return self._levels.contests()
+
+    @functools.cached_property
+    def ranks(self) -> Array:
+        """One more than the number of entrants that did clearly better. Divergence ranks last."""
+        with np.errstate(all="ignore"):
+            margin = self.tolerance + _ROUNDING * np.spacing(abs(self.loss))
+            better = self.loss[:, None, :] < (self.loss - margin)[:, :, None]
+        return np.where(np.isnan(self.loss), len(self.labels), 1 + better.sum(axis=2))
+
+    @property
+    def _won(self) -> Array:
+        return np.asarray((self.ranks == 1) & ~np.isnan(self.loss))
+
+    @property
+    def winners(self) -> tuple[tuple[str, ...], ...]:
+        """For each contest, the labels that share first place."""
+        return tuple(tuple(itertools.compress(self.labels, row)) for row in self._won)
+
+    def _pairs(self) -> dict[str, tuple[int, int]]:
+        """By factor: how many pairs of contests differ in it alone, and how many in the winner."""
+        won, found = self._won.reshape(*self._levels.shape, -1), {}
+        for axis, (name, size) in enumerate(zip(Contest._fields, self._levels.shape, strict=True)):
+            levels = np.moveaxis(won, axis, 0)
+            pairs = changed = 0
+            for i in range(1, size):
+                differ = ~(levels[:i] & levels[i]).any(-1) & (levels[:i] | levels[i]).any(-1)
+                pairs, changed = pairs + differ.size, changed + int(differ.sum())
+            found[name] = pairs, changed
+        return {name: counts for name, counts in found.items() if counts[0]}
+
+    @property
+    def changes(self) -> dict[str, float]:
+        """For each factor, how often changing it alone leaves no winner in first place, 0 to 1."""
+        return {name: changed / pairs for name, (pairs, changed) in self._pairs().items()}
+
+    def race(self, contest: int) -> Race:
+        """One contest in full, with each entrant as it was tuned."""
+        count, levels = len(self.loss), self._levels
+        row = checks.whole("contest", contest, -count, count - 1) % count
+        i, j, k, turn, clip, seed = map(int, np.unravel_index(row, levels.shape))
+        surface, starts = levels.turned(i, turn)
+        rest = levels.steps[k], levels.noise, levels.seeds[seed], None, self.loss.dtype
+        return Race(
+            Terms(surface, levels.clipped(opt, clip), *rest).run(
+                place(self._trials[label], trial) | {START: starts[j]}, label
+            )
+            for (label, opt), trial in zip(self.optimizers.items(), self._chosen[row], strict=True)
+        )
+
+    @property
+    def caption(self) -> str:
+        """The protocol and the verdict, fit to stand under a figure."""
+        levels = self._levels
+        varied = {name for axis in self._trials.values() for name in axis}
+        varied |= {"clip_norm"} if any(limit is not None for limit in levels.clip_norms) else set()
+        protocol = captions.sentence(
+            ", ".join(dict.fromkeys(contest.surface for contest in self.contests)),
+            levels.clauses() + captions.conditions(self.optimizers, None, self.loss.dtype, varied),
+        )
+        score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
+        outright = {winners[0] for winners in self.winners if len(winners) == 1}
+        changes = ", ".join(f"{name} {share:.0%}" for name, share in self.changes.items())
+        return (
+            f"{protocol} Tuned for the {score} of each protocol with {self._search}. Losses within "
+            f"{self.tolerance:g} tie. {counted(len(outright), 'different outright winner')} in "
+            f"{counted(len(self.loss), 'contest')}."
+            + f" How often one factor alone changes the winner: {changes}."
+            * bool(changes)
+        )
+
+    def _by_mean_rank(self) -> list[int]:
+        order: list[int] = np.argsort(self.ranks.mean(axis=0), kind="stable").tolist()
+        return order
+
+    def _factors(self) -> dict[str, list[Any]]:
+        """The columns that tell the contests apart."""
+        columns = dict(
+            zip(Contest._fields, map(list, zip(*self.contests, strict=True)), strict=True)
+        )
+        columns["start"] = [captions.point_text(point) for point in columns["start"]]
+        varying = {name: column for name, column in columns.items() if len(set(column)) > 1}
+        return varying or {"surface": columns["surface"]}
+
+    def table(self, by: str = "optimizer") -> Table:
+        """A row for each "optimizer", for each "contest", or for each "factor" of the protocol."""
+        order, rows = self._by_mean_rank(), []
+        if checks.choice("table", by, ("optimizer", "contest", "factor")) == "factor":
+            header = ["factor", "pairs of contests", "winner changes", "share"]
+            rows = [[k, pairs, n, n / pairs] for k, (pairs, n) in self._pairs().items()]
+        elif by == "contest":
+            factors = self._factors()
+            header = [*factors, *(self.labels[e] for e in order)]
+            ranks = self.ranks[:, order].tolist()
+            rows = [[*cells, *row] for *cells, row in zip(*factors.values(), ranks, strict=True)]
+        else:
+            header = ["optimizer", "mean rank", "spread", "best", "worst"]
+            header += ["wins", "shared wins", "diverged", "on edge"]
+            won, shared = self._won, self._won.sum(axis=1, keepdims=True) > 1
+            tallies = won & ~shared, won & shared, np.isnan(self.loss), self.on_edge
+            for e in order:
+                own = self.ranks[:, e]
+                moments = round(float(own.mean()), 2), round(float(own.std()), 2)
+                counts = own.min(), own.max(), *(tally[:, e].sum() for tally in tallies)
+                rows.append([self.labels[e], *moments, *map(int, counts)])
+        return Table(header, rows, self.caption)
+
+    def columns(self) -> dict[str, Array]:
+        """A tidy table with a row for each contest and entrant, as `pandas.DataFrame` takes it."""
+        count = len(self.labels)
+        surface, start, steps, rotation, clip, seed = zip(*self.contests, strict=True)
+        x, y = np.transpose(start)
+        each = {"surface": np.array(surface, object), "start_x": x, "start_y": y}
+        each |= {"steps": np.array(steps), "rotation": np.array(rotation)}
+        each |= {"clip_norm": np.array(clip, float), "seed": np.array(seed)}
+        table = {name: np.repeat(column, count) for name, column in each.items()}
+        table["optimizer"] = np.tile(np.array(self.labels, object), len(self.loss))
+        results = {"loss": self.loss, "rank": self.ranks, "on_edge": self.on_edge}
+        for name in dict.fromkeys(name for axis in self._trials.values() for name in axis):
+            words = any(
+                axis[name].dtype.kind == "U" for axis in self._trials.values() if name in axis
+            )
+            tuned = np.full(self.loss.shape, np.nan, object if words else float)
+            for e, axis in enumerate(self._trials.values()):
+                if name in axis:
+                    tuned[:, e] = axis[name][self._chosen[:, e]]
+            table["tuned_" * (name in table or name in results) + name] = tuned.ravel()
+        return table | {name: values.flatten() for name, values in results.items()}
+
+    def to_csv(self, path: Any = None) -> str:
+        """`columns()` as CSV with every digit. It is also written to `path`, if given."""
+        return columns_csv(self.columns(), path)
+
+    def __repr__(self) -> str:
+        return self.table().to_text()
+
+    def _repr_html_(self) -> str:
+        return self.table().to_html()

@@ -1,0 +1,1 @@
+"""The explorer: controls edit a scene, and pictures are made from it."""

@@ -1,0 +1,1 @@
+"""The stock ipywidgets that edit a scene."""

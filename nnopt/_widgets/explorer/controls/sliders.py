@@ -1,0 +1,187 @@
+"""A lesson's own controls, and what each of them moves."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets
+
+from nnopt._base import checks
+from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
+from nnopt._widgets.dial import Dial, Marked
+from nnopt._widgets.explorer.controls.wiring import Wiring, on_value
+from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.fields import BORROWED, field, named
+from nnopt._widgets.ranges import setting_title, span, stops_over
+
+_OF_SCENE = ("rotation", "start_x", "start_y", "steps", "noise", "seed")
+_FROM_SETUP = ("surface", "optimizers", "start", "steps", "noise", "seed", "box")
+_NO_VALUE: Any = inspect.Parameter.empty
+
+
+def _keys(scene: Scene, name: str) -> list[int]:
+    """The entrants that a name such as "lr" or "Adam.beta1" is about."""
+    label, _, setting = name.rpartition(".")
+    fitting = (entrant for entrant in scene.listed if label in ("", entrant.label))
+    return [entrant.key for entrant in fitting if setting in entrant.optimizer._fields]
+
+
+def _read(scene: Scene, name: str) -> Any:
+    if name in scene.base.params:
+        return scene.base.params[name]
+    if name in _OF_SCENE:
+        return scene.start[name == "start_y"] if name.startswith("start") else getattr(scene, name)
+    keys = _keys(scene, name)
+    if not keys:
+        return _NO_VALUE
+    entrant = scene[scene.selected if scene.selected in keys else keys[0]]
+    return getattr(entrant.optimizer, name.rpartition(".")[2])
+
+
+def _write(scene: Scene, name: str, value: Any) -> Scene:
+    if name in scene.base.params:
+        return scene.reshaped(scene.base.replace(**{name: value}))
+    if name == "rotation":
+        return scene.turned(value)
+    if name in ("start_x", "start_y"):
+        x, y = scene.start
+        return scene.with_protocol(start=(value, y) if name == "start_x" else (x, value))
+    if name in _OF_SCENE:
+        return scene.with_protocol(**{name: value})
+    for key in _keys(scene, name):
+        scene = scene.set(key, **{name.rpartition(".")[2]: value})
+    return scene
+
+
+def _control(name: str, given: Any, value: Any) -> Any:
+    """The stock widget for an entry of `sliders`, at `value` if that is within its reach."""
+    if isinstance(given, ipywidgets.DOMWidget) and given.has_trait("value"):
+        return given.add_class(BORROWED)
+    if isinstance(given, bool):
+        return ipywidgets.Checkbox(value=given, indent=False)
+    if isinstance(given, range | list | Mapping) and not given:
+        raise InputError(f"The slider {name!r} has no values to offer.")
+    if isinstance(given, range):
+        reach = {"min": min(given), "max": max(given), "step": abs(given.step)}
+        return ipywidgets.IntSlider(given[0] if value is _NO_VALUE else value, **reach)
+    if isinstance(given, list | Mapping):
+        pairs = given.items() if isinstance(given, Mapping) else [(one, one) for one in given]
+        options = [(str(label), option) for label, option in pairs]
+        index = next((i for i, (_, option) in enumerate(options) if option == value), 0)
+        return ipywidgets.Dropdown(options=options, index=index)
+    ends = span(f"The slider {name!r}", given)
+    value = ends.low if value is _NO_VALUE else checks.number(name, value)
+    stops, value = stops_over(ends), min(max(value, ends.low), ends.high)
+    if name in ("steps", "seed"):
+        return Dial(sorted({round(stop) for stop in stops}), round(value))
+    return Dial(stops, value)
+
+
+class Sliders:
+    """`controls` holds the stock widgets by name, and `fields` the same behind their labels."""
+
+    def __init__(self, given: Any, setup: Callable[..., Any] | None) -> None:
+        if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+            raise InputTypeError('sliders must be a dict such as {"k": (1, 100)}.')
+        if setup is not None and not callable(setup):
+            raise InputTypeError(f"setup must be a function, not {setup!r}.")
+        self._given, self._setup = given, setup
+        arguments = inspect.signature(setup).parameters.values() if setup else ()
+        self._defaults = {a.name: a.default for a in arguments if a.name in given}
+        for argument in arguments:
+            variable = argument.kind in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
+            if argument.default is _NO_VALUE and argument.name not in given and not variable:
+                raise InputError(f"setup takes {argument.name!r}, and there is no such slider.")
+        self._moved: list[str] = []
+        self._marked: dict[str, Marked] = {}
+        self._observers: list[tuple[Any, Callable[..., None]]] = []
+        self.controls: dict[str, Any] = {}
+        self.fields: list[Any] = []
+
+    def begin(self, scene: Scene, wiring: Wiring, keep_start: bool) -> Scene:
+        """Make the controls, and return the scene that they show."""
+        made = {n: _control(n, self._given[n], value) for n, value in self._defaults.items()}
+        self.controls = made
+        scene = self._set_up(scene, first=True, keep_start=keep_start)
+        for name in self._given:
+            if name in self._defaults:
+                continue
+            value = _read(scene, name)
+            if value is _NO_VALUE:
+                settings = [s for entrant in scene.listed for s in entrant.optimizer._fields]
+                known = [*scene.base.params, *_OF_SCENE, *settings]
+                raise UnknownNameError(
+                    f"The slider {name!r} moves nothing: it is no argument of setup, parameter of "
+                    f"the surface or setting of an entrant. {suggestion(name, known)}"
+                )
+            made[name] = _control(name, self._given[name], value)
+            if made[name].value != value:
+                scene = _write(scene, name, made[name].value)
+        self.controls = {name: made[name] for name in self._given}
+        for name, control in self.controls.items():
+            self._marked[name] = marked = Marked(control)
+            title = setting_title(name.rpartition(".")[2])
+            title = f"{name.rpartition('.')[0]} {title}".strip()
+            self.fields.append(field("" if control.description else title, marked.widget, ""))
+            named(control, title)
+            observer = on_value(wiring, control, functools.partial(self._move, name))
+            self._observers.append((control, observer))
+        return scene
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Each control's value, by name."""
+        return {name: control.value for name, control in self.controls.items()}
+
+    def _move(self, name: str, scene: Scene, value: Any) -> Scene:
+        if name in self._defaults:
+            return self._set_up(scene)
+        scene = _write(scene, name, value)
+        self._moved += [name] * (name not in self._moved)
+        return scene
+
+    def _set_up(self, scene: Scene, first: bool = False, keep_start: bool = True) -> Scene:
+        if self._setup is None:
+            return scene
+        made = self._setup(**{name: self.controls[name].value for name in self._defaults})
+        made = {} if made is None else made
+        if not isinstance(made, Mapping):
+            raise InputTypeError(f"setup must return a dict, not {type(made).__name__}.")
+        changes = {checks.choice("result of setup", n, _FROM_SETUP): made[n] for n in made}
+        if "surface" in changes:
+            surface, start = changes.pop("surface"), scene.start
+            scene = scene.with_surface(surface) if first else scene.reshaped(surface)
+            scene = scene.with_protocol(start=start) if keep_start else scene
+        if "optimizers" in changes:
+            scene = scene.with_optimizers(changes.pop("optimizers"))
+        if scene.rotation and "start" in changes:
+            upright = scene.turned(0).with_protocol(start=changes["start"])
+            changes["start"] = upright.turned(scene.rotation).start
+        scene = scene.with_protocol(**changes)
+        # A new surface or optimizer must not undo what the other sliders have done to the old.
+        for name in self._moved:
+            if name not in _OF_SCENE:
+                scene = _write(scene, name, self.controls[name].value)
+        return scene
+
+    def show(self, scene: Scene) -> None:
+        """Follow changes that were made elsewhere, as far as each control can."""
+        for name, control in self.controls.items():
+            value = _NO_VALUE if name in self._defaults else _read(scene, name)
+            offered = isinstance(control, Dial) or value in getattr(
+                control, "_options_values", [value]
+            )
+            if value is not _NO_VALUE and offered:
+                control.value = value
+
+    def show_marks(self, marks: Mapping[str, Any]) -> None:
+        """Put a lesson's ticks on the sliders."""
+        for name, marked in self._marked.items():
+            marked.show(marks.get(name, ()))
+
+    def release(self) -> None:
+        """Stop listening, since a control that was lent to the view outlives it."""
+        for control, observer in self._observers:
+            control.unobserve(observer, "value")
+        self._observers = []

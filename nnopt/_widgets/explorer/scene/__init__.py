@@ -1,0 +1,1 @@
+"""What an explorer races, and its runs. No widget is in here."""

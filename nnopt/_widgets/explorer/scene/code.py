@@ -1,0 +1,86 @@
+"""Python that makes the race on screen."""
+
+import re
+from collections.abc import Mapping
+
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.rules import RULES
+from nnopt._experiments.runs.run import Run
+from nnopt._widgets.explorer.scene.entrant import Entrant
+from nnopt._widgets.explorer.scene.runner import fork_point
+from nnopt._widgets.explorer.scene.scene import Scene
+
+_DEFAULTS = {"noise": 0.0, "seed": 0, "box": None, "dtype": "float64"}
+_LIBRARIES = ("optax", "torch")
+_SCHEDULES = re.compile(r"\b(Constant|StepDecay|Exponential|Warmup|Cosine|Sequence|Function)\(")
+
+
+def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
+    """`needs` collects the names that the user must have defined."""
+    code = repr(optimizer)
+    if optimizer.schedule is not None:
+        schedule = repr(optimizer.schedule).replace("<lambda>", "schedule_function")
+        needs.update(re.findall(r"\bFunction\((\w+)", schedule))
+        code = code.replace(
+            repr(optimizer.schedule), _SCHEDULES.sub(r"nnopt.schedules.\1(", schedule)
+        )
+    if type(optimizer) in RULES.values():
+        return f"nnopt.{code}"
+    if wrapped := re.match(r"(?:nnopt\.)?(from_\w+\((\w+).*)", code):
+        needs.add(wrapped[2])
+        return f"nnopt.{wrapped[1]}"
+    needs.add(type(optimizer).__name__)
+    return code
+
+
+def _keywords(scene: Scene, entrant: Entrant | None = None) -> list[str]:
+    protocol = scene.protocol(entrant).items()
+    return [f"{name}={value!r}" for name, value in protocol if value != _DEFAULTS.get(name, ...)]
+
+
+def _one_by_one(scene: Scene, runs: Mapping[int, Run], needs: set[str]) -> list[str]:
+    names: dict[int, str] = {}
+    lines = []
+
+    def name_of(entrant: Entrant) -> str:
+        if entrant.key not in names:
+            optimizer = _optimizer(entrant.optimizer, needs)
+            if entrant.parent is None or runs[entrant.parent].diverged_at == 0:
+                call, given = "nnopt.run", ["surface", optimizer, *_keywords(scene, entrant)]
+            else:
+                parent = runs[entrant.parent]
+                at, reset = fork_point(entrant, parent)
+                steps = scene.protocol(entrant)["steps"]
+                call, given = f"{name_of(scene[entrant.parent])}.fork", [str(at), optimizer]
+                given += ["reset=True"] * reset + [f"steps={steps}"] * (steps != parent.steps)
+            name = names[entrant.key] = f"run{len(names) + 1}"
+            lines.append(f"{name} = {call}({', '.join(given)}, label={entrant.label!r})")
+        return names[entrant.key]
+
+    racing = [name_of(entrant) for entrant in scene.racing]
+    return [*lines, f"race = nnopt.Race([{', '.join(racing)}])"]
+
+
+def scene_code(scene: Scene, runs: Mapping[int, Run], view: str) -> str:
+    """`runs` holds the run of every entrant that is on, and of their parents."""
+    needs: set[str] = set()
+    surface = scene.surface._code()
+    if surface is None:
+        needs.add("surface")
+    lines = [f"surface = {surface}"] if surface else []
+    if surface is None and scene.rotation:
+        lines.append(f"surface = surface.rotated({scene.rotation!r})")
+    if surface is None and scene.surface.params:
+        lines.append(f"surface = surface.replace(**{scene.surface.params!r})")
+    if any(entrant.parent is not None or entrant.own for entrant in scene.racing):
+        lines += _one_by_one(scene, runs, needs)
+    elif scene.racing:
+        entries = [f"    {e.label!r}: {_optimizer(e.optimizer, needs)}," for e in scene.racing]
+        race = f"race = nnopt.compare(surface, optimizers, {', '.join(_keywords(scene))})"
+        lines += ["optimizers = {", *entries, "}", race]
+    figure = "surface3d" if view == "3d" else "trajectories"
+    lines.append(f"nnopt.plot.{figure}({'race' if scene.racing else 'surface'})")
+    libraries = [f"import {name}" for name in _LIBRARIES if name in needs]
+    names = ", ".join(sorted(re.sub(r"\W", "_", name) for name in needs - {*_LIBRARIES}))
+    first = [f"# Your own code must define: {names}"] if names else []
+    return "\n".join(["import nnopt", *libraries, "", *first, *lines, ""])

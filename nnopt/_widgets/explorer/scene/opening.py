@@ -1,0 +1,61 @@
+"""The first scene of an explorer: from the arguments of `compare`, or from finished runs."""
+
+import dataclasses
+from typing import Any
+
+from nnopt._base.errors import InputError
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.catalog import CATALOG, as_surface
+from nnopt._widgets.explorer.scene.entrant import Entrant
+from nnopt._widgets.explorer.scene.runner import Runner
+from nnopt._widgets.explorer.scene.scene import Scene
+
+
+def _protocol(run: Run) -> dict[str, Any]:
+    shared = {"start": run.start, "steps": run.steps, "noise": run.noise, "seed": run.seed}
+    return shared | {"box": run.box, "dtype": run.path.dtype.name}
+
+
+def _scene_of(race: Race, runner: Runner) -> Scene:
+    """The runs are shown as they are, until an edit calls for new ones."""
+    surface, protocol = race.surface, _protocol(max(race, key=lambda run: run.steps))
+    scene = Scene(surface, surface, race[0].start, race[0].start).with_protocol(**protocol)
+    placed: list[tuple[Run, Entrant]] = []
+
+    def place(run: Run) -> Entrant:
+        # A race renames a run by copying it, so the same numbers mean the same run.
+        for other, entrant in placed:
+            if other is run or (other.path is run.path and run not in race):
+                return entrant
+        twin = next((one for one in race if one.path is run.path), run)
+        run = run if run in race else twin
+        own = {name: value for name, value in _protocol(run).items() if value != protocol[name]}
+        fields: dict[str, Any] = {"listed": run in race, "own": own}
+        if run._parent is not None:
+            fields |= {"parent": place(run._parent).key, "at": run.forked_at}
+            fields["reset"] = bool(run.forked_at) and run._born == run.forked_at
+        placed.append((run, Entrant(len(placed), run.label, run.optimizer, **fields)))
+        return placed[-1][1]
+
+    order = {place(run).key: i for i, run in enumerate(race)}
+    entrants = sorted((entrant for _, entrant in placed), key=lambda e: order.get(e.key, -1))
+    scene = dataclasses.replace(scene, next_key=len(placed)).but(entrants=tuple(entrants))
+    for run, entrant in placed:
+        runner.run_of(scene, entrant, known=run)
+    return scene
+
+
+def opening_scene(surface: Any, optimizers: Any, protocol: dict[str, Any], runner: Runner) -> Scene:
+    """`protocol` holds the keywords of `compare`, with None for those that were not given."""
+    given = {name: value for name, value in protocol.items() if value is not None}
+    if isinstance(surface, Scene):
+        return surface.with_protocol(**given)
+    if isinstance(surface, Run | Race | list | tuple):
+        if optimizers is not None:
+            raise InputError("A finished race has its optimizers. Add more with view.add(...).")
+        race = Race([surface] if isinstance(surface, Run) else surface)
+        return _scene_of(race, runner).with_protocol(**given)
+    surface = as_surface(CATALOG["rosenbrock"] if surface is None else surface)
+    scene = Scene(surface, surface, surface.start, surface.start)
+    return scene.with_optimizers(optimizers).with_protocol(**given)

@@ -1,0 +1,76 @@
+"""Compute a scene's runs, and of those only the ones that an edit touched."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from nnopt._base.memory import require_memory
+from nnopt._engine.settings import MEANING
+from nnopt._experiments.runs.recording import recording_size
+from nnopt._experiments.runs.run import Run, run
+from nnopt._widgets.explorer.scene.entrant import Entrant
+from nnopt._widgets.explorer.scene.scene import Scene
+
+T = TypeVar("T")
+
+
+class Memo:
+    """Remembers, under each name, the last result and what it was made from."""
+
+    def __init__(self) -> None:
+        self._held: dict[Any, tuple[tuple[Any, ...], Any]] = {}
+
+    def get(self, name: Any, sources: tuple[Any, ...], make: Callable[[], T]) -> T:
+        """The result of `make()`, called only if `sources` are not those of last time."""
+        if name not in self._held or self._held[name][0] != sources:
+            self._held[name] = (sources, make())
+        result: T = self._held[name][1]
+        return result
+
+    def keep(self, is_wanted: Callable[[Any], bool]) -> None:
+        """Forget the results whose names are no longer wanted."""
+        self._held = {name: held for name, held in self._held.items() if is_wanted(name)}
+
+
+class Runner:
+    """Calling it gives the runs of the entrants that are on, by key."""
+
+    def __init__(self) -> None:
+        self._memo = Memo()
+
+    def __call__(self, scene: Scene) -> dict[int, Run]:
+        sizes = [recording_size(entrant.optimizer, scene.steps) for entrant in scene.racing]
+        require_memory(sum(sizes), f"A race of {len(sizes)} runs of {scene.steps:,} steps")
+        runs = {entrant.key: self.run_of(scene, entrant) for entrant in scene.racing}
+        self._memo.keep({entrant.key for entrant in scene.entrants}.__contains__)
+        return runs
+
+    def run_of(self, scene: Scene, entrant: Entrant, known: Run | None = None) -> Run:
+        """One entrant's run. Give it as `known` if it has been computed elsewhere."""
+        protocol = scene.protocol(entrant)
+        parent = None if entrant.parent is None else self.run_of(scene, scene[entrant.parent])
+
+        def compute() -> Run:
+            if known is not None:
+                return known
+            # A parent that is not finite even at the start leaves no past to share.
+            if parent is None or parent.diverged_at == 0:
+                return run(scene.surface, entrant.optimizer, label=entrant.label, **protocol)
+            at, reset = fork_point(entrant, parent)
+            steps = protocol["steps"]
+            return parent.fork(at, entrant.optimizer, reset=reset, steps=steps, label=entrant.label)
+
+        sources = (scene.surface, entrant.optimizer, entrant.label, protocol, parent)
+        return self._memo.get(entrant.key, sources, compute)
+
+
+def fork_point(entrant: Entrant, parent: Run) -> tuple[int, bool]:
+    """The step at which a fork leaves its parent, and whether the state is wiped there.
+
+    By now the parent may end or diverge sooner, or have a convention whose state won't do.
+    """
+    last = parent.steps if parent.diverged_at is None else parent.diverged_at - 1
+    old, new = parent.optimizer.settings, entrant.optimizer.settings
+    foreign = type(parent.optimizer) is type(entrant.optimizer) and any(
+        old.get(name) != new.get(name) for name in MEANING
+    )
+    return max(min(entrant.at, last), 0), entrant.reset or foreign

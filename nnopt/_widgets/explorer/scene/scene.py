@@ -1,0 +1,232 @@
+"""All that decides a race, as a value. Every edit makes a new scene, so a bad one loses nothing."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Box, Point
+from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
+from nnopt._experiments.runs.entrants import as_optimizer, distinct
+from nnopt._experiments.runs.entrants import entrants as labelled
+from nnopt._experiments.runs.recording import checked_box, checked_steps
+from nnopt._experiments.surfaces.catalog import as_surface
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt._widgets.explorer.scene.entrant import Entrant, rate_source
+from nnopt._widgets.ranges import schedule_for
+from nnopt.plot._levels import frame_around
+from nnopt.plot._palette import Style, styles
+
+PROTOCOL = ("start", "steps", "noise", "seed", "box", "dtype")
+
+_CHECKS: dict[str, Any] = {
+    "start": lambda value: checks.point("start", value),
+    "steps": lambda value: checks.whole("steps", checked_steps(value), 1),
+    "noise": lambda value: checks.number("noise", value, 0),
+    "seed": lambda value: checks.whole("seed", value),
+    "dtype": lambda value: checks.float_dtype(value).name,
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scene:
+    """`surface` is `base` turned by `rotation`. `selected` is the key of an entrant that is on."""
+
+    base: Surface
+    surface: Surface
+    start: Point
+    framed: Point  # the frame holds it, and so keeps still while the start is dragged
+    rotation: float = 0.0
+    steps: int = 500
+    noise: float = 0.0
+    seed: int = 0
+    box: Box | None = None
+    dtype: str = np.dtype(float).name
+    entrants: tuple[Entrant, ...] = ()
+    selected: int | None = None
+    next_key: int = 0
+
+    @functools.cached_property
+    def listed(self) -> tuple[Entrant, ...]:
+        """The entrants that have a row."""
+        return tuple(entrant for entrant in self.entrants if entrant.listed)
+
+    @functools.cached_property
+    def racing(self) -> tuple[Entrant, ...]:
+        """The entrants that are on."""
+        return tuple(entrant for entrant in self.listed if entrant.on)
+
+    @functools.cached_property
+    def styles(self) -> dict[int, Style]:
+        """Each listed entrant's colour and marker, by key."""
+        found = styles([entrant.optimizer.name for entrant in self.listed])
+        return {entrant.key: style for entrant, style in zip(self.listed, found, strict=True)}
+
+    @property
+    def frame(self) -> Box:
+        """What the picture shows before any zoom."""
+        return frame_around(self.surface.domain, [self.framed])
+
+    @property
+    def chosen(self) -> Entrant | None:
+        """The selected entrant."""
+        return None if self.selected is None else self[self.selected]
+
+    def __getitem__(self, key: int) -> Entrant:
+        return next(entrant for entrant in self.entrants if entrant.key == key)
+
+    def key_of(self, label: Any) -> int:
+        """The key of the entrant with that label."""
+        keys = {entrant.label: entrant.key for entrant in self.listed}
+        if not isinstance(label, str) or label not in keys:
+            raise UnknownNameError(f"No entrant is labelled {label!r}. {suggestion(label, keys)}")
+        return keys[label]
+
+    def protocol(self, entrant: Entrant | None = None) -> dict[str, Any]:
+        """The keywords for `run`."""
+        own = entrant.own if entrant else {}
+        return {name: own.get(name, getattr(self, name)) for name in PROTOCOL}
+
+    def but(self, **changes: Any) -> "Scene":
+        """A copy with some fields changed, and with a selection that is still on."""
+        scene = dataclasses.replace(self, **changes)
+        keys = [entrant.key for entrant in scene.racing]
+        if scene.selected in keys:
+            return scene
+        return dataclasses.replace(scene, selected=keys[0] if keys else None)
+
+    def _edit(self, key: int, **changes: Any) -> "Scene":
+        edited = (e.but(**changes) if e.key == key else e for e in self.entrants)
+        return self.but(entrants=tuple(edited))
+
+    def with_protocol(self, **given: Any) -> "Scene":
+        """With another start, steps, noise, seed, box or dtype, the same for every entrant."""
+        checkers = _CHECKS | {"box": lambda value: checked_box(value, self.surface)}
+        values = {name: checkers[name](value) for name, value in given.items()}
+        entrants = tuple(
+            e.but(own={n: v for n, v in e.own.items() if n not in values}) if e.own else e
+            for e in self.entrants
+        )
+        scene = self.but(entrants=entrants, framed=values.get("start", self.framed), **values)
+        for entrant in scene.entrants if "steps" in values else ():
+            if entrant.schedule:
+                scene = scene.with_schedule(entrant.key, entrant.schedule)
+        return scene
+
+    def dragged_to(self, x: float, y: float) -> "Scene":
+        """With the start under the pointer, or as near as the box allows."""
+        start = np.clip((x, y), *np.transpose(self.box)) if self.box else (x, y)
+        return self.with_protocol(start=start).but(framed=self.framed)
+
+    def with_surface(self, given: Any, keep_hand_rates: bool = False) -> "Scene":
+        """On a new surface, from its start, with rates that suit it for those that follow it."""
+        surface = as_surface(given)
+        following = ("surface",) if keep_hand_rates else ("surface", "hand")
+        scene = self.but(base=surface, surface=surface, rotation=0.0)
+        for entrant in (entrant for entrant in self.entrants if entrant.rate_from in following):
+            scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
+            scene = scene._edit(entrant.key, rate_from="surface")
+        return scene.with_protocol(start=surface.start)
+
+    def reshaped(self, given: Any) -> "Scene":
+        """With the surface changed, and the start, the rates and the rotation as they are."""
+        base = as_surface(given)
+        if not self.rotation:
+            return self.but(base=base, surface=base)
+        # The frame keeps its size, or the picture would breathe as it turns.
+        turned = base.rotated(self.rotation)
+        middles, halves = np.mean(turned.domain, axis=1).round(12), np.ptp(base.domain, axis=1) / 2
+        domain = checks.box("domain", np.transpose([middles - halves, middles + halves]))
+        return self.but(base=base, surface=turned.replace(domain=domain))
+
+    def turned(self, degrees: Any) -> "Scene":
+        """With the surface at another angle. The start turns with it."""
+        degrees = checks.number("rotation", degrees)
+        start = self.surface.replace(start=self.start).rotated(degrees - self.rotation).start
+        return self.but(rotation=degrees).reshaped(self.base).with_protocol(start=start)
+
+    def with_optimizers(self, given: Any) -> "Scene":
+        """With other entrants. As many as before keep their rows, switches and selection."""
+        if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+            given = list(given)
+        made = labelled(given, self.surface)
+        sources = given.values() if isinstance(given, Mapping) else given
+        sources = sources if isinstance(given, list | Mapping) else [given] * len(made)
+        scene = self.but(entrants=())
+        for (label, optimizer), source in zip(made.items(), sources, strict=True):
+            scene = scene._joined(label, optimizer=optimizer, rate_from=rate_source(source))
+        entrants = scene.entrants
+        if len(entrants) == len(self.listed):
+            both = zip(entrants, self.listed, strict=True)
+            entrants = tuple(new.but(key=old.key, on=old.on) for new, old in both)
+        return scene.but(entrants=entrants).but(selected=self.selected)
+
+    def _joined(self, label: Any, default: str = "", **fields: Any) -> "Scene":
+        taken = [entrant.label for entrant in self.listed]
+        if label is not None and not isinstance(label, str):
+            raise InputTypeError(f"A label must be text, not {label!r}.")
+        if label in taken:
+            raise InputError(f"An entrant is labelled {label!r} already.")
+        label = distinct([*taken, default])[-1] if label is None else label
+        new = Entrant(self.next_key, label, **fields)
+        return self.but(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
+
+    def add(self, given: Any, label: Any = None) -> "Scene":
+        """With one more entrant, selected."""
+        optimizer, source = as_optimizer(given, self.surface), rate_source(given)
+        return self._joined(label, optimizer.name, optimizer=optimizer, rate_from=source)
+
+    def fork(
+        self, key: int, at: Any, given: Any = None, reset: Any = False, label: Any = None
+    ) -> "Scene":
+        """With another future for an entrant from step `at`, selected."""
+        parent, at = self[key], checks.whole("at", at, 0)
+        if at >= self.steps:
+            raise InputError(
+                f"A fork at step {at:,} has no future: the run ends at step {self.steps:,}. "
+                "Move the cursor back, or raise the steps."
+            )
+        fields = {"rate_from": parent.rate_from, "schedule": parent.schedule}
+        optimizer, name = parent.optimizer, parent.label
+        if given is not None:
+            optimizer = as_optimizer(given, self.surface)
+            fields, name = {"rate_from": rate_source(given)}, optimizer.name
+        more = {"parent": key, "at": at, "reset": checks.flag("reset", reset), "own": parent.own}
+        return self._joined(label, f"{name} @{at}", optimizer=optimizer, **fields, **more)
+
+    def remove(self, key: int) -> "Scene":
+        """Without an entrant. Its forks stay."""
+        scene = self._edit(key, listed=False)
+        needed = {entrant.key for entrant in scene.listed}
+        for _ in scene.entrants:
+            needed |= {e.parent for e in scene.entrants if e.key in needed and e.parent is not None}
+        return scene.but(entrants=tuple(e for e in scene.entrants if e.key in needed))
+
+    def switch(self, key: int, on: bool) -> "Scene":
+        """With an entrant on or off."""
+        return self._edit(key, on=on)
+
+    def select(self, key: int) -> "Scene":
+        """With an entrant selected, and so on."""
+        return (self if self[key].on else self.switch(key, True)).but(selected=key)
+
+    def set(self, key: int, /, **settings: Any) -> "Scene":
+        """With some of an entrant's settings changed."""
+        entrant = self[key]
+        changes: dict[str, Any] = {"optimizer": entrant.optimizer.replace(**settings)}
+        if "lr" in settings and entrant.rate_from == "surface":
+            changes["rate_from"] = "hand"
+        if "=" in entrant.label:
+            others = [other.label for other in self.listed if other.key != key]
+            changes["label"] = distinct([*others, entrant.label_for(changes["optimizer"])])[-1]
+        if "schedule" in settings:
+            changes["schedule"] = ""
+        return self._edit(key, **changes)
+
+    def with_schedule(self, key: int, name: str) -> "Scene":
+        """With an entrant on one of the named schedules."""
+        scene = self.set(key, schedule=schedule_for(name, self.steps))
+        return scene._edit(key, schedule=name)

@@ -1,0 +1,205 @@
+"""`explore`: optimizers racing live on a surface."""
+
+import dataclasses
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from nnopt._base.atomic import write_text
+from nnopt._base.checks import Box
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._experiments.runs.race import Race
+from nnopt._widgets.explorer.controls.controls import Controls
+from nnopt._widgets.explorer.controls.share import Keepsakes, Share
+from nnopt._widgets.explorer.controls.sliders import Sliders
+from nnopt._widgets.explorer.layout import choose_layout
+from nnopt._widgets.explorer.live import Live
+from nnopt._widgets.explorer.pictures.drawing import Drawing
+from nnopt._widgets.explorer.pictures.export import html_page
+from nnopt._widgets.explorer.pictures.maps import Maps, tuned
+from nnopt._widgets.explorer.scene.code import scene_code
+from nnopt._widgets.explorer.scene.opening import opening_scene
+from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
+from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.fields import box, close_all
+
+
+class Explorer(Live):
+    """Optimizers racing live on a surface. Show it as the last line of a notebook's cell.
+
+    The first arguments are those of `compare`, and `surface` may also be a finished race or run.
+    The rest are for lessons: `controls`, `views` and `panels` name those that appear; `sliders`
+    adds controls, such as {"k": (1, 100)}; `setup(**values)` turns their values into the scene;
+    `annotate(draw, race)` draws theory on it; `map_over` gives the map's two settings and their
+    ranges; `particles` is the size of the cloud; and `movable=False` pins the start.
+
+    These traits can be set, observed and linked: `surface`, `start`, `steps`, `noise`, `seed`,
+    `rotation`, `selected`, `lr`, `view`, `panel`, `step` and `playing`.
+    """
+
+    def __init__(
+        self,
+        surface: Any = None,
+        optimizers: Any = None,
+        start: Any = None,
+        steps: int | None = None,
+        *,
+        noise: float | None = None,
+        seed: int | None = None,
+        box: Box | bool | None = None,
+        dtype: Any = None,
+        controls: Sequence[str] | None = None,
+        views: Sequence[str] | None = None,
+        panels: Sequence[str] | None = None,
+        sliders: Mapping[str, Any] | None = None,
+        setup: Callable[..., Mapping[str, Any] | None] | None = None,
+        annotate: Callable[[Drawing, Race], object] | None = None,
+        map_over: Mapping[str, Any] | None = None,
+        particles: int = 2000,
+        movable: bool = True,
+    ) -> None:
+        if annotate is not None and not callable(annotate):
+            raise InputTypeError(f"annotate must be a function (draw, race), not {annotate!r}.")
+        self._sliders = Sliders({} if sliders is None else sliders, setup)
+        self._maps, self._annotate = Maps(map_over, particles), annotate
+        super().__init__()
+        protocol = {"start": start, "steps": steps, "noise": noise, "seed": seed}
+        try:
+            scene = opening_scene(
+                surface, optimizers, protocol | {"box": box, "dtype": dtype}, self._runner
+            )
+            self._scene = self._sliders.begin(scene, self._wired, keep_start=start is not None)
+            self._lay_out(controls, views, panels, movable)
+        except BaseException:
+            self._sliders.release()
+            close_all(self._stage, self._message, *self._sliders.fields, self)
+            raise
+
+    def _lay_out(self, controls: Any, views: Any, panels: Any, movable: Any) -> None:
+        scene, fields = self._scene, self._sliders.fields
+        drawing = self._drawing(self._runs())
+        rows = len(scene.listed) + len(fields) + len(drawing._texts)
+        self._layout = layout = choose_layout(
+            controls, views, panels, movable, drawing._panels, rows
+        )
+        self._page |= {"view": layout.views[0], "panel": next(iter(layout.panels), None)}
+        keepsakes = Keepsakes(self.code, self._html, self.save, self._reopen)
+        self._controls = Controls(
+            self._wired,
+            layout,
+            scene,
+            fields,
+            say=self._say,
+            cursor=lambda: self.step,
+            share=lambda: Share(self._wired, self._stage, keepsakes),
+        )
+        head, actions, *others = self._controls.around
+        grid = box("explorer", head, actions, self._stage, *others, self._message)
+        self.children = (grid, self._controls.drawer)
+        self._ready = True
+        self._follow()
+
+    @property
+    def race(self) -> Race:
+        """The runs on screen."""
+        if not self._scene.racing:
+            raise InputError("Every optimizer is switched off, so there is no race.")
+        return Race(self._runs().values())
+
+    @property
+    def sliders(self) -> Mapping[str, Any]:
+        """The stock widgets made from `sliders=`, by name."""
+        return types.MappingProxyType(self._sliders.controls)
+
+    def set(self, label: str, /, **settings: Any) -> None:
+        """Change settings of the entrant with that label."""
+        self._commit(self._scene.set(self._scene.key_of(label), **settings))
+
+    def add(self, optimizer: Any, label: str | None = None) -> None:
+        """Add an optimizer, its class or its name to the race, and select it."""
+        self._commit(self._scene.add(optimizer, label))
+
+    def remove(self, label: str) -> None:
+        """Take an entrant out of the race. Its forks stay."""
+        self._commit(self._scene.remove(self._scene.key_of(label)))
+
+    def fork(
+        self,
+        parent: str | None = None,
+        /,
+        at: int | None = None,
+        optimizer: Any = None,
+        *,
+        reset: bool = False,
+        label: str | None = None,
+        **settings: Any,
+    ) -> None:
+        """Add another future for an entrant, as `Run.fork` makes one, and select it.
+
+        By default it is the selected entrant's, from the cursor.
+        """
+        key = self._scene.key_of(self.selected if parent is None else parent)
+        scene = self._scene.fork(key, self.step if at is None else at, optimizer, reset, label)
+        self._commit(scene.set(scene.entrants[-1].key, **settings))
+
+    def tune(self) -> None:
+        """Give each entrant that is on the rate that `nnopt.tune` finds. Forks keep theirs."""
+        self._commit(tuned(self._scene))
+
+    def code(self) -> str:
+        """Python that makes the race on screen."""
+        scene = self._scene
+        runs = {entrant.key: self._runner.run_of(scene, entrant) for entrant in scene.entrants}
+        return scene_code(scene, runs, self.view)
+
+    def export_html(self, path: Any) -> None:
+        """Write one file that plays, scrubs and turns with no kernel and no network."""
+        write_text(path, self._html())
+
+    def _html(self) -> str:
+        parts, layout = self._parts(offline=True), self._layout
+        # Nothing can be computed there, so what is not on screen now is left out.
+        views = tuple(view for view in layout.views if view in ("2d", "3d", *parts))
+        panels = tuple(panel for panel in layout.panels if panel != "map" or "map" in parts)
+        parts["layout"] = dataclasses.replace(
+            layout, controls=(), views=views, panels=panels
+        ).part()
+        parts["cursor"] = {"step": self.step, "playing": False, "serial": 0}
+        texts = [*self._drawing(self._runs())._texts]
+        texts += [self.race.caption] if self._scene.racing else []
+        return html_page(self._scene.surface.name, texts, parts)
+
+    def save(self, path: Any) -> None:
+        """Write the scene to a path or a binary file object, for `Explorer.load`."""
+        write_scene(path, self._scene, {"view": self.view, "panel": self.panel, "step": self.step})
+
+    @classmethod
+    def load(cls, path: Any, *, code: Any = None, **lesson: Any) -> Self:
+        """Reopen a saved scene. `lesson` takes `controls`, `views`, `panels`, `annotate` and so on.
+
+        A file holds no code, so give your own classes and functions as for `nnopt.load`.
+        """
+        scene, page = read_scene(path, code)
+        explorer = cls(scene, **lesson)
+        explorer._turn_to(page)
+        explorer._follow()
+        return explorer
+
+    def _reopen(self, file: Any) -> Scene:
+        # What is on screen now supplies the code that a file can only name.
+        base, optimizers = self._scene.base, [e.optimizer for e in self._scene.entrants]
+        code = [*map(type, optimizers), *filter(callable, (base._source, base._grad))]
+        scene, page = read_scene(file, code)
+        self._runner(scene)
+        self._scene = scene
+        self._turn_to(page)
+        return scene
+
+    def _turn_to(self, page: Mapping[str, Any]) -> None:
+        self._set_page("step", page["step"])
+        for name in ("view", "panel"):
+            if page[name] in getattr(self._layout, f"{name}s"):
+                self._set_page(name, page[name])
+
+
+explore = Explorer
