@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 
+MAX_STEPS = 10**7  # that a run or a training records
+
 Array = NDArray[Any]
 Point = tuple[float, float]
 Box = tuple[Point, Point]

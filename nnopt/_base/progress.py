@@ -7,25 +7,28 @@ from typing import Any
 
 DELAY = 1.0  # seconds
 
+Tick = Callable[..., None]
+"""Call it after each piece of work, or with how many pieces, or parts of one, were just done."""
+
 
 @contextmanager
 def ticker(
     shown: bool, total: int, unit: str, label: str = "", note: Callable[[], str] = str
-) -> Iterator[Callable[[], None]]:
-    """A function to call after each of `total` pieces. `note()` is shown beside the bar."""
+) -> Iterator[Tick]:
+    """A bar for `total` pieces of work. `note()` is shown beside it."""
     bar: Any = None
-    done, due = 0, time.perf_counter() + DELAY
+    done, due = 0.0, time.perf_counter() + DELAY
 
-    def tick() -> None:
+    def tick(pieces: float = 1) -> None:
         nonlocal bar, done
-        done += 1
+        done += pieces
         if bar is not None:
             bar.set_postfix_str(note(), refresh=False)
-            bar.update()
+            bar.update(min(round(done), total) - bar.n)
         elif shown and time.perf_counter() >= due:
             from tqdm.auto import tqdm
 
-            bar = tqdm(total=total, initial=done, desc=label, unit=unit, leave=False)
+            bar = tqdm(total=total, initial=round(done), desc=label, unit=unit, leave=False)
 
     try:
         yield tick

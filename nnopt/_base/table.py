@@ -3,64 +3,29 @@
 import csv
 import html
 import io
+import itertools
 import numbers
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "°": r"$^\circ$",
-    **{"√": r"$\surd$", "·": r"$\cdot$", "÷": r"$\div$", "∞": r"$\infty$", "⁄": "/"},
-    **{"≤": r"$\leq$", "≥": r"$\geq$", "≈": r"$\approx$", "→": r"$\to$"},
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-}
-
-
-def _latex_sign(sign: str) -> str:
-    """pdfLaTeX knows accented Latin letters, but no Greek or mathematics, without a package."""
-    name, plain = unicodedata.name(sign, ""), unicodedata.normalize("NFKC", sign)
-    if sign in _LATEX:
-        return _LATEX[sign]
-    if name.startswith(("SUPERSCRIPT", "SUBSCRIPT")):
-        return f"${'^' if name.startswith('SUPER') else '_'}{{{plain.replace('−', '-')}}}$"
-    if "α" <= sign <= "ω" or sign in "ΓΔΘΛΞΠΣΦΨΩ":
-        word = name.split()[-1].lower().replace("lamda", "lambda")
-        return "o" if word == "omicron" else f"$\\{word if sign.islower() else word.title()}$"
-    return sign if plain == sign else "".join(map(_latex_sign, plain))
-
-
-def latex_text(text: str) -> str:
-    """`text` as LaTeX that prints it literally."""
-    return "".join(map(_latex_sign, " ".join(text.split())))
-
-
-def markdown_text(text: str) -> str:
-    """`text` as Markdown that prints it literally, on one line."""
-    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", " ".join(text.split()))
-
-
-def csv_cell(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return "'" + cell if risky else cell
+from nnopt._base.atomic import write_text
+from nnopt._base.checks import Array
+from nnopt._base.escaping import csv_cell, latex_text, markdown_text
 
 
 def _shown(cell: Any) -> str:
     if isinstance(cell, numbers.Real) and not isinstance(cell, numbers.Integral):
         return f"{cell:.4g}"
     return "" if cell is None else str(cell)
+
+
+def _csv(header: Iterable[str], rows: Iterable[Iterable[Any]], path: Any) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(csv_cell, row) for row in itertools.chain([header], rows))
+    if path is not None:
+        write_text(path, text.getvalue())
+    return text.getvalue()
 
 
 class Table:
@@ -138,12 +103,34 @@ class Table:
         closing = [r"\hline", r"\end{tabular}", *caption, r"\end{table}"]
         return "\n".join([*opening, header, r"\hline", *rows, *closing])
 
-    def to_csv(self) -> str:
-        """Comma-separated values, without the caption."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerows(map(csv_cell, row) for row in (self.header, *self.rows))
-        return text.getvalue()
+    def to_csv(self, path: Any = None) -> str:
+        """Comma-separated values, without the caption. It is also written to `path`, if given."""
+        return _csv(self.header, self.rows, path)
 
     __repr__ = to_text
     _repr_html_ = to_html
+
+
+class HasColumns:
+    """A result whose tidy `columns()` can be written as CSV."""
+
+    def columns(self) -> dict[str, Array]:
+        raise NotImplementedError
+
+    def to_csv(self, path: Any = None) -> str:
+        """`columns()` as CSV with every digit. It is also written to `path`, if given."""
+        columns = self.columns()
+        return _csv(columns, zip(*(c.tolist() for c in columns.values()), strict=True), path)
+
+
+class ShownAsTable:
+    """A result that a terminal and a notebook show as its `table()`."""
+
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.table().to_text()
+
+    def _repr_html_(self) -> str:
+        return self.table().to_html()

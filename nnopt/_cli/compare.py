@@ -42,50 +42,6 @@ def _pair(text: str) -> tuple[float, float]:
     return first, second
 
 
-def _value(text: str) -> Any:
-    if text.lower() in ("true", "false", "none"):
-        return {"true": True, "false": False}.get(text.lower())
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return text
-
-
-def _schedule(text: str) -> Any:
-    from nnopt._base import checks
-    from nnopt._engine import schedules
-
-    name, _, numbers = text.rstrip(")").partition("(")
-    known = {n.lower(): n for n in ("Constant", "StepDecay", "Exponential", "Warmup", "Cosine")}
-    cls = getattr(schedules, known[checks.choice("schedule", name.lower(), known)])
-    try:
-        return cls(*(_value(part.strip()) for part in numbers.split(",") if part.strip()))
-    except TypeError as error:
-        problem = str(error).replace(".__init__()", "")
-        raise InputError(f"The schedule {text!r} is wrong: {problem}") from None
-
-
-def optimizer_from(text: str, surface: Any) -> Any:
-    """From "name:setting=value,setting=value". Nothing in it is evaluated."""
-    from nnopt._engine.rules import rule_named
-
-    name, _, listed = text.partition(":")
-    cls, settings = rule_named(name), {}
-    for item in filter(None, map(str.strip, re.split(r"[,:](?![^(]*\))", listed))):
-        key, _, value = (part.strip() for part in item.partition("="))
-        if not (key and value):
-            raise InputError(f"In {text!r}, write each setting as name=value, as in adam:lr=0.1.")
-        if key in settings:
-            raise InputError(f"{text!r} gives {key} twice.")
-        settings[key] = _schedule(value) if key == "schedule" else _value(value)
-    optimizer = cls(**settings)
-    if "lr" in settings or surface is None:
-        return optimizer
-    return optimizer.replace(lr=surface.rate_for(optimizer))
-
-
 def add_parser(commands: Any) -> Any:
     """Add this subcommand, and give its parser."""
     about = "race optimizers on a surface, and print the ranking"
@@ -113,6 +69,7 @@ def add_parser(commands: Any) -> Any:
 
 def run(arguments: Any) -> None:
     """Race, print the table, and write the files."""
+    from nnopt._cli.entrants import optimizer_from
     from nnopt._experiments.runs.race import Race, compare
     from nnopt._experiments.surfaces.catalog import as_surface
     from nnopt._experiments.tuning.tune import tune

@@ -75,10 +75,14 @@ CONVENTIONS: dict[str, dict[str, Row]] = {
 }
 
 
+def is_built_in(cls: type) -> bool:
+    """Whether it is one of the classes in `rules`, and so can't change or keep hidden state."""
+    return cls.__module__ == "nnopt._engine.rules"
+
+
 def family(cls: type) -> str | None:
     """The name of the built-in optimizer that `cls` is, or derives from."""
-    built_in = (base for base in cls.__mro__ if base.__module__ == "nnopt._engine.rules")
-    return next((base.__name__ for base in built_in), None)
+    return next((base.__name__ for base in cls.__mro__ if is_built_in(base)), None)
 
 
 @functools.cache

@@ -4,11 +4,12 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nnopt._base.table import markdown_text
-from nnopt._engine.program import Program, slot_input, trace
+from nnopt._base.escaping import markdown_text
+from nnopt._engine.program import Program, slot_input
+from nnopt._engine.tracing import trace
 from nnopt._expression.graph import ancestors
 from nnopt._expression.symbols import Expr, as_expr
-from nnopt._expression.typeset import Math, symbol, typeset
+from nnopt._expression.typeset import Math, as_letter, typeset
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -44,9 +45,9 @@ def _trace_with_names(opt: "Optimizer") -> tuple[list[Expr], dict[str, Any]]:
 
 def _letters(opt: "Optimizer", parts: list[Expr]) -> dict[int, Math]:
     """The letter for each input among `parts`."""
-    letters = {"x": symbol("x", "t-1"), "g": symbol("g", "t")}
-    letters |= {key: symbol(name) for name, key in opt._floats.items()}
-    letters |= {slot_input(name): symbol(name, "t-1") for name in opt._slots}
+    letters = {"x": as_letter("x", "t-1"), "g": as_letter("g", "t")}
+    letters |= {key: as_letter(name) for name, key in opt._floats.items()}
+    letters |= {slot_input(name): as_letter(name, "t-1") for name in opt._slots}
     return {e.serial: Math(*letters[e.payload]) for e in parts if e.payload in letters}
 
 
@@ -77,7 +78,7 @@ def equations(opt: "Optimizer") -> list[Equation]:
     known = _letters(opt, needed)
     found = []
     for name, value in sorted(lines.items(), key=lambda line: (line[0] == "x", line[1].serial)):
-        left = Math(*symbol(name, "t" if name in outputs else ""))
+        left = Math(*as_letter(name, "t" if name in outputs else ""))
         if name.endswith("'"):
             left = Math(rf"\tilde{{{name[0]}}}", name[0] + "\u0303")
         right = typeset(value, known)
@@ -99,7 +100,7 @@ def markdown(opt: "Optimizer") -> str:
     for name, value in opt.settings.items():
         field = opt._fields[name]
         if field.group == "rule" or value != field.default or (name == "weight_decay" and value):
-            letter = symbol(name)[1] if field.kind == "float" else name
+            letter = as_letter(name)[1] if field.kind == "float" else name
             heading = name if letter == name else f"{name} ({letter})"
             shown[heading] = f"{value:g}" if isinstance(value, float) else str(value)
     rows = [map(markdown_text, shown), ["---"] * len(shown), map(markdown_text, shown.values())]

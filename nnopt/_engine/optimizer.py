@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.errors import Error, InputError, InputTypeError, RuleError, UnknownNameError
+from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.equations import Equation, equations, legend, markdown
-from nnopt._engine.program import Execution, Program, compile_rule, setting_input, setting_values
+from nnopt._engine.program import Execution, Program, setting_input, setting_values
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.settings import REQUIRED, Setting, Size
+from nnopt._engine.spellings import unknown_setting
 from nnopt._engine.state import Memory, Slots
+from nnopt._engine.tracing import compile_rule
 from nnopt._engine.whole_step import decays_by_itself, slot_names
 from nnopt._expression.symbols import Untraceable
 
@@ -90,15 +92,7 @@ class Optimizer:
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
-        for name, field in cls._fields.items():
-            if hasattr(Optimizer, name) and name not in ("lr", *settings.ENGINE):
-                raise RuleError(f"{cls.__name__} can't have a setting {name!r}: the name is taken.")
-            try:
-                if field.default is not REQUIRED:
-                    cls._fields[name] = field._replace(default=field.check(field.default))
-            except Error as error:
-                hint = f" {name!r} is a setting of the engine." * (name in settings.ENGINE)
-                raise RuleError(f"A default of {cls.__name__} is wrong: {error}{hint}") from None
+        cls._fields = settings.with_checked_defaults(cls, Optimizer)
         signature = None if constructors.has_own_init(cls) else settings.signature(cls._fields)
         cls.__signature__ = signature  # type: ignore[attr-defined]
 
@@ -113,7 +107,7 @@ class Optimizer:
         if len(lr) > 1 or (lr and "lr" in given and np.isscalar(lr[0])):
             raise InputTypeError(f"{self.name} takes lr once, and all else by keyword.")
         if lr and _is_collection(lr[0]):
-            raise InputTypeError(settings.unknown_setting(self.name, "params", self._fields))
+            raise InputTypeError(unknown_setting(self.name, "params", self._fields))
         given = settings.checked(self.name, given | ({"lr": lr[0]} if lr else {}), self._fields)
         self._given = given = given | self._given  # those of `replace` are there already
         convention = given.get("convention") or conventions.conventions_of(type(self))[0]
@@ -135,7 +129,7 @@ class Optimizer:
         elif not name.startswith("_") and not hasattr(type(self), name):
             built_in = type(self).__module__.startswith("nnopt.")
             if built_in or (name == "betas" and "beta1" in self._fields):
-                raise UnknownNameError(settings.unknown_setting(self.name, name, self._fields))
+                raise UnknownNameError(unknown_setting(self.name, name, self._fields))
         super().__setattr__(name, value)
         if name not in ("lr", "schedule", "_given"):
             self._memory.program = None
@@ -145,7 +139,7 @@ class Optimizer:
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_") or hasattr(type(self), name):
                 raise AttributeError(name)
-            raise UnknownNameError(settings.unknown_setting(self.name, name, self._fields))
+            raise UnknownNameError(unknown_setting(self.name, name, self._fields))
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # two optimizers must never share their state

@@ -33,14 +33,17 @@ def correction(rule: Any, beta: Value, t: Value) -> Value:
     return 1 - beta**t if rule.bias_correction else 1
 
 
-def rates(rule: Any) -> tuple[Value, Value]:
-    """The factors on the way into the buffer and on the way out. One of them is the rate."""
-    return (rule.lr, 1) if rule.lr_in_buffer else (1, rule.lr)
-
-
 def where(test: Value, yes: Value, no: Value) -> Value:
     """np.where for a test on the step count, which is a plain number outside a trace."""
     return (yes if test else no) if isinstance(test, bool) else np.where(test, yes, no)
+
+
+def share(rule: Any, t: Value) -> Value:
+    """How much of the gradient enters Momentum's buffer. In the textbook, all of it."""
+    part = 1 - rule.momentum if rule.averaged else 1
+    if rule.dampening and rule.momentum:
+        return part * where(t == 1, 1, 1 - rule.dampening)
+    return part
 
 
 class SGD(Optimizer):
@@ -59,13 +62,11 @@ class Momentum(Optimizer):
     averaged: bool = False  # a moving average in place of a sum
 
     def update(self, x: Value, g: Value, b: Value, t: Value) -> Step:
-        p, q = rates(self)
-        if self.averaged:
-            p = p * (1 - self.momentum)
-        if self.dampening and self.momentum:
-            p = p * where(t == 1, 1, 1 - self.dampening)
-        b = self.momentum * b + p * g
-        return x - q * b, b
+        if self.lr_in_buffer:  # the same path, until the rate changes
+            b = self.momentum * b + self.lr * share(self, t) * g
+            return x - b, b
+        b = self.momentum * b + share(self, t) * g
+        return x - self.lr * b, b
 
 
 class Nesterov(Optimizer):
@@ -75,9 +76,11 @@ class Nesterov(Optimizer):
     lr_in_buffer: bool = False
 
     def update(self, x: Value, g: Value, b: Value, t: Value) -> Step:
-        p, q = rates(self)
-        b = self.momentum * b + p * g
-        return x - q * (p * g + self.momentum * b), b
+        if self.lr_in_buffer:
+            b = self.momentum * b + self.lr * g
+            return x - (self.lr * g + self.momentum * b), b
+        b = self.momentum * b + g
+        return x - self.lr * (g + self.momentum * b), b
 
 
 class Adagrad(Optimizer):
@@ -113,11 +116,13 @@ class RMSprop(Optimizer):
         if self.centered:
             a = self.alpha * a + (1 - self.alpha) * g
             variance = np.maximum(v - a**2, 0)  # rounding could make it negative
-        if self.keep_buffer or self.momentum:
-            p, q = rates(self)
-            b = self.momentum * b + p * g / root(self, variance)
-            return x - q * b, v, a, b
-        return x - self.lr * g / root(self, variance), v, a, b
+        if not (self.momentum or self.keep_buffer):
+            return x - self.lr * g / root(self, variance), v, a, b
+        if self.lr_in_buffer:
+            b = self.momentum * b + self.lr * g / root(self, variance)
+            return x - b, v, a, b
+        b = self.momentum * b + g / root(self, variance)
+        return x - self.lr * b, v, a, b
 
 
 class Adadelta(Optimizer):
@@ -172,8 +177,12 @@ class AMSGrad(Optimizer):
         m = self.beta1 * m + (1 - self.beta1) * g
         v = self.beta2 * v + (1 - self.beta2) * g**2
         c1, c2 = correction(self, self.beta1, t), correction(self, self.beta2, t)
-        v_max = np.maximum(v_max, v / c2 if self.max_corrected else v)
-        m_hat, v_hat = m / c1, v_max if self.max_corrected else v_max / c2
+        if self.max_corrected:
+            v_max = np.maximum(v_max, v / c2)
+            m_hat, v_hat = m / c1, v_max
+        else:
+            v_max = np.maximum(v_max, v)
+            m_hat, v_hat = m / c1, v_max / c2
         return x - self.lr * m_hat / root(self, v_hat, c2), m, v, v_max
 
 
@@ -187,11 +196,13 @@ class Adamax(Optimizer):
     eps_at: Literal["inside", "outside"] = "inside"
 
     def update(self, x: Value, g: Value, m: Value, u: Value, t: Value) -> Step:
-        inside = self.eps_at == "inside"
         m = self.beta1 * m + (1 - self.beta1) * g
-        u = np.maximum(self.beta2 * u, abs(g) + self.eps if inside else abs(g))
         m_hat = m / (1 - self.beta1**t)
-        return x - self.lr * m_hat / (u if inside else u + self.eps), m, u
+        if self.eps_at == "outside":
+            u = np.maximum(self.beta2 * u, abs(g))
+            return x - self.lr * m_hat / (u + self.eps), m, u
+        u = np.maximum(self.beta2 * u, abs(g) + self.eps)
+        return x - self.lr * m_hat / u, m, u
 
 
 class NAdam(Optimizer):

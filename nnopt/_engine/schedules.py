@@ -188,3 +188,9 @@ class Function(Schedule):
     def __repr__(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
         return f"Function({name}{'' if self.per == 'step' else f', per={self.per!r}'})"
+
+
+SCHEDULES: dict[str, type[Schedule]] = {
+    cls.__name__: cls
+    for cls in (Constant, StepDecay, Exponential, Warmup, Cosine, Sequence, Function)
+}

@@ -10,8 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.errors import InputError, InputTypeError, suggestion
+from nnopt._base.errors import Error, InputError, InputTypeError, RuleError
 from nnopt._engine.schedules import Schedule
+from nnopt._engine.spellings import unknown_setting
 
 
 class Range(NamedTuple):
@@ -37,29 +38,6 @@ MEANING = ("lr_in_buffer", "max_corrected", "averaged")
 ARITHMETIC = (*MEANING, "eps_at", "keep_buffer")
 _NONE_IS_OFF = ("weight_decay", "clip_value", "clip_norm")
 
-# Other libraries' keywords: ours for the same thing, or else the way to get it.
-SPELLINGS = {
-    **{"learning_rate": "lr", "eta": "lr", "step_size": "lr", "epsilon": "eps"},
-    **{"b1": "beta1", "b2": "beta2", "beta_1": "beta1", "beta_2": "beta2", "mu": "momentum"},
-    **{"initial_accumulator_value": "initial_accumulator", "rho": "alpha", "alpha": "rho"},
-    **{"clipvalue": "clip_value", "clip_grad": "clip_value", "wd": "weight_decay"},
-    **{"global_clipnorm": "clip_norm", "max_norm": "clip_norm", "scheduler": "schedule"},
-}
-_HABITS = {
-    "betas": "Here they are beta1 and beta2.",
-    "momentum": "For SGD with momentum, write Momentum(lr, momentum=0.9).",
-    "dampening": "Only Momentum has it: Momentum(lr, momentum=0.9, dampening=0.1).",
-    "nesterov": "Write Nesterov(lr, momentum=0.9), or NAdam(lr) for Adam's form of it.",
-    "amsgrad": "Write AMSGrad(lr).",
-    "decoupled_weight_decay": 'Write decay="decoupled".',
-    "maximize": "To climb, write rescale_grad=-1.",
-    "lr_decay": "Write schedule=nnopt.schedules.Function(lambda n: 1 / (1 + n * lr_decay)).",
-    "params": "Give the parameters to each step: opt.step(params, grads).",
-    "zero_grad": "The gradients are yours to clear: with PyTorch, call model.zero_grad().",
-    "param_groups": "Assign opt.lr to change the rate, and use one optimizer for each group.",
-    **dict.fromkeys(("fused", "foreach"), "Leave it out: steps are fused whenever they can be."),
-}
-
 
 class Setting(NamedTuple):
     """One setting. A number is valid from `low` up to but not including `high`."""
@@ -77,6 +55,13 @@ class Setting(NamedTuple):
         if self.name in ENGINE:
             return "engine"
         return "arithmetic" if self.name in ARITHMETIC else "rule"
+
+    @property
+    def is_fraction(self) -> bool:
+        """Whether it lies between 0 and 1, like a momentum, going by its range or its default."""
+        if math.isinf(self.low) and math.isinf(self.high):
+            return isinstance(self.default, float) and 0.5 <= self.default < 1
+        return self.kind != "int" and self.low >= 0 and self.high <= 1
 
     def check(self, value: Any) -> Any:
         """`value` in its normal form."""
@@ -138,15 +123,19 @@ def declared(cls: type, inherited: Mapping[str, Setting]) -> dict[str, Setting]:
     return dict(sorted(fields.items(), key=lambda item: item[1].group == "engine"))
 
 
-def unknown_setting(owner: str, name: str, fields: Mapping[str, Setting]) -> str:
-    """The message for a keyword that `owner` does not take."""
-    if SPELLINGS.get(name) in fields:
-        hint = f"Did you mean {SPELLINGS[name]!r}?"
-    elif name == "momentum" and "beta1" in fields:
-        hint = "Did you mean 'beta1'?"
-    else:
-        hint = _HABITS.get(name) or suggestion(name, fields)
-    return f"{owner} has no setting {name!r}. {hint}"
+def with_checked_defaults(cls: Any, base: type) -> dict[str, Setting]:
+    """The settings of `cls`, unless one has a bad default, or a name that `base` needs."""
+    fields = dict(cls._fields)
+    for name, field in fields.items():
+        if hasattr(base, name) and name not in ("lr", *ENGINE):
+            raise RuleError(f"{cls.__name__} can't have a setting {name!r}: the name is taken.")
+        try:
+            if field.default is not REQUIRED:
+                fields[name] = field._replace(default=field.check(field.default))
+        except Error as error:
+            hint = f" {name!r} is a setting of the engine." * (name in ENGINE)
+            raise RuleError(f"A default of {cls.__name__} is wrong: {error}{hint}") from None
+    return fields
 
 
 def checked(owner: str, given: Mapping[str, Any], fields: Mapping[str, Setting]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from nnopt._engine import norms
 from nnopt._engine.leaves import Leaf, checked_leaves, flat
 from nnopt._engine.program import Program, slot_input
 from nnopt._engine.state import LeafState, merged
-from nnopt._engine.whole_step import first_values, whole_step
+from nnopt._engine.whole_step import first_values, starts_by_itself, whole_step
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -75,8 +75,9 @@ def _slots_so_far(opt: "Optimizer", state: LeafState, x: Any, names: Any) -> dic
     """The leaf's slots, with those of `names` that `init` gives and it does not have yet."""
     if state.slots.keys() >= set(names):
         return dict(state.slots)
-    own_init = type(opt).init.__module__.partition(".")[0] != "nnopt"
-    starts = first_values(opt, x.copy() if own_init else x)  # a slot must never be x itself
+    starts = first_values(
+        opt, x.copy() if starts_by_itself(opt) else x
+    )  # a slot must never be x itself
     return {name: starts[name] for name in names if name in starts} | state.slots
 
 

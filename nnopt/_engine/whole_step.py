@@ -37,6 +37,11 @@ def decays_by_itself(cls: Any) -> bool:
     return "weight_decay" in names and not {"super", "update"} <= names
 
 
+def starts_by_itself(opt: "Optimizer") -> bool:
+    """Whether the user wrote its `init`. Ours are plain arithmetic on the settings."""
+    return not type(opt).init.__module__.startswith("nnopt.")
+
+
 def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
     """What `init` gives, checked."""
     values = opt.init(x)

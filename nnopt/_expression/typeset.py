@@ -42,7 +42,7 @@ class Math(NamedTuple):
     binding: int = _ATOM
 
 
-def symbol(name: str, time: str = "") -> tuple[str, str]:
+def as_letter(name: str, time: str = "") -> tuple[str, str]:
     """The LaTeX and Unicode for a name: beta1 is β₁, m_hat is m with a hat, lr is η."""
     hat = name.endswith("_hat")
     name = name.removesuffix("_hat")
@@ -52,10 +52,10 @@ def symbol(name: str, time: str = "") -> tuple[str, str]:
     head, _, tag = stem.partition("_")
     head = _LETTERS.get(head, head)
     if tag.isascii() and tag.isalpha() and (head in _GREEK or len(head) == 1):  # as in v_max
-        latex, text = symbol(head + digits, time)
+        latex, text = as_letter(head + digits, time)
         return (
             rf"{{{latex}^{{\mathrm{{{tag}}}}}}}",
-            f"{symbol(head + digits)[1]}_{tag}{_TIMES[time]}",
+            f"{as_letter(head + digits)[1]}_{tag}{_TIMES[time]}",
         )
     if stem in _GREEK:
         latex, text = "\\" + stem, _GREEK[stem]
@@ -135,7 +135,7 @@ def typeset(expr: Expr, names: Mapping[int, Math] | None = None) -> Math:
         if names and part.serial in names:
             form = names[part.serial]
         elif part.op == "in":
-            form = Math(*symbol(part.payload))
+            form = Math(*as_letter(part.payload))
         elif part.op == "const":
             form = _number(float(part.payload))
         elif part.op == "where" and is_constant(part.args[1], 1) and is_constant(part.args[2], 0):

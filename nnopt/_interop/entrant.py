@@ -16,8 +16,8 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import setting_input
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import Setting
+from nnopt._experiments.runs.guest import Guest
 from nnopt._experiments.runs.leg import Leg
-from nnopt._interop.walker import Walker
 
 _FRACTION = re.compile(r"beta\d?|b\d|momentum|dampening|rho|alpha|decay_")
 _RATE_NAMES = ("lr", "learning_rate")
@@ -45,8 +45,8 @@ def _our_names(keywords: Collection[str]) -> dict[str, str]:
 
 def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     default = default if _is_plain(default) else None
-    if name in Entrant._fields:
-        field = Entrant._fields[name]
+    if name in Wrapped._fields:
+        field = Wrapped._fields[name]
         return field._replace(default=field.default if default is None else float(default))
     value = default if given is None else given
     if value is None and _FRACTION.fullmatch(name):  # off by default, as Optax's momentum is
@@ -62,18 +62,18 @@ def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     return Setting(name, float(value if default is None else default), "float", *limits)
 
 
-class Entrant(Optimizer):
+class Wrapped(Guest):
     """The base of the classes that `from_torch` and `from_optax` make."""
 
-    fuse = False
     _factory: ClassVar[Any]
     _theirs: ClassVar[dict[str, str]]  # their keyword for each setting that they get
     _recipe: ClassVar[tuple[Any, ...]]
     _library: ClassVar[str]
     _source: ClassVar[str]
 
-    def _walker(self, leg: Leg) -> Walker:
-        raise NotImplementedError
+    @property
+    def _takes_rate(self) -> bool:
+        return "lr" in self._theirs
 
     def _keywords(self) -> dict[str, Any]:
         """What the library's constructor gets: the rate, and all else that the user gave."""
@@ -87,7 +87,6 @@ class Entrant(Optimizer):
 
     @property
     def _without_default(self) -> list[str]:
-        """The given settings for which the library has no number of its own."""
         known = inspect.signature(self._factory).parameters
         return [
             name
@@ -167,14 +166,14 @@ def _names(factory: Any) -> tuple[str, str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _class(base: type[Entrant], factory: Any, fields: tuple[tuple[str, Setting], ...]) -> Any:
+def _class(base: type[Wrapped], factory: Any, fields: tuple[tuple[str, Setting], ...]) -> Any:
     """One class for each factory, since a fork keeps its state only within a class."""
     label, source = _names(factory)
     cls: Any = type(label, (base,), {"__doc__": f"The optimizer {source}."})
     own = {field.name: field for _, field in fields}
     # Where the library takes no rate, ours scales its whole move.
-    own.setdefault("lr", Entrant._fields["lr"]._replace(default=1.0))
-    engine = {name: own.get(name, field) for name, field in Entrant._fields.items()}
+    own.setdefault("lr", Wrapped._fields["lr"]._replace(default=1.0))
+    engine = {name: own.get(name, field) for name, field in Wrapped._fields.items()}
     if "weight_decay" in own:
         engine["decay"] = engine["decay"]._replace(default="own", choices=("own",))
     cls._fields = {"lr": own["lr"]} | {n: f for n, f in own.items() if n not in engine} | engine

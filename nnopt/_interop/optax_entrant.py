@@ -14,8 +14,8 @@ from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine import schedules
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.leg import Leg
-from nnopt._interop.entrant import Entrant
-from nnopt._interop.walker import Walker
+from nnopt._interop.entrant import Wrapped
+from nnopt._interop.walker import LibraryWalker
 
 # A compiled step outlives its run, so it finds the surface of the moment here, by a number.
 _measures: dict[int, Callable[[Array], Any]] = {}
@@ -70,7 +70,7 @@ def _stepper(factory: Any, fixed: tuple[tuple[str, Any], ...]) -> Callable[..., 
 _kept_stepper = functools.lru_cache(maxsize=64)(_stepper)
 
 
-class _OptaxWalker(Walker):
+class _OptaxWalker(LibraryWalker):
     @contextlib.contextmanager
     def _precision(self) -> Iterator[None]:
         jax = self.jax
@@ -139,10 +139,10 @@ class _OptaxWalker(Walker):
             del _measures[handle]
 
 
-class _OptaxEntrant(Entrant):
+class _OptaxEntrant(Wrapped):
     _library = "optax"
 
-    def _walker(self, leg: Leg) -> Walker:
+    def _walker(self, leg: Leg) -> LibraryWalker:
         return _OptaxWalker(leg)
 
 

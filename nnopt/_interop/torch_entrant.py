@@ -11,8 +11,8 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.leg import Leg
-from nnopt._interop.entrant import Entrant
-from nnopt._interop.walker import Walker
+from nnopt._interop.entrant import Wrapped
+from nnopt._interop.walker import LibraryWalker
 
 
 def _torch() -> Any:
@@ -27,7 +27,7 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in values.items() if isinstance(v, numbers.Real | str | tuple | None)}
 
 
-class _TorchWalker(Walker):
+class _TorchWalker(LibraryWalker):
     def _built(self, entrant: Any, x: Array) -> tuple[Any, Any]:
         def attempt(shape: tuple[int, ...]) -> tuple[Any, Any]:
             parameter = self.torch.nn.Parameter(self.torch.from_numpy(x.reshape(shape).copy()))
@@ -81,7 +81,7 @@ class _TorchWalker(Walker):
 
         parameter.data.copy_(tensor(x))
         parameter.grad = tensor(g)
-        if self.sets_rate and "lr" in self.optimizer._theirs:
+        if self.sets_rate and self.optimizer._takes_rate:
             self.theirs.param_groups[0]["lr"] = rate
         try:
             self.theirs.step(*[closure] * self.takes_closure)
@@ -92,10 +92,10 @@ class _TorchWalker(Walker):
         return np.array(parameter.detach().numpy()).ravel()
 
 
-class _TorchEntrant(Entrant):
+class _TorchEntrant(Wrapped):
     _library = "torch"
 
-    def _walker(self, leg: Leg) -> Walker:
+    def _walker(self, leg: Leg) -> LibraryWalker:
         return _TorchWalker(leg)
 
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._engine.program import _stand_in
+from nnopt._engine.tracing import stand_in
 from nnopt._engine.whole_step import prepared
 from nnopt._experiments.runs.leg import Leg
 
 _COUNTERS = ("step", "count")  # they only repeat the step number
 
 
-class Walker:
+class LibraryWalker:
     """Steps one point with the library's optimizer, and shows what of its state can be drawn."""
 
     def __init__(self, leg: Leg) -> None:
@@ -57,7 +57,7 @@ class Walker:
     def step(self, x: Array, g: Array, measure: Callable[[Array], Any]) -> None:
         """Move x in place, after the engine's own rescaling, clipping and weight decay."""
         rate = float(self.rates[self.taken])
-        opt = _stand_in(self.optimizer, {"lr": rate})
+        opt = stand_in(self.optimizer, {"lr": rate})
 
         def ready(point: Array, slope: Array) -> tuple[Array, Array]:
             size = opt.clip_norm and math.hypot(*slope) * abs(opt.rescale_grad)
@@ -74,5 +74,5 @@ class Walker:
 
         here, g = ready(x, g)
         new = self.moved(here, g, rate, measured)
-        x[:] = new if "lr" in self.optimizer._theirs or rate == 1 else here + rate * (new - here)
+        x[:] = new if self.optimizer._takes_rate or rate == 1 else here + rate * (new - here)
         self.taken += 1

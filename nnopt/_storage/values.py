@@ -12,6 +12,7 @@ import numpy as np
 
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import Path, path_text
+from nnopt._base.words import unused
 from nnopt._devices.base import is_cupy, is_tensor
 from nnopt._storage import kinds
 from nnopt._storage.archive import META, STORABLE
@@ -31,6 +32,12 @@ class Codec(NamedTuple):
     decode: Callable[[dict[str, Any], Mapping[str, Any]], Any]
 
 
+def require_shape(what: str, shape: tuple[int, ...], *parts: Any) -> None:
+    """For a codec: refuse loaded arrays of any other shape. None stands for one that is absent."""
+    if any(np.shape(part) != shape for part in parts if part is not None):
+        raise FormatError(f"The arrays of the {what} do not fit together.")
+
+
 @functools.cache
 def _codecs() -> dict[Any, Codec]:
     """Every codec, by its kind and by its class."""
@@ -39,14 +46,6 @@ def _codecs() -> dict[Any, Codec]:
         c for name in modules for c in importlib.import_module(f"{kinds.__name__}.{name}").CODECS
     ]
     return {key: codec for codec in found for key in (codec.kind, codec.cls)}
-
-
-def _unique(name: str, taken: Any) -> str:
-    own, count = name, 1
-    while own in taken:
-        count += 1
-        own = f"{name}#{count}"
-    return own
 
 
 class Encoder:
@@ -77,7 +76,7 @@ class Encoder:
             same_gap = isinstance(code, MissingCode) and name == code.__name__
             if same_gap or known == code:
                 return name
-        name = _unique(code_name(code), self.code)  # two lambdas must not share a name
+        name = unused(code_name(code), self.code, "#")  # two lambdas must not share a name
         self.code[name] = code
         return name
 

@@ -8,17 +8,8 @@ import ipywidgets
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.words import short_number
 from nnopt._widgets.fields import box, text_html
-
-
-def short(value: float, digits: int = 3) -> str:
-    """A number in few characters."""
-    if isinstance(value, int):
-        return f"{value:,}"
-    plain, _, power = f"{value:.{digits}g}".partition("e")
-    if power and 0 < int(power) < 5:
-        return short(round(value))
-    return (f"{plain}e{int(power)}" if power else plain).replace("-", "−")
 
 
 class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
@@ -29,7 +20,7 @@ class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
     """
 
     def __init__(self, stops: Sequence[float], value: float | None = None, **look: Any) -> None:
-        super().__init__(options=[(short(stop, 4), stop) for stop in stops], **look)
+        super().__init__(options=[(short_number(stop, 4), stop) for stop in stops], **look)
         self._stops = list(stops)
         if value is not None:
             self.value = value
@@ -59,7 +50,7 @@ class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
         if stops[0] < value < stops[-1] and len(stops) > 2:
             place = min(max(place, 1), len(stops) - 2)
         offered[place] = value
-        labels = [short(stop, 4 if stop in stops else 3) for stop in offered]
+        labels = [short_number(stop, 4 if stop in stops else 3) for stop in offered]
         with self.hold_sync():
             # Otherwise new options move a slider to its first stop, in sight of its observers.
             self._initializing_traits_ = True

@@ -1,5 +1,6 @@
 """Small helpers for laying out stock ipywidgets the same way under versions 7 and 8."""
 
+import base64
 import html
 from typing import Any
 
@@ -30,6 +31,16 @@ def field(label: str, control: Any, name: str | None = None) -> Any:
     """A control behind its label. A description would be HTML under ipywidgets 7."""
     caption = ipywidgets.HTML(text_html(label)).add_class("nnopt-label")
     return box("field", caption, control if name == "" else named(control, name or label))
+
+
+def with_still(widget: Any, text: str, picture: bytes) -> dict[str, Any]:
+    """A widget's output, with a text and a PNG for readers who have no kernel."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {
+        "text/plain": text,
+        "image/png": base64.b64encode(picture).decode(),
+        "application/vnd.jupyter.widget-view+json": view,
+    }
 
 
 def close_all(*widgets: Any) -> None:

@@ -1,6 +1,5 @@
 """The outer box of every view: it shows errors, leaves a picture in the notebook, and closes."""
 
-import base64
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ import ipywidgets
 from matplotlib.figure import Figure
 
 from nnopt._base.errors import Error
-from nnopt._widgets.fields import close_all, text_html
+from nnopt._widgets.fields import close_all, text_html, with_still
 from nnopt._widgets.stage import Stage
 from nnopt.plot._figure import png
 
@@ -82,12 +81,7 @@ class Frame(ipywidgets.VBox):  # type: ignore[misc]
         self._stage.keep_first()
         figure = Figure(figsize=(10, 4), layout="constrained")
         self._still(figure)
-        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        return {
-            "text/plain": self._summary(),
-            "image/png": base64.b64encode(png(figure)).decode(),
-            "application/vnd.jupyter.widget-view+json": view,
-        }
+        return with_still(self, self._summary(), png(figure))
 
     def _ipython_display_(self, **_: Any) -> None:
         # ipywidgets 7 ignores _repr_mimebundle_, and Colab needs the bundle to pass display().

@@ -7,7 +7,7 @@ from nnopt._base import checks
 from nnopt._base.errors import InputError
 from nnopt._engine import schedules
 from nnopt._engine.settings import Setting
-from nnopt._expression.typeset import symbol
+from nnopt._expression.typeset import as_letter
 
 SCHEDULES = ("none", "cosine", "step decay", "exponential", "warm-up", "warm-up, then cosine")
 
@@ -66,14 +66,6 @@ def stops_over(ends: Span) -> list[float]:
     return [low, *(value for value in values if low < value < high), high]
 
 
-def is_fraction(field: Setting) -> bool:
-    """Whether the setting lies between 0 and 1, like a momentum, going by its range or default."""
-    if field.high <= 1 and field.low >= 0:
-        return True
-    unlimited = math.isinf(field.low) and math.isinf(field.high)
-    return unlimited and isinstance(field.default, float) and 0.5 <= field.default < 1
-
-
 def stops(field: Setting, value: float) -> list[float]:
     """Round values that the setting may take, with `value` among them."""
     values: list[float]
@@ -82,7 +74,7 @@ def stops(field: Setting, value: float) -> list[float]:
         values = [whole for whole in values if whole >= min(value, 0)]
     elif field.name == "lr":
         values = stops_over(rate_span(value))
-    elif is_fraction(field):
+    elif field.is_fraction:
         values = list(_FRACTIONS)
     elif math.isfinite(field.high - field.low):
         values = [float(f"{field.low + (field.high - field.low) * k / 50:.4g}") for k in range(50)]
@@ -97,7 +89,7 @@ def stops(field: Setting, value: float) -> list[float]:
 
 def setting_title(name: str) -> str:
     """A setting's name, with the letter that it has in the equations."""
-    latex, letter = symbol(name)
+    latex, letter = as_letter(name)
     words = "learning rate" if name == "lr" else name.replace("_", " ")
     if letter.replace("_", " ") in (name, words):
         return words

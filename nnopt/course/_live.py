@@ -1,6 +1,5 @@
 """A matplotlib figure under stock controls, for questions that are not about a surface."""
 
-import base64
 import inspect
 import types
 from collections.abc import Callable, Mapping
@@ -11,8 +10,8 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks
 from nnopt._base.errors import InputTypeError
-from nnopt._widgets.explorer.controls.sliders import _control
-from nnopt._widgets.fields import text_html
+from nnopt._widgets.fields import text_html, with_still
+from nnopt._widgets.stock import control_for
 from nnopt.plot._figure import png
 
 
@@ -24,7 +23,9 @@ class LiveFigure(ipywidgets.VBox):  # type: ignore[misc]
             raise InputTypeError('Write live(draw, {"k": (1, 100)}), with a function draw(ax, k).')
         arguments = dict(list(inspect.signature(draw).parameters.items())[1:])
         controls = {
-            name: _control(name, given, arguments[checks.choice("slider", name, arguments)].default)
+            name: control_for(
+                name, given, arguments[checks.choice("slider", name, arguments)].default
+            )
             for name, given in sliders.items()
         }
         self._draw, self.sliders, self.error = draw, types.MappingProxyType(controls), ""
@@ -64,9 +65,4 @@ class LiveFigure(ipywidgets.VBox):  # type: ignore[misc]
     def _ipython_display_(self, **_: Any) -> None:
         from IPython.display import display
 
-        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        still = {
-            "text/plain": repr(self),
-            "image/png": base64.b64encode(self._image.value).decode(),
-        }
-        display(still | {"application/vnd.jupyter.widget-view+json": view}, raw=True)
+        display(with_still(self, repr(self), bytes(self._image.value)), raw=True)

@@ -27,15 +27,15 @@ def chart(
     """
     import numpy as np
 
-    from nnopt.plot._figure import legend, literal, new_axes, tidy
-    from nnopt.plot._palette import INK, styles
+    from nnopt.plot._figure import literal, new_axes, tidy
+    from nnopt.plot._legends import legend
+    from nnopt.plot._palette import INK, styles_for
 
     if not isinstance(series, Mapping) or not isinstance(theory, Mapping | None):
         raise InputTypeError("Give a chart its series and its theory as dicts: {label: values}.")
     checks.choice("log", log, ("", "x", "y", "xy"))
     ax = new_axes(ax, (8, 3.4))
-    names = [str(label).partition(" ")[0].rstrip(",") for label in series]
-    for (label, values), style in zip(series.items(), styles(names), strict=True):
+    for (label, values), style in zip(series.items(), styles_for(map(str, series)), strict=True):
         across = np.arange(len(values)) if x is None else x
         ax.plot(across, values, color=style.color, lw=3, alpha=0.7, label=literal(label))
     for i, (label, values) in enumerate((theory or {}).items()):

@@ -38,6 +38,9 @@ _GROUPS = {
         "old average gets the one near 1.",
     },
     "betas": {"betas swapped": "beta1 belongs to the gradient, and beta2 to its square."},
+    "order": {
+        "slots swapped": "update returns v before m. Return them in the order that it takes them."
+    },
     "square": {"gradient not squared": "The second moment collects g, where it needs g**2."},
     "root": {
         "epsilon inside the root": "Epsilon is under the square root, as some libraries have it. "
@@ -90,7 +93,7 @@ def _rule(groups: str, **settings: float) -> Rule:
     return Rule({"lr": 0.3, **settings}, tuple(tuple(_GROUPS[key]) for key in keys))
 
 
-_ADAM = "first second weights betas square root early bias"
+_ADAM = "first second weights betas order square root early bias"
 RULES = {
     "Momentum": _rule("first buffer", momentum=0.7),
     "Adagrad": _rule("second square root", eps=0.05),
@@ -162,6 +165,7 @@ def follow(
         m_hat = (old_m if "stale first moment" in slips else m) / c1
         v_hat = (old_v if "stale second moment" in slips else v) / c2
         m, v = (m_hat, v_hat) if "corrected moments carried" in slips else (m, v)
+        m, v = (v, m) if "slots swapped" in slips else (m, v)
         if rule == "Momentum":
             step = rate * (g + b1 * m if "look-ahead" in slips else m_hat)
         else:

@@ -73,7 +73,7 @@ def time_steps(optimizer: Optimizer, sizes: Iterable[int], device: Any = "cpu") 
             began = time.perf_counter()
             for _ in range(repeats):
                 opt.step(x, g)
-            dev.get(x[:1])
+            dev.synchronize()
             rounds.append((time.perf_counter() - began) / repeats)
         seconds.append(min(rounds[1:]))
     return np.array(seconds)

@@ -1,13 +1,15 @@
 """Figures in matplotlib. Each takes `ax=` or `fig=`, and leaves global settings alone."""
 
 from nnopt.plot._animation import animate
+from nnopt.plot._basins import basins
 from nnopt.plot._boundary import boundary
-from nnopt.plot._maps import basins, settings_map
+from nnopt.plot._maps import settings_map
 from nnopt.plot._multiples import multiples
 from nnopt.plot._planes import loss_line, loss_plane
 from nnopt.plot._races import losses, state, summary, trajectories
-from nnopt.plot._rankings import ranks, sensitivity
+from nnopt.plot._rankings import ranks
 from nnopt.plot._relief import surface3d
+from nnopt.plot._sensitivity import sensitivity
 from nnopt.plot._training import layers, sharpness, training
 
 __all__ = [

@@ -15,9 +15,10 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.networks.model.mlp import MLP
 from nnopt._experiments.networks.recording.history import History
 from nnopt._experiments.networks.recording.tracks import labelled
+from nnopt.plot._curves import draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
+from nnopt.plot._legends import outer_legend
 from nnopt.plot._palette import INK, MUTED, Style, style_at
-from nnopt.plot._training import draw_curve, outer_legend
 
 _MOST_POINTS = 2000
 _TINT = 0.42  # how strongly a sure region takes its class's colour
@@ -32,7 +33,7 @@ def _classifies(net: MLP) -> bool:
     return net.classes is not None or net.loss_name == "cross_entropy"
 
 
-class Scene:
+class Samples:
     """The data in a frame. `points` are two inputs, or an input and its target."""
 
     def __init__(self, net: MLP, X: Any, y: Any) -> None:
@@ -88,7 +89,7 @@ def boundary(
         label: _moments(thing, steps, ax is not None)
         for label, thing in labelled(histories).items()
     }
-    scenes = [Scene(row[0][1], X, y) for row in rows.values()]
+    scenes = [Samples(row[0][1], X, y) for row in rows.values()]
     width = max(map(len, rows.values()))
     if ax is None:
         figure = new_figure(
@@ -142,7 +143,7 @@ def _marker(style: Style) -> dict[str, Any]:
     return {"marker": style.marker, "color": style.color, "mec": "white", "mew": 0.4}
 
 
-def _draw(ax: Axes, scene: Scene, net: MLP) -> None:
+def _draw(ax: Axes, scene: Samples, net: MLP) -> None:
     size = 150
     values = scene.values(net, size)
     xs, ys = (np.linspace(*side, size) for side in scene.frame)

@@ -1,22 +1,23 @@
-"""What the figures of sweeps share: picking and pooling cells, and legends fit for one column."""
+"""What the figures of sweeps share: picking and pooling cells, and their scales and titles."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.patches import Rectangle
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingCodeError
-from nnopt._experiments.runs.entrants import setting_text
-from nnopt._experiments.sweeps.captions import value_text
+from nnopt._base.words import shortened
+from nnopt._experiments.runs.captions import setting_text, value_text
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _figure
-from nnopt.plot._races import shortened
+from nnopt.plot._palette import MUTED
 
 SIZE = (4.0, 3.7)  # inches; at a column's 3.3 the smallest text is still 7 points
+HATCH: dict[str, Any] = {"facecolor": "white", "edgecolor": MUTED, "hatch": "////", "lw": 0}
 _VALUES = ("loss", "best_loss", "steps_to_tolerance")
 _DECADES = 14
 
@@ -90,7 +91,7 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
     return np.asarray(loss - floor_of(sweep), float)
 
 
-def value_range(values: Array, first: Array) -> tuple[float, float, bool]:
+def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
     """The ends of a scale that leaves out runaways, and whether it is logarithmic."""
     finite = values[np.abs(values) < 1e300]
     if not finite.size:
@@ -124,28 +125,6 @@ def is_geometric(values: Array) -> bool:
     return bool(log.std() / log.mean() < linear.std() / linear.mean())
 
 
-def legend_columns(labels: list[str], letters: int, key: int = 7) -> int:
-    """The most columns that fit in a line of so many letters, of which a key takes `key`."""
-    for count in range(len(labels), 1, -1):
-        columns = np.array_split([len(label) + key for label in labels], count)
-        if sum(column.max() for column in columns) <= letters:
-            return count
-    return 1
-
-
-def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
-    """Under the x label, where it takes none of a narrow figure's width."""
-    below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
-    labels = [handle.get_label() for handle in handles]
-    if handles:
-        _figure.legend(
-            ax,
-            handles=list(handles),
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            bbox_transform=below,
-            ncols=min(columns, legend_columns(labels, 55, 6)),
-            handlelength=2.2,
-            columnspacing=1.0,
-            handletextpad=0.5,
-        )
+def hatched(ax: Axes) -> None:
+    """Whatever is left transparent shows as failure."""
+    ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=0, **HATCH))

@@ -1,20 +1,23 @@
-"""What histories and recorders offer to draw, for figures and the widget alike."""
+"""The curves of histories and recorders, and axes for them."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
+from matplotlib.ticker import MaxNLocator
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.networks.landscape.preconditioners import stability_limit
+from nnopt._engine.stability import stability_limit
 from nnopt._experiments.networks.recording.history import History
 from nnopt._experiments.networks.recording.recorder import OWN_SIZES, Recorder
 from nnopt._experiments.networks.recording.tracks import recorder_of, recordings
-from nnopt.plot._palette import Style, styles
+from nnopt.plot._figure import tidy
+from nnopt.plot._palette import Style, styles_for
 
 Curve = tuple[Array, Array]
 _RUNAWAY = 100  # times the largest first value
@@ -67,11 +70,6 @@ class Entry(NamedTuple):
             return None
         rates = np.append(source.lr, source.lr[-1])
         return np.arange(len(rates)), product / np.where(rates > 0, rates, np.nan)
-
-
-def styles_for(labels: Iterable[str]) -> list[Style]:
-    """Adam keeps its colour under a label such as "Adam, lr 0.01"."""
-    return styles([label.partition(",")[0].partition(" ")[0] for label in labels])
 
 
 def entries(histories: Any) -> list[Entry]:
@@ -133,3 +131,21 @@ def layer_styles(names: Iterable[str]) -> dict[str, Style]:
         name: Style(to_hex(ramp[depths.index(group)]), () if firsts[group] == name else (3, 2), "o")
         for name, group in groups.items()
     }
+
+
+def draw_curve(ax: Axes, steps: Array, values: Array, style: Style, **options: Any) -> None:
+    # matplotlib's transforms overflow on what a diverging run reaches.
+    values = np.where(np.abs(values) < 1e100, values, np.nan)
+    lone = {"marker": style.marker} if np.isfinite(values).sum() == 1 else {}
+    look: dict[str, Any] = {"linewidth": 1.5, **style.line(), **lone, **options}
+    ax.plot(steps, values, **look)
+
+
+def fit_axes(ax: Axes, columns: list[Array], log: bool = True) -> None:
+    log, limits = value_range(columns, log)
+    if limits:
+        ax.set_ylim(limits)
+        if log and limits[1] > 5 * limits[0]:
+            ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    tidy(ax)

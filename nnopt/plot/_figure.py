@@ -52,13 +52,6 @@ def tidy(ax: Axes, grid: bool = True) -> None:
         ax.set_axisbelow(True)
 
 
-def legend(ax: Axes, **options: Any) -> None:
-    """A legend to the right of the axes, where it hides nothing."""
-    if ax.get_legend_handles_labels()[0] or "handles" in options:
-        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-        ax.legend(**{"frameon": False, "fontsize": "small", "handlelength": 3} | place | options)
-
-
 def png(figure: Figure, dpi: int = 80) -> bytes:
     """The figure as a small PNG, fit to store in a notebook."""
     full, small = io.BytesIO(), io.BytesIO()

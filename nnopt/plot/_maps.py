@@ -1,4 +1,4 @@
-"""Maps of a sweep: the basin of each start, and the outcome over two settings."""
+"""A map of a sweep's outcome over two settings."""
 
 import math
 from collections.abc import Mapping
@@ -7,120 +7,22 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm, Normalize
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.sweeps.captions import point_text, value_text
+from nnopt._experiments.runs.captions import value_text
 from nnopt._experiments.sweeps.result import Sweep
-from nnopt.plot import _cells
+from nnopt.plot import _cells, _legends
+from nnopt.plot._cells import HATCH, hatched
 from nnopt.plot._figure import literal, new_axes, tidy
-from nnopt.plot._palette import INK, MUTED
+from nnopt.plot._palette import INK
 
-# They differ in lightness, so they stay apart in greyscale.
-_BASINS = ("#F6E27A", "#1F6FB2", "#9BCDEB", "#C8662F", "#4A2C6B", "#5DBE96")
-_MOST_NAMED = len(_BASINS)
-_HATCH: dict[str, Any] = {"facecolor": "white", "edgecolor": MUTED, "hatch": "////", "lw": 0}
 _STAR: dict[str, Any] = {"marker": "*", "ms": 11, "mfc": "white", "mec": INK, "mew": 0.8, "ls": ""}
-
-
-def _hatched(ax: Axes) -> None:
-    """Whatever is left transparent shows as failure."""
-    ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=0, **_HATCH))
-
-
-def is_lattice(starts: Array) -> bool:
-    """Whether the starts are laid out as `np.meshgrid` lays them, by either indexing."""
-    if starts.ndim != 3 or min(starts.shape) < 2:
-        return False
-    x, y = starts[..., 0], starts[..., 1]
-    return any((a == a[:1]).all() and (b == b[:, :1]).all() for a, b in ((x, y), (y, x)))
-
-
-def basin_handles(sweep: Sweep, basin: Array, diverged: Array) -> list[Any]:
-    """Legend entries for what occurs in those cells."""
-    handles: list[Any] = []
-    if len(sweep.minima) <= _MOST_NAMED:
-        for i in np.unique(basin[basin >= 0]).tolist():
-            place = point_text(float(f"{u:.3g}") for u in np.round(sweep.minima[i][:2], 4) + 0.0)
-            handles.append(Patch(color=_BASINS[i], label=f"{i}: {place}"))
-    if ((basin < 0) & ~diverged).any():
-        label = "elsewhere, or still moving"  # a run may rest in a minimum that is not listed
-        handles.append(Patch(facecolor="white", edgecolor=MUTED, lw=0.6, label=label))
-    if diverged.any():
-        cross = Line2D([], [], marker="x", ms=4, color=MUTED, ls="", label="diverged")
-        handles.append(Patch(**_HATCH, label="diverged") if is_lattice(sweep.starts) else cross)
-    return handles
-
-
-def basins(
-    sweep: Sweep,
-    at: Mapping[str, Any] | None = None,
-    *,
-    ax: Axes | None = None,
-    legend: bool = True,
-) -> Axes:
-    """Colour each start by the minimum that its run reaches. Minima bear their number.
-
-    If settings were swept too, `at` picks their values, as in {"lr": 0.1}.
-    """
-    places = _cells.picked(_cells.as_sweep(sweep), at)
-    for name in (name for name in sweep.over if name not in places):
-        example = sweep.over[name][0].item()
-        raise InputError(
-            f"The sweep has a map for each {name}. Pick one, as in at={{{name!r}: {example!r}}}, "
-            "or draw them all with nnopt.plot.multiples."
-        )
-    index = tuple(places[name] for name in sweep.over)
-    basin, diverged = np.asarray(sweep.basin[index]), np.asarray(sweep.diverged[index])
-    x, y = sweep.starts[..., 0], sweep.starts[..., 1]
-    shade = np.ma.masked_where(diverged, np.where(basin < 0, -1, basin % len(_BASINS)))
-    if len(sweep.minima) > _MOST_NAMED:  # by place, so that neighbours differ
-        shade = np.ma.masked_where(diverged, np.r_[_apart(sweep), -1][basin])
-    colors: dict[str, Any] = {"cmap": ListedColormap(["white", *_BASINS]), "rasterized": True}
-    colors |= {"vmin": -1.5, "vmax": len(_BASINS) - 0.5}
-
-    ax = new_axes(ax, (4.0, 4.3))
-    if is_lattice(sweep.starts):
-        _hatched(ax)
-        ax.pcolormesh(x, y, shade, shading="nearest", **colors)
-    else:
-        size = float(np.clip(12_000 / x.size, 2, 30))
-        outline: dict[str, Any] = {"edgecolors": MUTED, "linewidths": 0.3 * (size > 8)}
-        ax.scatter(x[~diverged], y[~diverged], size, shade.compressed(), **colors, **outline)
-        ax.scatter(
-            x[diverged], y[diverged], size, MUTED, marker="x", linewidths=0.6, rasterized=True
-        )
-    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
-    for i, (u, v, _) in enumerate(sweep.minima):
-        if not (left <= u <= right and bottom <= v <= top):
-            continue
-        if len(sweep.minima) > _MOST_NAMED:
-            ax.plot(u, v, "o", ms=2, mfc=INK, mec="white", mew=0.4, scalex=False, scaley=False)
-        else:
-            ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": INK, "lw": 0.7}
-            ax.text(u, v, str(i), ha="center", va="center", size="small", color=INK, bbox=ring)
-    ax.set(xlabel="x at the start", ylabel="y at the start", aspect="equal")
-    tidy(ax, grid=False)
-    _cells.heading(ax, sweep, places)
-    if legend:
-        _cells.legend_below(ax, basin_handles(sweep, basin, diverged))
-    return ax
-
-
-def _apart(sweep: Sweep) -> Array:
-    """A colour for each of many minima: the one whose nearest holder so far is farthest away."""
-    points = np.array([minimum[:2] for minimum in sweep.minima])
-    chosen = np.zeros(len(points), int)
-    for i in range(1, len(points)):
-        distance = np.hypot(*(points[:i] - points[i]).T)
-        room = [distance[chosen[:i] == c].min(initial=np.inf) for c in range(len(_BASINS))]
-        chosen[i] = np.argmax(room)
-    return chosen
 
 
 def _edges(ax: Axes, which: str, values: Array) -> tuple[Array, Array, Array]:
@@ -193,7 +95,7 @@ def settings_map(
     values, words = _cells.outcome(sweep, value)
     runs = _cells.pooled(sweep, values, [y, x], places)
     cells = _cells.quantile(runs, 0.5)
-    low, high, log = _cells.value_range(cells, _cells.first_values(sweep, value))
+    low, high, log = _cells.outcome_range(cells, _cells.first_values(sweep, value))
     if limits is not None:
         low, high = checks.box("limits", (limits, (0, 1)))[0]
         log = low > 0 and high > 20 * low
@@ -206,7 +108,7 @@ def settings_map(
     star = xs[columns == column], ys[rows == row]
     cells = cells[np.ix_(rows, columns)]
     failed = ~np.isfinite(cells)
-    _hatched(ax)
+    hatched(ax)
     mesh = ax.pcolormesh(
         x_edges,
         y_edges,
@@ -223,14 +125,14 @@ def settings_map(
     if legend:
         words += f", median of {runs.shape[-1]:,}" * (runs.shape[-1] > 1)
         colorbar(mesh, [ax], words, cells)
-        _cells.legend_below(ax, map_handles(value, cells))
+        _legends.legend_below(ax, map_handles(value, cells))
     return ax
 
 
 def map_handles(value: str, cells: Array) -> list[Any]:
     """Legend entries for the star and the hatching, where they occur."""
     failure = "not arrived" if value == "steps_to_tolerance" else "diverged"
-    entries = Line2D([], [], **_STAR, label="best"), Patch(**_HATCH, label=failure)
+    entries = Line2D([], [], **_STAR, label="best"), Patch(**HATCH, label=failure)
     occur = np.isfinite(cells).any(), np.isinf(cells).any()
     return [entry for entry, occurs in zip(entries, occur, strict=True) if occurs]
 

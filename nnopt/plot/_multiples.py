@@ -11,15 +11,18 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError
-from nnopt._experiments.runs.entrants import labels_for, setting_text
+from nnopt._base.words import shortened
+from nnopt._experiments.runs.captions import setting_text
+from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps.result import Sweep
-from nnopt.plot import _cells, _maps
+from nnopt.plot import _cells, _legends, _maps
+from nnopt.plot._basins import basins, is_lattice
 from nnopt.plot._figure import literal, new_figure
 from nnopt.plot._paths import styled_together
-from nnopt.plot._races import shortened, trajectories
-from nnopt.plot._rankings import sensitivity
+from nnopt.plot._races import trajectories
+from nnopt.plot._sensitivity import sensitivity
 
 _MOST_PANELS = 48
 _END = re.compile(r" \(ends at \S+\)$")  # true of one panel, so not for the shared legend
@@ -38,16 +41,16 @@ def _usual(result: Any) -> Callable[..., Axes]:
         raise InputTypeError(
             f"A panel shows a run, a race or a sweep, not {type(result).__name__}."
         )
-    if _maps.is_lattice(result.starts) or not result.over:
-        return _maps.basins
+    if is_lattice(result.starts) or not result.over:
+        return basins
     return _maps.settings_map if len(result.over) > 1 else sensitivity
 
 
 def _panels(results: Any, draw: Any) -> list[_Panel]:
     if isinstance(results, Sweep):
-        if draw not in (None, _maps.basins, _maps.settings_map):
+        if draw not in (None, basins, _maps.settings_map):
             return [_Panel(None, results, {})]
-        names = list(results.over)[2 * ((draw or _usual(results)) is not _maps.basins) :]
+        names = list(results.over)[2 * ((draw or _usual(results)) is not basins) :]
         shape = [len(results.over[name]) for name in names]
         _check_count(math.prod(shape))
         picks = [
@@ -106,7 +109,7 @@ def multiples(
         found = [_cells.outcome(sweep, value) for sweep in sweeps]
         values, words = np.concatenate([part.ravel() for part, _ in found]), found[0][1]
         first = np.concatenate([_cells.first_values(sweep, value) for sweep in sweeps])
-        options.setdefault("limits", _cells.value_range(values, first)[:2])
+        options.setdefault("limits", _cells.outcome_range(values, first)[:2])
         options["legend"] = False
 
     side = 2.3 if len(panels) > 1 else 3.7  # inches
@@ -132,7 +135,7 @@ def multiples(
         _maps.colorbar(axes[0].collections[0], axes, words, values)
         handles = {h.get_label(): h for h in _maps.map_handles(value, values)}
     if handles:
-        across = _cells.legend_columns(list(handles), round(fig.bbox.width / fig.dpi * 13))
+        across = _legends.legend_columns(list(handles), round(fig.bbox.width / fig.dpi * 13))
         place: Any = "outside lower center" if fig.get_constrained_layout() else "lower center"
         style: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 2.5}
         style |= {"borderpad": 0.8, "borderaxespad": 0}  # clear of the x labels

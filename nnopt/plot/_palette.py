@@ -1,7 +1,7 @@
 """The colours, dashes and markers that tell runs apart, in figures and widgets alike."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 # Okabe and Ito's six, then the four that colour-blind eyes find farthest from those.
@@ -69,3 +69,8 @@ def styles(names: Sequence[str]) -> list[Style]:
 def star_size(loss: float, best: float) -> float:
     """A minimum's mark, as a share of the full size: smaller unless it ties with the best."""
     return 1.0 if loss <= best + 1e-9 * max(1, abs(best)) else 0.6
+
+
+def styles_for(labels: Iterable[str]) -> list[Style]:
+    """Adam keeps its colour under a label such as "Adam, lr 0.01"."""
+    return styles([label.partition(",")[0].partition(" ")[0] for label in labels])

@@ -13,11 +13,11 @@ from nnopt._base.errors import InputTypeError
 from nnopt._experiments.networks.landscape.line import LossLine
 from nnopt._experiments.networks.landscape.plane import LossPlane, percent
 from nnopt.plot._contours import draw_contours
-from nnopt.plot._curves import styles_for, value_range
-from nnopt.plot._figure import legend, literal, new_axes, new_figure, tidy
+from nnopt.plot._curves import draw_curve, fit_axes, value_range
+from nnopt.plot._figure import literal, new_axes, new_figure, tidy
+from nnopt.plot._legends import legend
 from nnopt.plot._levels import clip_path
-from nnopt.plot._palette import INK, MUTED, Style
-from nnopt.plot._training import draw_curve, fit_axes
+from nnopt.plot._palette import INK, MUTED, Style, styles_for
 
 IN_PLANE = (1.5, 1.5)  # the dash of a loss that the run never had
 

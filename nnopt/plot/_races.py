@@ -11,15 +11,16 @@ from matplotlib.path import Path
 
 from nnopt._base import checks
 from nnopt._base.checks import Box
+from nnopt._base.words import shortened
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt.plot import _figure
+from nnopt.plot import _legends
 from nnopt.plot._contours import draw_contours
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps, sample
 from nnopt.plot._palette import INK
 from nnopt.plot._paths import MOST_POINTS, Paths, handles, setting, styles_of
-from nnopt.plot._scales import LossAxis, as_runs, calm_rows, caption, loss_axis
+from nnopt.plot._scales import LossAxis, as_runs, calm_rows, caption, loss_axis, spans_decades
 
 
 def draw_plane(ax: Axes, surface: Surface, runs: Sequence[Run], frame: Box) -> Paths:
@@ -28,11 +29,6 @@ def draw_plane(ax: Axes, surface: Surface, runs: Sequence[Run], frame: Box) -> P
     ax.set(xlabel="x", ylabel="y")
     ax.set_title(literal(shortened(surface.name)), fontsize="medium", loc="left")
     return Paths(ax, surface, runs, frame)
-
-
-def shortened(text: str, most: int = 48) -> str:
-    """`text`, cut so that a long formula does not crowd out the figure."""
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def trajectories(
@@ -53,7 +49,7 @@ def trajectories(
     ax = new_axes(ax)
     draw_plane(ax, surface, runs, frame).show(step)
     if legend and runs:
-        _figure.legend(ax, handles=handles(runs))
+        _legends.legend(ax, handles=handles(runs))
     return ax
 
 
@@ -106,7 +102,7 @@ def losses(
     ax.locator_params(axis="x", integer=True)
     tidy(ax)
     if legend:
-        _figure.legend(ax)
+        _legends.legend(ax)
     return ax
 
 
@@ -158,11 +154,3 @@ def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
             if not any(len(later) > column for _, _, later in rows[row + 1 :]):
                 ax.set_xlabel("step")
     return fig
-
-
-def spans_decades(values: checks.Array) -> bool:
-    """Whether a slot is never negative, and ranges so widely that a log axis suits it."""
-    positive = values[values > 0]
-    if (values < 0).any() or positive.size == 0:
-        return False
-    return bool(positive.max() / 1e3 > positive.min())

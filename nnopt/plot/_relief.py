@@ -11,14 +11,14 @@ from matplotlib.ticker import MaxNLocator
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError
+from nnopt._base.words import shortened
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt.plot import _figure
+from nnopt.plot import _legends
 from nnopt.plot._figure import literal, new_axes, new_figure
 from nnopt.plot._levels import contour_levels, heights, relief_scale, sample
 from nnopt.plot._palette import CONTOUR, MUTED, RULE
 from nnopt.plot._paths import Paths, handles, setting
-from nnopt.plot._races import shortened
 
 _SHADES = LinearSegmentedColormap.from_list("relief", ["#FDFDFA", "#A8BCD2"])
 
@@ -110,5 +110,5 @@ def surface3d(
         raise InputError('ax must be 3-D axes: make it with fig.add_subplot(projection="3d").')
     draw_relief(ax, surface, runs, frame, *angles).show(step)
     if legend and runs:
-        _figure.legend(ax, handles=handles(runs))
+        _legends.legend(ax, handles=handles(runs))
     return ax

@@ -85,3 +85,11 @@ def loss_axis(runs: Sequence[Run], surface: Surface, log: bool | None = None) ->
     size = max(abs(low), abs(high))
     margin = 0.06 * (high - low) if high - low > 1e-12 * size else 0.5 * size or 1.0
     return LossAxis(False, 0.0, low - margin, high + margin)
+
+
+def spans_decades(values: Array) -> bool:
+    """Whether a slot is never negative, and ranges so widely that a log axis suits it."""
+    positive = values[values > 0]
+    if (values < 0).any() or positive.size == 0:
+        return False
+    return bool(positive.max() / 1e3 > positive.min())

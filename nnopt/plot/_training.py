@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from nnopt._base import checks
-from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._experiments.networks.landscape.preconditioners import is_adaptive
 from nnopt._experiments.networks.recording.history import History
@@ -18,43 +17,17 @@ from nnopt.plot._curves import (
     Entry,
     chosen,
     curve_title,
+    draw_curve,
     entries,
+    fit_axes,
     layer_styles,
     size_title,
-    value_range,
 )
-from nnopt.plot._figure import legend, literal, new_axes, new_figure, tidy
+from nnopt.plot._figure import literal, new_axes, new_figure
+from nnopt.plot._legends import legend, outer_legend
 from nnopt.plot._palette import MUTED, Style
 
 _MOST_NAMED = 12  # layers in a legend
-
-
-def draw_curve(ax: Axes, steps: Array, values: Array, style: Style, **options: Any) -> None:
-    # matplotlib's transforms overflow on what a diverging run reaches.
-    values = np.where(np.abs(values) < 1e100, values, np.nan)
-    lone = {"marker": style.marker} if np.isfinite(values).sum() == 1 else {}
-    look: dict[str, Any] = {"linewidth": 1.5, **style.line(), **lone, **options}
-    ax.plot(steps, values, **look)
-
-
-def fit_axes(ax: Axes, columns: list[Array], log: bool = True) -> None:
-    log, limits = value_range(columns, log)
-    if limits:
-        ax.set_ylim(limits)
-        if log and limits[1] > 5 * limits[0]:
-            ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    tidy(ax)
-
-
-def outer_legend(figure: Figure, last: Axes, handles: list[Line2D]) -> None:
-    """Beside the figure where its layout makes room for that, or else beside its last axes."""
-    root = figure.get_figure(root=True)
-    if root is not None and root.get_constrained_layout():
-        options = {"frameon": False, "fontsize": "small", "handlelength": 3}
-        figure.legend(handles=handles, loc="outside right upper", **options)
-    else:
-        legend(last, handles=handles)
 
 
 def handle(label: str, style: Style) -> Line2D:

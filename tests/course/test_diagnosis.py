@@ -58,6 +58,7 @@ OF_ADAM = [
     ("epsilon before bias correction", "+ self.eps", "+ self.eps / c2**0.5"),
     ("first moment not carried", ", m, v\n", ", m0, v\n"),
     ("second moment not carried", ", m, v\n", ", m, v0\n"),
+    ("slots swapped", ", m, v\n", ", v, m\n"),
     ("stale first moment", "(m / c1)", "(m0 / c1)"),
     ("betas swapped", "self.beta1", "self.betaX", "self.beta2", "self.beta1", "betaX", "beta2"),
     ("sum for average", "(1 - self.beta1) * g", "g", "(1 - self.beta2) * g", "g"),

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import nnopt
 from nnopt import course
 from nnopt.course._exercises import QUESTIONS
+from tests.course.driving import drive
 
 
 def test_a_number_gets_a_direction_a_hint_or_its_slip():
@@ -104,3 +105,21 @@ def test_a_live_figure_redraws_and_shows_errors():
     assert not figure.error and figure._image.value == first
     with pytest.raises(nnopt.Error, match="'j'"):
         course.live(draw, {"j": (1, 10)})
+
+
+@pytest.mark.parametrize("fails_from", [1, 10])
+def test_driving_a_lesson_fails_if_a_callback_raises_anywhere_or_only_at_the_top(fails_from):
+    shown = []
+
+    def annotate(draw, race):
+        if shown and draw.values["a"] >= fails_from:
+            raise ArithmeticError("planted")
+
+    view = nnopt.explore(
+        nnopt.surfaces.quadratic(2), "sgd", sliders={"a": (1, 10)}, annotate=annotate
+    )
+    drive(view)
+    shown.append(True)
+    with pytest.raises(ArithmeticError, match="planted"):
+        drive(view)
+    view.close()

@@ -288,3 +288,22 @@ def test_a_fork_carries_what_a_rule_keeps_on_itself():
     run = nnopt.run("booth", rule(update)(0.01), steps=20)
     np.testing.assert_array_equal(run.fork(10).fork(15).path, run.path)
     np.testing.assert_array_equal(run.fork(10, lr=0).path[-1], run.path[10])
+
+
+def test_slots_returned_in_each_others_place_get_a_warning():
+    class Crossed(nnopt.Optimizer):
+        def update(self, x, g, m, v, t):
+            m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g**2
+            return x - self.lr * m / np.sqrt(v), v, m
+
+    with pytest.warns(UserWarning, match=r"m and v in each other's place.*\(x, m, v\)"):
+        nnopt.run("ravine", Crossed(), steps=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_slots_that_hand_a_value_down_get_no_warning():
+    class Delayed(nnopt.Optimizer):
+        def update(self, x, g, last, earlier, t):
+            return x - self.lr * earlier, g, last
+
+    assert nnopt.run("x", Delayed(1), (0, 0), 4).path[:, 0].tolist() == [0, 0, 0, -1, -2]

@@ -176,7 +176,7 @@ def test_a_million_parameters_take_a_few_vectors_of_memory():
 def test_labels_stay_apart():
     runs = [moons_history(nnopt.SGD(lr), 1) for lr in (0.1, 0.2, 0.2)]
     plane = nnopt.loss_plane(runs[0].network().loss_fn(*datasets.moons()), runs, resolution=2)
-    assert list(plane.paths) == ["SGD, lr 0.1", "SGD, lr 0.2", "SGD, lr 0.2 (2)"]
+    assert list(plane.paths) == ["SGD, lr 0.1", "SGD, lr 0.2", "SGD, lr 0.2 #2"]
 
 
 @pytest.mark.parametrize(

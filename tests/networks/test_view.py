@@ -84,7 +84,7 @@ def test_recorders_with_and_without_a_plane():
 def test_other_data_gets_no_sliders_and_other_networks_no_plane():
     runs = [moons_history(), moons_history(net=nnopt.MLP([2, 6, 2], activation="relu"))]
     mixed = nnopt.explore_training(runs, *DATA)
-    assert (mixed.plane, list(mixed._rates)) == (None, ["Adam", "Adam (2)"])
+    assert (mixed.plane, list(mixed._rates)) == (None, ["Adam", "Adam #2"])
     held_out = nnopt.explore_training(runs[0], *datasets.moons(20, seed=1))
     assert (held_out.plane.method, held_out._rates) == ("pca", {})
     mixed.close()

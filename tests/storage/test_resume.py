@@ -10,6 +10,7 @@ import pytest
 
 import nnopt
 from nnopt import schedules as s
+from nnopt._experiments.surfaces.source import source_code
 from tests.storage.checkpoints import Signum, bits, go_on, harmonic, optimizers, tree
 
 RESUME = """
@@ -182,6 +183,9 @@ def test_races_and_forks_come_back_whole():
     race = nnopt.Race([*runs, runs[0].fork(8, nnopt.Adam(0.01))])
     back = nnopt.load(saved(race))
     assert (repr(back), back.to_csv()) == (repr(race), race.to_csv())
-    assert (back.surface.minima, back.surface._code()) == (surface.minima, surface._code())
+    assert (back.surface.minima, source_code(back.surface)) == (
+        surface.minima,
+        source_code(surface),
+    )
     for at in (3, 12):
         assert bits(back[2].fork(at, steps=30).path) == bits(race[2].fork(at, steps=30).path)

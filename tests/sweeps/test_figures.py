@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import nnopt
 from nnopt import plot
-from nnopt.plot._maps import _BASINS
+from nnopt.plot._basins import _BASINS
 
 BOWL = "(x^2 + y^2)/2"
 LABEL = r"$\oops <b>&"

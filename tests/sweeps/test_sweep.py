@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._experiments.sweeps import working
+from nnopt._base import progress
 from nnopt._experiments.sweeps.lanes import trig
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
@@ -180,7 +180,7 @@ def test_memory_does_not_grow_with_the_steps():
 
 def test_long_work_shows_a_bar_unless_told_not_to(monkeypatch, capsys):
     nnopt.sweep("booth", nnopt.SGD(), 2, steps=1)
-    monkeypatch.setattr(working, "_BAR_DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", 0)
     nnopt.sweep("booth", nnopt.SGD(), 2, steps=1, progress=False)
     assert not capsys.readouterr().err
     nnopt.sweep("booth", nnopt.SGD(), 2, steps=1)

@@ -29,8 +29,6 @@ from nnopt._experiments.networks.recording.history import History
 from nnopt._experiments.networks.recording.interrupts import Uninterrupted
 from nnopt._experiments.networks.recording.recorder import Recorder, checked_label
 
-MAX_STEPS = 10**7
-
 Measures = Mapping[str, Callable[[MLP, Optimizer], Any]]
 
 
@@ -94,8 +92,10 @@ def train(
 
     size = min(batch_size or len(x), len(x))
     batches = math.ceil(len(x) / size)
-    if epochs * batches > MAX_STEPS:
-        raise LimitError(f"{epochs * batches:,} steps are more than the limit of {MAX_STEPS:,}.")
+    if epochs * batches > checks.MAX_STEPS:
+        raise LimitError(
+            f"{epochs * batches:,} steps are more than the limit of {checks.MAX_STEPS:,}."
+        )
     loop = Loop(work, optimizer, objective, held_out, size, seed, recorder, record_every, measures)
     with where, np.errstate(all="ignore"):
         if history:

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.words import distinct
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import CLASSIC, rule_named
+from nnopt._experiments.runs.captions import setting_text
 
 if TYPE_CHECKING:
     from nnopt._experiments.surfaces.surface import Surface
@@ -26,27 +28,6 @@ def as_optimizer(thing: Any, surface: "Surface | None" = None) -> Optimizer:
         )
     made: Optimizer = cls() if surface is None else cls(lr=surface.rate_for(cls))
     return made
-
-
-def distinct(labels: Iterable[str]) -> list[str]:
-    """The labels, with a number after each repeat."""
-    taken: dict[str, None] = {}
-    for label in labels:
-        own, count = label, 1
-        while own in taken:
-            count += 1
-            own = f"{label} #{count}"
-        taken[own] = None
-    return list(taken)
-
-
-def setting_text(name: str, value: Any) -> str:
-    """A setting as legends and captions show it."""
-    if isinstance(value, float) and 0.999 < value < 1:  # four digits could round it to 1
-        return f"{name}={1 - float(f'{1 - value:.2g}'):.15g}"
-    if callable(value):
-        value = getattr(value, "__name__", value)
-    return f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
 
 
 def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) -> list[str]:

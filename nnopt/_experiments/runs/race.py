@@ -2,80 +2,29 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
-from nnopt._base.memory import require_memory
-from nnopt._base.table import Table
+from nnopt._base.table import HasColumns, ShownAsTable, Table
+from nnopt._base.words import distinct
 from nnopt._devices.threads import in_parallel
-from nnopt._engine.conventions import CONVENTIONS, family
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import RULES
-from nnopt._experiments.runs.entrants import distinct, entrants, setting_text
+from nnopt._experiments.runs import captions
+from nnopt._experiments.runs.entrants import entrants
 from nnopt._experiments.runs.fused import COMPILE_FROM
-from nnopt._experiments.runs.recording import checked_steps, recording_size
+from nnopt._experiments.runs.recording import checked_steps, require_room
 from nnopt._experiments.runs.run import Run, run
-from nnopt._experiments.runs.tidy import columns_csv, race_columns
+from nnopt._experiments.runs.tidy import race_columns
 from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.surfaces.surface import Surface
 
 
-def _for_each(values: dict[str, str], form: str, otherwise: str = "") -> str:
-    """One clause if all entrants agree, else one for each value with the labels that have it."""
-    groups: dict[str, list[str]] = {}
-    for label, value in values.items():
-        groups.setdefault(value, []).append(label)
-    if len(groups) == 1:
-        return form.format(*groups) if all(groups) else otherwise
-    clauses = (f"{form.format(v)} for {', '.join(labels)}" for v, labels in groups.items() if v)
-    return "; ".join(clauses)
-
-
-def _clipping(opt: Optimizer) -> str:
-    limits = {"norm": opt.clip_norm, "value": opt.clip_value}
-    return " and ".join(f"{name} {limit:g}" for name, limit in limits.items() if limit)
-
-
-def _changed(opt: Optimizer, silent: Collection[str]) -> str:
-    """The settings that differ from their convention's defaults and have no other clause."""
-    usual = {name: field.default for name, field in opt._fields.items()}
-    usual |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
-    usual |= dict.fromkeys(getattr(opt, "_without_default", ()))
-    told = {*silent, "lr", "clip_norm", "clip_value", "schedule", "convention"}
-    told |= {"weight_decay"} if opt.weight_decay else set()
-    return ", ".join(
-        setting_text(name, value)
-        for name, value in opt.settings.items()
-        if name not in told and repr(value) != repr(usual[name])
-    )
-
-
-def _rate_note(opt: Optimizer) -> str:
-    """Another library's optimizer may take no rate."""
-    return "lr scales the move" * ("lr" not in getattr(opt, "_theirs", ("lr",)))
-
-
-def arithmetic_text(optimizers: dict[str, Optimizer], silent: Collection[str] = ()) -> str:
-    """What a caption must say of clipping, conventions, and every changed setting not `silent`."""
-    each = optimizers.items()
-    clauses = [
-        _for_each({k: _clipping(o) for k, o in each}, "gradients clipped to {}", "no clipping"),
-        _for_each({k: repr(o.schedule) if o.schedule else "" for k, o in each}, "schedule {}"),
-        _for_each(
-            {k: f"{o.weight_decay:g}" * bool(o.weight_decay) for k, o in each}, "weight decay {}"
-        ),
-        _for_each({k: _changed(o, silent) for k, o in each}, "{}"),
-        _for_each({k: _rate_note(o) for k, o in each}, "{}"),
-        _for_each({k: o.convention for k, o in each}, "{} convention"),
-    ]
-    return "; ".join(filter(None, clauses))
-
-
-class Race(Sequence[Run]):
+class Race(Sequence[Run], HasColumns, ShownAsTable):
     """Runs on one surface, by position or by label. `Race([run, run.fork(100)])` makes one too."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
@@ -128,18 +77,16 @@ class Race(Sequence[Run]):
         """The protocol, in a sentence fit to stand under a figure."""
 
         def clause(form: str, value: Any, otherwise: str = "") -> str:
-            return _for_each({one.label: value(one) for one in self._runs}, form, otherwise)
+            return captions.for_each({one.label: value(one) for one in self._runs}, form, otherwise)
 
-        params = ", ".join(setting_text(*item) for item in self.surface.params.items())
         clauses = [
-            clause("{}", lambda r: f"{r.steps} steps from ({r.start[0]:.4g}, {r.start[1]:.4g})"),
+            clause("{}", lambda r: f"{r.steps} steps from {captions.point_text(r.start)}"),
             clause("noise {}", lambda r: f"{r.noise:g}, seed {r.seed}" * bool(r.noise), "no noise"),
             clause("kept inside {}", lambda r: str(r.box or "")),
             clause("{}", lambda r: "float32" * (r.path.dtype == np.float32)),
-            arithmetic_text({one.label: one.optimizer for one in self._runs}),
+            *captions.arithmetic({one.label: one.optimizer for one in self._runs}),
         ]
-        where = f"{self.surface.name} ({params})" if params else self.surface.name
-        return f"{where}: {'; '.join(filter(None, clauses))}."
+        return captions.sentence(captions.surface_text(self.surface), clauses)
 
     def table(self) -> Table:
         """The ranking. Runs that end on the same loss share a rank."""
@@ -156,16 +103,6 @@ class Race(Sequence[Run]):
     def columns(self) -> dict[str, Array]:
         """A tidy table with one row for each run and step, as `pandas.DataFrame` takes it."""
         return race_columns(self._runs)
-
-    def to_csv(self, path: Any = None) -> str:
-        """`columns()` as CSV with every digit. It is also written to `path`, if given."""
-        return columns_csv(self.columns(), path)
-
-    def __repr__(self) -> str:
-        return self.table().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.table().to_html()
 
 
 def compare(
@@ -186,8 +123,7 @@ def compare(
     """
     surface, steps = as_surface(surface)._now(), checked_steps(steps)
     field = entrants(optimizers, surface)
-    sizes = [recording_size(opt, steps) for opt in field.values()]
-    require_memory(sum(sizes) + max(sizes), f"A race of {len(field)} runs of {steps:,} steps")
+    require_room(field.values(), steps)
 
     def enter(label: str, opt: Optimizer) -> Run:
         return run(
@@ -195,7 +131,7 @@ def compare(
         )
 
     # Compiled runs release the GIL. Users' code is never called from several threads.
-    built_in = all(type(opt) in RULES.values() and not opt.schedule for opt in field.values())
+    built_in = all(is_built_in(type(opt)) and not opt.schedule for opt in field.values())
     if steps >= COMPILE_FROM and built_in and surface.execution.path == "fused":
         return Race(in_parallel(enter, list(field.items())))
     return Race(itertools.starmap(enter, field.items()))

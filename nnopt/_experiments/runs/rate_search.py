@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.run import Run, run
@@ -64,7 +65,7 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
 def first_rate(surface: Surface, thing: Any) -> float:
     """From the table for built-in pairs, and from a search, made once, for the rest."""
     optimizer = as_optimizer(thing)
-    if type(optimizer).__module__ == "nnopt._engine.rules" and optimizer.name in surface._rates:
+    if is_built_in(type(optimizer)) and optimizer.name in surface._rates:
         return surface._rates[optimizer.name]
     key = type(optimizer), repr(optimizer.replace(lr=1))
     rate: float = surface._remembered(key, lambda: searched_rate(surface._now(), optimizer))

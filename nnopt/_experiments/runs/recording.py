@@ -1,6 +1,6 @@
 """Take a run's steps by the fastest way open, and give every way the same end at divergence."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,6 @@ from nnopt._experiments.runs import fused, stepwise
 from nnopt._experiments.runs.leg import Leg, Rows, scheduled_rates
 from nnopt._experiments.runs.noise import noise_rows
 from nnopt._experiments.surfaces.surface import Surface
-
-MAX_STEPS = 10**7
 
 
 class Course(NamedTuple):
@@ -43,8 +41,8 @@ class Recording(NamedTuple):
 def checked_steps(steps: Any) -> int:
     """A number of steps to record."""
     count = checks.whole("steps", steps)
-    if count > MAX_STEPS:
-        raise LimitError(f"steps is {count:,}; a run records at most {MAX_STEPS:,}.")
+    if count > checks.MAX_STEPS:
+        raise LimitError(f"steps is {count:,}; a run records at most {checks.MAX_STEPS:,}.")
     return count
 
 
@@ -55,9 +53,16 @@ def checked_box(box: Any, surface: Surface) -> Box | None:
     return surface.domain if box is True else checks.box("box", box)
 
 
-def recording_size(optimizer: Optimizer, steps: int) -> int:
+def _size(optimizer: Optimizer, steps: int) -> int:
     """The bytes that a run keeps. While it is made, it needs as many again."""
     return 8 * steps * (6 + 2 * len(optimizer._slots))
+
+
+def require_room(optimizers: Collection[Optimizer], steps: int) -> None:
+    """Refuse a race that would not fit the memory."""
+    sizes = [_size(optimizer, steps) for optimizer in optimizers]
+    need = sum(sizes) + max(sizes, default=0)
+    require_memory(need, f"A race of {len(sizes)} runs of {steps:,} steps")
 
 
 def run_state(slots: Mapping[str, Array]) -> Slots:
@@ -89,7 +94,7 @@ def record(
     slots: Mapping[str, Any] | None = None,
 ) -> Recording:
     """The steps from `first` to `end`, for an optimizer with `age` steps and `slots` behind it."""
-    require_memory(2 * recording_size(optimizer, end), f"A run of {end:,} steps")
+    require_memory(2 * _size(optimizer, end), f"A run of {end:,} steps")
     steps = end - first
     rates = scheduled_rates(optimizer, age, steps)
     noise = noise_rows(course.noise, course.seed, first, end)

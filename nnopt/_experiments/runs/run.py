@@ -10,6 +10,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box, Point
 from nnopt._base.errors import InputError
+from nnopt._base.table import HasColumns
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.settings import MEANING
 from nnopt._experiments.runs.entrants import as_optimizer
@@ -23,13 +24,13 @@ from nnopt._experiments.runs.recording import (
     record,
 )
 from nnopt._experiments.runs.stepwise import carried_slots
-from nnopt._experiments.runs.tidy import columns_csv, run_columns
+from nnopt._experiments.runs.tidy import run_columns
 from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.surfaces.surface import Surface
 
 
 @dataclass(eq=False, repr=False)
-class Run:
+class Run(HasColumns):
     """What `nnopt.run` gives. `path`, `loss`, `grad` and each slot have steps + 1 rows.
 
     If a value stops being finite, `diverged_at` is that step, and all later rows are NaN.
@@ -123,10 +124,6 @@ class Run:
         `lr` is the rate of the step that led to the row.
         """
         return run_columns(self)
-
-    def to_csv(self, path: Any = None) -> str:
-        """`columns()` as CSV with every digit. It is also written to `path`, if given."""
-        return columns_csv(self.columns(), path)
 
     def _outcome(self) -> str:
         if self.diverged_at is None:

@@ -1,6 +1,5 @@
 """A run taken one `step` at a time, for a rule that can't be traced."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +7,11 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.cpu import CPU
 from nnopt._engine import stepping
-from nnopt._engine.program import Program, own_attributes
-from nnopt._engine.rules import RULES
+from nnopt._engine.conventions import is_built_in
+from nnopt._engine.program import Program
 from nnopt._engine.state import LeafState
+from nnopt._engine.tracing import own_attributes
+from nnopt._experiments.runs.guest import Guest, Measure, Walker
 from nnopt._experiments.runs.leg import Leg, Rows
 from nnopt._experiments.runs.noise import noise_rows
 from nnopt._experiments.surfaces.forms import Form
@@ -18,11 +19,10 @@ from nnopt._experiments.surfaces.forms import Form
 if TYPE_CHECKING:
     from nnopt._experiments.runs.run import Run
 
-Measure = Callable[[Array], tuple[Any, Array]]
 _ON_SELF = "on self"  # among the carried slots: what the rule keeps in attributes
 
 
-class Walker:
+class _OwnWalker:
     """Steps one point with an optimizer's own `update`, and shows its slots."""
 
     def __init__(self, leg: Leg) -> None:
@@ -41,14 +41,16 @@ class Walker:
         vars(opt)["check_finite"] = False  # a run checks for itself
 
     def slots(self) -> dict[str, Any]:
-        """The state as it is now."""
         slots = self.optimizer._memory.leaves[()].slots
         return {name: slots[name] for name in self.shown}
 
     def step(self, x: Array, g: Array, measure: Measure) -> None:
-        """Move x in place. `measure` gives the loss and noisy gradient at any other point."""
         stepping.step(self.optimizer, x, g, fuse=False)
         self.optimizer.next_epoch()
+
+
+def _walker(leg: Leg) -> Walker:
+    return leg.optimizer._walker(leg) if isinstance(leg.optimizer, Guest) else _OwnWalker(leg)
 
 
 def _stacked(values: list[Any]) -> Array:
@@ -68,17 +70,17 @@ def carried_slots(run: "Run", at: int) -> dict[str, Any]:
     its steps are taken again. The latter's one slot is the walker that took them.
     """
     opt, shown = run.optimizer, {name: rows[at] for name, rows in run.state.items()}
-    if type(opt) in RULES.values() or isinstance(opt.replace()._program(), Program):
+    if is_built_in(type(opt)) or isinstance(opt.replace()._program(), Program):
         return shown
     first = run.forked_at or 0
     slots = carried_slots(run._parent, first) if run._parent and first > run._born else {}
     rates, noise = run.lr[first:at], noise_rows(run.noise, run.seed, first, at)
     age = first - run._born
     leg = Leg(opt.replace(), run.path[first], slots, age, rates, noise, run.box)
-    walker = getattr(opt, "_walker", Walker)(leg)
+    walker = _walker(leg)
     with np.errstate(all="ignore"):
         _steps(walker, run.surface._form(), leg)
-    if hasattr(opt, "_walker"):
+    if isinstance(opt, Guest):
         return {"walker": walker}
     fresh, stepped = opt.replace(), leg.optimizer
     kept = {  # a value that the steps left alone may rest on a setting that the fork changes
@@ -92,10 +94,10 @@ def carried_slots(run: "Run", at: int) -> dict[str, Any]:
 
 def walk(surface: Form, leg: Leg) -> Rows:
     """Take the steps of `leg`."""
-    return _steps(getattr(leg.optimizer, "_walker", Walker)(leg), surface, leg)
+    return _steps(_walker(leg), surface, leg)
 
 
-def _steps(walker: Any, surface: Form, leg: Leg) -> Rows:
+def _steps(walker: Walker, surface: Form, leg: Leg) -> Rows:
     x, steps, k = leg.x.copy(), len(leg.rates), 0
     path, grad = np.empty((2, steps + 1, 2), x.dtype)
     loss = np.empty(steps + 1, x.dtype)

@@ -1,15 +1,11 @@
 """Runs as tidy tables: one row for each optimizer and step."""
 
-import csv
-import io
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnopt._base.atomic import write_text
 from nnopt._base.checks import Array
-from nnopt._base.table import csv_cell
 
 if TYPE_CHECKING:
     from nnopt._experiments.runs.run import Run
@@ -37,18 +33,3 @@ def race_columns(runs: Sequence["Run"]) -> dict[str, Array]:
         name: np.concatenate([t.get(name, np.full(len(t["step"]), np.nan)) for t in tables])
         for name in names
     }
-
-
-def columns_csv(columns: Mapping[str, Array], path: Any) -> str:
-    """Columns as CSV, with an empty cell for NaN. It is also written to `path`, if given."""
-
-    def cells(column: Array) -> Iterable[Any]:
-        return ("" if cell != cell else csv_cell(cell) for cell in column.tolist())
-
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*map(cells, columns.values()), strict=True))
-    if path is not None:
-        write_text(path, text.getvalue())
-    return text.getvalue()

@@ -207,23 +207,3 @@ def as_surface(thing: Any) -> Surface:
             raise
     hint = f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(CATALOG)}."
     raise UnknownNameError(f"Unknown surface {thing!r}. {hint}")
-
-
-def source_code(surface: Surface) -> str | None:
-    """Python that makes `surface` again, or None if it comes from a function."""
-    if surface.formula is None or surface._grad:
-        return None
-    if surface._key:
-        made, code = CATALOG[surface._key], f"nnopt.surfaces.{surface._key}"
-    else:
-        made = Surface(surface.formula, params=surface.params)
-        params = f", params={surface.params!r}" if surface.params else ""
-        code = f"nnopt.Surface({surface.formula!r}{params})"
-    for move, arguments in surface._moves:
-        made, code = getattr(made, move)(*arguments), f"{code}.{move}{arguments!r}"
-    changes = [
-        f"{key}={getattr(surface, key)!r}"
-        for key in ("domain", "start", "name")
-        if getattr(surface, key) != getattr(made, key)
-    ]
-    return f"{code}.replace({', '.join(changes)})" if changes else code

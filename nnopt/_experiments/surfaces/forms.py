@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._base.checks import Array
+from nnopt._base.checks import Array, Point
 from nnopt._base.errors import InputTypeError
 from nnopt._expression.derivative import derivatives, with_products
 from nnopt._expression.graph import Graph, symbol
@@ -39,6 +39,12 @@ class Frame(NamedTuple):
         slopes = self.a * gx + self.c * gy, self.b * gx + self.d * gy
         return self.gain * loss, self.gain * slopes[0], self.gain * slopes[1]
 
+    def moved(self, matrix: Array, about: Point, gain: float) -> "Frame":
+        """The frame after the plane is mapped by `matrix`, with `about` staying put."""
+        linear = np.array([[self.a, self.b], [self.c, self.d]]) @ np.linalg.inv(matrix)
+        shift = np.array(self.inward(*about)) - linear @ about
+        return Frame._make([*linear.ravel().tolist(), *shift.tolist(), self.gain * gain])
+
 
 UNMOVED = Frame()
 
@@ -62,6 +68,16 @@ def trace_function(function: Function, params: Mapping[str, Any], results: int) 
     if graphs[0] != graphs[1]:
         raise Untraceable("it does not compute the same thing at every call")
     return graphs[0]
+
+
+def as_function(loss: Graph) -> Function:
+    """What `trace_function` would turn into this graph."""
+
+    def function(x: float, y: float, **params: float) -> Any:
+        named = {f"k{i}": value for i, value in enumerate(params.values())}
+        return evaluator(loss)(named | {"x": float(x), "y": float(y)})[0]
+
+    return function
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box, Point
 from nnopt._base.errors import Error, InputError, InputTypeError, UnknownNameError, suggestion
-from nnopt._base.table import markdown_text
+from nnopt._base.escaping import markdown_text
 from nnopt._engine.program import Execution
 from nnopt._experiments.surfaces.forms import (
     Form,
@@ -18,24 +18,21 @@ from nnopt._experiments.surfaces.forms import (
     Function,
     Pointwise,
     Traced,
+    as_function,
     trace_function,
     with_gradient,
 )
+from nnopt._experiments.surfaces.framing import DOMAIN, starts_to_try, widened
 from nnopt._experiments.surfaces.minima import (
     Minimum,
     best_first,
     find_minima,
     polished,
-    within_reach,
 )
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.parser import RESERVED, parse
 from nnopt._expression.symbols import Untraceable, as_number
 from nnopt._expression.typeset import typeset
-
-_DOMAIN: Box = ((-3.0, 3.0), (-3.0, 3.0))
-# Starts to try, as shares of the domain. None lies on an axis or a diagonal.
-_STARTS = ((0.125, 0.8), (0.875, 0.8), (0.875, 0.25), (0.125, 0.25), (0.6, 0.55))
 
 
 class Surface:
@@ -87,68 +84,49 @@ class Surface:
         self._rates: Mapping[str, float] = {}
         self._found: dict[Any, Any] = {}  # minima and rates, once worked out
         self._name = self._own_name() if name is None else str(name)
-        self._domain = _DOMAIN if domain is None else checks.box("domain", domain)
-        self._start = self._first_start() if start is None else checks.point("start", start)
-        self._try_out()
+        self._domain = DOMAIN if domain is None else checks.box("domain", domain)
+        starts = starts_to_try(self._domain) if start is None else [checks.point("start", start)]
+        self._start = next(filter(self._is_finite_at, starts), starts[0])
         if domain is None:
-            self._widen()
+            self._domain = widened(self._form(), self._start)
 
     def _own_name(self) -> str:
         if isinstance(self._source, str):
             return " ".join(self._source.split())
         return str(getattr(self._source, "__name__", "f")).replace("<lambda>", "f(x, y)")
 
-    def _first_start(self) -> Point:
-        (left, right), (bottom, top) = self._domain
-        points = [(left + u * (right - left), bottom + v * (top - bottom)) for u, v in _STARTS]
-        points = [(float(f"{x:.12g}"), float(f"{y:.12g}")) for x, y in points]
-        self._start = points[0]
-        self._try_out()
-        return next((point for point in points if math.isfinite(self(*point))), points[0])
-
-    def _try_out(self) -> None:
+    def _is_finite_at(self, point: Point) -> bool:
+        """The first call of the user's function, so that its faults show when it is given."""
         try:
-            self.grad(*self._start)
-            self(*self._start)
+            self.grad(*point)
+            return math.isfinite(self(*point))
         except Error:
             raise
         except Exception as error:
             raise InputError(
-                f"The surface's function fails when called as f{self._start}: {error!r}"
+                f"The surface's function fails when called as f{point}: {error!r}"
             ) from error
-
-    def _widen(self) -> None:
-        """Let the default domain take in the start, and the minima that descents from it reach."""
-        form = self._form()
-        points = [
-            self._start,
-            *(within_reach(form, self._start) if isinstance(form, Traced) else []),
-        ]
-        x, y = (
-            (min(low, math.floor(min(us) * 1.2)), max(high, math.ceil(max(us) * 1.2)))
-            for us, (low, high) in zip(zip(*points, strict=True), _DOMAIN, strict=True)
-        )
-        self._domain = checks.box("domain", (x, y))
 
     def _form(self) -> Form:
         """The surface as it is now. A function is traced anew, since its globals may change."""
         if self._pinned:
             return self._pinned
-        source: Any = self._source
         try:
-            loss = self._typed or trace_function(source, self._params, 1)
+            loss = self._loss_graph()
             slopes = trace_function(self._grad, self._params, 2) if self._grad else None
         except Untraceable as refusal:
-            if self._typed:
-                source = Surface(source, params=self._params, domain=self._domain)._bare
+            source: Any = self._source
+            if self._typed:  # it is the grad that can't be traced
+                source = as_function(self._typed)
             scale = min(high - low for low, high in self._domain) / 8
             return Pointwise(source, self._grad, self._params, self._frame, scale, str(refusal))
         values = {f"k{i}": value for i, value in enumerate(self._params.values())}
         values |= {f"frame_{name}": value for name, value in self._frame._asdict().items()}
         return Traced(with_gradient(loss, slopes, self._frame != Frame()), values)
 
-    def _bare(self, x: float, y: float, **_: float) -> Any:
-        return self(x, y)
+    def _loss_graph(self) -> Graph:
+        source: Any = self._source
+        return self._typed or trace_function(source, self._params, 1)
 
     def _now(self) -> Self:
         """A copy that later edits of the function's globals leave alone, for a run to keep."""
@@ -193,9 +171,8 @@ class Surface:
     @property
     def latex(self) -> str | None:
         """The formula typeset, before any rotation or scaling. None if it can't be traced."""
-        source: Any = self._source
         try:
-            loss = self._typed or trace_function(source, self._params, 1)
+            loss = self._loss_graph()
         except Untraceable:
             return None
         letters = {f"k{i}": symbol(key) for i, key in enumerate(self._params)}
@@ -284,12 +261,9 @@ class Surface:
             moved = (np.reshape(points, (-1, 2)) - about) @ matrix.T + about
             return [(x, y) for x, y in moved.tolist()]
 
-        old = self._frame
-        linear = np.array([[old.a, old.b], [old.c, old.d]]) @ np.linalg.inv(matrix)
-        shift = np.array(old.inward(*about)) - linear @ about
         xs, ys = zip(*move([(x, y) for x in self._domain[0] for y in self._domain[1]]), strict=True)
         return self._changed(
-            frame=Frame._make([*linear.ravel().tolist(), *shift.tolist(), old.gain * gain]),
+            frame=self._frame.moved(matrix, about, gain),
             domain=((min(xs), max(xs)), (min(ys), max(ys))),
             start=move(self._start)[0],
             listed=tuple(move(self._listed)),
@@ -314,12 +288,6 @@ class Surface:
         moves = (*self._moves, ("scaled", tuple(factors.values())))
         stretch = np.diag([factors["x"], factors["y"]])
         return self._moved(stretch, (0.0, 0.0), factors["loss"], name=name, moves=moves, rates={})
-
-    def _code(self) -> str | None:
-        """Python that makes this surface again, or None if it comes from a function."""
-        from nnopt._experiments.surfaces.catalog import source_code
-
-        return source_code(self)
 
     def __repr__(self) -> str:
         return f"<Surface {self._name!r}>"

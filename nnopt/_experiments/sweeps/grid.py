@@ -13,7 +13,7 @@ from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError, InputTypeError, LimitError, UnknownNameError
 from nnopt._base.memory import require_memory
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.settings import unknown_setting
+from nnopt._engine.spellings import unknown_setting
 from nnopt._experiments.runs.noise import MAX_SEED
 from nnopt._experiments.runs.run import Run, run
 from nnopt._experiments.surfaces.surface import Surface

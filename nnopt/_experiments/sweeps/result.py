@@ -12,15 +12,14 @@ from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
-from nnopt._base.table import Table
+from nnopt._base.table import HasColumns, Table
+from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.entrants import setting_text
+from nnopt._experiments.runs import captions
+from nnopt._experiments.runs.captions import setting_text
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.runs.tidy import columns_csv
 from nnopt._experiments.surfaces.minima import Minimum
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt._experiments.sweeps import captions
-from nnopt._experiments.sweeps.captions import counted
 from nnopt._experiments.sweeps.grid import SEED, START, Terms, axis_key
 
 _NEAR = 0.05  # of the domain's longer side
@@ -32,7 +31,7 @@ def lowest_loss(surface: Surface) -> float:
 
 
 @dataclass(eq=False, repr=False)
-class Sweep:
+class Sweep(HasColumns):
     """What `nnopt.sweep` gives. Results have an axis for each entry of `over`, then the starts'."""
 
     surface: Surface
@@ -157,7 +156,7 @@ class Sweep:
     def to_csv(self, path: Any = None) -> str:
         """`columns()` as CSV with every digit. It is also written to `path`, if given."""
         require_memory(800 * self.loss.size, f"The CSV text of {self.loss.size:,} runs")
-        return columns_csv(self.columns(), path)
+        return super().to_csv(path)
 
     def table(self, top: int = 10) -> Table:
         """The `top` runs by final loss."""
@@ -190,7 +189,8 @@ class Sweep:
                 f"{counted(self.steps, 'step')} from {where}",
                 *(captions.values_text(*item) for item in self.over.items()),
                 ", ".join(noise) if self.noise or ":noise" in keys else "no noise",
-                *captions.conditions({opt.name: opt}, self.box, self.loss.dtype, keys, own),
+                *captions.conditions(self.box, self.loss.dtype),
+                *captions.arithmetic({opt.name: opt}, keys, own),
             ],
         )
 

@@ -17,7 +17,7 @@ from nnopt._experiments.sweeps import grid
 from nnopt._experiments.sweeps.grid import SEED, START, Terms
 from nnopt._experiments.sweeps.result import Sweep, lowest_loss
 from nnopt._experiments.sweeps.tasks import Wanted
-from nnopt._experiments.sweeps.working import Workforce
+from nnopt._experiments.sweeps.working import carry_out
 
 
 def _checked_record(record: Any, steps: int) -> tuple[int, ...]:
@@ -99,9 +99,10 @@ def sweep(
     terms = Terms(surface, optimizer, steps, noise, 0 if seeds.ndim else int(seeds), walls, dtype)
     wanted = Wanted(tuple(sorted({*recorded, steps})), lowest_loss(surface) + tolerance)
     shape = (*map(len, given.values()), *points.shape[:-1])
-    with Workforce(math.prod(shape), device, executor, progress) as workforce:
-        (flat,) = workforce.outcomes([(terms, [*axes, last], wanted)])
-    path, losses, *rest = (part.reshape((*shape, *part.shape[1:])) for part in flat)
+    (flat,) = carry_out([(terms, [*axes, last], wanted)], device, executor, progress)
+    path, losses, best_loss, arrived_at, diverged_at = (
+        part.reshape((*shape, *part.shape[1:])) for part in flat
+    )
     return Sweep(
         surface,
         optimizer,
@@ -115,9 +116,9 @@ def sweep(
         recorded,
         path[..., -1, :],
         losses[..., -1],
-        rest[0],
-        rest[1],
-        rest[2],
+        best_loss,
+        arrived_at,
+        diverged_at,
         path[..., : len(recorded), :],
         losses[..., : len(recorded)],
     )

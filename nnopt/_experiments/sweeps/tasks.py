@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._base.progress import Tick
 from nnopt._devices.choose import device
 from nnopt._experiments.runs.noise import normals
 from nnopt._experiments.sweeps.grid import Axis, Terms, length, place
@@ -16,7 +17,6 @@ from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._experiments.sweeps.lanes.trig import without_calls
 
-Tick = Callable[[float], Any]  # told of the runs, or parts of runs, just done
 _STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C
 _LONGEST_STRETCH = 1 << 13
 

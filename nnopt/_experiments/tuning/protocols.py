@@ -10,13 +10,13 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array, Point
 from nnopt._base.errors import InputError
+from nnopt._base.words import counted, distinct
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.entrants import distinct
+from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.recording import checked_steps
 from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt._experiments.sweeps import captions, grid
-from nnopt._experiments.sweeps.captions import counted
+from nnopt._experiments.sweeps import grid
 
 _SEEDS_UNDER_NOISE = 5
 # Steps of 1/p and 1/p², for the plastic number p, cover a square evenly however many are taken.

@@ -11,9 +11,10 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError
+from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.settings import Setting, unknown_setting
-from nnopt._experiments.sweeps import captions
+from nnopt._engine.spellings import unknown_setting
+from nnopt._experiments.runs import captions
 from nnopt._experiments.sweeps.grid import Axis, check_count, checked_values, length, listed
 
 BUDGET = 61
@@ -25,13 +26,9 @@ Space = dict[str, tuple[float, float] | Array]
 """For each setting, a range as a tuple, or an array of the values to choose from."""
 
 
-def _is_fraction(field: Setting) -> bool:
-    return field.kind in ("float", "other") and (field.low, field.high) == (0, 1)
-
-
 def _checked_range(name: str, given: Any, owners: list[Optimizer]) -> tuple[float, float] | Array:
     if given is None:
-        if name != "lr" and not any(_is_fraction(opt._fields[name]) for opt in owners):
+        if name != "lr" and not any(opt._fields[name].is_fraction for opt in owners):
             raise InputError(f"{name} has no usual range. Write over={{{name!r}: (low, high)}}.")
         return RATES if name == "lr" else FRACTIONS
     values = listed(f"over[{name!r}]", given)
@@ -128,7 +125,7 @@ class Search(NamedTuple):
         count = checks.whole("budget", BUDGET if budget is None else budget, 1)
         check_count(count)
         # Settled for the whole field, so that one range gives everyone the same values.
-        fractions = {n for opt in field.values() for n, f in opt._fields.items() if _is_fraction(f)}
+        fractions = {n for opt in field.values() for n, f in opt._fields.items() if f.is_fraction}
         trials = {
             label: {
                 name: _spread(span, name in fractions, _ranks(count, i))
@@ -169,7 +166,7 @@ class Search(NamedTuple):
             else captions.values_text(name, span)
             for name, span in self.space.items()
         ]
-        return f"{captions.counted(self.budget, 'trial')} each, over {' and '.join(spans)}"
+        return f"{counted(self.budget, 'trial')} each, over {' and '.join(spans)}"
 
 
 def _combinations(lists: Mapping[str, Any]) -> Axis:

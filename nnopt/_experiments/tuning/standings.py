@@ -9,12 +9,11 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
-from nnopt._base.table import Table
+from nnopt._base.table import HasColumns, ShownAsTable, Table
+from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.race import Race
-from nnopt._experiments.runs.tidy import columns_csv
-from nnopt._experiments.sweeps import captions
-from nnopt._experiments.sweeps.captions import counted
 from nnopt._experiments.sweeps.grid import START, Axis, Terms, place
 from nnopt._experiments.tuning.protocols import Contest, Protocols
 
@@ -22,7 +21,7 @@ _ROUNDING = 16  # losses this many units in the last place apart tie too
 
 
 @dataclass(eq=False, repr=False)
-class Tournament:
+class Tournament(HasColumns, ShownAsTable):
     """What `nnopt.tournament` gives. Arrays are laid out as (contests, labels)."""
 
     optimizers: dict[str, Optimizer]
@@ -103,7 +102,9 @@ class Tournament:
         varied |= {"clip_norm"} if any(limit is not None for limit in levels.clip_norms) else set()
         protocol = captions.sentence(
             ", ".join(dict.fromkeys(contest.surface for contest in self.contests)),
-            levels.clauses() + captions.conditions(self.optimizers, None, self.loss.dtype, varied),
+            levels.clauses()
+            + captions.conditions(None, self.loss.dtype)
+            + captions.arithmetic(self.optimizers, varied),
         )
         score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
         outright = {winners[0] for winners in self.winners if len(winners) == 1}
@@ -173,13 +174,3 @@ class Tournament:
                     tuned[:, e] = axis[name][self._chosen[:, e]]
             table["tuned_" * (name in table or name in results) + name] = tuned.ravel()
         return table | {name: values.flatten() for name, values in results.items()}
-
-    def to_csv(self, path: Any = None) -> str:
-        """`columns()` as CSV with every digit. It is also written to `path`, if given."""
-        return columns_csv(self.columns(), path)
-
-    def __repr__(self) -> str:
-        return self.table().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.table().to_html()

@@ -9,11 +9,11 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError
+from nnopt._base.words import counted
 from nnopt._experiments.runs.entrants import entrants
-from nnopt._experiments.sweeps.captions import counted
 from nnopt._experiments.sweeps.grid import SEED, START, Axis, Terms, check_count
 from nnopt._experiments.sweeps.tasks import Wanted
-from nnopt._experiments.sweeps.working import Workforce
+from nnopt._experiments.sweeps.working import carry_out
 from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
 from nnopt._experiments.tuning.protocols import Protocols
 from nnopt._experiments.tuning.search import Search, best_first
@@ -58,8 +58,7 @@ def tournament(
     field = entrants(optimizers, varied=varied)
     search = search.for_labels(field)
     n_surfaces, n_starts, n_steps, n_turns, n_clips, n_seeds = levels.shape
-    total = math.prod(levels.shape) // n_steps * len(field) * search.budget
-    check_count(total)
+    check_count(math.prod(levels.shape) // n_steps * len(field) * search.budget)
 
     # Shorter horizons are read off the longest on the way.
     wanted = Wanted(levels.steps, 0.0)
@@ -74,8 +73,7 @@ def tournament(
             )
             places.append((i, turn, clip, e, label))
             sweeps.append((terms, [search.trials[label], *seeding, {START: points}], wanted))
-    with Workforce(total, device, executor, progress) as workforce:
-        outcomes = workforce.outcomes(sweeps)
+    outcomes = carry_out(sweeps, device, executor, progress)
 
     seen: dict[str, list[Tried]] = {label: [] for label in field}
     for (*_, label), (terms, axes, _), outcome in zip(places, sweeps, outcomes, strict=True):

@@ -8,17 +8,16 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box
-from nnopt._base.memory import require_memory
 from nnopt._base.table import Table
 from nnopt._experiments.runs.entrants import entrants
 from nnopt._experiments.runs.noise import MAX_SEED
 from nnopt._experiments.runs.race import Race
-from nnopt._experiments.runs.recording import checked_box, checked_steps, recording_size
+from nnopt._experiments.runs.recording import checked_box, checked_steps, require_room
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.catalog import as_surface
 from nnopt._experiments.sweeps.grid import START, Axis, Terms, checked_starts, place
 from nnopt._experiments.sweeps.tasks import Wanted
-from nnopt._experiments.sweeps.working import Workforce
+from nnopt._experiments.sweeps.working import carry_out
 from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
 from nnopt._experiments.tuning.search import Search, best_first
 
@@ -119,15 +118,12 @@ def tune(
     dtype, search = checks.float_dtype(dtype), Search.of(over, budget, field)
     field = entrants(optimizers, None if "lr" in search.space else surface, search.space)
     search = search.for_labels(field)
-    sizes = [recording_size(opt, steps) for opt in field.values()]
-    require_memory(sum(sizes) + max(sizes), f"A race of {len(field)} runs of {steps:,} steps")
+    require_room(field.values(), steps)
 
     terms = {k: Terms(surface, opt, steps, noise, seed, walls, dtype) for k, opt in field.items()}
     wanted = Wanted((steps,), 0.0)
-    with Workforce(search.budget * len(field), device, executor, progress) as workforce:
-        outcomes = workforce.outcomes(
-            [(terms[k], [search.trials[k], starts], wanted) for k in field]
-        )
+    orders = [(terms[k], [search.trials[k], starts], wanted) for k in field]
+    outcomes = carry_out(orders, device, executor, progress)
 
     runs, trials, on_edge, details, idle = [], {}, {}, {}, {}
     for label, outcome in zip(field, outcomes, strict=True):

@@ -18,7 +18,7 @@ from nnopt._experiments.networks.model.mlp import MLP
 from nnopt._experiments.networks.model.objective import checked_layers, params_of
 from nnopt._experiments.networks.recording.history import History
 from nnopt._experiments.networks.recording.recorder import Recorder
-from nnopt._storage.values import Codec
+from nnopt._storage.values import Codec, require_shape
 
 _DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
@@ -28,11 +28,6 @@ def _fields(thing: Any) -> dict[str, Any]:
     """Those of a dataclass that are public."""
     names = (field.name for field in dataclasses.fields(thing))
     return {name: getattr(thing, name) for name in names if not name.startswith("_")}
-
-
-def _require_shapes(what: str, shape: tuple[int, ...], *parts: Any) -> None:
-    if any(np.shape(part) != shape for part in parts if part is not None):
-        raise FormatError(f"The arrays of the {what} do not fit together.")
 
 
 def _label_data(label: Any) -> Any:
@@ -89,7 +84,7 @@ def _kind_from(data: dict[str, Any]) -> MLP:
     net = MLP([1, 1], activation=data["activation"], loss=data["loss"], dtype=data["dtype"])
     net.sizes = tuple(checks.whole("A layer's size", size, 1) for size in data["sizes"])
     net.classes = data["classes"] and _classes_from(data["classes"])
-    _require_shapes("network", (max(net.sizes[-1], 2),), net.classes)
+    require_shape("network", (max(net.sizes[-1], 2),), net.classes)
     net._columns, net._flat_targets = data["columns"], data["flat_targets"]
     return net._with({})
 
@@ -133,9 +128,9 @@ def _recorder_from(data: dict[str, Any], _: Any) -> Recorder:
     if data["layout"] is None:
         return recorder
     layout, count = _layout_from(data["layout"]), len(data["steps"])
-    _require_shapes("recorder", (count,), data["loss"], *data["metrics"].values())
-    _require_shapes("recorder", (count, len(layout.names)), *data["sizes"].values())
-    _require_shapes("recorder", (layout.size,), *data["snapshots"])
+    require_shape("recorder", (count,), data["loss"], *data["metrics"].values())
+    require_shape("recorder", (count, len(layout.names)), *data["sizes"].values())
+    require_shape("recorder", (layout.size,), *data["snapshots"])
     numbers = data["snapshot_records"]
     if numbers != sorted(set(numbers)) or (numbers[0], numbers[-1]) != (0, count - 1):
         raise FormatError("The recorder's snapshots do not fit its steps.")
@@ -158,8 +153,8 @@ def _history_from(data: dict[str, Any], _: Any) -> History:
     )
     history = History(**data, _blank=blank, _position=position)
     scores = history.accuracy, history.validation_loss, history.validation_accuracy
-    _require_shapes("history", (len(history.loss),), history.epoch_steps, *scores)
-    _require_shapes("history", (len(history.lr),), history.batch_loss)
+    require_shape("history", (len(history.loss),), history.epoch_steps, *scores)
+    require_shape("history", (len(history.lr),), history.batch_loss)
     checked_layers(history.recorder.snapshots[0], blank.sizes)
     return history
 
@@ -175,17 +170,17 @@ def _plane_from(data: dict[str, Any], _: Any) -> LossPlane:
     paths = {label: PlanePath(**path) for label, path in data.pop("paths").items()}
     plane = LossPlane(**data, paths=paths, _layout=layout, _basis=basis)
     checks.choice("method", plane.method, ("pca", "random", "given"))
-    _require_shapes("loss plane", (3, layout.size), basis)
-    _require_shapes("loss plane", (len(plane.y), len(plane.x)), plane.loss)
+    require_shape("loss plane", (3, layout.size), basis)
+    require_shape("loss plane", (len(plane.y), len(plane.x)), plane.loss)
     for path in paths.values():
         columns = path.loss, path.plane_loss, path.distance, path.fitted
-        _require_shapes("loss plane", (len(path.steps),), *columns)
-        _require_shapes("loss plane", (len(path.steps), 2), path.points)
+        require_shape("loss plane", (len(path.steps),), *columns)
+        require_shape("loss plane", (len(path.steps), 2), path.points)
     return plane
 
 
 def _line_from(data: dict[str, Any], _: Any) -> LossLine:
-    _require_shapes("loss line", (len(data["t"]),), data["loss"])
+    require_shape("loss line", (len(data["t"]),), data["loss"])
     return LossLine(**data)
 
 

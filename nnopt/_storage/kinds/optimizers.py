@@ -12,17 +12,13 @@ from nnopt._base.errors import Error, FormatError, InputTypeError
 from nnopt._base.nest import flatten, path_text
 from nnopt._engine import schedules, settings
 from nnopt._engine.constructors import has_own_init
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import own_attributes
 from nnopt._engine.rules import RULES
 from nnopt._engine.state import LeafState, Memory
+from nnopt._engine.tracing import own_attributes
 from nnopt._storage.code import MissingCode
 from nnopt._storage.values import Codec
-
-_SCHEDULES = {
-    name: getattr(schedules, name)
-    for name in ("Constant", "StepDecay", "Exponential", "Warmup", "Cosine", "Sequence", "Function")
-}
 
 
 def _is_bare(opt: Optimizer) -> bool:
@@ -35,7 +31,7 @@ def optimizer_data(opt: Optimizer) -> dict[str, Any]:
     own = own_attributes(opt) if memory.steps else {}
     return {
         "optimizer": opt.name,
-        "built_in": RULES.get(opt.name) is type(opt),
+        "built_in": is_built_in(type(opt)),
         "settings": opt.settings,
         "given": list(opt._given),
         "slots": list(opt._slots),
@@ -121,14 +117,14 @@ def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimize
 
 def _schedule_data(schedule: schedules.Schedule) -> dict[str, Any]:
     name = type(schedule).__name__
-    if _SCHEDULES.get(name) is not type(schedule):
+    if schedules.SCHEDULES.get(name) is not type(schedule):
         raise InputTypeError(f"The schedule {name} can't be saved. Wrap it in schedules.Function.")
     fields = dataclasses.fields(schedule)
     return {"schedule": name} | {field.name: getattr(schedule, field.name) for field in fields}
 
 
 def _schedule_from(data: dict[str, Any], _: Any) -> Any:
-    return _SCHEDULES[data.pop("schedule")](**data)
+    return schedules.SCHEDULES[data.pop("schedule")](**data)
 
 
 def _generator_from(state: dict[str, Any], _: Any) -> np.random.Generator:

@@ -14,7 +14,7 @@ from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.tuning.protocols import Protocols
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tune import TunedRace
-from nnopt._storage.values import Codec
+from nnopt._storage.values import Codec, require_shape
 
 _SWEEP = (
     *("surface", "optimizer", "starts", "steps", "noise", "seed", "box", "tolerance", "record"),
@@ -31,11 +31,6 @@ def _unpacked(columns: Mapping[str, Any]) -> dict[str, Array]:
     return {name: np.asarray(values) for name, values in columns.items()}
 
 
-def _require(what: str, *pairs: tuple[Any, tuple[int, ...]]) -> None:
-    if any(np.shape(array) != shape for array, shape in pairs):
-        raise FormatError(f"The arrays of the {what} do not fit each other.")
-
-
 def _sweep_data(sweep: Sweep) -> dict[str, Any]:
     # With the minima, basins need no code of the surface.
     extra = {"over": _packed(sweep.over), "minima": np.reshape(sweep.minima, (-1, 3))}
@@ -47,13 +42,10 @@ def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
     vars(sweep)["minima"] = tuple(Minimum(*row) for row in data["minima"].tolist())
     shape, marks = (*map(len, sweep.over.values()), *sweep.starts.shape[:-1]), len(sweep.record)
     cells = sweep.loss, sweep.best_loss, sweep.steps_to_tolerance, sweep.diverged_at
-    _require(
-        "sweep",
-        *((array, shape) for array in cells),
-        (sweep.final, (*shape, 2)),
-        (sweep.path, (*shape, marks, 2)),
-        (sweep.path_loss, (*shape, marks)),
-    )
+    require_shape("sweep", shape, *cells)
+    require_shape("sweep", (*shape, 2), sweep.final)
+    require_shape("sweep", (*shape, marks, 2), sweep.path)
+    require_shape("sweep", (*shape, marks), sweep.path_loss)
     return sweep
 
 
@@ -68,7 +60,7 @@ def _tuned_from(data: dict[str, Any], _: Any) -> TunedRace:
     if tuple(trials) != race.labels:
         raise FormatError("The trials of the tuned race are not those of its runs.")
     for columns in trials.values():
-        _require("tuned race", *((values, columns["loss"].shape) for values in columns.values()))
+        require_shape("tuned race", columns["loss"].shape, *columns.values())
     return race
 
 
@@ -83,7 +75,7 @@ def _tournament_from(data: dict[str, Any], _: Any) -> Tournament:
     trials = {label: _unpacked(data["trials"][label]) for label in field}
     loss, on_edge, chosen = data["loss"], data["on_edge"], data["chosen"]
     shape = math.prod(levels.shape), len(field)
-    _require("tournament", *((array, shape) for array in (loss, on_edge, chosen)))
+    require_shape("tournament", shape, loss, on_edge, chosen)
     return Tournament(
         field, data["tolerance"], loss, on_edge, levels, trials, chosen, data["search"]
     )

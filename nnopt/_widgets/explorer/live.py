@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
+from nnopt._experiments.runs.captions import point_text
 from nnopt._experiments.runs.run import Run
 from nnopt._widgets.explorer.controls.controls import Controls
 from nnopt._widgets.explorer.controls.sliders import Sliders
@@ -19,9 +20,10 @@ from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
 from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.pictures.parts import Parts
 from nnopt._widgets.explorer.pictures.still import draw_still
-from nnopt._widgets.explorer.scene.runner import Memo, Runner
+from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.frame import Frame
+from nnopt._widgets.memo import Memo
 
 _OF_PROTOCOL = ("start", "steps", "noise", "seed")
 _OF_SCENE = (*_OF_PROTOCOL, "surface", "rotation", "selected", "lr")
@@ -249,7 +251,7 @@ class Live(Frame):
             return "Explorer"
         scene = self._scene
         entrants = ", ".join(entrant.label for entrant in scene.racing) or "no optimizer"
-        start = f"({scene.start[0]:.4g}, {scene.start[1]:.4g})"
+        start = point_text(scene.start)
         return f"Explorer of {scene.surface.name}: {entrants}; {scene.steps} steps from {start}"
 
     def close(self) -> None:

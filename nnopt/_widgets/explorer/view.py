@@ -16,11 +16,12 @@ from nnopt._widgets.explorer.layout import choose_layout
 from nnopt._widgets.explorer.live import Live
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.pictures.export import html_page
-from nnopt._widgets.explorer.pictures.maps import Maps, tuned
+from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.scene.code import scene_code
 from nnopt._widgets.explorer.scene.opening import opening_scene
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
 from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.explorer.scene.tuning import tuned
 from nnopt._widgets.fields import box, close_all
 
 

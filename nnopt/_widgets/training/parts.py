@@ -8,7 +8,7 @@ from nnopt._base.checks import Array
 from nnopt._experiments.networks.landscape.plane import LossPlane
 from nnopt._experiments.networks.recording.history import History
 from nnopt._widgets.ground import ground
-from nnopt.plot._boundary import Scene
+from nnopt.plot._boundary import Samples
 from nnopt.plot._curves import Entry, curve_title, layer_styles, size_title, value_range
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import style_at
@@ -109,7 +109,7 @@ def plane_part(drawn: list[Entry], plane: LossPlane) -> dict[str, Any]:
     return {"ground": floor, "tracks": tracks, "caption": plane.caption}
 
 
-def scene_part(scene: Scene) -> dict[str, Any]:
+def scene_part(scene: Samples) -> dict[str, Any]:
     classes = [
         {"label": label, "color": style_at(i).color, "marker": style_at(i).marker}
         for i, label in enumerate(scene.classes)
@@ -118,7 +118,7 @@ def scene_part(scene: Scene) -> dict[str, Any]:
     return {"points": points, "index": scene.index, "classes": classes, "frame": scene.frame}
 
 
-def film(scene: Scene, history: History) -> dict[str, Any]:
+def film(scene: Samples, history: History) -> dict[str, Any]:
     """The network's output at each snapshot. A logit is a byte, counted from the first class's."""
     steps = history.recorder.snapshot_steps
     most = max(8, _FILM_BYTES // (_GRID**2 * max(1, len(scene.classes) - 1)))

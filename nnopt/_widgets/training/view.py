@@ -54,7 +54,7 @@ class TrainingView(Frame):
             # Networks of different kinds share no weight space.
             if len({repr(e.source._blank) for e in drawn if isinstance(e.source, History)}) == 1:
                 self._loss_fn = net.loss_fn(*data)
-            self._scene = _boundary.Scene(net, *data) if _boundary.has_picture(net) else None
+            self._scene = _boundary.Samples(net, *data) if _boundary.has_picture(net) else None
         self._packed: dict[str, bytes] = {}
         self._drawn: list[Entry] = []
         self._directions = plane if isinstance(plane, str) and self._loss_fn else None

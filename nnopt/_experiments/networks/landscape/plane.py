@@ -10,7 +10,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError
 from nnopt._base.memory import require_memory
-from nnopt._base.table import Table
+from nnopt._base.table import ShownAsTable, Table
 from nnopt._experiments.networks.landscape import directions as find
 from nnopt._experiments.networks.landscape.evaluation import (
     LossFunction,
@@ -42,7 +42,7 @@ class PlanePath:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LossPlane:
+class LossPlane(ShownAsTable):
     """The result of `loss_plane`. `loss[i, j]` is the loss at `params_at(x[j], y[i])`.
 
     `method` is "pca", "random" or "given". `explained` is the share of the snapshots' variance
@@ -100,12 +100,6 @@ class LossPlane:
         return Table(
             ("Path", "True loss", "In-plane loss", "Distance to plane"), rows, self.caption
         )
-
-    def __repr__(self) -> str:
-        return self.table().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.table().to_html()
 
 
 def percent(share: float) -> str:

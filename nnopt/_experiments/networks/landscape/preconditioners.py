@@ -1,4 +1,4 @@
-"""What adaptive optimizers divide their steps by, and the sharpness that each can bear."""
+"""What adaptive optimizers divide their steps by."""
 
 from collections.abc import Callable
 from typing import Any
@@ -55,30 +55,6 @@ _TORCH_SLOTS = {
 
 def is_adaptive(optimizer: Optimizer) -> bool:
     return type(optimizer).update in _DIVISORS
-
-
-def stability_limit(optimizer: Any) -> float | None:
-    """The rate times the (preconditioned) sharpness above which a quadratic makes it diverge.
-
-    It holds for full batches, after the start-up, without clipping or weight decay. None where no
-    such number is known.
-    """
-    rule = type(optimizer).update
-    if rule in (rules.SGD.update, rules.Adagrad.update, rules.Adadelta.update):
-        limit = 2.0
-    elif rule is rules.RMSprop.update:
-        limit = 2 + 2 * optimizer.momentum
-    elif rule is rules.Nesterov.update:
-        limit = (2 + 2 * optimizer.momentum) / (1 + 2 * optimizer.momentum)
-    elif rule is rules.Momentum.update:
-        beta = optimizer.momentum
-        limit = (2 + 2 * beta) / (1 - beta * optimizer.averaged)
-        limit /= 1 - optimizer.dampening if beta else 1
-    elif rule in _DIVISORS and rule not in (rules.NAdam.update, rules.RAdam.update):
-        limit = 2 * (1 + optimizer.beta1) / (1 - optimizer.beta1)
-    else:
-        return None
-    return float(limit / optimizer.rescale_grad) if optimizer.rescale_grad > 0 else None
 
 
 def divisor(given: Any, layout: Layout, tree: Any, slope: Callable[[], Array]) -> Array:

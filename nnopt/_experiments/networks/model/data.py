@@ -116,7 +116,7 @@ def label_array(name: str, values: Any) -> Array:
     return np.asarray(labels)
 
 
-def distinct(name: str, labels: Array) -> tuple[Array, Array]:
+def classes_in(name: str, labels: Array) -> tuple[Array, Array]:
     """The different labels, sorted where they can be, and each sample's index among them."""
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
@@ -134,7 +134,7 @@ def distinct(name: str, labels: Array) -> tuple[Array, Array]:
 
 def encoded(name: str, labels: Array, classes: Array) -> Array:
     """Each label's index in `classes`."""
-    found, inverse = distinct(name, labels)
+    found, inverse = classes_in(name, labels)
     index = {label: i for i, label in enumerate(classes.tolist())}
     for label in found.tolist():
         if label not in index:

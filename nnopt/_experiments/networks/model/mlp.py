@@ -174,7 +174,7 @@ class MLP:
         return x, hot.astype(self.dtype), classes
 
     def _classes_in(self, name: str, labels: Array) -> Array:
-        found, room = data.distinct(name, labels)[0], max(self.sizes[-1], 2)
+        found, room = data.classes_in(name, labels)[0], max(self.sizes[-1], 2)
         if len(found) == room:
             return found
         if found.dtype.kind in "iufb" and np.isin(found, np.arange(room)).all():

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from nnopt._base.checks import Array
+from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.networks.model.mlp import MLP
 from nnopt._experiments.networks.recording.recorder import Recorder
@@ -61,7 +62,7 @@ class History:
     def __repr__(self) -> str:
         if self.diverged_at is not None:
             return f"<History {self.label!r}: diverged at step {self.diverged_at:,}>"
-        facts = [f"{self.epochs:,} epoch{'s' * (self.epochs != 1)}", f"loss {self.final_loss:.3g}"]
+        facts = [counted(self.epochs, "epoch"), f"loss {self.final_loss:.3g}"]
         for name in ("accuracy", "validation_accuracy"):
             if (rows := getattr(self, name)) is not None:
                 facts.append(f"{name.replace('_', ' ')} {rows[-1]:.1%}")

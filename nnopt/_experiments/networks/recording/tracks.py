@@ -9,6 +9,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.words import distinct
 from nnopt._experiments.networks.layout import Layout, tree_of
 from nnopt._experiments.networks.recording.history import History
 from nnopt._experiments.networks.recording.recorder import Recorder
@@ -73,14 +74,7 @@ def labelled(things: Any, by_rate: bool = True) -> dict[str, Any]:
             if None not in rates and len(set(rates)) > 1:
                 for i, rate in zip(group, rates, strict=True):
                     names[i] = f"{name}, lr {rate:g}"
-    result: dict[str, Any] = {}
-    for name, thing in zip(names, members, strict=True):
-        unique, number = name, 1
-        while unique in result:
-            number += 1
-            unique = f"{name} ({number})"
-        result[unique] = thing
-    return result
+    return dict(zip(distinct(names), members, strict=True))
 
 
 def recordings(things: Any) -> dict[str, History | Recorder]:

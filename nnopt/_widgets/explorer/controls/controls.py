@@ -6,17 +6,20 @@ from typing import Any
 
 import ipywidgets
 
+from nnopt._base.words import short_number
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.rules import RULES
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.catalog import CATALOG
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt._widgets.dial import Dial, short
+from nnopt._widgets.dial import Dial
+from nnopt._widgets.explorer.controls.forks import Forks
 from nnopt._widgets.explorer.controls.rows import Rows
 from nnopt._widgets.explorer.controls.settings import Settings
 from nnopt._widgets.explorer.controls.wiring import Wiring, button, on_value, set_options
 from nnopt._widgets.explorer.layout import Layout
-from nnopt._widgets.explorer.pictures.maps import tuned
 from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.explorer.scene.tuning import tuned
 from nnopt._widgets.fields import box, close_all, field, named, text_html
 
 _STEPS = (10, 20, 30, 50, 75, *(d * 10**p for p in (2, 3, 4) for d in (1, 2, 3, 5, 7)), 100_000)
@@ -51,13 +54,13 @@ class Controls:
         # The user's own optimizers can be added again, like the built-in ones.
         self._kinds: dict[str, Any] = dict(RULES)
         for entrant in scene.listed:
-            if type(entrant.optimizer) not in RULES.values():
+            if not is_built_in(type(entrant.optimizer)):
                 self._kinds.setdefault(entrant.label, entrant.optimizer)
         self._rows = Rows(wiring) if "optimizers" in layout.controls else None
         self._remark = ipywidgets.HTML().add_class("nnopt-remark")
         self._drawers = {
             "settings": lambda: Settings(wiring, "add" in layout.controls),
-            "fork": lambda: _Forks(wiring, self._kinds, cursor),
+            "fork": lambda: Forks(wiring, self._kinds, cursor),
             "share": share,
         }
         self._handles = {n: self._handle(n) for n in self._drawers if n in layout.controls}
@@ -128,7 +131,7 @@ class Controls:
             if shown != [scene.base]:
                 shown[:] = [scene.base]
                 text.value = scene.base.formula or ""
-                values = (f"{name} = {short(v, 4)}" for name, v in scene.base.params.items())
+                values = (f"{name} = {short_number(v, 4)}" for name, v in scene.base.params.items())
                 params.value = text_html(", ".join(values))
 
         self._setters.append(set_text)
@@ -174,25 +177,3 @@ class Controls:
 
         on_value(self._wiring, handle, toggle)
         return handle
-
-
-class _Forks:
-    def __init__(self, wiring: Wiring, kinds: Mapping[str, Any], cursor: Callable[[], int]) -> None:
-        options = [("the same optimizer", ""), *((name, name) for name in kinds)]
-        swap, wipe = ipywidgets.Dropdown(options=options), ipywidgets.Checkbox(indent=False)
-        self._hint = ipywidgets.HTML().add_class("nnopt-hint")
-
-        def fork(scene: Scene) -> Scene:
-            if scene.selected is None:
-                return scene
-            return scene.fork(scene.selected, cursor(), kinds.get(swap.value), wipe.value)
-
-        go = button(wiring, "Fork at the cursor", fork)
-        fields = field("go on with", swap, "Go on with"), field("wipe the state", wipe)
-        self.widget = box("drawer", go, *fields, self._hint)
-
-    def show(self, scene: Scene) -> None:
-        hint = "Switch an optimizer on to fork it."
-        if scene.chosen:
-            hint = f"{scene.chosen.label} gets a second future, in a new row that you can change."
-        self._hint.value = text_html(hint)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import ipywidgets
 
+from nnopt._base.words import short_number
 from nnopt._experiments.runs.run import Run
-from nnopt._widgets.dial import Dial, Marked, short
+from nnopt._widgets.dial import Dial, Marked
 from nnopt._widgets.explorer.controls.wiring import Wiring, button, on_value, toggle_class
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.scene import Scene
@@ -38,7 +39,7 @@ def _result_html(run: Run | None) -> str:
         return ""
     if run.diverged_at is not None:
         return f'<span class="nnopt-diverged">diverged at <br>step {run.diverged_at:,}</span>'
-    return short(run.final_loss, 3 if 1e-4 <= abs(run.final_loss) < 1e5 else 2)
+    return short_number(run.final_loss, 3 if 1e-4 <= abs(run.final_loss) < 1e5 else 2)
 
 
 class _Row:

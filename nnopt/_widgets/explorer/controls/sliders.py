@@ -5,19 +5,17 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import ipywidgets
-
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._widgets.dial import Dial, Marked
 from nnopt._widgets.explorer.controls.wiring import Wiring, on_value
 from nnopt._widgets.explorer.scene.scene import Scene
-from nnopt._widgets.fields import BORROWED, field, named
-from nnopt._widgets.ranges import setting_title, span, stops_over
+from nnopt._widgets.fields import field, named
+from nnopt._widgets.ranges import setting_title
+from nnopt._widgets.stock import NO_VALUE, control_for
 
 _OF_SCENE = ("rotation", "start_x", "start_y", "steps", "noise", "seed")
 _FROM_SETUP = ("surface", "optimizers", "start", "steps", "noise", "seed", "box")
-_NO_VALUE: Any = inspect.Parameter.empty
 
 
 def _keys(scene: Scene, name: str) -> list[int]:
@@ -34,7 +32,7 @@ def _read(scene: Scene, name: str) -> Any:
         return scene.start[name == "start_y"] if name.startswith("start") else getattr(scene, name)
     keys = _keys(scene, name)
     if not keys:
-        return _NO_VALUE
+        return NO_VALUE
     entrant = scene[scene.selected if scene.selected in keys else keys[0]]
     return getattr(entrant.optimizer, name.rpartition(".")[2])
 
@@ -54,30 +52,6 @@ def _write(scene: Scene, name: str, value: Any) -> Scene:
     return scene
 
 
-def _control(name: str, given: Any, value: Any) -> Any:
-    """The stock widget for an entry of `sliders`, at `value` if that is within its reach."""
-    if isinstance(given, ipywidgets.DOMWidget) and given.has_trait("value"):
-        return given.add_class(BORROWED)
-    if isinstance(given, bool):
-        return ipywidgets.Checkbox(value=given, indent=False)
-    if isinstance(given, range | list | Mapping) and not given:
-        raise InputError(f"The slider {name!r} has no values to offer.")
-    if isinstance(given, range):
-        reach = {"min": min(given), "max": max(given), "step": abs(given.step)}
-        return ipywidgets.IntSlider(given[0] if value is _NO_VALUE else value, **reach)
-    if isinstance(given, list | Mapping):
-        pairs = given.items() if isinstance(given, Mapping) else [(one, one) for one in given]
-        options = [(str(label), option) for label, option in pairs]
-        index = next((i for i, (_, option) in enumerate(options) if option == value), 0)
-        return ipywidgets.Dropdown(options=options, index=index)
-    ends = span(f"The slider {name!r}", given)
-    value = ends.low if value is _NO_VALUE else checks.number(name, value)
-    stops, value = stops_over(ends), min(max(value, ends.low), ends.high)
-    if name in ("steps", "seed"):
-        return Dial(sorted({round(stop) for stop in stops}), round(value))
-    return Dial(stops, value)
-
-
 class Sliders:
     """`controls` holds the stock widgets by name, and `fields` the same behind their labels."""
 
@@ -91,7 +65,7 @@ class Sliders:
         self._defaults = {a.name: a.default for a in arguments if a.name in given}
         for argument in arguments:
             variable = argument.kind in (argument.VAR_KEYWORD, argument.VAR_POSITIONAL)
-            if argument.default is _NO_VALUE and argument.name not in given and not variable:
+            if argument.default is NO_VALUE and argument.name not in given and not variable:
                 raise InputError(f"setup takes {argument.name!r}, and there is no such slider.")
         self._moved: list[str] = []
         self._marked: dict[str, Marked] = {}
@@ -101,21 +75,21 @@ class Sliders:
 
     def begin(self, scene: Scene, wiring: Wiring, keep_start: bool) -> Scene:
         """Make the controls, and return the scene that they show."""
-        made = {n: _control(n, self._given[n], value) for n, value in self._defaults.items()}
+        made = {n: control_for(n, self._given[n], value) for n, value in self._defaults.items()}
         self.controls = made
         scene = self._set_up(scene, first=True, keep_start=keep_start)
         for name in self._given:
             if name in self._defaults:
                 continue
             value = _read(scene, name)
-            if value is _NO_VALUE:
+            if value is NO_VALUE:
                 settings = [s for entrant in scene.listed for s in entrant.optimizer._fields]
                 known = [*scene.base.params, *_OF_SCENE, *settings]
                 raise UnknownNameError(
                     f"The slider {name!r} moves nothing: it is no argument of setup, parameter of "
                     f"the surface or setting of an entrant. {suggestion(name, known)}"
                 )
-            made[name] = _control(name, self._given[name], value)
+            made[name] = control_for(name, self._given[name], value)
             if made[name].value != value:
                 scene = _write(scene, name, made[name].value)
         self.controls = {name: made[name] for name in self._given}
@@ -168,11 +142,11 @@ class Sliders:
     def show(self, scene: Scene) -> None:
         """Follow changes that were made elsewhere, as far as each control can."""
         for name, control in self.controls.items():
-            value = _NO_VALUE if name in self._defaults else _read(scene, name)
+            value = NO_VALUE if name in self._defaults else _read(scene, name)
             offered = isinstance(control, Dial) or value in getattr(
                 control, "_options_values", [value]
             )
-            if value is not _NO_VALUE and offered:
+            if value is not NO_VALUE and offered:
                 control.value = value
 
     def show_marks(self, marks: Mapping[str, Any]) -> None:

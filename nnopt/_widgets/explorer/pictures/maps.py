@@ -1,7 +1,6 @@
-"""What takes many runs: the map of settings, the basins, the cloud, and tuning."""
+"""What takes many runs: the map of settings, the basins and the cloud."""
 
 import math
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -10,13 +9,12 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._experiments.sweeps.sweep import sweep
-from nnopt._experiments.tuning.tune import tune
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.pictures.outcomes import centres, checked_axes, default_axes, shaded
 from nnopt._widgets.explorer.pictures.theory import draw_theory
 from nnopt._widgets.explorer.scene.entrant import Entrant
-from nnopt._widgets.explorer.scene.runner import Memo
 from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.memo import Memo
 from nnopt._widgets.ranges import Span, setting_title
 from nnopt.plot._palette import style_at
 
@@ -24,19 +22,6 @@ MOST_STEPS = 5000
 _FUSED_WORK = 12_000_000  # steps of all the runs of one picture
 _UNFUSED_WORK = 40_000
 _CLOUD_FRAMES = 100
-
-
-def tuned(scene: Scene) -> Scene:
-    """With the best rate for each entrant that is on and is no fork."""
-    for entrant in (entrant for entrant in scene.racing if entrant.parent is None):
-        with warnings.catch_warnings():
-            # The explorer says what was searched, and a rate at its edge can be dragged further.
-            warnings.simplefilter("ignore", UserWarning)
-            race = tune(
-                scene.surface, [entrant.optimizer], progress=False, **scene.protocol(entrant)
-            )
-        scene = scene.set(entrant.key, lr=race[0].optimizer.lr)
-    return scene
 
 
 class _Job:

@@ -9,10 +9,10 @@ from matplotlib.colors import to_hex
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
+from nnopt._base.words import short_number
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt._widgets.dial import short
-from nnopt._widgets.ranges import Span, is_fraction, span
+from nnopt._widgets.ranges import Span, span
 
 _SHADES = 48
 
@@ -33,7 +33,7 @@ def default_axes(optimizer: Optimizer, limit: float) -> dict[str, Span]:
     high = 4 * limit
     low = min(high / 1000, optimizer.lr / 4 or high)
     fields = [f for f in optimizer._fields.values() if f.kind == "float" and f.group == "rule"]
-    memory = next((f.name for f in fields if f.name != "lr" and is_fraction(f)), None)
+    memory = next((f.name for f in fields if f.name != "lr" and f.is_fraction), None)
     second = (
         {memory: Span(0.0, 0.99, False)} if memory else {"weight_decay": Span(1e-3, 10.0, True)}
     )
@@ -63,5 +63,5 @@ def shaded(losses: Array, first: float, surface: Surface) -> dict[str, Any]:
         down = (decades.max() - decades) / (np.ptp(decades) or 1.0)
         # The square root keeps the first few decades visible beside a hundred more.
         cells[fell] = np.rint((1 - np.sqrt(down)) * (_SHADES - 1))
-        ends = [short(float(end), 2) for end in (good.min(), good.max())]
+        ends = [short_number(float(end), 2) for end in (good.min(), good.max())]
     return {"cells": cells, "colors": colors, "ends": ends}

@@ -11,14 +11,13 @@ from nnopt._base.checks import Array, Box
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.equations import typeset_rule
-from nnopt._widgets.explorer.scene.runner import Memo
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.ground import ground
+from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
 from nnopt.plot._levels import contour_levels, inside, kept_steps, relief_scale, sample
 from nnopt.plot._palette import Style, star_size
-from nnopt.plot._races import spans_decades
-from nnopt.plot._scales import calm_rows, loss_axis
+from nnopt.plot._scales import calm_rows, loss_axis, spans_decades
 
 _SHAPES = (0.9, 1.7)  # the usual range of the picture's width over its height
 _POINTS = 60_000

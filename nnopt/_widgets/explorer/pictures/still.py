@@ -12,7 +12,8 @@ from matplotlib.patheffects import withStroke
 from nnopt._experiments.runs.run import Run
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.scene.scene import Scene
-from nnopt.plot._figure import legend, literal, tidy
+from nnopt.plot._figure import literal, tidy
+from nnopt.plot._legends import legend
 from nnopt.plot._palette import INK, RULE
 from nnopt.plot._paths import handles
 from nnopt.plot._races import draw_plane, losses

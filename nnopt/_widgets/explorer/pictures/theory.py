@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import SGD, Momentum, Nesterov
+from nnopt._engine.rules import SGD, Momentum, Nesterov, share
+from nnopt._engine.stability import stability_limit
 from nnopt._experiments.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.ranges import Span
@@ -52,15 +53,14 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: dict[str,
         return
     least, greatest = (curvature + opt.weight_decay for curvature in found)
     if type(opt) is Nesterov:
-        limit = (2 + 2 * values) / (1 + 2 * values) / greatest
         root = math.sqrt(3 * greatest / least + 1)
         rate, momentum = 4 / (3 * greatest + least), (root - 2) / (root + 2)
     else:
         slow, fast = math.sqrt(least), math.sqrt(greatest)
         rate, momentum = 4 / (fast + slow) ** 2, ((fast - slow) / (fast + slow)) ** 2
-        limit = (2 + 2 * values) / greatest / (1 - opt.settings["dampening"])
-        rate /= 1 - opt.settings["dampening"]
-        if opt.settings["averaged"]:
-            limit, rate = limit / (1 - values), rate / (1 - momentum)
-    draw.curve(*both(limit, values), "stability limit", on="map")
+        rate /= share(opt.replace(momentum=momentum), t=2)
+    values = values[values < 1]
+    betas = np.maximum(values, 1e-300).tolist()  # at exactly 0, dampening would be off
+    limits = np.array([stability_limit(opt.replace(momentum=beta)) for beta in betas])
+    draw.curve(*both(limits / greatest, values), "stability limit", on="map")
     draw.point(*both(rate, momentum), "fastest in theory", on="map")

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Mapping
 
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import RULES
+from nnopt._engine.schedules import SCHEDULES
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.source import source_code
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import fork_point
 from nnopt._widgets.explorer.scene.scene import Scene
 
 _DEFAULTS = {"noise": 0.0, "seed": 0, "box": None, "dtype": "float64"}
 _LIBRARIES = ("optax", "torch")
-_SCHEDULES = re.compile(r"\b(Constant|StepDecay|Exponential|Warmup|Cosine|Sequence|Function)\(")
+_SCHEDULES = re.compile(rf"\b({'|'.join(SCHEDULES)})\(")
 
 
 def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
@@ -24,7 +26,7 @@ def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
         code = code.replace(
             repr(optimizer.schedule), _SCHEDULES.sub(r"nnopt.schedules.\1(", schedule)
         )
-    if type(optimizer) in RULES.values():
+    if is_built_in(type(optimizer)):
         return f"nnopt.{code}"
     if wrapped := re.match(r"(?:nnopt\.)?(from_\w+\((\w+).*)", code):
         needs.add(wrapped[2])
@@ -64,7 +66,7 @@ def _one_by_one(scene: Scene, runs: Mapping[int, Run], needs: set[str]) -> list[
 def scene_code(scene: Scene, runs: Mapping[int, Run], view: str) -> str:
     """`runs` holds the run of every entrant that is on, and of their parents."""
     needs: set[str] = set()
-    surface = scene.surface._code()
+    surface = source_code(scene.surface)
     if surface is None:
         needs.add("surface")
     lines = [f"surface = {surface}"] if surface else []

@@ -1,34 +1,11 @@
 """Compute a scene's runs, and of those only the ones that an edit touched."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-from nnopt._base.memory import require_memory
 from nnopt._engine.settings import MEANING
-from nnopt._experiments.runs.recording import recording_size
+from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.scene import Scene
-
-T = TypeVar("T")
-
-
-class Memo:
-    """Remembers, under each name, the last result and what it was made from."""
-
-    def __init__(self) -> None:
-        self._held: dict[Any, tuple[tuple[Any, ...], Any]] = {}
-
-    def get(self, name: Any, sources: tuple[Any, ...], make: Callable[[], T]) -> T:
-        """The result of `make()`, called only if `sources` are not those of last time."""
-        if name not in self._held or self._held[name][0] != sources:
-            self._held[name] = (sources, make())
-        result: T = self._held[name][1]
-        return result
-
-    def keep(self, is_wanted: Callable[[Any], bool]) -> None:
-        """Forget the results whose names are no longer wanted."""
-        self._held = {name: held for name, held in self._held.items() if is_wanted(name)}
+from nnopt._widgets.memo import Memo
 
 
 class Runner:
@@ -38,8 +15,7 @@ class Runner:
         self._memo = Memo()
 
     def __call__(self, scene: Scene) -> dict[int, Run]:
-        sizes = [recording_size(entrant.optimizer, scene.steps) for entrant in scene.racing]
-        require_memory(sum(sizes), f"A race of {len(sizes)} runs of {scene.steps:,} steps")
+        require_room([entrant.optimizer for entrant in scene.racing], scene.steps)
         runs = {entrant.key: self.run_of(scene, entrant) for entrant in scene.racing}
         self._memo.keep({entrant.key for entrant in scene.entrants}.__contains__)
         return runs

@@ -10,7 +10,8 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Box, Point
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
-from nnopt._experiments.runs.entrants import as_optimizer, distinct
+from nnopt._base.words import distinct
+from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.entrants import entrants as labelled
 from nnopt._experiments.runs.recording import checked_box, checked_steps
 from nnopt._experiments.surfaces.catalog import as_surface

@@ -1,0 +1,40 @@
+"""Small pieces of labels and messages."""
+
+from collections.abc import Container, Iterable
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 start" and "4,096 starts"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shortened(text: str, most: int = 48) -> str:
+    """`text`, cut so that a long formula does not crowd out what stands beside it."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def unused(name: str, taken: Container[str], mark: str = " #") -> str:
+    """`name`, or if that is taken, `name` with the first free number from 2."""
+    own, count = name, 1
+    while own in taken:
+        count += 1
+        own = f"{name}{mark}{count}"
+    return own
+
+
+def distinct(labels: Iterable[str]) -> list[str]:
+    """The labels, with a number after each repeat."""
+    taken: dict[str, None] = {}
+    for label in labels:
+        taken[unused(label, taken)] = None
+    return list(taken)
+
+
+def short_number(value: float, digits: int = 3) -> str:
+    """A number in few characters."""
+    if isinstance(value, int):
+        return f"{value:,}"
+    plain, _, power = f"{value:.{digits}g}".partition("e")
+    if power and 0 < int(power) < 5:
+        return short_number(round(value))
+    return (f"{plain}e{int(power)}" if power else plain).replace("-", "−")

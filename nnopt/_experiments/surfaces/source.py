@@ -1,0 +1,24 @@
+"""Python that makes a surface again."""
+
+from nnopt._experiments.surfaces.catalog import CATALOG
+from nnopt._experiments.surfaces.surface import Surface
+
+
+def source_code(surface: Surface) -> str | None:
+    """Python that makes `surface` again, or None if it comes from a function."""
+    if surface.formula is None or surface._grad:
+        return None
+    if surface._key:
+        made, code = CATALOG[surface._key], f"nnopt.surfaces.{surface._key}"
+    else:
+        made = Surface(surface.formula, params=surface.params)
+        params = f", params={surface.params!r}" if surface.params else ""
+        code = f"nnopt.Surface({surface.formula!r}{params})"
+    for move, arguments in surface._moves:
+        made, code = getattr(made, move)(*arguments), f"{code}.{move}{arguments!r}"
+    changes = [
+        f"{key}={getattr(surface, key)!r}"
+        for key in ("domain", "start", "name")
+        if getattr(surface, key) != getattr(made, key)
+    ]
+    return f"{code}.replace({', '.join(changes)})" if changes else code

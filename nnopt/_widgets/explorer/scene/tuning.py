@@ -1,0 +1,19 @@
+"""Tune the entrants of a scene."""
+
+import warnings
+
+from nnopt._experiments.tuning.tune import tune
+from nnopt._widgets.explorer.scene.scene import Scene
+
+
+def tuned(scene: Scene) -> Scene:
+    """With the best rate for each entrant that is on and is no fork."""
+    for entrant in (entrant for entrant in scene.racing if entrant.parent is None):
+        with warnings.catch_warnings():
+            # The explorer says what was searched, and a rate at its edge can be dragged further.
+            warnings.simplefilter("ignore", UserWarning)
+            race = tune(
+                scene.surface, [entrant.optimizer], progress=False, **scene.protocol(entrant)
+            )
+        scene = scene.set(entrant.key, lr=race[0].optimizer.lr)
+    return scene

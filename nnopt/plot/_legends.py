@@ -1,0 +1,54 @@
+"""Legends that hide nothing, for wide figures and for narrow ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """A legend to the right of the axes, where it hides nothing."""
+    if ax.get_legend_handles_labels()[0] or "handles" in options:
+        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+        ax.legend(**{"frameon": False, "fontsize": "small", "handlelength": 3} | place | options)
+
+
+def legend_columns(labels: list[str], letters: int, key: int = 7) -> int:
+    """The most columns that fit in a line of so many letters, of which a key takes `key`."""
+    for count in range(len(labels), 1, -1):
+        columns = np.array_split([len(label) + key for label in labels], count)
+        if sum(column.max() for column in columns) <= letters:
+            return count
+    return 1
+
+
+def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
+    """Under the x label, where it takes none of a narrow figure's width."""
+    below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
+    labels = [handle.get_label() for handle in handles]
+    if handles:
+        legend(
+            ax,
+            handles=list(handles),
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+            ncols=min(columns, legend_columns(labels, 55, 6)),
+            handlelength=2.2,
+            columnspacing=1.0,
+            handletextpad=0.5,
+        )
+
+
+def outer_legend(figure: Figure, last: Axes, handles: list[Line2D]) -> None:
+    """Beside the figure where its layout makes room for that, or else beside its last axes."""
+    root = figure.get_figure(root=True)
+    if root is not None and root.get_constrained_layout():
+        options = {"frameon": False, "fontsize": "small", "handlelength": 3}
+        figure.legend(handles=handles, loc="outside right upper", **options)
+    else:
+        legend(last, handles=handles)
