@@ -2,11 +2,12 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nnopt._expression.floats import NAMESPACE
-from nnopt._expression.graph import Graph
+from nnopt._expression.graph import LEAVES, Graph
 from nnopt._expression.symbols import CONDITIONS, FUNCTIONS
 
 
@@ -17,8 +18,11 @@ class Dialect(NamedTuple):
     literal: Callable[[float], str]
     number: str = "{} = {}"
     condition: str = "{} = {}"
+    nests: bool = False  # whether a value that is used once goes without a statement of its own
 
 
+_ARITHMETIC = ("add", "sub", "mul", "neg")
+_LONGEST_NESTED = 100  # characters, which keeps brackets within what Python can parse
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _COMMON = {op: f"{{0}} {sign} {{1}}" for op, sign in _SIGNS.items()}
@@ -51,6 +55,7 @@ PYTHON = Dialect(
         "arctan2": "arctan2({0}, {1})",
     },
     lambda value: f"({value!r})" if repr(value)[0] == "-" else repr(value),
+    nests=True,  # Python compiles and runs that a quarter faster
 )
 """Python floats, with the names of `floats.NAMESPACE`. Nothing raises."""
 
@@ -118,6 +123,15 @@ def c_dialect(ctype: str) -> Dialect:
     )
 
 
+def _used_once(graph: Graph) -> set[int]:
+    """The nodes whose code would appear just once, in plain arithmetic."""
+    uses = Counter(graph.outputs * 2)
+    for op, *operands in graph.nodes:
+        if op not in LEAVES:
+            uses.update(operands if op in _ARITHMETIC else operands * 2)
+    return {i for i, count in uses.items() if count == 1}
+
+
 def emit(
     graph: Graph, dialect: Dialect, names: Mapping[str, str] | None = None, prefix: str = "v"
 ) -> tuple[list[str], list[str]]:
@@ -129,7 +143,8 @@ def emit(
     lines: list[str] = []
     code: list[str] = []
     one, zero = dialect.literal(1.0), dialect.literal(0.0)
-    for op, *operands in graph.nodes:
+    nested = _used_once(graph) if dialect.nests else ()
+    for place, (op, *operands) in enumerate(graph.nodes):
         if op == "in":
             code.append((names or {}).get(operands[0], operands[0]))
         elif op == "const":
@@ -138,6 +153,9 @@ def emit(
             if op == "pow" and graph.nodes[operands[1]] == ("const", "2.0"):
                 op = "square"
             value = dialect.ops[op].format(*(code[i] for i in operands), one=one, zero=zero)
+            if place in nested and len(value) < _LONGEST_NESTED:
+                code.append(f"({value})")
+                continue
             code.append(f"{prefix}{len(lines)}")
             form = dialect.condition if op in CONDITIONS else dialect.number
             lines.append(form.format(code[-1], value))

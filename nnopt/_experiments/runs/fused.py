@@ -5,7 +5,8 @@ Short runs execute it as plain Python, which needs no wait for a compiler. Long 
 
 import functools
 import itertools
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,24 @@ def _columns(program: Program) -> list[tuple[int, int]]:
     return list(zip(itertools.accumulate(widths, initial=0), widths, strict=False))
 
 
+@functools.lru_cache(maxsize=256)
+def _measuring(surface: Graph | None, plain: bool) -> tuple[Graph, tuple[str, ...]]:
+    """The graph of the surface's constants c0, c1, ..., and the lines for the loss and gradient."""
+    constants, height = (surface or Graph.of([])).split({"x", "y"}, "c")
+    lines, results = emit(height, PYTHON if plain else NUMBA, prefix="f")
+    return constants, (*lines, _assign(["loss", "gx", "gy"], results or ["measure(x, y)"]))
+
+
+def _typed_stepping(step: Graph, state: Sequence[str], arrays: int, compiled: bool) -> list[str]:
+    """The lines for a step whose first `arrays` values are `real`, and whose scalars float64."""
+    shared, each = step.select(range(arrays)).split({*state[:arrays], "gx", "gy"})
+    host = Graph.of(shared.call() + step.call()[arrays:])
+    first, results = emit(host, NUMBA64 if compiled else PYTHON, prefix="h")
+    count = len(shared.outputs)
+    lines, new = emit(each, NUMBA, {f"u{i}": f"real({results[i]})" for i in range(count)})
+    return [*first, *lines, _assign(state, [*new, *results[count:]])]
+
+
 @functools.lru_cache(maxsize=512)
 def _loop(
     program: Program, surface: Graph | None, noisy: bool, boxed: bool, dtype: Any, compiled: bool
@@ -40,25 +59,21 @@ def _loop(
 
     With no graph of the surface, the loop calls its last argument for the loss and gradient.
     """
-    plain = dtype == np.float64 and not compiled
-    dialect, real = (PYTHON, "{}") if plain else (NUMBA, "real({})")
-    state = carried(program)
-    arrays, scalars = np.split(np.array(state), [2 + 2 * len(program.arrays)])
-    constants, height = (surface or Graph.of([])).split({"x", "y"}, "c")
-    step = planar_step(program, boxed)
-    shared, each = step.select(range(len(arrays))).split({*arrays, "gx", "gy"})
-    host = Graph.of(shared.call() + step.call()[len(arrays) :])
-    settings = tuple(name for name in host.inputs if name not in (*scalars, "t", "lr"))
-    uniforms = [f"u{i}" for i in range(len(shared.outputs))]
+    plain = dtype == np.float64 and not compiled  # every number is a Python float
+    real = "{}" if plain else "real({})"
+    state, arrays, step = carried(program), 2 + 2 * len(program.arrays), planar_step(program, boxed)
+    settings = tuple(name for name in step.inputs if name not in (*state, "gx", "gy", "t", "lr"))
+    constants, measuring = _measuring(surface, plain)
 
-    narrow = [*arrays, *(f"c{i}" for i in range(len(constants.outputs)))]
-    wide = [*scalars, "t", *settings]
-    setup = [f"{name} = {real.format(f'first[{i}]')}" for i, name in enumerate(narrow)]
-    setup += [f"{name} = first[{i}]" for i, name in enumerate(wide, len(narrow))]
+    narrow = [*state[:arrays], *(f"c{i}" for i in range(len(constants.outputs)))]
+    names = [*narrow, *state[arrays:], "t", *settings]
+    setup = [_assign(names, ["first"])]
+    if not plain:
+        setup = [
+            f"{name} = {'real' * (name in narrow)}(first[{i}])" for i, name in enumerate(names)
+        ]
 
-    body, results = emit(height, dialect, prefix="f")
-    body.append(_assign(["loss", "gx", "gy"], results or ["measure(x, y)"]))
-    row = ["loss", "gx", "gy", *state]
+    body, row = [*measuring], ["loss", "gx", "gy", *state]
     if compiled:  # each quantity has a block of its own, so that nothing need be copied later
         for at, width in _columns(program):
             body += [
@@ -69,11 +84,11 @@ def _loop(
     body += ["if k == steps or loss - loss != 0:", "    return k + 1", "t += 1.0", "lr = rates[k]"]
     if noisy:
         body += [f"g{a} += {real.format(f'noise[2 * k + {i}]')}" for i, a in enumerate("xy")]
-    lines, results = emit(host, NUMBA64 if compiled else PYTHON, prefix="h")
-    names = dict(zip(uniforms, map(real.format, results), strict=False))
-    body += lines
-    lines, new = emit(each, dialect, names)
-    body += [*lines, _assign(state, [*new, *results[len(uniforms) :]])]
+    if plain:
+        lines, new = emit(step, PYTHON)
+        body += [*lines, _assign(state, new)]
+    else:
+        body += _typed_stepping(step, state, arrays, compiled)
 
     loop = ["steps = len(rates)", "for k in range(steps + 1):", *indent(body), "return 0"]
     head = f"def kernel(out, first, rates, noise{'' if compiled else ', measure'}):"
@@ -115,7 +130,7 @@ def walk(program: Program, surface: Form, leg: Leg, long: bool) -> Rows:
     else:
         out: list[float] = []
         taken = loop(out, first, leg.rates.tolist(), noise.tolist(), measure)
-        rows = np.fromiter(out, float, len(out)).reshape(taken, -1)
+        rows = np.frombuffer(struct.pack(f"{len(out)}d", *out)).reshape(taken, -1)
         parts = [rows[:, at : at + n].copy() for at, n in columns]
     narrow = 3 + len(program.arrays)  # scalar slots stay in float64, as they do in a step
     loss, grad, path, *arrays = (part.astype(leg.x.dtype, copy=False) for part in parts[:narrow])

@@ -34,7 +34,7 @@ def _clip_factor(gx: Any, gy: Any) -> Any:
 @functools.lru_cache(maxsize=512)
 def planar_step(program: Program, boxed: bool) -> Graph:
     """The new `carried` values, from the old ones, gx, gy, t, lr and the settings."""
-    clip = _clip_factor(symbol("gx"), symbol("gy"))
+    clip = _clip_factor(symbol("gx"), symbol("gy")) if "clip" in program.graph.inputs else 1
     sides: list[list[Expr]] = []
     for axis, (low, high) in zip("xy", _BOX, strict=True):
         inputs = {slot_input(name): symbol(axis + slot_input(name)) for name in program.arrays}
