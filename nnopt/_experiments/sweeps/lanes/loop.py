@@ -144,11 +144,16 @@ def tables(
     steady, once, changing, each = _columns(loop.table)
     table = np.empty((len(by_step["t"]), len(loop.table.outputs)))
     table[:, steady] = evaluator(once)(fixed)
-    # Step by step on Python's floats, as in a run: NumPy's powers may round otherwise.
-    evaluate, values, found = evaluator(each), dict(fixed), []
-    for row in zip(*(column.tolist() for column in by_step.values()), strict=True):
-        values.update(zip(by_step, row, strict=False))
-        found.append(evaluate(values))
-    table[:, changing] = found
+    if loop.relaxed:
+        inputs = {name: np.float64(value) for name, value in fixed.items()} | dict(by_step)
+        for j, column in zip(changing, evaluator(each, np.float64)(inputs), strict=True):
+            table[:, j] = column
+    else:  # step by step on Python's floats, as in a run: NumPy's powers may round otherwise
+        rows = zip(*(column.tolist() for column in by_step.values()), strict=True)
+        evaluate, values, found = evaluator(each), dict(fixed), []
+        for row in rows:
+            values.update(zip(by_step, row, strict=False))
+            found.append(evaluate(values))
+        table[:, changing] = found
     count = len(loop.uniforms)
     return table[:, :count].astype(dtype, order="C"), table[:, count:].copy()

@@ -5,6 +5,7 @@ state in one array at constant offsets.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -80,17 +81,24 @@ def _padded(rows: Array) -> Array:
     return rows.reshape(count, blocks, BLOCK)
 
 
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Empty, from the start of a cache line. Vectors that straddle two lines cost a tenth more."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 class CompiledLanes(Lanes):
     """`where` says whether to use threads."""
 
-    most = 1 << 16
-    first_stretch = 1 << 22
+    most = 1 << 14  # so few that their memory is used again, and costs no page faults
+    first_stretch = 1 << 24
 
     def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.threaded = loop, len(seeds), where
         self.kernel = _kernel(loop, first.dtype)
         points = _padded(first)
-        state = np.empty((points.shape[1], len(loop.rows), BLOCK), first.dtype)
+        state = _aligned((points.shape[1], len(loop.rows), BLOCK), first.dtype)
         self.rows = first_rows(loop, points, state.swapaxes(0, 1))
         others = (_padded(rows).swapaxes(0, 1).copy() for rows in (wide, seeds[None]))
         self.arrays = [array.reshape(len(state), -1) for array in (state, *others)]
