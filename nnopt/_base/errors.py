@@ -1,6 +1,7 @@
 """The errors that nnopt raises. Each is also the built-in error that a user would catch."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -73,3 +74,10 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     if near:
         return f"Did you mean {choices[near[0]]!r}?"
     return f"Choose from: {', '.join(choices.values())}." if choices else "There are none."
+
+
+def caret_hint(error: Exception) -> str:
+    """For an error in a user's Python: a typed formula takes ^ for a power, and Python does not."""
+    return (
+        " In Python a power is **, not ^." if re.search(r"bitwise_xor|for \^", str(error)) else ""
+    )

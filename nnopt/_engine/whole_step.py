@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnopt._base.errors import RuleError, suggestion
+from nnopt._base.errors import RuleError, caret_hint, suggestion
 from nnopt._expression.purity import reachable
 
 if TYPE_CHECKING:
@@ -64,6 +64,8 @@ def _call_update(opt: "Optimizer", *args: Any) -> tuple[Any, ...]:
             "if it is a setting, write self. before it."
         ) from error
     except TypeError as error:
+        if hint := caret_hint(error):
+            raise RuleError(f"{opt.name}.update uses ^.{hint}") from error
         if not re.search(r"converted to Python scalars|must be Tensor", str(error)):
             raise
         raise RuleError(

@@ -11,9 +11,21 @@ from nnopt._base import checks
 from nnopt.course._question import Question, Verdict
 from nnopt.course._trials import descend
 
+_VALLEYS = "What helped in valleys, in lessons 3 and 8? What tames steep walls?"
+_RESCALE = "Put y = s·u into 100y²/2, and ask for a curvature of 1 in u."
 
-def _crosses_the_ravine(lr: float) -> bool:
-    return nnopt.run("ravine", nnopt.SGD(lr), steps=50).final_loss < 1e-3
+
+def _crosses_the_ravine(lr: float) -> bool | str:
+    run = nnopt.run("ravine", nnopt.SGD(checks.number("The rate", lr)), steps=50)
+    x, y = np.nan_to_num(abs(run.path[-1]), nan=np.inf).tolist()
+    fault = "It is still creeping along the ravine" if x > 20**0.5 * y else "It zigzags too hard"
+    return run.final_loss < 1e-3 or f"{fault}: the loss ends at {run.final_loss:.2g}."
+
+
+def _evens_the_bowl(s: float) -> bool | str:
+    slips = {0.01: "The curvature takes a factor s², not s.", 10: "That makes it steeper still."}
+    verdict = Question(0.1, _RESCALE, slips=slips).check(abs(checks.number("s", s)))
+    return bool(verdict) or verdict.message
 
 
 def _leaves_the_cycle(lr: float) -> bool:
@@ -40,19 +52,21 @@ def _remembers_spikes(beta2: float) -> bool:
     return bool(path[-1] < path[-4])
 
 
-def _beats_the_bar(optimizer: Any) -> bool:
+def _beats_the_bar(optimizer: Any) -> bool | str:
     cls = optimizer if isinstance(optimizer, type) else type(optimizer)
     if cls.__module__.startswith("nnopt."):
-        return False
+        return "That one is built in. Write a class of your own."
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a best rate on the edge still counts
         race = nnopt.tune("rosenbrock", [optimizer], (-2, 2), 500, progress=False)
-    return race[0].final_loss < 1e-3
+    loss, lr = race[0].final_loss, race[0].optimizer.lr
+    return loss < 1e-3 or f"At its best rate, {lr:.2g}, it ends at {loss:.2g}. {_VALLEYS}"
 
 
 QUESTIONS = {
     "ravine rate": Question(
-        _crosses_the_ravine, "Below 0.37 it is too slow. Well before 0.5 the zigzag takes over."
+        _crosses_the_ravine,
+        "Longer steps are faster along the ravine, until the zigzag takes over.",
     ),
     "steep cliff": Question(
         0.2,
@@ -74,11 +88,7 @@ QUESTIONS = {
         "Solve ρᵗ = 10⁻⁶ for t, with ρ = (κ − 1)/(κ + 1).",
         slips={13809: "That is the count at η = 1/L. The best rate is almost twice as large."},
     ),
-    "rescale": Question(
-        0.1,
-        "Put y = s·u into 100y²/2, and ask for a curvature of 1 in u.",
-        slips={0.01: "The curvature takes a factor s², not s.", 10: "That makes it steeper still."},
-    ),
+    "rescale": Question(_evens_the_bowl, _RESCALE),
     "averaged limit": Question(
         38,
         "The average is (1 − β) times the sum, so η(1 − β) takes the place of η.",
@@ -146,6 +156,7 @@ QUESTIONS = {
         math.log(10),
         "The loss is −ln p, where p is the probability given to the right digit.",
         slips={1: "Take the natural logarithm.", 0.9: "That is the share of errors, not the loss."},
+        tolerance=0.05,  # so that the measured loss counts too
     ),
     "shadow loss": Question(
         1, "The shadow has z = 0.", slips={5: "That is the true loss. What is its shadow's?"}
@@ -163,10 +174,7 @@ QUESTIONS = {
     "grid spacing": Question(
         10 ** (7 / 60), "Sixty equal factors span seven powers of ten.", tolerance=0.01
     ),
-    "own optimizer": Question(
-        _beats_the_bar,
-        "It must be a class of your own. What helped in valleys, in lessons 3 and 8?",
-    ),
+    "own optimizer": Question(_beats_the_bar, _VALLEYS),
     "checkpoint size": Question(
         12,
         "Count the arrays that must be saved, at four bytes a number.",

@@ -14,6 +14,11 @@ from nnopt._widgets.fields import text_html, with_still
 from nnopt._widgets.stock import control_for
 from nnopt.plot._figure import png
 
+# No script listens here, so a number must not look as if it could be typed over.
+_INERT = (
+    '<style>.nnopt-figure [class*="nnopt-dial-"] .widget-readout {pointer-events: none}</style>'
+)
+
 
 class LiveFigure(ipywidgets.VBox):  # type: ignore[misc]
     """What `nnopt.course.live` gives."""
@@ -40,7 +45,7 @@ class LiveFigure(ipywidgets.VBox):  # type: ignore[misc]
             if isinstance(control, ipywidgets.Checkbox):
                 control.indent = True
             control.observe(self._redraw, "value")
-        super().__init__([*controls.values(), self._message, self._image])
+        super().__init__([*controls.values(), self._message, self._image, ipywidgets.HTML(_INERT)])
         self.add_class("nnopt-figure")
 
     def _picture(self) -> bytes:

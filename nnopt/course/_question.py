@@ -39,12 +39,18 @@ class Verdict:
 UNANSWERED = Verdict(None, "Replace each ... with your answer, then run the cell again.")
 
 
+def _comma(answer: Any) -> str:
+    """Python reads 0,45 as a pair."""
+    pair = type(answer) is tuple and list(map(type, answer)) == [int, int]
+    return " Write decimals with a point, not a comma." if pair else ""
+
+
 def raised(answer: Any, error: Exception) -> Verdict:
     """The reply when an answer can't be run: it is unfinished, or it has a fault."""
     code = getattr(getattr(answer, "update", answer), "__code__", None)
     if isinstance(error, NotImplementedError) or ... in getattr(code, "co_consts", ()):
         return UNANSWERED
-    return Verdict(False, f"Trying it raised {type(error).__name__}: {error}")
+    return Verdict(False, f"Trying it raised {type(error).__name__}: {error}{_comma(answer)}")
 
 
 def _number(answer: Any) -> float | None:
@@ -58,7 +64,8 @@ def _number(answer: Any) -> float | None:
 class Question:
     """An exercise. `answer` is a number, or a function that says whether an answer will do.
 
-    `slips` maps likely wrong numbers to what each one suggests, and `tolerance` is relative.
+    The function may return a text instead, which tells the student what is wrong. `slips` maps
+    likely wrong numbers to what each one suggests, and `tolerance` is relative.
 
     >>> cliff = Question(0.2, "Find the largest curvature.", slips={0.4: "That is 2/5, not 2/10."})
     >>> cliff.check(0.4)
@@ -87,13 +94,18 @@ class Question:
             return UNANSWERED
         if callable(self.answer):
             try:
-                good = bool(self.answer(answer))
+                reply = self.answer(answer)
+                if isinstance(reply, str):
+                    return Verdict(False, reply)
+                good = bool(reply)
             except Exception as error:
                 return raised(answer, error)
             return Verdict(good, "" if good else f"Hint: {self.hint}")
         value = _number(answer)
         if value is None or not math.isfinite(value):
-            return Verdict(False, f"The answer is one finite number, not {answer!r}.")
+            return Verdict(
+                False, f"The answer is one finite number, not {answer!r}.{_comma(answer)}"
+            )
         if self._near(value, self.answer):
             return Verdict(True, "")
         for wrong, meaning in self.slips.items():

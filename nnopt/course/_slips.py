@@ -12,8 +12,9 @@ _GROUPS = {
     "sign": {"wrong sign": "The step goes uphill. Subtract it from x."},
     "rate": {"no learning rate": "The step is never multiplied by self.lr."},
     "first": {
-        "first moment not carried": "The memory of the gradients starts from zero at every step. "
-        "Build on the value that update is given, and return the new one.",
+        "first moment not carried": "Earlier gradients have no effect on the step. Build on the "
+        "memory that update is given, step along the result and not along g, and return it.",
+        "first moment unused": "The step goes along g. It should go along the average, m.",
         "stale first moment": "The step uses the memory of the gradients from before this "
         "gradient was added. Update the memory first, then x.",
     },
@@ -170,7 +171,12 @@ def follow(
             step = rate * (g + b1 * m if "look-ahead" in slips else m_hat)
         else:
             eps = given["eps"] / np.sqrt(c2 if "epsilon before bias correction" in slips else 1)
-            step = _divided(rate * (m_hat if adam else g), v_hat, eps, slips)
+            step = _divided(
+                rate * (m_hat if adam and "first moment unused" not in slips else g),
+                v_hat,
+                eps,
+                slips,
+            )
         x = _moved(x, step, lr, decay, slips)
         path[t] = np.where(np.isfinite(x), x, np.nan)
         if np.isnan(path[t]).any():

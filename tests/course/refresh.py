@@ -10,6 +10,7 @@ import nbformat
 from PIL import Image
 
 from nnopt.course._copies import originals
+from nnopt.plot._indexed import Indexer
 from tests.course.running import executed
 
 
@@ -17,8 +18,7 @@ def small(png):
     image, file = Image.open(io.BytesIO(base64.b64decode(png))), io.BytesIO()
     if image.mode == "P":
         return png
-    image = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    image.save(file, "png", optimize=True)
+    Indexer(image)(image).save(file, "png", optimize=True)
     return base64.b64encode(file.getvalue()).decode()
 
 

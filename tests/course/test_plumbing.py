@@ -123,3 +123,27 @@ def test_driving_a_lesson_fails_if_a_callback_raises_anywhere_or_only_at_the_top
     with pytest.raises(ArithmeticError, match="planted"):
         drive(view)
     view.close()
+
+
+class Plain(nnopt.Optimizer):
+    def update(self, x, g, t):
+        return x - self.lr * g
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "correct", "words"),
+    [
+        ("ravine rate", 0.1, False, "creeping"),
+        ("ravine rate", 0.6, False, "zigzags"),
+        ("ravine rate", (0, 45), False, "with a point"),
+        ("steep cliff", (0, 2), False, "with a point"),
+        ("rescale", -0.1, True, ""),
+        ("rescale", 0.01, False, "a factor s²"),
+        ("first loss", 2.355, True, ""),
+        ("own optimizer", nnopt.Adam, False, "built in"),
+        ("own optimizer", Plain, False, "At its best rate"),
+    ],
+)
+def test_replies_fit_the_answer(name, answer, correct, words):
+    verdict = course.check(name, answer)
+    assert verdict.correct is correct and words in verdict.message

@@ -307,3 +307,14 @@ def test_slots_that_hand_a_value_down_get_no_warning():
             return x - self.lr * earlier, g, last
 
     assert nnopt.run("x", Delayed(1), (0, 0), 4).path[:, 0].tolist() == [0, 0, 0, -1, -2]
+
+
+def test_a_caret_for_a_power_is_named_in_a_rule_and_in_a_surface():
+    class Careless(nnopt.Optimizer):
+        def update(self, x, g, t):
+            return x - self.lr * (g ^ 2)
+
+    with pytest.raises(nnopt.Error, match=r"a power is \*\*"):
+        Careless().step(np.ones(2), np.ones(2))
+    with pytest.raises(nnopt.Error, match=r"a power is \*\*"):
+        nnopt.Surface(lambda x, y: (x ^ 2) + y)

@@ -1,7 +1,8 @@
 """Rates for a first picture of each built-in optimizer on each built-in surface.
 
-They are the round rates that `runs.rates` scores best, or one that gets as calmly to a deeper
-minimum. They are stored so that they are at hand at once, and the same on every machine.
+They are the round rates that `runs.rate_search` scores best, or one that reaches a deeper minimum
+or shows what the surface teaches. They are stored so that they are at hand at once, and the same
+on every machine.
 """
 
 OPTIMIZERS = (
@@ -10,7 +11,7 @@ OPTIMIZERS = (
 )
 
 _ROWS = {
-    "ravine": ".1 .01 .5 .03 .05 .05 7 .01 .05 .07 .05 .15 .015 .05 .05",
+    "ravine": ".45 .01 .5 .03 .05 .05 7 .01 .05 .07 .05 .15 .015 .05 .05",
     "booth": "7e-3 7e-4 1.5 .1 .2 .2 15 7e-4 .2 .5 .3 .015 .15 .1 .07",
     "rosenbrock": "2e-3 1.5e-3 .3 .02 .3 .3 1.5 1.5e-3 .3 .3 .07 5e-4 .3 .02 .02",
     "beale": ".02 1.5e-3 .3 .02 .05 .05 1.5 1.5e-3 .05 .1 .05 .05 .03 .03 .05",

@@ -9,7 +9,14 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box, Point
-from nnopt._base.errors import Error, InputError, InputTypeError, UnknownNameError, suggestion
+from nnopt._base.errors import (
+    Error,
+    InputError,
+    InputTypeError,
+    UnknownNameError,
+    caret_hint,
+    suggestion,
+)
 from nnopt._base.escaping import markdown_text
 from nnopt._engine.program import Execution
 from nnopt._experiments.surfaces.forms import (
@@ -105,6 +112,7 @@ class Surface:
         except Exception as error:
             raise InputError(
                 f"The surface's function fails when called as f{point}: {error!r}"
+                + caret_hint(error)
             ) from error
 
     def _form(self) -> Form:
