@@ -1,6 +1,8 @@
 """A slider for real numbers that keeps them exact."""
 
+import itertools
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,8 +10,23 @@ import ipywidgets
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.errors import InputError
 from nnopt._base.words import short_number
 from nnopt._widgets.fields import box, text_html
+
+_serial = itertools.count()
+
+
+def typed_number(name: str, text: str) -> float:
+    """A number as people type it, or as a readout shows it."""
+    plain = text.strip().replace("−", "-")
+    if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", plain):
+        plain = plain.replace(",", "")
+    try:
+        return float(plain)
+    except ValueError:
+        hint = " Write decimals with a point." * ("," in text)
+        raise InputError(f"{name} must be a number, not {text.strip()!r}.{hint}") from None
 
 
 class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
@@ -19,9 +36,14 @@ class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
     sends that back, which would change a rate of 0.003 to 0.00302 behind the user's back.
     """
 
-    def __init__(self, stops: Sequence[float], value: float | None = None, **look: Any) -> None:
-        super().__init__(options=[(short_number(stop, 4), stop) for stop in stops], **look)
-        self._stops = list(stops)
+    def __init__(
+        self, stops: Sequence[float], value: float | None = None, bounded: bool = True, **look: Any
+    ) -> None:
+        """A number that is typed into a `bounded` one must lie between its ends."""
+        self.tag = f"nnopt-dial-{next(_serial)}"  # the class by which `typing.js` names it
+        options = [(short_number(stop, 4), stop) for stop in stops]
+        super().__init__(options=options, _dom_classes=[self.tag], **look)
+        self._stops, self._bounded = list(stops), bounded
         if value is not None:
             self.value = value
 
@@ -41,6 +63,11 @@ class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
             self.restop(self._stops, (checks.whole if whole else checks.number)("value", value))
         else:
             super().__setattr__(name, value)
+
+    def enter(self, text: str) -> None:
+        """Take what was typed into the readout."""
+        ends = (self.min, self.max) if self._bounded else ()
+        self.value = checks.number("The value", typed_number("The value", text), *ends)
 
     def restop(self, stops: Sequence[float], value: float) -> None:
         """Take other stops and a value, as one change."""

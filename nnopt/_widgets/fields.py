@@ -2,6 +2,7 @@
 
 import base64
 import html
+from collections.abc import Iterator
 from typing import Any
 
 import ipywidgets
@@ -41,6 +42,13 @@ def with_still(widget: Any, text: str, picture: bytes) -> dict[str, Any]:
         "image/png": base64.b64encode(picture).decode(),
         "application/vnd.jupyter.widget-view+json": view,
     }
+
+
+def descendants(widget: Any) -> Iterator[Any]:
+    """All the widgets inside one."""
+    for child in getattr(widget, "children", ()):
+        yield child
+        yield from descendants(child)
 
 
 def close_all(*widgets: Any) -> None:

@@ -8,7 +8,8 @@ import ipywidgets
 from matplotlib.figure import Figure
 
 from nnopt._base.errors import Error
-from nnopt._widgets.fields import close_all, text_html, with_still
+from nnopt._widgets.dial import Dial
+from nnopt._widgets.fields import close_all, descendants, text_html, with_still
 from nnopt._widgets.stage import Stage
 from nnopt.plot._figure import png
 
@@ -27,6 +28,13 @@ class Frame(ipywidgets.VBox):  # type: ignore[misc]
         self._error = ""
         self._message = ipywidgets.HTML().add_class("nnopt-message")
         self._stage = Stage(entry, self._guarded_parts)
+        self._stage.handlers["typed"] = self._guarded(self._take_typed)
+
+    def _take_typed(self, dial: str, text: str) -> None:
+        for widget in descendants(self):
+            if isinstance(widget, Dial) and widget.tag == dial:
+                widget.enter(text)
+                return
 
     def _parts(self) -> Mapping[str, Any]:
         """What the page shows, by name: plain data and arrays, or bytes from `pack`."""

@@ -18,7 +18,7 @@ from nnopt._experiments.networks.recording.tracks import labelled
 from nnopt.plot._curves import draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._legends import outer_legend
-from nnopt.plot._palette import INK, MUTED, Style, style_at
+from nnopt.plot._palette import INK, MUTED, Style, class_style, style_at
 
 _MOST_POINTS = 2000
 _TINT = 0.42  # how strongly a sure region takes its class's colour
@@ -114,7 +114,7 @@ def boundary(
     for panel in grid[-1]:
         panel.set_xlabel(literal(scenes[-1].names[0]))
     handles = [
-        Line2D([], [], linestyle="", label=literal(name), **_marker(style_at(i)))
+        Line2D([], [], linestyle="", label=literal(name), **_marker(class_style(i)))
         for i, name in enumerate(scenes[0].classes)
     ]
     if handles and ax is None:
@@ -151,7 +151,7 @@ def _draw(ax: Axes, scene: Samples, net: MLP) -> None:
         ax.text(0.5, 0.95, "diverged", transform=ax.transAxes, ha="center", va="top", color=INK)
     elif scene.classes:
         winner, ranked = values.argmax(axis=0), np.sort(values, axis=0)
-        colors = np.array([to_rgb(style_at(i).color) for i in range(len(values))])
+        colors = np.array([to_rgb(class_style(i).color) for i in range(len(values))])
         strength = _TINT * (0.25 + 0.75 * np.tanh((ranked[-1] - ranked[-2]) / 2))
         image = 1 - strength[..., None] * (1 - colors[winner])
         ax.imshow(image, extent=(*scene.frame[0], *scene.frame[1]), origin="lower", aspect="auto")
@@ -161,7 +161,7 @@ def _draw(ax: Axes, scene: Samples, net: MLP) -> None:
     else:
         draw_curve(ax, xs, values, style_at(0), zorder=3)
     for i in range(len(scene.classes)):
-        ax.plot(*scene.points[scene.index == i].T, linestyle="", ms=3.6, **_marker(style_at(i)))
+        ax.plot(*scene.points[scene.index == i].T, linestyle="", ms=3.6, **_marker(class_style(i)))
     if not scene.classes:
         ax.plot(*scene.points.T, "o", color=MUTED, markersize=3)
     ax.set(xlim=scene.frame[0], ylim=scene.frame[1], box_aspect=1)

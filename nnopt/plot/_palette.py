@@ -38,6 +38,7 @@ GROUND = ("#FFFFFF", "#D3DCE6")  # the valley floor and the heights
 
 # Adam is the same colour in every picture of a course.
 _OWN_PLACE = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
+_CLASSES = (9, 2, 3, 7, 6, 8, 5, 1, 0, 4)
 
 
 class Style(NamedTuple):
@@ -57,6 +58,12 @@ def style_at(place: int) -> Style:
     return Style(
         COLORS[place % len(COLORS)], DASHES[place % len(DASHES)], MARKERS[place % len(MARKERS)]
     )
+
+
+def class_style(index: int) -> Style:
+    """The look of one class of data. The first two share no colour with SGD, Momentum or Adam."""
+    place = _CLASSES[index] if index < len(_CLASSES) else index
+    return style_at(place)._replace(marker=MARKERS[index % len(MARKERS)])
 
 
 def styles(names: Sequence[str]) -> list[Style]:

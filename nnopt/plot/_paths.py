@@ -19,7 +19,7 @@ from nnopt._experiments.surfaces.surface import Surface
 from nnopt.plot._figure import literal
 from nnopt.plot._levels import clip_path, frame_around, inside, kept_steps
 from nnopt.plot._palette import INK, Style, star_size, styles
-from nnopt.plot._scales import as_runs, caption
+from nnopt.plot._scales import as_runs, caption, is_lost
 
 MOST_POINTS = 20_000  # of one line; more would only swell a PDF
 _MOST_EXITS = 3
@@ -97,7 +97,13 @@ class Paths:
         edge = {"mec": "white", "mew": 0.7, "ls": "", "clip_on": False}
         minima = surface.minima
         for size, kin in itertools.groupby(minima, lambda m: star_size(m.loss, minima[0].loss)):
-            self._marks([m[:2] for m in kin], marker="*", ms=12 * size, color=INK, **edge)
+            self._marks(
+                [m[:2] for m in kin],
+                marker="*",
+                ms=(12 if len(minima) > 12 else 15) * size,
+                color=INK,
+                **edge,
+            )
         for run, style in zip(runs, styles_of(runs), strict=True):
             line = self._line(lw=1.5, zorder=4, label=literal(caption(run)), **style.line())
             head = self._line(marker=style.marker, ms=7, color=style.color, zorder=6, **edge)
@@ -132,6 +138,8 @@ class Paths:
             # A fork shares its first rows with its parent, which is drawn already.
             first = (run.forked_at or 0) if len(self._runs) > 1 else 0
             path = run.path[rows[rows >= first]].astype(float)
+            if is_lost(run):  # swinging across the frame from far outside, it would paint it over
+                path = path[: np.flatnonzero(inside(path, self._frame)).max(initial=0) + 2]
             seen, leaving = clip_path(path, self._frame)
             self._place(line, _subdivided(seen, self._frame) if self._height else seen)
             self._place(head, path[-1:][inside(path[-1:], self._frame)])

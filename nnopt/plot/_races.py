@@ -20,7 +20,15 @@ from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps, sample
 from nnopt.plot._palette import INK
 from nnopt.plot._paths import MOST_POINTS, Paths, handles, setting, styles_of
-from nnopt.plot._scales import LossAxis, as_runs, calm_rows, caption, loss_axis, spans_decades
+from nnopt.plot._scales import (
+    LossAxis,
+    as_runs,
+    calm_rows,
+    caption,
+    is_lost,
+    loss_axis,
+    spans_decades,
+)
 
 
 def draw_plane(ax: Axes, surface: Surface, runs: Sequence[Run], frame: Box) -> Paths:
@@ -60,11 +68,14 @@ def _last_above(run: Run, axis: LossAxis) -> int | None:
     return int(np.flatnonzero(run.loss.astype(float) - axis.shift >= axis.low).max(initial=0))
 
 
-def _arrow_down(ax: Axes, step: int, color: str) -> None:
-    """An arrowhead on the lower edge, which stays there if the limits change."""
-    tip = MarkerStyle(Path([(-1, 1.6), (0, 1), (1, 1.6), (0, -1), (-1, 1.6)], closed=True))
+def _arrow(ax: Axes, step: int, color: str, up: bool) -> None:
+    """An arrowhead on the lower or upper edge, which stays there if the limits change."""
+    down = np.array([(-1, 1.6), (0, 1), (1, 1.6), (0, -1), (-1, 1.6)])
+    tip = MarkerStyle(Path(-down if up else down, closed=True))
     look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 5, "clip_on": False}
-    ax.scatter(step, 0, 260, color=color, marker=tip, transform=ax.get_xaxis_transform(), **look)
+    ax.scatter(
+        step, int(up), 260, color=color, marker=tip, transform=ax.get_xaxis_transform(), **look
+    )
 
 
 def losses(
@@ -72,7 +83,7 @@ def losses(
 ) -> Axes:
     """The loss of each run against the step, on a log axis where the losses range widely.
 
-    An arrow marks where a run falls below the axis for good.
+    An arrow marks where a run falls below the axis, or rises above it, for good.
     """
     runs = as_runs(race)
     axis = loss_axis(runs, runs[0].surface, None if log is None else checks.flag("log", log))
@@ -87,8 +98,11 @@ def losses(
         steps = kept_steps(run.steps, MOST_POINTS)
         label = caption(run)
         if (last_seen := _last_above(run, axis)) is not None:
-            _arrow_down(ax, last_seen, style.color)
+            _arrow(ax, last_seen, style.color, up=False)
             label += f" (ends at {run.final_loss:.2g})" * (not axis.shift)
+        elif is_lost(run) and run.final_loss - axis.shift > axis.high:
+            below = np.flatnonzero(run.loss.astype(float) - axis.shift <= axis.high)
+            _arrow(ax, int(below.max(initial=0)), style.color, up=True)
         ax.plot(
             steps,
             np.clip(run.loss[steps].astype(float) - axis.shift, *bounds),
@@ -145,7 +159,7 @@ def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
                 ax.plot(steps, shown[:, 1], color=INK, lw=0.9, ls="--", label="along y")
             if name in run.state and spans_decades(shown):
                 ax.set_yscale("log", nonpositive="mask")
-            ax.set_xlim(0, max(run.steps, 1))
+            ax.set_xlim(0, max(calm_rows(run) - 1, 5) if is_lost(run) else max(run.steps, 1))
             title = f"{caption(run)}: {name}" if column == 0 else f"{run.label}: {name}"
             ax.set_title(literal(title), fontsize="medium", loc="left")
             tidy(ax)

@@ -10,6 +10,7 @@ from nnopt._base.errors import InputTypeError
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.surface import Surface
+from nnopt.plot._levels import frame_around, inside
 
 _RUNAWAY = 1e3  # times the loss at the start
 _DECADES = 18  # the most that a log axis spans
@@ -27,10 +28,22 @@ def as_runs(race: Any) -> list[Run]:
     return list(race if isinstance(race, Race) else Race(race))
 
 
+def blew_up(run: Run) -> bool:
+    """Whether it ends far uphill and out of the domain, although every number is still finite."""
+    if run.diverged_at is not None or calm_rows(run) == len(run.loss):
+        return False
+    return not inside(run.path[-1], frame_around(run.surface.domain, [run.start]))
+
+
+def is_lost(run: Run) -> bool:
+    """Whether it diverged or blew up."""
+    return run.diverged_at is not None or blew_up(run)
+
+
 def caption(run: Run) -> str:
     """The run's entry in a legend."""
     if run.diverged_at is None:
-        return run.label
+        return f"{run.label} (blew up)" if blew_up(run) else run.label
     return f"{run.label} (diverged at step {run.diverged_at:,})"
 
 

@@ -287,3 +287,35 @@ def test_a_scene_is_downloaded_and_opened_again(notebook, tmp_path):
     view.until(lambda: view.shows(BLUE, 0, 1))
     view.press("Copy Python")
     view.until(lambda: "start=(2.0, 1.0)" in view.role("textbox", "Python code").input_value())
+
+
+def test_a_number_typed_beside_a_slider_is_taken_or_refused(notebook):
+    view = show(notebook, SLOPE)
+    readout = view.role("textbox", "Type a value: Learning rate of SGD")
+
+    def enter(text, key="Enter"):
+        readout.click()
+        view.until(lambda: view.page.evaluate("String(getSelection())") == readout.inner_text())
+        view.page.keyboard.type(text)
+        view.page.keyboard.press(key)
+
+    with view.redrawn():
+        enter("0.0123")
+    view.until(lambda: readout.inner_text() == "0.0123")
+    enter("7", "Escape")
+    enter("0,5")
+    assert "with a point" in view.root.get_by_role("alert").inner_text()
+    assert (readout.inner_text(), notebook.ask("view.lr")) == ("0.0123", 0.0123)
+
+
+def test_a_run_that_blows_up_says_so_and_does_not_paint_over_the_picture(notebook):
+    view = show(notebook, "'(x^2 + 100y^2)/2', [nnopt.SGD(0.021)], start=(-2.5, 1), steps=100")
+    # It leaves the frame near x = −2, and would cross y = 0 all the way to x = −0.3.
+    assert view.shows(BLUE, -2.4, 0) and not view.shows(BLUE, -1, 0)
+    view.root.get_by_text("blew up to").wait_for()
+
+
+def test_on_a_narrow_page_the_panel_takes_the_whole_width(notebook):
+    view = show(notebook, SLOPE)
+    view.root.evaluate("(root) => (root.style.width = '600px')")
+    assert view.root.locator(".nnopt-panels").bounding_box()["width"] > 580

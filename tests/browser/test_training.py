@@ -48,7 +48,7 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
     regions, counter = pane.locator("[data-layer=regions]"), view.locator(".nnopt-counter")
     expect(counter).to_have_text("step 420 / 420")
 
-    # Blue is the first class and orange the second, wherever the network is sure.
+    # Violet is the first class and green the second, wherever the network is sure.
     places = [(across, down) for across in np.arange(0.1, 1, 0.2) for down in (0.2, 0.5, 0.8)]
     (left, right), (bottom, top) = notebook.ask("view._scene.frame")
     points = [
@@ -58,7 +58,7 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
     colors = np.array(notebook.page.evaluate(COLORS, [pane.element_handle(), places]))
     sure = np.abs(lead) > 1
     assert set(lead[sure] > 0) == {True, False}
-    assert ((colors[:, 0] > colors[:, 2]) == (lead > 0))[sure].all()
+    assert ((colors[:, 1] > colors[:, 0]) == (lead > 0))[sure].all()
 
     notebook.sent.clear()
     changes(regions, lambda: view.get_by_role("slider", name="Step").press("Home"))
@@ -110,3 +110,32 @@ nnopt.explore_training(runs, X, y, show=["loss plane", "sharpness"])""",
         expect(tab).to_have_attribute("aria-pressed", "true")
     assert view.locator("i").count() == 0
     expect(view.get_by_role("alert")).to_have_count(0)
+
+
+# The rows of the right-hand end of a chart's two layers in which something is drawn.
+ENDS = """(chart) => [...chart.querySelectorAll("canvas")].map((canvas) => {
+  const { width, height } = canvas;
+  const { data } = canvas.getContext("2d").getImageData(width - 9, 0, 1, height);
+  return [...Array(height).keys()].filter((row) => data[4 * row + 2] > data[4 * row] + 100);
+})"""
+
+
+def test_two_curves_open_together_and_the_cursor_stays_on_one_that_was_trained_again(notebook):
+    view = shown(
+        notebook,
+        """X, y = nnopt.datasets.cubic()
+net = nnopt.MLP([1, 8, 1], loss="squared_error")
+history = nnopt.train(net, X, y, nnopt.SGD(0.01), 300, sharpness=True, progress=False)
+view = nnopt.explore_training(history, X, y, plane=None, show=["sharpness", "loss"])
+view""",
+    )
+    expect(view.locator(".nnopt-tabs [aria-pressed=true]:visible")).to_have_text(
+        ["sharpness", "loss"]
+    )
+    chart = view.locator(".nnopt-chart").last
+    readout = view.get_by_role("textbox", name="Type a value: Learning rate of SGD")
+    readout.fill("0.123")
+    changes(chart.locator("[data-layer=lines]"), lambda: readout.press("Enter"))
+    assert notebook.ask("view.histories['SGD'].optimizer.lr") == 0.123
+    line, dot = chart.evaluate(ENDS)
+    assert abs(np.mean(line) - np.mean(dot)) < 2

@@ -92,6 +92,7 @@ class View:
         track = handle.locator("xpath=ancestor::*[contains(@class, 'noUi-base')]").bounding_box()
         middle = grip["y"] + grip["height"] / 2
         end = track["x"] + share * track["width"]
+        end += 2 * ((share == 1) - (share == 0))  # an end lies between two pixels, so go past it
         self.drag((grip["x"] + grip["width"] / 2, middle), (end, middle), steps)
 
     def step(self):

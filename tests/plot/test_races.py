@@ -163,3 +163,17 @@ def test_animate_names_what_is_wrong_and_writes_nothing(mixed, tmp_path, monkeyp
         with pytest.raises(nnopt.Error, match=message):
             plot.animate(mixed, tmp_path / name)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_that_blows_up_is_labelled_and_drawn_only_until_it_leaves_for_good():
+    # y is multiplied by −1.1 at each step, so it is beyond ±3 from step 12.
+    run = nnopt.run("(x^2 + 100y^2)/2", nnopt.SGD(0.021), (-2.5, 1), 100)
+    ax = drawn(plot.trajectories(run))
+    assert legend(ax) == legend(drawn(plot.losses(run))) == ["SGD (blew up)"]
+    assert np.nanmax(line(ax, "SGD").get_xdata()) < -2.5 * 0.979**12
+
+
+def test_noise_around_a_minimum_is_no_blow_up():
+    run = nnopt.run("(x^2 + y^2)/2", nnopt.SGD(0.1), (1e-6, 0), 100, noise=1)
+    assert run.final_loss > 1e6 * run.loss[0]
+    assert legend(plot.losses(run)) == ["SGD"]

@@ -259,3 +259,25 @@ def test_zooming_samples_the_window_with_levels_of_its_own(explore):
     assert detail["base"] + detail["unit"] * detail["levels"][-1] < 0.08
     page.request("window", window=None, zoomed=False)
     assert "detail" not in page.parts
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "trait", "value", "error"),
+    [
+        ("Learning rate of SGD", " 1.5e−2\n", "lr", 0.015, ""),
+        ("Learning rate of SGD", "5000", "lr", 5000, ""),
+        ("Steps", "1,250", "steps", 1250, ""),
+        ("Steps", "12.5", "steps", 10, "whole number"),
+        ("Learning rate of SGD", "0,050", "lr", 0.1, "with a point"),
+        ("Learning rate of SGD", "-1", "lr", 0.1, "at least 0"),
+        ("Learning rate of SGD", "nan", "lr", 0.1, "finite"),
+        ("noise", "0.123", "noise", 0.123, ""),
+        ("noise", "3", "noise", 0, "at most 2"),
+    ],
+)
+def test_typing_beside_a_slider(explore, name, text, trait, value, error):
+    view = explore(BOWL, [nnopt.SGD(0.1)], steps=10, sliders={"noise": (0, 2)})
+    dial = control(view, name)
+    Page(view).request("typed", dial=dial.tag, text=text)
+    assert getattr(view, trait) == dial.value == value
+    assert error in view.error and bool(error) == bool(view.error)

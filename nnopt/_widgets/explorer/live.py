@@ -63,7 +63,7 @@ class Live(Frame):
         self._window: tuple[Box, bool] | None = None
         self._page: dict[str, Any] = {"step": None, "playing": False}  # no step means the last
         self._order = self._page | {"serial": 0}  # the last word to the page's clock
-        self._stage.handlers = {
+        self._stage.handlers |= {
             "start": self._wired(Scene.dragged_to),
             "map": self._wired(lambda scene, **at: self._maps.picked(scene, **at)),
             "choose": self._wired(self._choose),

@@ -1,6 +1,6 @@
 // A tile for each network: its decision boundary, or the curve it fits, at the cursor's step.
 
-import { clipTo, makeScale, write } from "./axes.js";
+import { clipTo, makeScale, ticks, write } from "./axes.js";
 import { indexAt } from "./clock.js";
 import { drawPixels } from "./contours.js";
 import { count } from "./format.js";
@@ -86,7 +86,7 @@ export class Boundaries {
     });
   }
 
-  // Each tile is { run, film }; see training_parts.py.
+  // Each tile is { run, film }; see training/parts.py.
   set(scene, tiles) {
     this.#scene = scene;
     this.#tiles = tiles;
@@ -135,11 +135,29 @@ export class Boundaries {
     stroke(context, tone(theme, run.color), 2);
   }
 
+  // Inside the frame, since the tiles stand close together.
+  #drawScales(context, x, y) {
+    const style = { color: this.host.theme.muted };
+    for (const [value, label] of [
+      ...ticks(x, 60).filter(([at]) => x(at) < x.to - 22),
+      [x.invert(x.to - 8), "x"],
+    ]) {
+      write(context, label, x(value), y.from - 8, { ...style, align: "center" });
+    }
+    for (const [value, label] of [
+      ...ticks(y, 60).filter(([at]) => y(at) > y.to + 20),
+      [y.invert(y.to + 8), "y"],
+    ]) {
+      if (y(value) < y.from - 18) write(context, label, x.from + 4, y(value), style);
+    }
+  }
+
   #drawData(context, { side, x, y }) {
     const { theme } = this.host;
     const { points, index, classes } = this.#scene;
     Object.assign(context, { strokeStyle: theme.rule, lineWidth: 1 });
     context.strokeRect(x.from + 0.5, y.to + 0.5, side - 1, side - 1);
+    if (!classes.length) this.#drawScales(context, x, y);
     clipTo(context, x, y);
     Object.assign(context, { strokeStyle: theme.paper, lineWidth: 1 });
     for (let i = 0; i < index.length; i++) {

@@ -3,7 +3,7 @@
 import { clipTo, drawGrid, labelGap, makeScale, ticks, write } from "./axes.js";
 import { indexAt } from "./clock.js";
 import { stroke, trace } from "./lines.js";
-import { drawMarker } from "./markers.js";
+import { drawHead, drawMarker } from "./markers.js";
 import { drawNotes } from "./notes.js";
 import { Pane } from "./pane.js";
 import { tone } from "./theme.js";
@@ -19,6 +19,11 @@ function rangeOf(lists, log) {
   }
   if (low > high) return log ? [0.1, 10] : [-1, 1];
   if (log) {
+    if (high > low * 1e18) {
+      // Of more decades than fit, show those around the beginning.
+      const first = Math.max(...lists.map((values) => values.find((value) => value > 0) ?? 0));
+      high = Math.min(high, first * 1e6);
+    }
     low = Math.max(low, high * 1e-18);
     const margin = Math.max((high / low) ** 0.05, high / low < 1.001 ? 2 : 1);
     return [low / margin, high * margin];
@@ -51,8 +56,8 @@ export class Chart {
     this.el.addEventListener("pointermove", scrub);
   }
 
-  // { title, series, log, range, xName, notes, key }; only `series` is needed. Each series is
-  // { y, x, from, color, dash, marker, width, label }, and its x defaults to the clock's steps.
+  // { title, series, log, range, until, xName, notes, key }; only `series` is needed. Each series is
+  // { y, x, from, color, dash, marker, width, label, lost }, and its x defaults to the clock's steps.
   // With `key`, the labels are listed beside the title.
   set(data) {
     this.#data = data;
@@ -69,12 +74,13 @@ export class Chart {
     const [low, high] = this.#data.range ?? rangeOf(lists, log);
     const y = makeScale(low, high, height - 19, title ? 19 : 7, log);
     const labels = ticks(y, labelGap(y)).map(([, label]) => context.measureText(label).width);
-    const end = Math.max(clock.steps[clock.last], clock.steps[0] + 1e-9);
+    const end = Math.max(this.#data.until ?? clock.steps[clock.last], clock.steps[0] + 1e-9);
     const x = makeScale(clock.steps[0], end, Math.max(28, ...labels) + 7, width - 7);
     this.#scales = { x, y };
     drawGrid(context, theme, x, y, xName);
     write(context, title, 2, 7, { color: theme.ink });
     if (this.#data.key) this.#drawKey(context, width - 7, context.measureText(title).width + 12);
+    context.save();
     clipTo(context, x, y);
     const bounds = [x.from - 2, y.to - 2, x.to + 2, y.from + 2];
     for (const line of series) {
@@ -85,6 +91,18 @@ export class Chart {
       stroke(context, tone(theme, line.color), line.width ?? 1.4, line.dash ?? []);
     }
     drawNotes(context, theme, notes, x, y);
+    context.restore();
+    for (const line of series.filter(({ lost }) => lost)) this.#drawEscape(context, line);
+  }
+
+  // An arrowhead where a line leaves at the top for good, which it may do within one pixel.
+  #drawEscape(context, line) {
+    const { theme, clock } = this.host;
+    const { x, y } = this.#scales;
+    const row = line.y.findLastIndex((value) => value <= y.high);
+    if (row < 0 || row === line.y.length - 1) return;
+    const color = tone(theme, line.color);
+    drawHead(context, x(clock.steps[row]), y.to - 3, -Math.PI / 2, 10, color, theme.paper);
   }
 
   // On a log axis, zero lies just under the floor.
@@ -112,6 +130,7 @@ export class Chart {
     const { theme, clock } = this.host;
     const { x, y } = this.#scales;
     const at = x(clock.step);
+    if (at > x.to + 1) return;
     // What lies ahead of the cursor is veiled.
     Object.assign(context, { fillStyle: theme.paper, globalAlpha: 0.62 });
     if (clock.index < clock.last) context.fillRect(at, y.to, x.to - at + 1, y.from - y.to);

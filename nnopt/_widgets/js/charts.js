@@ -11,12 +11,14 @@ export function lossChart({ runs, selected }, { title, log, range, shift }, note
     // Without a graphics card, a line of one pixel is drawn twenty times faster than a wider one.
     width: run === selected ? 1.8 : runs.length > 3 ? 1 : 1.3,
     from: run.from,
+    lost: run.lostAt !== null,
   }));
   series.sort((a, b) => a.width - b.width);
   return { title, log, range, series, notes: notes.map((note) => ({ ...note, y: above(note.y) })) };
 }
 
 export function stateCharts(run) {
+  const until = run.lostAt === null ? null : Math.max(run.lostAt, 5);
   const chart = (title, values, { scalar, log } = {}) => {
     // What a runaway run reaches would flatten all that came before.
     const kept = (y) => y.slice(0, run.calmRows);
@@ -26,7 +28,7 @@ export function stateCharts(run) {
           { y: kept(column(values, 0)), color: run.color, label: "x" },
           { y: kept(column(values, 1)), color: null, width: 0.9, label: "y" },
         ];
-    return { title, series, log, key: true, xName: "" };
+    return { title, series, log, until, key: true, xName: "" };
   };
   return [
     chart("gradient", run.gradient),

@@ -1,4 +1,4 @@
-// The explorer: the picture, the player and the panels, fed by the parts in explorer_parts.py.
+// The explorer: the picture, the player and the panels, fed by the parts in explorer/pictures/parts.py.
 
 import { Choice } from "./choice.js";
 import { shareCursor } from "./cursor.js";

@@ -4,6 +4,7 @@ import { Clock } from "./clock.js";
 import { element } from "./dom.js";
 import { nameControls } from "./names.js";
 import { defaultTheme, followTheme } from "./theme.js";
+import { acceptTyping } from "./typing.js";
 import { unpack } from "./unpack.js";
 
 const PATIENCE = 5000; // milliseconds after which an unanswered request no longer holds others up
@@ -62,6 +63,7 @@ class Host {
 
   // Run `job` once before the next frame is painted, however often it is asked for.
   schedule(job) {
+    this.#jobs.delete(job); // in the order last asked for: a cursor needs its chart's new scales
     this.#jobs.add(job);
     this.#frame ||= requestAnimationFrame(() => this.flush());
   }
@@ -121,6 +123,7 @@ class Host {
       };
       this.onClose(followTheme(root, changed));
       this.onClose(nameControls(root));
+      this.onClose(acceptTyping(root, this));
     });
     for (const child of this.el.children) observer.observe(child);
     this.onClose(() => observer.disconnect());

@@ -49,9 +49,10 @@ export class Legend {
     const order = [...this.#rows].sort((a, b) => score(a) - score(b));
     order.forEach(({ run, row, rank, loss }, place) => {
       const failed = hasDiverged(run);
+      const word = run.lostAt !== null && step >= run.lostAt ? "blew up to" : "loss";
       setText(
         loss,
-        failed ? `diverged at step ${count(run.divergedAt)}` : `loss ${number(run.loss[index])}`,
+        failed ? `diverged at step ${count(run.divergedAt)}` : `${word} ${number(run.loss[index])}`,
       );
       setText(rank, String(place + 1));
       if (this.ranked) row.style.order = place;

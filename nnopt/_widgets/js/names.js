@@ -13,6 +13,7 @@ function apply(root) {
       part.setAttribute("aria-label", name);
     }
     for (const readout of control.querySelectorAll(".widget-readout")) {
+      if (control.matches('[class*="nnopt-dial-"]')) readout.contentEditable = "true";
       readout.setAttribute("role", "textbox");
       readout.setAttribute("aria-label", `Type a value: ${name}`);
     }

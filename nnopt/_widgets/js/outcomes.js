@@ -61,7 +61,9 @@ export class Outcomes {
     this.el.dataset.box = JSON.stringify([x.from, y.to, x.to, y.from]);
     drawGrid(context, theme, x, y, map.names[0], false);
     write(context, map.names[1], 2, 7, { color: theme.muted });
-    write(context, map.caption, x.to, 7, { color: theme.ink, align: "right" });
+    const fits = context.measureText(map.names[1] + map.caption).width < width - 20;
+    const caption = fits ? map.caption : map.caption.split(": ").at(-1);
+    write(context, caption, x.to, 7, { color: theme.ink, align: "right" });
     this.#drawKey(context, map, x, height - 7);
     drawCells(context, theme, map, [x.from, y.to, x.to, y.from]);
     clipTo(context, x, y);

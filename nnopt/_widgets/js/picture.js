@@ -103,7 +103,7 @@ export class Picture {
     const ends = view === "basins" && parts.basins?.ends;
     for (const [px, py, color, share = 1] of ends || parts.scene.minima) {
       const edge = color ? theme.ink : theme.paper;
-      const size = ends?.length > 12 ? 3 : 5.5 * share;
+      const size = ends?.length > 12 ? 3 : (parts.scene.minima.length > 12 ? 5.5 : 7.5) * share;
       drawMarker(context, "*", x(px), y(py), size, color ?? theme.ink, edge);
     }
   }

@@ -35,12 +35,21 @@ function drawExits(context, theme, track, xAt, yAt, last, bounds) {
   }
 }
 
+// A run that is lost swings across the picture from ever farther outside, and would paint it over.
+function lastRow({ path, lostAt }, x, y, bounds) {
+  let row = path.length / 2 - 1;
+  if ((lostAt ?? null) === null) return row;
+  while (row > 1 && !contains(bounds, x(path[2 * row - 2]), y(path[2 * row - 1]))) row--;
+  return row;
+}
+
 // Each whole path, faintly: the future, while the cursor is not at the end.
 export function drawFutures(context, theme, tracks, x, y) {
   const bounds = [0, 0, x.to, y.from];
-  for (const { path, color, from = 0 } of tracks) {
+  for (const track of tracks) {
+    const { path, color, from = 0 } = track;
     const [xAt, yAt] = [(i) => x(path[2 * i]), (i) => y(path[2 * i + 1])];
-    trace(context, xAt, yAt, from, path.length / 2 - 1, bounds);
+    trace(context, xAt, yAt, from, lastRow(track, x, y, bounds), bounds);
     stroke(context, tone(theme, color), 1, [], 0.3);
   }
 }
@@ -55,7 +64,8 @@ export function drawTracks(context, theme, tracks, clock, x, y) {
     const xAt = (i) => x(i > head.row ? head.x : path[2 * i]);
     const yAt = (i) => y(i > head.row ? head.y : path[2 * i + 1]);
     const color = tone(theme, track.color);
-    trace(context, xAt, yAt, from, head.row + 1, bounds);
+    const last = lastRow(track, x, y, bounds);
+    trace(context, xAt, yAt, from, Math.min(head.row + 1, last), bounds);
     stroke(context, color, track.selected ? 2.2 : 1.5, [], track.selected ? 1 : 0.9);
     drawExits(context, theme, track, xAt, yAt, head.row, bounds);
     if (from > 0 && contains(bounds, xAt(from), yAt(from))) {

@@ -56,7 +56,8 @@ export function build(host) {
   const layerKey = element(".training-key");
   const curves = tabbedChart(host, "Curves");
   const layers = tabbedChart(host, "Sizes by layer", (shown) => {
-    layerKey.replaceChildren(...(shown?.series ?? []).map((line) => keyItem(host.theme, line)));
+    const named = shown?.series.filter(({ label }) => label) ?? [];
+    layerKey.replaceChildren(...named.map((line) => keyItem(host.theme, line)));
   });
   layers.el.append(layerKey);
   const legend = element(".training-runs", { role: "group", "aria-label": "Runs" });
@@ -118,7 +119,9 @@ export function build(host) {
       tiles.filter(({ film }) => film),
     );
     curves.set(parts.curves);
-    layers.set(parts[`layers${selected}`]);
+    // Of two curves that were asked for, the second opens in the lower chart.
+    const asked = parts.runs.open.flatMap((name) => parts.curves.filter(({ tab }) => tab === name));
+    layers.set([...asked.slice(1, 2), ...parts[`layers${selected}`]]);
     [...legend.children].forEach((button, i) => (button.ariaPressed = i === selected));
     readOut();
   }

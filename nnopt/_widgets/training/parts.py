@@ -11,7 +11,7 @@ from nnopt._widgets.ground import ground
 from nnopt.plot._boundary import Samples
 from nnopt.plot._curves import Entry, curve_title, layer_styles, size_title, value_range
 from nnopt.plot._levels import kept_steps
-from nnopt.plot._palette import style_at
+from nnopt.plot._palette import class_style
 from nnopt.plot._planes import IN_PLANE, axis_names
 
 _GRID = 40  # the page interpolates logits, so a coarse grid still gives a smooth boundary
@@ -111,7 +111,7 @@ def plane_part(drawn: list[Entry], plane: LossPlane) -> dict[str, Any]:
 
 def scene_part(scene: Samples) -> dict[str, Any]:
     classes = [
-        {"label": label, "color": style_at(i).color, "marker": style_at(i).marker}
+        {"label": label, "color": class_style(i).color, "marker": class_style(i).marker}
         for i, label in enumerate(scene.classes)
     ]
     points = scene.points.astype(np.float32)

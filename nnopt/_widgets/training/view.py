@@ -26,6 +26,7 @@ from nnopt._widgets.training import parts
 from nnopt.plot import _boundary, _planes, _training
 from nnopt.plot._curves import Entry, chosen, entries
 
+_DIGITS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)  # the stops of a rate's slider in each decade
 _DIRECTIONS = {"principal components": "pca", "random, filter-normalised": "random"}
 
 
@@ -85,7 +86,8 @@ class TrainingView(Frame):
             if math.isclose(history.network(0).loss(*self._data), history.loss[0], rel_tol=1e-5):
                 rate = history.optimizer.lr
                 middle = round(math.log10(rate))
-                stops = [float(f"{10 ** (middle + k / 10):.2g}") for k in range(-30, 31)]
+                powers = range(middle - 3, middle + 3)
+                stops = [float(f"{digit}e{power}") for power in powers for digit in _DIGITS]
                 slider = Dial(stops, rate, continuous_update=False)
                 slider.observe(self._guarded(partial(self._retrain, i)), "value")
                 self._rates[label] = slider

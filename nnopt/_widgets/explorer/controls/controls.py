@@ -123,7 +123,13 @@ class Controls:
             continuous_update=False, placeholder="a formula in x and y, then Enter"
         )
         params = ipywidgets.HTML().add_class("nnopt-label")
-        on_value(self._wiring, text, _typed_surface)
+
+        def take(scene: Scene, formula: str) -> Scene:
+            scene = _typed_surface(scene, formula)
+            self._say("These rates are not tuned, so the ranking says little yet.")
+            return scene
+
+        on_value(self._wiring, text, take)
         shown: list[Surface] = []
 
         def set_text(scene: Scene) -> None:
@@ -156,7 +162,7 @@ class Controls:
         return button(self._wiring, "Tune all", tune)
 
     def _stops(self, name: str) -> Any:
-        slider = Dial(_STEPS if name == "steps" else _NOISE)
+        slider = Dial(_STEPS if name == "steps" else _NOISE, bounded=False)
         on_value(self._wiring, slider, lambda scene, value: scene.with_protocol(**{name: value}))
         self._setters.append(lambda scene: setattr(slider, "value", getattr(scene, name)))
         return field(name, slider, name.capitalize())

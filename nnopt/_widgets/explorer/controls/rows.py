@@ -13,6 +13,7 @@ from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.fields import box, close_all, named
 from nnopt._widgets.ranges import rate_span, stops_over
 from nnopt.plot._palette import Style
+from nnopt.plot._scales import blew_up
 
 # The markers of markers.js, in a 16 by 16 box.
 _SHAPES = {
@@ -39,6 +40,10 @@ def _result_html(run: Run | None) -> str:
         return ""
     if run.diverged_at is not None:
         return f'<span class="nnopt-diverged">diverged at <br>step {run.diverged_at:,}</span>'
+    if blew_up(run):
+        return (
+            f'<span class="nnopt-diverged">blew up to <br>{short_number(run.final_loss, 2)}</span>'
+        )
     return short_number(run.final_loss, 3 if 1e-4 <= abs(run.final_loss) < 1e5 else 2)
 
 
@@ -47,7 +52,7 @@ class _Row:
         self.on = ipywidgets.Checkbox(indent=False)
         self.swatch = ipywidgets.HTML()
         self.name = button(wiring, "", lambda scene: scene.select(key))
-        self.rate = Marked(Dial(stops_over(rate_span(rate)), rate))
+        self.rate = Marked(Dial(stops_over(rate_span(rate)), rate, bounded=False))
         self.result = ipywidgets.HTML().add_class("nnopt-result")
         self.widget = box("row", self.on, self.swatch, self.name, self.rate.widget, self.result)
         self._label: str | None = None

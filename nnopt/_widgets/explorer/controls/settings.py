@@ -5,10 +5,9 @@ from typing import Any
 
 import ipywidgets
 
-from nnopt._base.errors import InputError
 from nnopt._engine.conventions import conventions_of
 from nnopt._engine.settings import Setting
-from nnopt._widgets.dial import Dial
+from nnopt._widgets.dial import Dial, typed_number
 from nnopt._widgets.explorer.controls.rows import swatch_html
 from nnopt._widgets.explorer.controls.wiring import Wiring, button, on_value, set_options
 from nnopt._widgets.explorer.scene.entrant import Entrant
@@ -19,13 +18,6 @@ from nnopt._widgets.ranges import SCHEDULES, setting_title, stops
 _EVERYDAY = ("weight_decay", "clip_norm")
 _ELSEWHERE = ("convention", "schedule", "check_finite")
 _GIVEN = "as given"
-
-
-def _typed(setting: Setting, text: str) -> float:
-    try:
-        return float(text.replace("−", "-"))
-    except ValueError:
-        raise InputError(f"{setting.name} must be a number, not {text!r}.") from None
 
 
 class Settings:
@@ -91,12 +83,12 @@ class Settings:
             )
             self._setters.append(lambda e: setattr(control, "value", getattr(e.optimizer, name)))
             on_value(self._wiring, control, edit)
-            return field(setting_title(name), control, name)
+            return field(name.replace("_", " "), control, name)
 
         slider = Dial(stops(setting, getattr(entrant.optimizer, name)), readout=False)
         exact = ipywidgets.Text(continuous_update=False).add_class("nnopt-exact")
         on_value(self._wiring, slider, edit)
-        on_value(self._wiring, exact, lambda scene, text: edit(scene, _typed(setting, text)))
+        on_value(self._wiring, exact, lambda scene, text: edit(scene, typed_number(name, text)))
 
         def set_both(entrant: Entrant) -> None:
             slider.value = value = getattr(entrant.optimizer, name)

@@ -17,7 +17,7 @@ from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
 from nnopt.plot._levels import contour_levels, inside, kept_steps, relief_scale, sample
 from nnopt.plot._palette import Style, star_size
-from nnopt.plot._scales import calm_rows, loss_axis, spans_decades
+from nnopt.plot._scales import calm_rows, is_lost, loss_axis, spans_decades
 
 _SHAPES = (0.9, 1.7)  # the usual range of the picture's width over its height
 _POINTS = 60_000
@@ -71,6 +71,7 @@ def _run_part(key: int, run: Run, style: Style, steps: Array) -> bytes:
             "rate": run.optimizer.lr,
             "from": int(np.searchsorted(steps, run.forked_at or 0, "right")) - 1,
             "divergedAt": run.diverged_at,
+            "lostAt": calm_rows(run) - 1 if is_lost(run) else None,
             "path": run.path[steps],
             "loss": run.loss[steps],
         }
