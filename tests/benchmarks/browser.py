@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from nnopt._widgets.explorer.controls.controls import _NOISE
 from tests.benchmarks.harness import show, target
 from tests.browser.lab import Lab, chromium
 from tests.browser.view import show as show_explorer
@@ -120,8 +121,7 @@ def _against_interact(notebook):
     frames = _explorer(notebook, "'rosenbrock'").evaluate(PLAYBACK)
 
     notebook.clear()
-    stops = notebook.ask("_NOISE", first="from nnopt._widgets.controls import _NOISE")
-    output = notebook.run(INTERACT.format(stops=stops))
+    output = notebook.run(INTERACT.format(stops=list(_NOISE)))
     output.locator("img").wait_for()
     theirs = times["interact and matplotlib, the noise"] = _latency(output, "[role=slider]")
     assert notebook.ask("[run.final_loss for run in race]") == losses
