@@ -5,6 +5,17 @@ import re
 import unicodedata
 from typing import Any
 
+_MATH = {
+    **{"±": "pm", "∓": "mp", "×": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "∗": "ast"},
+    **{"∘": "circ", "⊙": "odot", "⊕": "oplus", "⊗": "otimes", "⋆": "star", "⊤": "top"},
+    **{"≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∼": "sim", "≡": "equiv"},
+    **{"≪": "ll", "≫": "gg", "∝": "propto", "∈": "in", "⊥": "perp", "ℓ": "ell"},
+    **{"√": "surd", "∞": "infty", "∇": "nabla", "∂": "partial", "∆": "Delta"},
+    **{"∑": "sum", "∏": "prod", "∫": "int", "‖": "Vert", "⟨": "langle", "⟩": "rangle"},
+    **{"→": "to", "←": "gets", "↑": "uparrow", "↓": "downarrow", "⇒": "Rightarrow"},
+    "ς": "varsigma",
+}
+_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -14,12 +25,13 @@ _LATEX = {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
+    '"': r"\texttt{\char34}",
+    "`": r"\textasciigrave{}",
     "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
     "°": r"$^\circ$",
-    **{"√": r"$\surd$", "·": r"$\cdot$", "÷": r"$\div$", "∞": r"$\infty$", "⁄": "/"},
-    **{"≤": r"$\leq$", "≥": r"$\geq$", "≈": r"$\approx$", "→": r"$\to$"},
+    "′": "$'$",
+    "⁄": "/",
+    **{sign: f"$\\{command}$" for sign, command in _MATH.items()},
     **{sign: "\\" + sign for sign in "&%$#_{}"},
 }
 
@@ -29,17 +41,29 @@ def _latex_sign(sign: str) -> str:
     name, plain = unicodedata.name(sign, ""), unicodedata.normalize("NFKC", sign)
     if sign in _LATEX:
         return _LATEX[sign]
-    if name.startswith(("SUPERSCRIPT", "SUBSCRIPT")):
-        return f"${'^' if name.startswith('SUPER') else '_'}{{{plain.replace('−', '-')}}}$"
+    if "SUPERSCRIPT" in name or "SUBSCRIPT" in name:
+        return f"${'^' if 'SUPER' in name else '_'}{{{plain.replace('−', '-')}}}$"
     if "α" <= sign <= "ω" or sign in "ΓΔΘΛΞΠΣΦΨΩ":
         word = name.split()[-1].lower().replace("lamda", "lambda")
         return "o" if word == "omicron" else f"$\\{word if sign.islower() else word.title()}$"
     return sign if plain == sign else "".join(map(_latex_sign, plain))
 
 
+def _latex_letter(letter: str) -> str:
+    """An accent that belongs to mathematics, as in m̂ and ẋ, is set as mathematics."""
+    base, *marks = list(unicodedata.normalize("NFD", letter))
+    european = len(letter) == 1 and letter <= "ž"
+    if len(marks) == 1 and marks[0] in _ACCENTS and base.isalpha() and not european:
+        return f"$\\{_ACCENTS[marks[0]]}{{{_latex_sign(base).strip('$')}}}$"
+    return "".join(map(_latex_sign, letter))
+
+
 def latex_text(text: str) -> str:
     """`text` as LaTeX that prints it literally."""
-    return "".join(map(_latex_sign, " ".join(text.split())))
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    letters = re.findall(f".[{''.join(_ACCENTS)}]?", text)
+    latex = "".join(map(_latex_letter, letters))
+    return re.sub(r"([-'])(?=\1)", r"\1{}", latex)  # TeX would join -- into a dash
 
 
 def markdown_text(text: str) -> str:

@@ -99,9 +99,11 @@ class Table:
         header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in self._cells())
         sides = "".join("r" if right else "l" for right in self._numeric())
         caption = [rf"\caption{{{latex_text(self.caption)}}}"] if self.caption else []
-        opening = [r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{{sides}}}", r"\hline"]
+        # At full size, a tournament's nine columns are wider than an article's page.
+        tight = r"\small\setlength{\tabcolsep}{3pt}" if len(sides) > 6 else ""
+        opening = [r"\begin{table}", r"\centering" + tight, rf"\begin{{tabular}}{{{sides}}}"]
         closing = [r"\hline", r"\end{tabular}", *caption, r"\end{table}"]
-        return "\n".join([*opening, header, r"\hline", *rows, *closing])
+        return "\n".join([*opening, r"\hline", header, r"\hline", *rows, *closing])
 
     def to_csv(self, path: Any = None) -> str:
         """Comma-separated values, without the caption. It is also written to `path`, if given."""

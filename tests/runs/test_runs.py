@@ -249,3 +249,17 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
 def test_latex_needs_no_package_for_greek_or_mathematics():
     latex = nnopt.Table(["β₂ λ Δ"], [["√y⁴ ≤ ½"]]).to_latex()
     assert latex.isascii() and r"$\beta$$_{2}$ $\lambda$ $\Delta$" in latex and "y$^{4}$" in latex
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("∇f ≠ ∂f′", r"$\nabla$f $\neq$ $\partial$f$'$"),
+        ("‖g‖ ς", r"$\Vert$g$\Vert$ $\varsigma$"),
+        ("m\u0302ₜ θ\u0304 ẋ ñ", r"$\hat{m}$$_{t}$ $\bar{\theta}$ $\dot{x}$ ñ"),
+        ("Mu\u0308ller", "Müller"),  # as macOS spells it
+        ('--tune "a"', r"-{}-tune \texttt{\char34}a\texttt{\char34}"),
+    ],
+)
+def test_latex_prints_what_was_written(text, latex):
+    assert latex + r" \\" in nnopt.Table(["name"], [[text]]).to_latex().splitlines()
