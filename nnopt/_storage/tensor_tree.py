@@ -37,9 +37,8 @@ def _tensor(source: Any, line: int, content: str) -> Array:
     shape, words = tuple(map(int, _items(match[1]))), _items(match[2])
     if len(words) != math.prod(shape):
         fault = "too few" if len(words) < math.prod(shape) else "too many"
-        comma = " Decimals take a point, not a comma." if re.search(r"\d,\d", match[2]) else ""
         problem = f"{fault} numbers; the shape {shape} needs {math.prod(shape)}, not {len(words)}."
-        raise text.line_error(source, line, problem + comma)
+        raise text.line_error(source, line, problem + text.comma_hint(match[2]))
     return text.numbers(words, source, line).reshape(shape)
 
 

@@ -59,10 +59,14 @@ def line_error(source: Any, line: int, problem: str) -> FormatError:
     return FormatError(f"{name_of(source)}, line {line}: {problem}")
 
 
+def comma_hint(written: str) -> str:
+    """For an error about numbers that look as if they had decimal commas."""
+    return " Decimals take a point, not a comma." if re.search(r"\d,\d", written) else ""
+
+
 def numbers(words: Sequence[str], source: Any, line: int) -> Array:
     """The words of one line as float64."""
     for word in words:
         if not _NUMBER.fullmatch(word):
-            comma = " Decimals take a point, not a comma." if re.search(r"\d,\d", word) else ""
-            raise line_error(source, line, f"{word[:40]!r} is not a number.{comma}")
+            raise line_error(source, line, f"{word[:40]!r} is not a number.{comma_hint(word)}")
     return np.array(words, float)

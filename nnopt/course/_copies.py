@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from nnopt._base.atomic import as_path, file_errors, replacing
+from nnopt._base.atomic import as_path, file_errors, replacing, write_text
 from nnopt._base.errors import FormatError, MissingFileError
 from nnopt.course._sources import Source
 
@@ -91,8 +91,9 @@ def _read_ledger(folder: Path) -> dict[str, str]:
 def write_copies(target: Any, solutions: Solutions, source: Source | None = None) -> Copied:
     """Write the course to a folder. A file is replaced only if it is just as we last wrote it."""
     folder, source, files = as_path(target), source or Source(), {}
+    place = place_in_repository(folder)
     for original in originals():
-        path = Path(place_in_repository(folder), original.name).as_posix()
+        path = Path(place, original.name).as_posix()
         badges = source.badges(path) if source.repository else ""
         notebook = edition(original, solutions, source.requirement, badges)
         files[original.name] = (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()
@@ -103,16 +104,16 @@ def write_copies(target: Any, solutions: Solutions, source: Source | None = None
         ledger, copied = _read_ledger(folder), Copied([], [])
         before = dict(ledger)
         for name, content in files.items():
+            ours = _digest(content)
             there = _digest((folder / name).read_bytes()) if (folder / name).exists() else None
-            if there not in (None, _digest(content), ledger.get(name)):
+            if there not in (None, ours, ledger.get(name)):
                 copied.kept.append(name)
                 continue
-            if there != _digest(content):
+            if there != ours:
                 with replacing(folder / name) as file:
                     file.write(content)
-            ledger[name] = _digest(content)
+            ledger[name] = ours
             copied.fresh.append(name)
         if ledger != before:
-            with replacing(folder / _LEDGER) as file:
-                file.write(json.dumps(ledger, indent=1).encode())
+            write_text(folder / _LEDGER, json.dumps(ledger, indent=1))
     return copied

@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
+_LOOK: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 3}
+
 
 def legend(ax: Axes, **options: Any) -> None:
     """A legend to the right of the axes, where it hides nothing."""
     if ax.get_legend_handles_labels()[0] or "handles" in options:
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-        ax.legend(**{"frameon": False, "fontsize": "small", "handlelength": 3} | place | options)
+        ax.legend(**_LOOK | place | options)
 
 
 def legend_columns(labels: list[str], letters: int, key: int = 7) -> int:
@@ -48,7 +50,6 @@ def outer_legend(figure: Figure, last: Axes, handles: list[Line2D]) -> None:
     """Beside the figure where its layout makes room for that, or else beside its last axes."""
     root = figure.get_figure(root=True)
     if root is not None and root.get_constrained_layout():
-        options = {"frameon": False, "fontsize": "small", "handlelength": 3}
-        figure.legend(handles=handles, loc="outside right upper", **options)
+        figure.legend(handles=handles, loc="outside right upper", **_LOOK)
     else:
         legend(last, handles=handles)

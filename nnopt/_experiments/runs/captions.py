@@ -23,7 +23,7 @@ def setting_text(name: str, value: Any) -> str:
         return f"{name}={1 - float(f'{1 - value:.2g}'):.15g}"
     if callable(value):
         value = getattr(value, "__name__", value)
-    return f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+    return f"{name}={value_text(value)}"
 
 
 def point_text(point: Iterable[float]) -> str:

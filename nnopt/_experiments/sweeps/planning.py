@@ -11,6 +11,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.choose import device as find_device
+from nnopt._engine.constructors import has_own_init
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._experiments.runs.planar import box_values
@@ -34,16 +35,14 @@ class _Method(NamedTuple):
     reciprocals: bool
 
 
-def _is_input(name: str, opt: Optimizer) -> bool:
-    """Whether one loop serves many values of it. An `__init__` may derive anything from them."""
-    plain = type(opt).__init__ is Optimizer.__init__
-    return name.startswith(":") or (plain and name in opt._floats)
+def _is_input(axis: Axis, opt: Optimizer) -> bool:
+    """Whether one loop serves all its values. An `__init__` may derive anything from them."""
+    plain = not has_own_init(type(opt))
+    return all(name.startswith(":") or (plain and name in opt._floats) for name in axis)
 
 
 def _method(terms: Terms, axes: Sequence[Axis], device: Any) -> _Method:
-    alike = math.prod(
-        length(axis) for axis in axes if all(_is_input(name, terms.optimizer) for name in axis)
-    )
+    alike = math.prod(length(axis) for axis in axes if _is_input(axis, terms.optimizer))
     big = (alike + _IDLE_RUNS) * terms.steps >= COMPILE_FROM
     if isinstance(device, str) and device == "auto" and not (big and alike >= _APART_FROM):
         device = "cpu"
@@ -54,7 +53,7 @@ def _method(terms: Terms, axes: Sequence[Axis], device: Any) -> _Method:
 
 def _side_by_side(terms: Terms, axes: Sequence[Axis], how: _Method) -> list[bool]:
     """For each axis, whether its places become lanes, or are taken one after the other."""
-    inputs = [all(_is_input(name, terms.optimizer) for name in axis) for axis in axes]
+    inputs = [_is_input(axis, terms.optimizer) for axis in axes]
     cheap = [
         ok and axis.keys() <= {"lr", START, SEED, NOISE}
         for ok, axis in zip(inputs, axes, strict=True)

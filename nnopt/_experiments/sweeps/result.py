@@ -20,7 +20,7 @@ from nnopt._experiments.runs.captions import setting_text
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.surfaces.minima import Minimum
 from nnopt._experiments.surfaces.surface import Surface
-from nnopt._experiments.sweeps.grid import SEED, START, Terms, axis_key
+from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Terms, axis_key
 
 _NEAR = 0.05  # of the domain's longer side
 
@@ -176,7 +176,7 @@ class Sweep(HasColumns):
         where = low if low == high else f"{counted(len(points), 'start')} between {low} and {high}"
         keys = {axis_key(name, self.optimizer) for name in self.over}
         seeds = counted(np.size(self.seed), "seed") if np.ndim(self.seed) else f"seed {self.seed}"
-        noise = [f"noise {self.noise:g}"] * (":noise" not in keys) + [seeds] * (SEED not in keys)
+        noise = [f"noise {self.noise:g}"] * (NOISE not in keys) + [seeds] * (SEED not in keys)
         opt = self.optimizer
         own = {"lr": opt.lr} | {
             name: value for name, value in opt._given.items() if opt._fields[name].group != "engine"
@@ -188,7 +188,7 @@ class Sweep(HasColumns):
             [
                 f"{counted(self.steps, 'step')} from {where}",
                 *(captions.values_text(*item) for item in self.over.items()),
-                ", ".join(noise) if self.noise or ":noise" in keys else "no noise",
+                ", ".join(noise) if self.noise or NOISE in keys else "no noise",
                 *captions.conditions(self.box, self.loss.dtype),
                 *captions.arithmetic({opt.name: opt}, keys, own),
             ],

@@ -11,6 +11,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
+from nnopt._widgets.explorer.layout import PANELS
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import DASHES, style_at
@@ -88,7 +89,7 @@ class Drawing:
         """A chart of the lesson's own. Each series has one value for each step, from 0."""
         if not isinstance(series, Mapping):
             raise InputTypeError("Give a panel its series as a dict: {label: values}.")
-        if title in ("surface", "loss", "state", "step", "map", "ranking"):
+        if title in ("surface", *PANELS):
             raise InputError(f"The title {title!r} is taken. Give the panel another.")
         spare = [style_at(i).color for i in range(10)]
         spare = [color for color in spare if color not in self._colors.values()] or spare

@@ -10,7 +10,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Box, Point
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
-from nnopt._base.words import distinct
+from nnopt._base.words import unused
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.entrants import entrants as labelled
 from nnopt._experiments.runs.recording import checked_box, checked_steps
@@ -171,7 +171,7 @@ class Scene:
             raise InputTypeError(f"A label must be text, not {label!r}.")
         if label in taken:
             raise InputError(f"An entrant is labelled {label!r} already.")
-        label = distinct([*taken, default])[-1] if label is None else label
+        label = unused(default, taken) if label is None else label
         new = Entrant(self.next_key, label, **fields)
         return self.but(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
 
@@ -222,7 +222,7 @@ class Scene:
             changes["rate_from"] = "hand"
         if "=" in entrant.label:
             others = [other.label for other in self.listed if other.key != key]
-            changes["label"] = distinct([*others, entrant.label_for(changes["optimizer"])])[-1]
+            changes["label"] = unused(entrant.label_for(changes["optimizer"]), others)
         if "schedule" in settings:
             changes["schedule"] = ""
         return self._edit(key, **changes)
