@@ -5,6 +5,7 @@ or a browser. Tests for a GPU skip where there is none.
 """
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,13 @@ def pytest_runtest_setup(item):
             nnopt.device("cuda")
         except nnopt.Error as reason:
             pytest.skip(str(reason))
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 def _device(kind):

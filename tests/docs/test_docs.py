@@ -29,13 +29,10 @@ def examples():
 
 @pytest.mark.parametrize("blocks", list(examples()))
 def test_examples_run(blocks, tmp_path, monkeypatch):
-    import matplotlib.pyplot as plt
-
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", script := types.ModuleType("example"))
     for code in blocks:
         exec(code, vars(script))
-    plt.close("all")
 
 
 def test_docstring_examples():

@@ -1,17 +1,10 @@
 """Figures agree with each other and with the tables, and nothing is cut off unmarked."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
 import nnopt
 from nnopt import plot
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def test_runs_at_rest_in_an_unlisted_minimum_are_not_called_late():

@@ -15,12 +15,6 @@ from nnopt import plot
 pytestmark = pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def mixed():
     entrants = {"bad": nnopt.SGD(0.1), "good": nnopt.Adam(0.1)}

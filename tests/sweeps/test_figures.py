@@ -21,12 +21,6 @@ BOWL = "(x^2 + y^2)/2"
 LABEL = r"$\oops <b>&"
 
 
-@pytest.fixture(autouse=True)
-def closed():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def results():
     field, small = {LABEL: nnopt.SGD(), "Adam": nnopt.Adam()}, {"budget": 15}

@@ -3,7 +3,6 @@ import json
 from datetime import datetime
 
 import ipywidgets
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -59,7 +58,6 @@ def test_the_code_reproduces_the_race_to_the_bit(explore, scene):
     )
     assert ("must define: Sign, surface" in view.code()) == bool(names)
     exec(view.code(), names)
-    plt.close("all")
     assert_same(names["race"], view.race)
 
 
@@ -95,7 +93,6 @@ def test_another_librarys_optimizer_races_forks_and_is_reproduced(explore):
     assert view.error == ""
     assert {slot["name"] for slot in page.run(view.selected)["slots"]} >= {"exp_avg", "exp_avg_sq"}
     exec(view.code(), names := {})
-    plt.close("all")
     assert_same(names["race"], view.race)
 
 
