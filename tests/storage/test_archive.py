@@ -220,3 +220,19 @@ def test_version_1_run_race_and_surface():
     assert (race.labels, race[1].diverged_at) == (("Adam", "SGD"), 5)
     np.testing.assert_allclose(race[0].fork(1).path, race[0].path, rtol=1e-12)
     assert nnopt.load(SAMPLES / "v1-surface.npz")(-2, 1) == pytest.approx(2 * 41)
+
+
+def test_version_1_scene():
+    view = nnopt.Explorer.load(SAMPLES / "v1-scene.nnopt")
+    shown = view.view, view.panel, view.step, view.selected, view.rotation, view.noise, view.seed
+    assert shown == ("3d", "state", 17, "late", 20, 0.3, 5)
+    ends = {  # as the release that wrote it computed them
+        "SGD": [0.38353372045543943, 0.1397585061237099],
+        "α <b>": [0.04159117052841273, 0.038285061532683545],
+        "late": [0.029777830668440565, 0.0915496176393934],
+    }
+    assert view.race.labels == tuple(ends)
+    np.testing.assert_allclose([run.path[-1] for run in view.race], [*ends.values()], rtol=1e-12)
+    view.steps = 60  # its cosine schedule is fitted anew
+    assert view.race["SGD"].lr[30] == pytest.approx(0.025)
+    view.close()
