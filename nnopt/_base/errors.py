@@ -64,6 +64,8 @@ class FormatError(Error, ValueError):
 class MissingCodeError(Error, RuntimeError, ValueError):
     """A file names Python code that is needed to go on, and that was not supplied."""
 
+    name = ""
+
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the near match, or else all the choices."""

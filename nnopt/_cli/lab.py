@@ -4,6 +4,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,16 @@ def parsed(parser: Any, words: list[str]) -> Any:
     return arguments
 
 
+def _trust(notebooks: Iterable[Path]) -> None:
+    """JupyterLab brings a saved view back only in a notebook that it trusts. These are our own."""
+    import nbformat.sign
+
+    notary = nbformat.sign.NotebookNotary()
+    for path in notebooks:
+        notary.sign(nbformat.read(path, nbformat.NO_CONVERT))
+    notary.store.close()
+
+
 def run(arguments: Any) -> int:
     """Become JupyterLab. Its token stays on."""
     from nnopt.course._copies import TOUR, write_copies
@@ -54,7 +65,8 @@ def run(arguments: Any) -> int:
     if importlib.util.find_spec("jupyterlab") is None:
         raise MissingPackageError('JupyterLab is not installed. Run pip install "jupyterlab>=4.2".')
     folder = Path(arguments.folder).expanduser().resolve()
-    kept = write_copies(folder, "folded").kept
+    fresh, kept = write_copies(folder, "folded")
+    _trust(folder / name for name in fresh)
     print(f"Your notebooks are in {folder}." + f" {len(kept)} keep your changes." * bool(kept))
     print("Press Ctrl-C twice to stop JupyterLab.", flush=True)
     command = [
@@ -66,6 +78,8 @@ def run(arguments: Any) -> int:
         command.append("--allow-root")  # in a container there is often no other user
     # A kernel called python3 from elsewhere would not have nnopt.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
+    settings = os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).with_name("jupyter"))
+    os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, settings))
     if sys.platform != "win32":  # there, exec would hand the terminal back at once
         os.execv(sys.executable, command)
     return subprocess.call(command)

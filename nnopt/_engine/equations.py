@@ -2,6 +2,7 @@
 
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnopt._base.escaping import markdown_text
@@ -35,33 +36,37 @@ def _trace_with_names(opt: "Optimizer") -> tuple[list[Expr], dict[str, Any]]:
                 values = {"x'": values.get(x), "g'": values.get(g)}
             names.update(values)
 
-    profiler = sys.getprofile()
-    sys.setprofile(watch if profiler is None else profiler)
-    try:
-        return [as_expr(result) for result in trace(opt).results], names
-    finally:
-        sys.setprofile(profiler)
+    # A thread has one profile function, and this one's may belong to a profiler.
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(watch,)) as thread:
+        results = thread.submit(trace, opt).result().results
+    return [as_expr(result) for result in results], names
 
 
-def _letters(opt: "Optimizer", parts: list[Expr]) -> dict[int, Math]:
+def letters(opt: "Optimizer", parts: list[Expr]) -> dict[int, Math]:
     """The letter for each input among `parts`."""
-    letters = {"x": as_letter("x", "t-1"), "g": as_letter("g", "t")}
-    letters |= {key: as_letter(name) for name, key in opt._floats.items()}
-    letters |= {slot_input(name): as_letter(name, "t-1") for name in opt._slots}
-    return {e.serial: Math(*letters[e.payload]) for e in parts if e.payload in letters}
+    own = {"x": as_letter("x", "t-1"), "g": as_letter("g", "t")}
+    own |= {key: as_letter(name) for name, key in opt._floats.items()}
+    own |= {slot_input(name): as_letter(name, "t-1") for name in opt._slots}
+    inputs = (e for e in parts if e.op == "in")
+    return {e.serial: Math(*own.get(e.payload) or as_letter(e.payload)) for e in inputs}
 
 
 def legend(opt: "Optimizer", program: Program, comment: str) -> str:
     """Comment lines that say what the uniforms of the rule's kernel stand for."""
     uniforms = program.host.call()[: program.kernel.uniforms]
-    letters = _letters(opt, ancestors(uniforms))
+    known = letters(opt, ancestors(uniforms))
     lines = ["Computed once a step, on the host, in float64:"]
-    lines += [f"  u{i} = {typeset(value, letters).text}" for i, value in enumerate(uniforms)]
+    lines += [f"  u{i} = {typeset(value, known).text}" for i, value in enumerate(uniforms)]
     return "".join(f"{comment} {line}\n" for line in lines)
 
 
 def equations(opt: "Optimizer") -> list[Equation]:
     """The step in the order in which it is computed. Empty if the rule can't be traced."""
+    return [line for line, _ in derivation(opt)]
+
+
+def derivation(opt: "Optimizer") -> list[tuple[Equation, Expr]]:
+    """Each equation, with the expression that gives its value."""
     program = opt._program()
     if not isinstance(program, Program):
         return []
@@ -75,7 +80,7 @@ def equations(opt: "Optimizer") -> list[Equation]:
             unnamed.remove(value.serial)
             lines[name + "'" if name == "g" else name] = value
 
-    known = _letters(opt, needed)
+    known = letters(opt, needed)
     found = []
     for name, value in sorted(lines.items(), key=lambda line: (line[0] == "x", line[1].serial)):
         left = Math(*as_letter(name, "t" if name in outputs else ""))
@@ -84,7 +89,8 @@ def equations(opt: "Optimizer") -> list[Equation]:
         right = typeset(value, known)
         if value.args:
             known[value.serial] = left
-        found.append(Equation(name, f"{left.latex} = {right.latex}", f"{left.text} = {right.text}"))
+        line = Equation(name, f"{left.latex} = {right.latex}", f"{left.text} = {right.text}")
+        found.append((line, value))
     return found
 
 

@@ -1,24 +1,38 @@
 """Schedules: a factor on the learning rate, as a function of the steps or epochs gone by.
 
 A schedule holds no state. The optimizer owns both clocks, so saving it saves the position.
+Like a rule, it can be called on a symbol, which is how a view's page comes to compute it.
 """
 
 import bisect
 import dataclasses
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, suggestion
 from nnopt._expression.floats import NAMESPACE
+from nnopt._expression.symbols import Expr
 
 # PyTorch's keywords, and ours.
 _SPELLINGS = {"T_max": "length", "total_iters": "length", "step_size": "every", "eta_min": "end"}
 _SPELLINGS |= {"start_factor": "start", "lr_lambda": "function"}
-_power: Callable[[float, float], float] = NAMESPACE["power"]  # overflows to inf
+
+
+def _either(plain: Callable[..., float], traced: Callable[..., Any]) -> Callable[..., float]:
+    """`plain` for numbers, and `traced` where an argument is a symbol."""
+    return lambda *args: (traced if Expr in map(type, args) else plain)(*args)
+
+
+_power = _either(NAMESPACE["power"], operator.pow)  # overflows to inf
+_quotient = _either(operator.floordiv, lambda a, b: np.floor(a / b))
+_min, _cos = _either(min, np.minimum), _either(math.cos, np.cos)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +51,8 @@ class Schedule:
 
     def __post_init__(self) -> None:
         checks.choice("clock", self.per, ("step", "epoch"))
+        if Expr in map(type, vars(self).values()):
+            return
         for name, value in self._checked().items():
             object.__setattr__(self, name, value)
 
@@ -83,7 +99,7 @@ class StepDecay(Schedule):
         return {"every": every, "gamma": checks.number("gamma", self.gamma, 0)}
 
     def __call__(self, n: int) -> float:
-        return _power(self.gamma, n // self.every)
+        return _power(self.gamma, _quotient(n, self.every))
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +127,7 @@ class Warmup(Schedule):
         return {"length": length, "start": checks.number("start", self.start, 0)}
 
     def __call__(self, n: int) -> float:
-        return self.start + (1 - self.start) * min(n, self.length) / self.length
+        return self.start + (1 - self.start) * _min(n, self.length) / self.length
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,7 +142,7 @@ class Cosine(Schedule):
         return {"length": length, "end": checks.number("end", self.end, 0)}
 
     def __call__(self, n: int) -> float:
-        wave = (1 + math.cos(math.pi * min(n, self.length) / self.length)) / 2
+        wave = (1 + _cos(math.pi * _min(n, self.length) / self.length)) / 2
         return self.end + (1 - self.end) * wave
 
 
@@ -147,7 +163,10 @@ class Sequence(Schedule):
         if not (isinstance(self.schedules, Iterable) and isinstance(self.milestones, Iterable)):
             raise InputTypeError("Write Sequence([first, second], [milestone]), with two lists.")
         parts = tuple(self.schedules)
-        marks = tuple(checks.whole("a milestone", mark, 1) for mark in self.milestones)
+        marks = tuple(
+            mark if isinstance(mark, Expr) else checks.whole("a milestone", mark, 1)
+            for mark in self.milestones
+        )
         if not parts or not all(isinstance(part, Schedule) for part in parts):
             raise InputTypeError(f"A Sequence takes a list of schedules, not {list(parts)!r}.")
         if len(marks) != len(parts) - 1:
@@ -163,7 +182,15 @@ class Sequence(Schedule):
         return self._factor(n, n)
 
     def _factor(self, steps: int, epochs: int) -> float:
-        i = bisect.bisect_right(self.milestones, steps if self.per == "step" else epochs)
+        n = steps if self.per == "step" else epochs
+        if not isinstance(n, Expr):
+            return self._part(bisect.bisect_right(self.milestones, n), steps, epochs)
+        factor = self._part(0, steps, epochs)
+        for i, mark in enumerate(self.milestones, 1):
+            factor = np.where(n >= mark, self._part(i, steps, epochs), factor)
+        return factor
+
+    def _part(self, i: int, steps: int, epochs: int) -> float:
         begun = self.milestones[i - 1] if i else 0
         part: Schedule = self.schedules[i]
         if self.per == "step":
@@ -183,6 +210,8 @@ class Function(Schedule):
         return {}
 
     def __call__(self, n: int) -> float:
+        if isinstance(n, Expr):
+            return self.function(n)
         return checks.number(f"The schedule's factor at {self.per} {n}", self.function(n), 0)
 
     def __repr__(self) -> str:

@@ -22,11 +22,13 @@ class MissingCode:
 
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
         name = self.__name__
-        raise MissingCodeError(
+        error = MissingCodeError(
             f"To go on, this needs the Python code {name!r}, which a file holds only by name. "
             f"Supply it: nnopt.load(path, code={{{name!r}: ...}}), or call load on an optimizer "
             "that is built with it."
         )
+        error.name = name
+        raise error
 
 
 def supplied(code: Any) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Live views: ipywidgets controls around canvases that JavaScript draws and plays."""
+"""Live views. Each is one anywidget, whose page draws the controls and predicts the kernel."""

@@ -1,15 +1,21 @@
 """Join the JavaScript modules into the single module that anywidget loads."""
 
 import functools
+import json
 import re
 from importlib import resources
+from typing import Any
 
-_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./(\w+)\.js";$', re.MULTILINE)
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "[\w./]*/(\w+)\.js";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async )?(?:function\*?|class|const) (\w+))", re.MULTILINE)
+_COMMENT = re.compile(r"^ *(?://.*\n)?", re.MULTILINE)  # a line of its own, or an indent
 
 
-def _read(folder: str, file: str) -> str:
-    return resources.files("nnopt._widgets").joinpath(folder, file).read_text(encoding="utf-8")
+def _files(folder: str) -> dict[str, Any]:
+    """Those in the folder and in its own folders, by their stems, which all differ."""
+    top = resources.files("nnopt._widgets").joinpath(folder).iterdir()
+    files = (file for one in top for file in (one.iterdir() if one.is_dir() else [one]))
+    return {file.name.partition(".")[0]: file for file in files}
 
 
 @functools.cache
@@ -19,15 +25,16 @@ def script(*entries: str) -> str:
     A module imports with `import { x } from "./a.js";` and exports named declarations.
     """
     modules: dict[str, str] = {}
+    files = _files("js")
 
     def add(name: str) -> None:
         if name in modules:
             return
-        source = _read("js", f"{name}.js")
+        source = files[name].read_text(encoding="utf-8")
         for _, needed in _IMPORT.findall(source):
             add(needed)
         names = ", ".join(_EXPORT.findall(source))
-        body = _EXPORT.sub("", _IMPORT.sub(r"const \1 = $\2;", source))
+        body = _COMMENT.sub("", _EXPORT.sub("", _IMPORT.sub(r"const \1 = $\2;", source)))
         modules[name] = f"const ${name} = (() => {{\n{body}return {{ {names} }};\n}})();\n"
 
     for entry in entries:
@@ -35,14 +42,19 @@ def script(*entries: str) -> str:
     return "".join(modules.values())
 
 
+def view_script(entry: str) -> str:
+    """The modules of the view that `entry`.js builds, and `WORKER`, the script of its worker."""
+    worker = script("jobs") if entry == "explorer" else ""
+    return f"{script('host', entry)}const WORKER = {json.dumps(worker)};\n"
+
+
 def widget_module(entry: str) -> str:
     """The anywidget module for the view that `entry`.js builds with its `build(host)`."""
-    render = f"(context) => $host.mount(context, ${entry}.build)"
-    return f"{script('host', entry)}export default {{ render: {render} }};\n"
+    render = f"(context) => $host.mount({{ ...context, worker: WORKER }}, ${entry}.build)"
+    return f"{view_script(entry)}export default {{ render: {render} }};\n"
 
 
 @functools.cache
 def style_sheet() -> str:
     """Every style sheet. All their rules are confined to nnopt's own classes."""
-    files = resources.files("nnopt._widgets").joinpath("css").iterdir()
-    return "".join(_read("css", name) for name in sorted(file.name for file in files))
+    return "".join(file.read_text(encoding="utf-8") for _, file in sorted(_files("css").items()))

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nnopt._base import checks
 from nnopt._base.errors import InputError
 from nnopt._engine import schedules
@@ -41,12 +43,6 @@ def span(name: str, given: Any) -> Span:
     return Span(low, high, log)
 
 
-def rate_span(rate: float) -> Span:
-    """Whole decades around a learning rate, reaching well past where it fails."""
-    decade = round(math.log10(min(max(rate, 1e-300), 1e300))) if rate > 0 else -2
-    return Span(float(f"1e{decade - 2}"), float(f"1e{decade + 3}"), True)
-
-
 def stops_over(ends: Span) -> list[float]:
     """A hundred or two round values from one end to the other."""
     low, high, log = ends
@@ -72,8 +68,6 @@ def stops(field: Setting, value: float) -> list[float]:
     if field.kind == "int":
         values = list(range(int(value) - 30, int(value) + 31))
         values = [whole for whole in values if whole >= min(value, 0)]
-    elif field.name == "lr":
-        values = stops_over(rate_span(value))
     elif field.is_fraction:
         values = list(_FRACTIONS)
     elif math.isfinite(field.high - field.low):
@@ -99,15 +93,15 @@ def setting_title(name: str) -> str:
     )
 
 
-def schedule_for(name: str, steps: int) -> schedules.Schedule | None:
-    """One of `SCHEDULES`, fitted to a run of `steps`."""
-    steps, warm = max(steps, 2), max(steps // 10, 1)
+def schedule_for(name: str, steps: Any) -> schedules.Schedule | None:
+    """One of `SCHEDULES`, fitted to a run of `steps`, which may be a symbol."""
+    steps, warm = np.maximum(steps, 2), np.maximum(np.floor(steps / 10), 1)
     both = [schedules.Warmup(warm), schedules.Cosine(steps - warm)]
     return {
         "none": None,
         "cosine": schedules.Cosine(steps),
-        "step decay": schedules.StepDecay(max(steps // 4, 1), 0.3),
-        "exponential": schedules.Exponential(float(f"{0.01 ** (1 / steps):.9g}")),
+        "step decay": schedules.StepDecay(np.maximum(np.floor(steps / 4), 1), 0.3),
+        "exponential": schedules.Exponential(np.floor(0.01 ** (1 / steps) * 1e9 + 0.5) / 1e9),
         "warm-up": schedules.Warmup(warm),
         "warm-up, then cosine": schedules.Sequence(both, [warm]),
     }[name]

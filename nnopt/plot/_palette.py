@@ -1,7 +1,7 @@
 """The colours, dashes and markers that tell runs apart, in figures and widgets alike."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 # Okabe and Ito's six, then the four that colour-blind eyes find farthest from those.
@@ -66,11 +66,17 @@ def class_style(index: int) -> Style:
     return style_at(place)._replace(marker=MARKERS[index % len(MARKERS)])
 
 
+def places(names: Sequence[str], taken: Collection[int] = ()) -> list[int]:
+    """A free place for each name of an optimizer. A classic one gets its own, if that is free."""
+    classic = (pair for pair in enumerate(_OWN_PLACE) if pair[0] not in taken)
+    own = {names.index(name): place for place, name in classic if name in names}
+    free = (place for place in itertools.count() if place not in (*own.values(), *taken))
+    return [own[i] if i in own else next(free) for i in range(len(names))]
+
+
 def styles(names: Sequence[str]) -> list[Style]:
-    """A different style for each name of an optimizer. A classic one keeps its own."""
-    own = {names.index(name): _OWN_PLACE.index(name) for name in _OWN_PLACE if name in names}
-    free = (place for place in itertools.count() if place not in own.values())
-    return [style_at(own[i] if i in own else next(free)) for i in range(len(names))]
+    """A different style for each name of an optimizer."""
+    return [style_at(place) for place in places(names)]
 
 
 def star_size(loss: float, best: float) -> float:

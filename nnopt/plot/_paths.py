@@ -23,7 +23,7 @@ from nnopt.plot._scales import as_runs, caption, is_lost
 
 MOST_POINTS = 20_000  # of one line; more would only swell a PDF
 _MOST_EXITS = 3
-_field: ContextVar[Sequence[Run]] = ContextVar("field", default=())
+_field: ContextVar[Sequence[tuple[int, Style]]] = ContextVar("field", default=())
 
 
 def setting(race: Any, frame: Any) -> tuple[Surface, list[Run], Box]:
@@ -38,17 +38,17 @@ def setting(race: Any, frame: Any) -> tuple[Surface, list[Run], Box]:
 
 def styles_of(runs: Sequence[Run]) -> list[Style]:
     """The style of each run."""
-    field = _field.get()
-    kept = dict(zip(map(id, field), styles([run.optimizer.name for run in field]), strict=True))
+    kept = dict(_field.get())
     if all(id(run) in kept for run in runs):
         return [kept[id(run)] for run in runs]
     return styles([run.optimizer.name for run in runs])
 
 
 @contextlib.contextmanager
-def styled_together(runs: Sequence[Run]) -> Iterator[None]:
-    """Meanwhile a run that is drawn alone has the style that it has among `runs`."""
-    token = _field.set(runs)
+def styled_together(runs: Sequence[Run], given: Sequence[Style] = ()) -> Iterator[None]:
+    """Meanwhile each of `runs` has the `given` style, or the one that it has among them all."""
+    looks = given or styles([run.optimizer.name for run in runs])
+    token = _field.set([*zip(map(id, runs), looks, strict=True)])
     try:
         yield
     finally:
@@ -75,6 +75,13 @@ def _subdivided(points: Array, frame: Box) -> Array:
         share > 0, points[owner] + share * np.diff(points, axis=0)[owner], points[owner]
     )
     return np.concatenate([between, points[-1:]])
+
+
+def _first_own_row(run: Run, runs: Sequence[Run]) -> int:
+    """A fork shares its first rows with its parent, which draws them if it is among `runs`."""
+    at = run.forked_at or 0
+    elders = (one.path[: at + 1] for one in runs if (one.forked_at or 0) < at)
+    return at if any(np.array_equal(past, run.path[: at + 1]) for past in elders) else 0
 
 
 class Paths:
@@ -135,9 +142,7 @@ class Paths:
         """Draw each run up to `step`, or to its end."""
         for run, (line, head, exits) in zip(self._runs, self._drawn, strict=True):
             rows = kept_steps(run.steps if step is None else min(step, run.steps), MOST_POINTS)
-            # A fork shares its first rows with its parent, which is drawn already.
-            first = (run.forked_at or 0) if len(self._runs) > 1 else 0
-            path = run.path[rows[rows >= first]].astype(float)
+            path = run.path[rows[rows >= _first_own_row(run, self._runs)]].astype(float)
             if is_lost(run):  # swinging across the frame from far outside, it would paint it over
                 path = path[: np.flatnonzero(inside(path, self._frame)).max(initial=0) + 2]
             seen, leaving = clip_path(path, self._frame)

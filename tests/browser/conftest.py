@@ -29,7 +29,9 @@ def notebook(_shared_notebook):
     """An empty notebook with nnopt imported. The test fails if the page logs an error."""
     _shared_notebook.ask("0", first="import numpy as np, nnopt")
     _shared_notebook.errors.clear()
+    _shared_notebook.page.evaluate("localStorage.removeItem('nnopt.scenes')")
     yield _shared_notebook
+    _shared_notebook.delay(0)
     errors = list(_shared_notebook.errors)
     _shared_notebook.clear()
-    assert errors == []
+    assert errors == [], "\n".join(errors)

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -54,7 +55,7 @@ class Lab:
             )
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(settings))
-        self.log = Path(folder, "server.log")
+        self.folder, self.log = folder, Path(folder, "server.log")
         own = [
             sys.executable,
             "-m",
@@ -62,20 +63,31 @@ class Lab:
             "--allow-root",
             f"--ServerApp.root_dir={self.root}",
         ]
-        command = [
+        self.command = [
             *(program or own),
-            *("--no-browser", "--ip=127.0.0.1", "--port=0"),
+            *(
+                "--no-browser",
+                "--ip=127.0.0.1",
+            ),
             *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
             "--LabApp.news_url=None",
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
-        environment = os.environ | homes | {"JUPYTER_TOKEN": self.token}
+        self.environment = os.environ | homes | {"JUPYTER_TOKEN": self.token}
+        self.start()
+
+    def start(self):
+        """On a free port, so that after a restart the browser has nothing stored for it."""
         with self.log.open("w") as log:
             self.server = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=log, stderr=log
+                [*self.command, "--port=0"],
+                cwd=self.folder,
+                env=self.environment,
+                stdout=log,
+                stderr=log,
             )
         try:
-            self.url = self._address(Path(homes["JUPYTER_RUNTIME_DIR"]))
+            self.url = self._address(Path(self.environment["JUPYTER_RUNTIME_DIR"]))
         except BaseException:
             self.close()
             raise
@@ -115,6 +127,19 @@ class Lab:
             self.server.kill()
 
 
+# Holds back what a socket sends and receives, each by half of `roundTrip`, and in order.
+DELAY = """globalThis.roundTrip = 0;
+globalThis.WebSocket = class extends WebSocket {
+  #queues = [Promise.resolve(), Promise.resolve()];
+  #later(way, action) {
+    if (roundTrip === null) return;
+    if (!roundTrip) return action();
+    const due = new Promise((resolve) => setTimeout(resolve, roundTrip / 2));
+    this.#queues[way] = this.#queues[way].then(() => due).then(action);
+  }
+  send(data) { this.#later(0, () => super.send(data)) }
+  set onmessage(take) { super.onmessage = (event) => this.#later(1, () => take(event)) }
+};"""
 _PANEL = "const panel = jupyterapp.shell.currentWidget, book = panel.content;"
 
 
@@ -123,20 +148,48 @@ class Notebook:
 
     def __init__(self, lab, path, listen, context):
         self.errors, self.sent = [], []
+        script = context.pop("script", "")
         self.page = page = lab.browser.new_context(**context).new_page()
+        page.add_init_script(DELAY + script)
         page.set_default_timeout(PATIENCE)
         if listen:
             page.on("websocket", lambda socket: socket.on("framesent", self._note_frame))
         page.goto(f"{lab.url}{path}?token={lab.token}")
-        page.wait_for_function(
-            "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-            "?.status === 'idle'"
-        )
-        page.locator("#jupyterlab-splash").wait_for(state="detached")
+        self._await_kernel()
         page.set_default_timeout(PATIENCE / 3)
         # What JupyterLab logs as it starts is not ours.
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
+
+    def _await_kernel(self):
+        self.page.wait_for_function(
+            "globalThis.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+            "?.status === 'idle'",
+            timeout=PATIENCE,
+        )
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+
+    def reload(self):
+        self.page.reload()
+        self._await_kernel()
+
+    def save(self):
+        self.page.wait_for_timeout(600)  # as a person would; a view keeps its state at rest
+        self.page.evaluate(f"async () => {{ {_PANEL} await panel.context.save() }}")
+
+    def delay(self, milliseconds):
+        """Give the kernel's socket that round trip. With None, it carries nothing."""
+        self.page.evaluate("(time) => (globalThis.roundTrip = time)", milliseconds)
+
+    def kill_kernel(self):
+        """As when it runs out of memory. The server then starts another."""
+        os.kill(self.ask("__import__('os').getpid()"), signal.SIGKILL)
+        self.page.locator(".jp-Dialog button.jp-mod-accept").click()
+        self._await_kernel()
+
+    def rerun(self, index):
+        self.page.evaluate(f"(index) => {{ {_PANEL} book.activeCellIndex = index }}", index)
+        self.command("notebook:run-cell")
 
     def _note_frame(self, frame):
         frame = frame if isinstance(frame, bytes) else frame.encode()

@@ -11,9 +11,9 @@ from tests.course.running import view_cells
 
 pytestmark = pytest.mark.browser
 
-DRAWN = ".nnopt [data-revision], .nnopt-figure img"
+DRAWN = ".nnopt[data-confirmed=true]"
 # How many of the views show more than one colour.
-PAINTED = """() => [...document.querySelectorAll(".nnopt, .nnopt-figure")].filter((view) =>
+PAINTED = """() => [...document.querySelectorAll(".nnopt")].filter((view) =>
   [...view.querySelectorAll("img")].some((image) => image.naturalWidth > 100) ||
   [...view.querySelectorAll("canvas")].some((canvas) => {
     const context = canvas.width > 100 && canvas.height && canvas.getContext("2d");
@@ -63,7 +63,7 @@ def test_pictures_show_at_first_and_views_after_run_all(lesson, path):
         page.locator(DRAWN).wait_for()
     lesson.run_all()
     for i in range(len(view_cells(json.loads(stored)))):
-        page.locator(".nnopt, .nnopt-figure").nth(i).scroll_into_view_if_needed()
+        page.locator(".nnopt").nth(i).scroll_into_view_if_needed()
         page.locator(DRAWN).nth(i).wait_for()
         page.wait_for_function(f"({PAINTED})() > {i}")
     assert not page.locator(".nnopt-error:visible, mjx-merror").count()

@@ -20,9 +20,9 @@ def test_the_default_screen_fits_a_laptop_and_changes_no_setting(notebook):
     assert view.root.evaluate("(root) => root.scrollWidth <= root.clientWidth")
     assert near(view.pixels(".nnopt-panels"), VERMILION).any()
     view.press("Settings")
-    view.role("textbox", "Exact weight_decay").wait_for()
+    view.role("textbox", "Type a value: weight_decay").wait_for()
     assert view.root.bounding_box()["height"] < 610
-    unnamed = view.root.locator(":is(input, select, [role=slider]):not([aria-label])")
+    unnamed = view.root.locator(":is(input, select, textarea):not([aria-label])")
     assert unnamed.count() == 0
     assert notebook.ask("view.lr") == 4 / 1213
 
@@ -38,11 +38,13 @@ def test_dragging_the_start_and_a_slider_and_typing_a_formula(notebook):
 
     view.drag(view.on_screen(2, 1), view.on_screen(1, -1), steps=20)
     view.until(lambda: view.shows(BLUE, -1, -1))
+    view.confirmed()
     assert notebook.ask("view.start") == pytest.approx([1, -1], abs=0.03)
     assert not view.shows(BLUE, 0, 1)
 
     view.drag_slider("Learning rate of SGD", 0)
     view.until(lambda: not view.shows(BLUE, 0, -1))
+    view.confirmed()
     assert notebook.ask("view.lr") == 0.001
 
     formula = view.role("textbox", "Formula")
@@ -267,7 +269,7 @@ def test_errors_on_either_side_show_in_the_view(notebook):
     view = show(notebook, f"{SLOPE}, annotate={theory}")
     view.drag_slider("Learning rate of SGD", 0)
     assert "ZeroDivisionError" in view.root.get_by_role("alert").inner_text()
-    notebook.ask("0", first="view._say(''); view._stage._parts = lambda: {}; view._stage.refresh()")
+    notebook.ask("0", first="view._parts = dict; view._refresh()")
     view.root.get_by_text("The view could not be drawn.").wait_for()
     assert notebook.errors
     notebook.errors.clear()
@@ -295,17 +297,16 @@ def test_a_number_typed_beside_a_slider_is_taken_or_refused(notebook):
 
     def enter(text, key="Enter"):
         readout.click()
-        view.until(lambda: view.page.evaluate("String(getSelection())") == readout.inner_text())
         view.page.keyboard.type(text)
         view.page.keyboard.press(key)
 
     with view.redrawn():
         enter("0.0123")
-    view.until(lambda: readout.inner_text() == "0.0123")
+    view.until(lambda: readout.input_value() == "0.0123")
     enter("7", "Escape")
     enter("0,5")
     assert "with a point" in view.root.get_by_role("alert").inner_text()
-    assert (readout.inner_text(), notebook.ask("view.lr")) == ("0.0123", 0.0123)
+    assert (readout.input_value(), notebook.ask("view.lr")) == ("0.0123", 0.0123)
 
 
 def test_a_run_that_blows_up_says_so_and_does_not_paint_over_the_picture(notebook):

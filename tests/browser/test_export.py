@@ -33,7 +33,7 @@ def open_file(browser, file):
     page, errors, requests = context.new_page(), [], []
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
+    page.on("request", lambda it: it.url.startswith("blob:") or requests.append(it.url))
 
     def open_it(script=""):
         page.add_init_script(script)
@@ -65,15 +65,16 @@ def touch(view, *frames):
 def test_it_plays_and_scrubs_offline_with_labels_as_text(open_file):
     view = open_file()
     assert view.page.title() == LABEL
-    assert LABEL in view.root.locator(".nnopt-legend").inner_text()
-    assert "diverged at step 1" in view.root.locator(".nnopt-legend").inner_text()
+    assert LABEL in view.root.locator(".nnopt-rows").inner_text()
+    assert view.results()[1] == "diverged atstep 1"
     assert view.page.locator("img").count() == 0
     view.role("slider", "Step").fill("1")
     assert view.shows(BLUE, 1, -1)
     assert not view.shows(BLUE, 0.25, -0.25)
     view.press("Step")
     assert view.numbers("gradient") == [2, -2]
-    view.root.locator(".nnopt-legend button").last.click()
+    view.press("Select wild")
+    view.settle()
     assert view.root.locator(".nnopt-inspector [data-name=m] svg").count() == 1
     view.press("Play")
     view.until(lambda: view.step() > 2)
@@ -109,6 +110,7 @@ def test_the_3d_view_is_lit_follows_the_clock_and_turns(open_file):
 def test_without_webgl_it_says_so_and_stays_in_2d(open_file):
     view = open_file(NO_WEBGL)
     view.press("3-D")
+    view.settle()
     assert "needs WebGL" in view.root.locator(".nnopt-caption").inner_text()
     assert view.role("button", "2-D").get_attribute("aria-pressed") == "true"
     assert view.shows(BLUE, 1, -1)

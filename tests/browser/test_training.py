@@ -29,7 +29,7 @@ def expect(*arguments):
 
 def shown(notebook, code):
     view = notebook.run(code).locator(".nnopt")
-    view.locator("[data-revision]").wait_for()
+    view.and_(notebook.page.locator("[data-confirmed=true]")).wait_for()
     view.scroll_into_view_if_needed()
     return view
 
@@ -82,7 +82,7 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
     assert notebook.ask(rates) == [0.3, 0.1, 0.03]
     slider = view.get_by_role("slider", name="Learning rate of Adam")
     changes(paths, lambda: slider.press("ArrowLeft"))
-    assert notebook.ask(rates) == [0.3, 0.1, 0.025]
+    assert notebook.ask(rates) == [0.3, 0.1, 0.028]
     view.get_by_role("combobox", name="Directions of the plane").select_option(index=1)
     expect(view.locator(".nnopt-training-caption")).to_contain_text("random directions (seed 0)")
     expect(view.get_by_role("alert")).to_have_count(0)

@@ -25,9 +25,37 @@ def near(pixels, color, tolerance=24):
 class View:
     def __init__(self, root):
         self.root, self.page = root, root.page
-        self.stage, self.plane = root.locator(".nnopt-stage"), root.locator(".nnopt-plane")
-        root.locator("[data-revision]").wait_for(state="attached")
+        self.plane = root.locator(".nnopt-plane")
+        self.has("[data-revision]")
+        if root.get_attribute("data-link") == "live":
+            self.confirmed()
         root.locator(".nnopt-picture").scroll_into_view_if_needed()
+
+    def has(self, selector):
+        """Wait until the view's own element matches."""
+        self.root.and_(self.page.locator(selector)).wait_for(state="attached")
+
+    def confirmed(self):
+        """Wait until the kernel has answered every edit."""
+        self.settle()
+        self.has("[data-confirmed=true]")
+
+    def worked(self):
+        """Wait until the worker has finished."""
+        self.settle()
+        self.has("[data-working=false]")
+
+    def type(self, name, text):
+        """Into the box beside a slider."""
+        box = self.role("textbox", f"Type a value: {name}")
+        box.fill(text)
+        box.press("Enter")
+        self.settle()
+
+    def results(self):
+        """The final losses, as the rows show them."""
+        self.settle()
+        return self.root.locator(".nnopt-result").all_text_contents()
 
     def role(self, role, name):
         return self.root.get_by_role(role, name=name, exact=True)
@@ -43,12 +71,13 @@ class View:
 
     @contextlib.contextmanager
     def redrawn(self):
-        """On leaving, wait for a new picture from the kernel."""
-        before = self.stage.get_attribute("data-revision")
+        """On leaving, wait for the new picture, from the kernel if there is one."""
+        before = self.root.get_attribute("data-revision")
         yield
-        self.root.locator(f'[data-revision]:not([data-revision="{before}"])').wait_for(
-            state="attached"
-        )
+        self.has(f':not([data-revision="{before}"])')
+        if self.root.get_attribute("data-link") == "live":
+            self.confirmed()
+        self.worked()
 
     def pixels(self, selector=".nnopt-picture"):
         self.settle()
@@ -86,23 +115,26 @@ class View:
 
     def drag_slider(self, name, share, steps=6):
         """To a share of its length."""
-        handle = self.role("slider", name)
-        handle.scroll_into_view_if_needed()
-        grip = handle.bounding_box()
-        track = handle.locator("xpath=ancestor::*[contains(@class, 'noUi-base')]").bounding_box()
-        middle = grip["y"] + grip["height"] / 2
-        end = track["x"] + share * track["width"]
-        end += 2 * ((share == 1) - (share == 0))  # an end lies between two pixels, so go past it
-        self.drag((grip["x"] + grip["width"] / 2, middle), (end, middle), steps)
+        self.drag(*self.along(name, share), steps)
+
+    def along(self, name, share):
+        """Where a slider's thumb is, and where that share of its length is."""
+        slider = self.role("slider", name)
+        slider.scroll_into_view_if_needed()
+        box, now = slider.bounding_box(), slider.evaluate("(it) => it.value / it.max")
+        middle = box["y"] + box["height"] / 2
+        ends = [(box["x"] + 6.5 + at * (box["width"] - 13), middle) for at in (now, share)]
+        return ends[0], (ends[1][0] + 3 * ((share == 1) - (share == 0)), middle)
 
     def step(self):
         self.settle()
-        return int(self.root.locator(".nnopt-counter").inner_text().split()[1].replace(",", ""))
+        return int(self.root.locator(".nnopt-counter").text_content().split()[1].replace(",", ""))
 
     def numbers(self, name):
         """A row of the step inspector."""
         self.settle()
-        cells = self.root.locator(f'.nnopt-inspector [data-name="{name}"] td').all_inner_texts()
+        line = self.root.locator(f'.nnopt-inspector [data-name="{name}"]')
+        cells = line.locator("td, output").all_inner_texts()
         return [float(cell.replace("−", "-")) for cell in cells]
 
     def until(self, condition, tries=100):

@@ -2,41 +2,41 @@
 
 import gc
 
-import ipywidgets
+from nnopt._widgets.view import View
+from tests.widgets.page import Page
 
-from tests.widgets.page import Page, walk
 
-
-def ends(control):
-    if isinstance(control, ipywidgets.Checkbox):
-        return "value", [not control.value]
-    if isinstance(control, ipywidgets.SelectionSlider | ipywidgets.Dropdown):
-        return "index", [0, len(control.options) - 1]
-    if isinstance(control, ipywidgets.IntSlider):
-        return "value", [control.min, control.max]
-    return "value", []
+def moves(page):
+    """For each control: the edit without its value, its ends, and its value now."""
+    for control in page.parts.get("sliders", ()):
+        stops = control.get("stops") or range(len(control.get("labels", ()))) or [False, True]
+        yield ["slider", control["name"]], [stops[0], stops[-1]], control["value"]
+    # The tour's first view has every control, and the explorer's own tests drive those.
+    rates = page.parts.get("controls", {}).get("rates", [])
+    if not page.parts.get("sliders") and not rates:
+        rates = [(one["key"], one["settings"]["lr"]) for one in page.parts["scene"]["entrants"]]
+    for key, rate in rates[:3]:
+        yield ["rate", key], [rate / 300, rate * 3000], rate
 
 
 def drive(view):
-    page = Page(view) if hasattr(view, "_stage") else None
+    page = Page(view)
 
     def picture():
-        return page.revision if page else view._image.value
+        drawn = ("~run", "run", "picture", "curves", "notes")
+        return tuple(part for name, part in view._shown.items() if name.startswith(drawn))
 
-    # The tour's first view has every control, and the explorer's own tests drive those.
-    rates = [w for w in walk(view) if isinstance(w, ipywidgets.SelectionSlider)]
-    controls = list(getattr(view, "sliders", {}).values()) or rates[:3]
+    controls = list(moves(page))
     assert controls, view
-    for control in controls:
-        trait, values = ends(control)
-        first, pictures = getattr(control, trait), [picture()]
-        for value in values:
-            setattr(control, trait, value)
-            assert not view.error, (view, control, view.error)
+    for i, (edit, ends, first) in enumerate(controls):
+        pictures = [picture()]
+        for value in ends:
+            page.edit(*edit, value)
+            assert not view.error, (view, edit, view.error)
             pictures.append(picture())
-        assert len(set(pictures)) > 1, f"{control} of {view} changes nothing"
-        if control is not controls[-1] and len(controls) > 2:
-            setattr(control, trait, first)
+        assert len(set(pictures)) > 1, f"{edit} of {view} changes nothing"
+        if i < len(controls) - 1 and len(controls) > 2:
+            page.edit(*edit, first)
     for name in ("view", "panel") if hasattr(view, "race") else ():
         for shown in getattr(view._layout, f"{name}s"):
             setattr(view, name, shown)
@@ -44,8 +44,7 @@ def drive(view):
 
 
 def drive_all():
-    boxes = [thing for thing in gc.get_objects() if issubclass(type(thing), ipywidgets.VBox)]
-    views = [box for box in boxes if {"nnopt", "nnopt-figure"} & set(box._dom_classes)]
+    views = [one for one in gc.get_objects() if issubclass(type(one), View) and one.comm]
     for view in views:
         drive(view)
     print(f"drove {len(views)} views")

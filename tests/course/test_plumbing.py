@@ -94,15 +94,15 @@ def test_a_live_figure_redraws_and_shows_errors():
         ax.plot([0, 1], [0, math.log(10 - k)])
 
     figure = course.live(draw, {"k": (1, 10)})
-    first = figure._image.value
+    first = figure._picture
     figure.sliders["k"].value = 5
-    second = figure._image.value
+    second = figure._picture
     assert second != first and not plt.get_fignums()
     with pytest.raises(ValueError):
         figure.sliders["k"].value = 10
-    assert figure.error.startswith("ValueError") and figure._image.value == second
+    assert figure.error.startswith("ValueError") and figure._picture == second
     figure.sliders["k"].value = 2.0
-    assert not figure.error and figure._image.value == first
+    assert not figure.error and figure._picture == first
     with pytest.raises(nnopt.Error, match="'j'"):
         course.live(draw, {"j": (1, 10)})
 

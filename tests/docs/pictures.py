@@ -4,6 +4,7 @@ import tempfile
 
 import nnopt
 from tests.browser.lab import Lab, chromium
+from tests.browser.view import View
 from tests.docs.generated import DOCS
 
 if __name__ == "__main__":
@@ -14,7 +15,7 @@ if __name__ == "__main__":
         try:
             notebook = lab.open(device_scale_factor=1.5)
             view = notebook.run("import nnopt\nnnopt.explore()").locator(".nnopt").first
-            view.locator("[data-revision]").first.wait_for()
+            View(view)
             notebook.page.wait_for_timeout(1500)
             view.screenshot(path=DOCS / "explorer.png")
         finally:

@@ -6,13 +6,13 @@ import pytest
 import nnopt
 from nnopt import datasets
 from tests.networks.helpers import assert_same_training, cubic_history, moons_history, recorder_of
-from tests.widgets.page import unpack
+from tests.widgets.page import Page
 
 DATA = datasets.moons(70)
 
 
 def part(view, name):
-    return unpack(view._parts()[name])
+    return Page(view).parts[name]
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_page_gets_the_histories_own_numbers(view):
 
 def test_a_slider_trains_again_from_the_same_start(view):
     untouched = view.histories["SGD"]
-    view._rates["Adam"].value = 0.01
+    Page(view).edit("rate", 1, 0.01)
     assert_same_training(view.histories["Adam"], moons_history(nnopt.Adam(0.01)))
     assert view.histories["SGD"] is untouched
     assert view.plane.paths["Adam"].loss[-1] == view.histories["Adam"].final_loss
@@ -48,13 +48,13 @@ def test_a_slider_trains_again_from_the_same_start(view):
 def test_every_control_reaches_both_ends():
     runs = [cubic_history(nnopt.SGD(0.1), 70, sharpness=True), cubic_history(nnopt.Adam(), 5)]
     view = nnopt.explore_training(runs, *datasets.cubic())
-    slider = view._rates["SGD"]
+    page = Page(view)
     for directions in ("random", "pca"):
-        view._menu.value = directions
-        for rate in (slider.min, slider.max):
-            slider.value = rate
+        page.edit("plane", directions)
+        for rate in (1e-4, 100):
+            page.edit("rate", 0, rate)
             assert (view.error, view.plane.method) == ("", directions)
-            assert view.histories["SGD"].optimizer.lr == slider.value
+            assert view.histories["SGD"].optimizer.lr == rate
     assert "diverged" in repr(view)
     assert "sharpness" in [chart["tab"] for chart in part(view, "curves")]
     view.close()
@@ -84,9 +84,9 @@ def test_recorders_with_and_without_a_plane():
 def test_other_data_gets_no_sliders_and_other_networks_no_plane():
     runs = [moons_history(), moons_history(net=nnopt.MLP([2, 6, 2], activation="relu"))]
     mixed = nnopt.explore_training(runs, *DATA)
-    assert (mixed.plane, list(mixed._rates)) == (None, ["Adam", "Adam #2"])
+    assert (mixed.plane, len(part(mixed, "controls")["rates"])) == (None, 2)
     held_out = nnopt.explore_training(runs[0], *datasets.moons(20, seed=1))
-    assert (held_out.plane.method, held_out._rates) == ("pca", {})
+    assert (held_out.plane.method, part(held_out, "controls")["rates"]) == ("pca", [])
     mixed.close()
     held_out.close()
 

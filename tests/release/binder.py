@@ -1,5 +1,6 @@
 """Follow repo2docker's steps, without Docker: python -m tests.release.binder [PYTHON]"""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def check(folder):
     require("site-packages" in home, f"nnopt is installed under Python {version}")
     extensions = box.python.parents[1] / "share/jupyter/labextensions"
     require((extensions / "anywidget").is_dir(), "JupyterLab has anywidget's extension")
+    listed = box.call("sh", "-c", "jupyter server extension list 2>&1")
+    require(re.search(r"nnopt._cli.server.*OK", listed), "the server tidies saved widgets")
+    signed = box.call("jupyter", "trust", notebooks / "00_tour.ipynb")
+    require("already signed" in signed, "the notebooks are trusted")
     box.call("nnopt", "course", folder / "copy")
     require(len(list((folder / "copy").glob("*.ipynb"))) == 16, "the wheel holds the notebooks")
     for path in sorted(notebooks.glob("*.ipynb")):

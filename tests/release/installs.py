@@ -12,6 +12,7 @@ import venv
 from pathlib import Path
 
 from tests.browser.lab import Lab, chromium
+from tests.browser.view import View
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
@@ -49,11 +50,12 @@ def drag_a_slider_in_the_tour(programs, folder):
             tour = lab.visit("/")
             assert tour.page.url.endswith("00_tour.ipynb")
             tour.run_all()
-            view = tour.page.locator(".nnopt:has([data-revision])").first
-            picture = view.locator("[data-revision]").first
-            before = picture.get_attribute("data-revision")
-            view.locator(".noUi-handle").first.press("ArrowLeft")
-            view.locator(f'[data-revision]:not([data-revision="{before}"])').first.wait_for()
+            view = View(tour.page.locator(".nnopt").first)
+            before = view.results()
+            with view.redrawn():
+                view.role("slider", "Learning rate of SGD").press("ArrowLeft")
+            assert view.results()[0] != before[0] and view.results()[1:] == before[1:]
+            assert "nnopt._cli.server | extension was successfully loaded" in lab.log.read_text()
             assert tour.errors == []
         finally:
             lab.close()

@@ -39,7 +39,8 @@ class Sandbox:
             sys.exit(f"Give the path of a Python {version}.")
         call(python, "-m", "venv", folder / "venv")
         self.python = folder / "venv/bin/python"
-        homes = ("NNOPT_CACHE_DIR", "MPLCONFIGDIR", "JUPYTER_DATA_DIR", "IPYTHONDIR")
+        homes = ("NNOPT_CACHE_DIR", "MPLCONFIGDIR", "IPYTHONDIR")
+        homes += ("JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR")
         self.environment = os.environ | {name: str(folder / name) for name in homes}
         self.environment["PATH"] = f"{self.python.parent}{os.pathsep}{os.environ['PATH']}"
         self.environment.pop("PYTHONPATH", None)

@@ -1,6 +1,7 @@
 import pytest
 
 import nnopt
+from tests.widgets.node import Node
 
 
 @pytest.fixture
@@ -17,3 +18,11 @@ def explore():
     yield make
     for view in views:
         view.close()
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory):
+    """A test that takes it is marked `peer`."""
+    running = Node(tmp_path_factory.mktemp("node"))
+    yield running
+    running.close()

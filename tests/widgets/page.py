@@ -1,6 +1,7 @@
-"""A stand-in for the page, and ways to find the stock controls inside a view."""
+"""A stand-in for the page, which sends edits as the controls do."""
 
 import json
+import uuid
 
 import ipywidgets
 import numpy as np
@@ -23,68 +24,56 @@ class Page:
     """Takes the kernel's messages. With `prompt=False` it confirms a picture only on `confirm`."""
 
     def __init__(self, view, prompt=True):
-        self.stage, self.prompt = view._stage, prompt
+        self.view, self.prompt, self.name, self.count = view, prompt, uuid.uuid4().hex, 0
         self.parts, self.pictures, self.told, self.revision = {}, [], [], None
-        self.stage.send = self._receive
-        self._send({"kind": "hello", "revision": None})
+        view.send = self._receive
+        self.send({"kind": "hello"})
         self.confirm()
 
-    def _send(self, content):
-        self.stage._handle_custom_msg(content, [])
+    def send(self, content):
+        """As JSON. Unlike the widget's own dispatcher, this lets an error through."""
+        self.view._receive(self.view, json.loads(json.dumps(content)), [])
 
     def _receive(self, content, buffers):
         if content["kind"] != "parts":
             self.told.append((content, buffers))
             return
+        assert content["base"] in (None, self.revision)
         held = self.parts | dict(zip(content["names"], map(unpack, buffers), strict=True))
         self.parts = {name: held[name] for name in content["all"]}
         self.pictures = [*self.pictures[-99:], content["names"]]
-        self.revision = content["revision"]
+        self.revision, self.heard = content["revision"], content["heard"].get(self.name, 0)
         if self.prompt:
             self.confirm()
 
     def confirm(self):
-        self._send({"kind": "seen", "revision": self.revision})
+        self.send({"kind": "seen", "revision": self.revision})
 
-    def request(self, kind, **values):
-        self._send({"kind": kind, "values": values})
+    def edit(self, *edit):
+        self.edits(edit)
 
-    def choose(self, **chosen):
-        self.request("choose", **self.parts["choice"] | chosen)
+    def edits(self, *edits):
+        numbered = list(enumerate(edits, self.count + 1))
+        self.count += len(edits)
+        self.send({"kind": "edits", "page": self.name, "edits": numbered})
+        assert self.heard == self.count
+
+    def entrant(self, label):
+        return next(one for one in self.parts["scene"]["entrants"] if one["label"] == label)
+
+    def set(self, label, **settings):
+        self.edit("set", self.entrant(label)["key"], ",".join(settings), settings)
 
     def run(self, label):
-        runs = (self.parts[f"run:{key}"] for key in self.parts["scene"]["keys"])
-        run = next(run for run in runs if run["label"] == label)
-        return run | self.parts.get(f"workings:{run['key']}", {})
+        key = self.entrant(label)["key"]
+        return self.parts.get(f"~run:{key}") or self.parts[f"run:{key}"]
 
+    def slider(self, name):
+        return next(one for one in self.parts["sliders"] if one["name"] == name)
 
-def walk(widget):
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from walk(child)
-
-
-def name_of(widget):
-    """The accessible name, or None."""
-    codes = [kind[11:] for kind in widget._dom_classes if kind.startswith("nnopt-name-")]
-    return bytes.fromhex(codes[0]).decode() if codes else None
-
-
-def control(view, name):
-    found = [widget for widget in walk(view) if name_of(widget) == name]
-    assert len(found) == 1, f"{name!r} among {[name_of(w) for w in walk(view) if name_of(w)]}"
-    return found[0]
-
-
-def press(view, name):
-    """Click a button. Unlike `click`, this lets an error in its callback through."""
-    button = control(view, name)
-    for callback in list(button._click_handlers.callbacks):
-        callback(button)
-
-
-def texts(view):
-    return "".join(w.value for w in walk(view) if isinstance(w, ipywidgets.HTML))
+    @property
+    def message(self):
+        return self.parts["message"]["text"]
 
 
 def open_widgets():

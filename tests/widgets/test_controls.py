@@ -1,33 +1,24 @@
-import ipywidgets
+"""What the kernel makes of each control's edit."""
+
+import json
+
 import numpy as np
 import pytest
 
 import nnopt
 from nnopt._engine.rules import RULES
-from tests.widgets.page import Page, control, name_of, press, texts, walk
+from nnopt.plot._levels import kept_steps
+from tests.widgets.page import Page
 
 SEVEN = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
 BOWL = "(x^2 + y^2)/2"
-
-
-def ends(widget):
-    """Yields with the control at each of its ends, then puts it back."""
-    if isinstance(widget, ipywidgets.Checkbox):
-        trait, values = "value", (not widget.value, widget.value)
-    elif isinstance(widget, ipywidgets.SelectionSlider | ipywidgets.Dropdown):
-        trait, values = "index", (0, len(widget.options) - 1, widget.index)
-    else:
-        return
-    for value in values:
-        setattr(widget, trait, value)
-        yield
 
 
 def assert_page_shows_the_race(view, page):
     assert view.error == ""
     for run in view.race:
         shown = page.run(run.label)["path"].reshape(-1, 2)
-        np.testing.assert_array_equal(shown, run.path[page.parts["steps"]])
+        np.testing.assert_array_equal(shown, run.path[kept_steps(view.steps)])
 
 
 def test_the_default_is_the_seven_as_compare_runs_them(explore):
@@ -37,137 +28,145 @@ def test_the_default_is_the_seven_as_compare_runs_them(explore):
         np.testing.assert_array_equal(shown.path, expected.path)
 
 
-def test_every_control_of_the_main_screen_goes_to_both_ends(explore):
-    view = explore("ravine")
-    page, driven = Page(view), set()
-    for widget in list(walk(view)):
-        if name_of(widget) == "Steps":
-            continue
-        for _ in ends(widget):
-            driven.add(name_of(widget))
-            assert_page_shows_the_race(view, page)
-    rows = {f"{what} {name}" for what in ("Show", "Learning rate of") for name in SEVEN}
-    assert driven == {"Surface", "Add an optimizer", "Noise", *rows}
-
-
-def test_the_steps_go_to_both_ends_and_a_long_run_travels_thinned(explore):
-    view = explore(BOWL, [nnopt.SGD(1e-5)], start=(1, 1))
-    page, seen = Page(view), []
-    for _ in ends(control(view, "Steps")):
+def test_every_entry_of_the_menus_can_be_taken(explore):
+    view = explore("ravine", ["sgd", "adam"])
+    page = Page(view)
+    for key, name in page.parts["menus"]["surfaces"]:
+        page.edit("surface", key)
+        assert view.surface.name == name
         assert_page_shows_the_race(view, page)
-        seen.append(view.steps)
-        assert len(page.parts["steps"]) <= 2002
-        assert page.run("SGD")["path"][-1] == pytest.approx((1 - 1e-5) ** view.steps)
-    assert seen == [10, 100_000, 40]
+    for kind in page.parts["menus"]["kinds"]:
+        page.edit("add", kind)
+        assert view.race[-1].optimizer.name == kind
+        assert_page_shows_the_race(view, page)
+
+
+def test_a_long_run_travels_thinned(explore):
+    view = explore(BOWL, [nnopt.SGD(1e-5)], start=(1, 1))
+    page = Page(view)
+    for steps in (10, 100_000, 40):
+        page.edit("protocol", "steps", steps)
+        assert_page_shows_the_race(view, page)
+        assert len(page.run("SGD")["loss"]) <= 2002
+        assert page.run("SGD")["path"][-1] == pytest.approx((1 - 1e-5) ** steps)
 
 
 @pytest.mark.parametrize("name", RULES)
 def test_every_setting_of_every_rule_goes_to_both_ends(explore, name):
-    view = explore("ravine", [name], steps=10, controls=["settings"])
+    view = explore("ravine", [name], steps=10, controls=["settings"], panels=["loss"])
     page = Page(view)
-    control(view, "Settings").value = True
-    press(view, "All settings")
-    driven = set()
-    for widget in list(walk(view)):
-        for _ in ends(widget):
-            driven.add(setting := name_of(widget))
+    fields = page.parts["fields:0"]
+    for field in fields:
+        setting, before = field["name"], view.race[0].optimizer.settings[field["name"]]
+        offered = field["stops"] or field["choices"] or [field["kind"] == "float" and 1e-3, True]
+        ends = (1e-5, 1) if setting == "lr" else (offered[0], offered[-1])
+        for value in (*ends, before):
+            page.set(name, **{setting: value})
             assert_page_shows_the_race(view, page)
-            if setting != "schedule":
-                assert view.race[0].optimizer.settings[setting] == widget.value
-    assert set(RULES[name]().settings) - driven <= {"check_finite", "convention"}
-
-
-def test_every_control_has_an_accessible_name(explore):
-    view = explore(sliders={"rotation": (0, 90)})
-    for drawer in ("Settings", "Fork", "Share"):
-        control(view, drawer).value = True
-        for widget in walk(view):
-            plain = isinstance(widget, ipywidgets.Box | ipywidgets.HTML) or widget is view._stage
-            assert plain or name_of(widget), widget
+            assert view.race[0].optimizer.settings[setting] == value
+    driven = {field["name"] for field in fields}
+    assert set(RULES[name]().settings) - driven <= {"check_finite", "convention", "schedule"}
 
 
 def test_a_rate_slider_moves_only_its_own_run(explore):
     view = explore(BOWL, ["sgd", "adadelta"], start=(1, 1))
     page, other = Page(view), view.race["Adadelta"]
-    control(view, "Learning rate of SGD").value = 0.5
+    page.edit("rate", 0, 0.5)
     np.testing.assert_array_equal(view.race["SGD"].path[:3], [[1, 1], [0.5, 0.5], [0.25, 0.25]])
     assert view.race["Adadelta"] is other
-    assert [name for name in page.pictures[-1] if name.startswith(("run", "ground"))] == ["run:0"]
+    sent = [name for name in page.pictures[-1] if name.startswith(("~", "code", "rule", "outl"))]
+    assert sent == ["~run:0"]
 
 
-def test_a_slider_holds_an_awkward_rate_exactly(explore):
-    view = explore("ravine", [nnopt.Momentum(4 / 121)])
-    slider = control(view, "Learning rate of Momentum")
-    stops = len(slider.options)
-    assert slider.value == view.lr == 4 / 121
-    for rate in (1e-9, 0.0, 123456.0, 0.0123456):
-        view.lr = rate
-        assert (slider.value, len(slider.options)) == (rate, stops)
-        assert [value for _, value in slider.options] == sorted(v for _, v in slider.options)
-
-
-def test_a_row_says_where_a_run_diverged(explore):
-    view = explore("rosenbrock", [nnopt.SGD(0.1), "adam"])
-    assert "diverged at <br>step 5" in texts(view)
-
-
-def test_switching_off_keeps_colours_and_moves_the_selection(explore):
-    view = explore("ravine", [nnopt.SGD(0.1), nnopt.SGD(0.2)])
-    page, (first, second) = Page(view), view.race.labels
-    color = page.run(second)["color"]
-    control(view, f"Show {first}").value = False
-    assert (view.race.labels, view.selected, page.run(second)["color"]) == (
-        (second,),
-        second,
-        color,
-    )
-    control(view, f"Show {second}").value = False
-    assert (page.parts["scene"]["keys"], view.selected, view.error) == ([], None, "")
+def test_switching_off_or_removing_keeps_colours_and_moves_the_selection(explore):
+    view = explore("ravine", [nnopt.SGD(0.1), nnopt.SGD(0.2), "lion", "nesterov"])
+    page, (first, second, *others) = Page(view), view.race.labels
+    places = [page.entrant(label)["place"] for label in (second, *others)]
+    page.edit("switch", 0, False)
+    assert (view.race.labels, view.selected) == ((second, *others), second)
+    view.remove(first)
+    view.add("momentum")  # its own colour is taken
+    assert [page.entrant(label)["place"] for label in (second, *others)] == places
+    assert page.entrant("Momentum")["place"] not in places
+    page.edits(*(["switch", key, False] for key in range(1, 5)))
+    assert (view.selected, view.error) == (None, "")
     with pytest.raises(nnopt.Error, match="switched off"):
         _ = view.race
-    for drawer in ("Settings", "Fork", "Share"):
-        control(view, drawer).value = True
     assert view._bundle()["text/plain"].startswith("Explorer of Ravine: no optimizer")
 
 
 def test_a_new_surface_brings_its_start_and_rates_but_a_given_rate_stays(explore):
     view = explore("ravine", ["sgd", nnopt.Adam(0.123)])
-    control(view, "Learning rate of SGD").value = 0.4
-    control(view, "Surface").value = "rosenbrock"
+    page = Page(view)
+    page.edits(["rate", 0, 0.4], ["surface", "rosenbrock"])
     assert view.start == (-1.2, 1)
-    assert nnopt.surfaces.rosenbrock.teaches[:20] in texts(view)
-    assert control(view, "Formula").value == nnopt.surfaces.rosenbrock.formula
+    assert page.message == nnopt.surfaces.rosenbrock.teaches
+    assert page.parts["menus"]["formula"] == nnopt.surfaces.rosenbrock.formula
     assert [run.optimizer.lr for run in view.race] == [view.surface.rate_for("sgd"), 0.123]
 
 
 def test_a_typed_formula_is_raced_and_can_be_picked_again(explore):
     view = explore("ravine", [nnopt.SGD(0.01)])
-    control(view, "Formula").value = "z = |x| + 10y²"
+    page = Page(view)
+    page.edit("formula", "z = |x| + 10y²")
     assert view.surface(-2, 1) == 12
-    control(view, "Surface").value = "booth"
-    control(view, "Surface").label = "Your own"
+    page.edit("surface", "booth")
+    assert page.parts["menus"]["surfaces"][-1] == ["own", "Your own"]
+    page.edit("surface", "own")
     assert view.surface(-2, 1) == 12
 
 
 def test_a_small_edit_of_the_formula_keeps_the_picture(explore):
     view = explore("ravine", ["sgd"], start=(3, 1))
     rate = view.lr
-    control(view, "Formula").value = "0.1x^2 + 3y^2"
+    Page(view).edit("formula", "0.1x^2 + 3y^2")
     assert (view.surface(0, 1), view.start, view.lr) == (3, (3, 1), rate)
     assert view.surface.domain == nnopt.surfaces.ravine.domain
 
 
+@pytest.mark.parametrize(
+    ("formula", "minimum"),
+    [
+        ("(x-5)^2 + (y-2)^2", (5, 2)),
+        ("(x-1)^2 + (y+40)^2", (1, -40)),
+        ("(x-3)^2 + (y-3)^2", (3, 3)),
+    ],
+)
+def test_a_small_edit_that_moves_the_minimum_away_widens_the_frame(explore, formula, minimum):
+    view = explore("(x-1)^2 + (y-2)^2", ["sgd"], start=(0, 0))
+    Page(view).edit("formula", formula)
+    assert view.surface.minima[0][:2] == pytest.approx(minimum)
+    assert view.start == (0, 0)
+
+
+def test_tuned_rates_are_not_taken_to_an_unrelated_formula(explore):
+    view = explore("(x^2 + y^2)/200", ["sgd", nnopt.Momentum(0.1)], steps=20)
+    page = Page(view)
+    page.edit("tune")
+    assert min(run.optimizer.lr for run in view.race) > 1
+    page.edit("formula", "cosh(x) + 30sin(y)^2")
+    assert all(run.final_loss < run.loss[0] for run in view.race)
+
+
 @pytest.mark.parametrize("text", ["x + (y", "", "<img src=x>", "__import__('os')", "x" * 3000])
-def test_a_bad_formula_is_shown_and_changes_nothing(explore, text):
+def test_a_bad_formula_is_shown_until_it_is_mended_and_changes_nothing(explore, text):
     view = explore("ravine", ["sgd"])
-    before = view.race[0]
-    control(view, "Formula").value = text
-    assert view.error
-    assert "<img" not in texts(view)
+    page, before = Page(view), view.race[0]
+    page.edit("formula", text)
+    error = view.error
     assert view.race[0] is before
-    assert control(view, "Formula").value == text
-    control(view, "Formula").value = "x^2 + y^4"
-    assert view.error == ""
+    page.edit("tune")
+    view.noise = 0.1
+    assert page.message == view.error == error and "surface as it was" in error
+    assert page.parts["refused"]["text"] == text
+    for mend in (
+        ["formula", "0.1x^2 + 2y^2"],
+        ["dismiss"],
+        ["surface", "ravine"],
+        ["formula", "x"],
+    ):
+        page.edits(["formula", text], mend)
+        assert (view.error, page.parts["refused"]["text"]) == ("", None)
 
 
 @pytest.mark.parametrize("formula", ["1", "x", "-x^2 - y^2", "ln(x)", "1/(x y)", "sqrt(-1 - x^2)"])
@@ -176,108 +175,122 @@ def test_awkward_surfaces_are_drawn_without_a_warning(explore, formula):
     view = explore(formula, [nnopt.SGD(0.5), nnopt.Adam(0.1)])
     page = Page(view)
     assert view._bundle()["image/png"]
-    assert np.isfinite(page.parts["ground"]["levels"]).all()
-    assert view.error == ""
+    assert page.message == view.error == ""
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"), [("1", "below 1"), ("fast", "a number"), ("nan", "finite")]
-)
-def test_a_bad_typed_setting_is_named_and_put_back(explore, text, cause):
+def test_a_bad_setting_is_named_and_changes_nothing(explore):
     view = explore("ravine", ["adam"])
-    control(view, "Settings").value = True
-    control(view, "Exact beta1").value = text
-    assert "beta1" in view.error
-    assert cause in view.error
-    assert control(view, "Exact beta1").value == "0.9"
-    control(view, "Exact beta1").value = "0.6694"
-    assert view.race[0].optimizer.beta1 == control(view, "beta1").value == 0.6694
+    page = Page(view)
+    page.set("Adam", beta1=1)
+    assert "beta1 must be below 1" in view.error
+    assert page.entrant("Adam")["settings"]["beta1"] == 0.9
+    page.edit("refuse", "beta1 must be a finite number")
+    assert view.error == "beta1 must be a finite number"
+    page.set("Adam", beta1=0.6694)
+    assert (view.race[0].optimizer.beta1, view.error) == (0.6694, "")
 
 
 def test_a_convention_brings_its_arithmetic(explore):
     view = explore("0.1x + y^2", [nnopt.RMSprop(1, alpha=0.9, eps=0.01)], start=(0, 0))
-    control(view, "Settings").value = True
     assert view.race[0].path[1, 0] == pytest.approx(-2.402531)
-    control(view, "convention").value = "optax"
+    Page(view).set("RMSprop", convention="optax")
     assert view.race[0].path[1, 0] == pytest.approx(-0.953463)
 
 
 def test_a_schedule_is_fitted_to_the_steps(explore):
     view = explore("ravine", [nnopt.SGD(0.2)])
-    control(view, "Settings").value = True
-    control(view, "schedule").value = "cosine"
+    page = Page(view)
+    page.edit("schedule", 0, "cosine")
     for steps in (40, 100):
         view.steps = steps
         assert view.race[0].lr[steps // 2] == pytest.approx(0.1)
+    page.edit("schedule", 0, "exponential")
+    assert repr(view.race[0].optimizer.schedule) == "Exponential(gamma=0.954992586)"
     view.set("SGD", schedule=nnopt.schedules.Constant(0.5))
-    assert control(view, "schedule").value == "as given"
+    assert page.entrant("SGD")["schedule"] == "as given"
 
 
 def test_the_same_optimizer_can_race_twice_and_leave(explore):
     view = explore("ravine", ["adam"])
-    control(view, "Add an optimizer").value = "Adam"
+    page = Page(view)
+    page.edit("add", "Adam")
     assert (view.race.labels, view.selected) == (("Adam", "Adam #2"), "Adam #2")
-    assert control(view, "Add an optimizer").index == 0
-    control(view, "Settings").value = True
-    press(view, "Remove Adam #2")
+    page.edit("remove", 1)
     assert view.race.labels == ("Adam",)
+    page.edit("rate", 1, 0.1)  # from a second page, which has yet to hear of that
+    assert "has left the race" in view.error
+
+
+def test_a_class_that_is_added_later_joins_the_menu_once(explore):
+    class Sign(nnopt.Optimizer):
+        def update(self, x, g, t):
+            return x - self.lr * np.sign(g)
+
+    view = explore("ravine", ["adam"])
+    page = Page(view)
+    view.add(Sign)
+    view.fork(at=3)
+    view.remove("Sign")
+    assert page.parts["menus"]["kinds"] == [*RULES, "Sign"]
+    page.edit("add", "Sign")
+    assert type(view.race[-1].optimizer) is Sign
 
 
 def test_a_label_that_names_a_setting_stays_true(explore):
     view = explore("ravine", [nnopt.SGD(0.1), nnopt.SGD(0.15)])
-    control(view, "Learning rate of SGD (lr=0.1)").value = 0.3
+    Page(view).edit("rate", 0, 0.3)
     assert view.race.labels == ("SGD (lr=0.3)", "SGD (lr=0.15)")
     view.lr = 0.15
     assert view.race.labels == ("SGD (lr=0.15) #2", "SGD (lr=0.15)")
 
 
-def test_one_drawer_is_open_at_a_time(explore):
-    view = explore("ravine", ["adam"])
-    control(view, "Settings").value = True
-    control(view, "Fork").value = True
-    assert not control(view, "Settings").value
-    assert "beta1" not in map(name_of, walk(view))
-
-
 def test_dragging_moves_the_start_and_not_the_frame(explore):
     view = explore("ravine", ["sgd"], box=((-9, 9), (-3, 3)))
     page = Page(view)
-    page.request("start", x=8.0, y=5.0)
+    page.edit("start", [8.0, 5.0])
     assert view.start == view.race[0].start == (8, 3)
-    assert "ground" not in page.pictures[-1]
+    assert page.parts["scene"]["framed"] == [-5, -2]
     view.start = (-8.5, 0)
-    assert page.parts["ground"]["frame"][0][0] < -8.5
+    assert page.parts["scene"]["framed"] == [-8.5, 0]
 
 
-def test_zooming_samples_the_window_with_levels_of_its_own(explore):
-    page = Page(explore("x^2 + 4y^2", ["sgd"]))
-    page.request("window", window=[[0, 0.2], [0, 0.1]], zoomed=True)
-    detail = page.parts["detail"]
-    losses = detail["base"] + detail["unit"] * detail["values"].reshape(detail["rows"], -1)
+def test_the_kernel_samples_a_surface_that_the_page_cannot(explore):
+    assert "ground" not in Page(explore("x^2 + 4y^2", ["sgd"])).parts
+    page = Page(explore(lambda x, y: float(x) ** 2 + 4 * y**2, [nnopt.SGD(0.1)]))
+    assert "ground" in page.parts and "run:0" in page.parts
+    page.edit("window", [[0, 0.2], [0, 0.1]])
+    losses = page.parts["detail"]["values"].reshape(page.parts["detail"]["rows"], -1)
     corners = [losses[0, 0], losses[0, -1], losses[-1, 0], losses[-1, -1]]
-    assert corners == pytest.approx([0, 0.04, 0.04, 0.08], abs=1e-7)
-    assert detail["base"] + detail["unit"] * detail["levels"][-1] < 0.08
-    page.request("window", window=None, zoomed=False)
+    assert corners == pytest.approx([0, 0.04, 0.04, 0.08])
+    page.edit("window", None)
     assert "detail" not in page.parts
 
 
+def test_tune_all_finds_the_rate_from_theory(explore):
+    view = explore("(x^2 + y^2)/2", ["sgd", "adam"], steps=5)
+    page, before = Page(view), view.race["Adam"].final_loss
+    page.edit("tune")
+    assert view.race["SGD"].optimizer.lr == pytest.approx(1, rel=0.15)
+    assert view.race["Adam"].final_loss < before
+    assert "61 rates from 1e−6 to 10" in page.message
+
+
+@pytest.mark.peer
 @pytest.mark.parametrize(
-    ("name", "text", "trait", "value", "error"),
+    ("text", "limits", "expected"),
     [
-        ("Learning rate of SGD", " 1.5e−2\n", "lr", 0.015, ""),
-        ("Learning rate of SGD", "5000", "lr", 5000, ""),
-        ("Steps", "1,250", "steps", 1250, ""),
-        ("Steps", "12.5", "steps", 10, "whole number"),
-        ("Learning rate of SGD", "0,050", "lr", 0.1, "with a point"),
-        ("Learning rate of SGD", "-1", "lr", 0.1, "at least 0"),
-        ("Learning rate of SGD", "nan", "lr", 0.1, "finite"),
-        ("noise", "0.123", "noise", 0.123, ""),
-        ("noise", "3", "noise", 0, "at most 2"),
+        (" 1.5e−2\n", {}, 0.015),
+        ("1,250", {"whole": True}, 1250),
+        (".5", {"low": 0, "below": 1}, 0.5),
+        ("12.5", {"whole": True}, "whole number"),
+        ("0,050", {}, "with a point"),
+        ("-1", {"low": 0}, "at least 0"),
+        ("1", {"below": 1}, "below 1"),
+        ("3", {"high": 2}, "at most 2"),
+        *((text, {}, "finite") for text in ("nan", "fast", "1e999", "0x10", "1 2")),
     ],
 )
-def test_typing_beside_a_slider(explore, name, text, trait, value, error):
-    view = explore(BOWL, [nnopt.SGD(0.1)], steps=10, sliders={"noise": (0, 2)})
-    dial = control(view, name)
-    Page(view).request("typed", dial=dial.tag, text=text)
-    assert getattr(view, trait) == dial.value == value
-    assert error in view.error and bool(error) == bool(view.error)
+def test_typing_beside_a_slider(node, text, limits, expected):
+    read = f"$format.checked($format.typedNumber({json.dumps(text)}), {json.dumps(limits)})"
+    found = node.evaluate(f"try {{ {read} }} catch (error) {{ error.message }}")
+    assert expected in found if isinstance(expected, str) else found == expected

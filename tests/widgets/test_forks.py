@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 
 import nnopt
-from tests.widgets.page import Page, control, press
+from tests.widgets.page import Page
 
 SLOPE = "x + y"
 
 
 def test_a_fork_at_the_cursor_shares_the_past_and_has_its_own_future(explore):
     view = explore(SLOPE, [nnopt.SGD(0.1)], start=(0, 0))
-    Page(view).request("cursor", step=10, playing=False)
-    control(view, "Fork").value = True
-    press(view, "Fork at the cursor")
-    control(view, "Learning rate of SGD @10").value = 0.5
+    page = Page(view)
+    page.edit("cursor", {"step": 10, "playing": False})
+    view.fork()
+    page.set("SGD @10", lr=0.5)
     assert [run.path[-1, 0] for run in view.race] == pytest.approx([-4, -1 - 15])
     view.set("SGD", lr=0.2)
     assert [run.path[-1, 0] for run in view.race] == pytest.approx([-8, -2 - 15])
@@ -20,14 +20,7 @@ def test_a_fork_at_the_cursor_shares_the_past_and_has_its_own_future(explore):
 
 def test_a_fork_can_wipe_the_state_or_swap_the_optimizer(explore):
     view = explore(SLOPE, [nnopt.Momentum(1, momentum=0.5)], start=(0, 0))
-    view.step = 2
-    control(view, "Fork").value = True
-    press(view, "Fork at the cursor")
-    control(view, "wipe the state").value = True
-    view.selected = "Momentum"
-    press(view, "Fork at the cursor")
-    control(view, "Go on with").value = "Lion"
-    press(view, "Fork at the cursor")
+    Page(view).edits(*(["fork", 0, 2, *how] for how in [("", False), ("", True), ("Lion", True)]))
     moves = [run.path[2, 0] - run.path[3, 0] for run in view.race]
     assert moves[:3] == pytest.approx([1.75, 1.75, 1])
     assert view.race[3].optimizer.name == "Lion"
@@ -35,8 +28,7 @@ def test_a_fork_can_wipe_the_state_or_swap_the_optimizer(explore):
 
 def test_a_fork_at_the_end_says_what_to_do(explore):
     view = explore(SLOPE, [nnopt.SGD(0.1)])
-    control(view, "Fork").value = True
-    press(view, "Fork at the cursor")
+    Page(view).edit("fork", 0, 40, "", False)
     assert "Move the cursor back" in view.error
     assert len(view.race) == 1
 
@@ -73,3 +65,11 @@ def test_a_finished_race_is_shown_as_it_is_and_stays_editable(explore):
     assert [run.path[-1, 0] for run in view.race] == pytest.approx([-16, -4, 0])
     view.start = (2, 0)
     assert [run.path[-1, 0] for run in view.race] == pytest.approx([-14, -2, 1])
+
+
+def test_a_figure_draws_a_forks_first_steps_unless_its_parent_does():
+    parent = nnopt.run(SLOPE, nnopt.SGD(0.01), start=(0, 0), steps=20)
+    fork, other = parent.fork(5, lr=0.02, label="fork"), nnopt.run(SLOPE, "adam", (1, 1), 20)
+    for runs, points in [([parent, fork], 16), ([other, fork], 21), ([fork], 21)]:
+        lines = nnopt.plot.trajectories(runs).lines
+        assert [len(it.get_xdata()) for it in lines if it.get_label() == "fork"] == [points]

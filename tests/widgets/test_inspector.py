@@ -1,10 +1,20 @@
+"""The Step panel's numbers, as the page works them out."""
+
+import cProfile
+import re
+
 import numpy as np
 import pytest
 
 import nnopt
 from nnopt._engine.rules import RULES
-from nnopt._widgets.explorer.pictures.equations import typeset_rule
 from tests.widgets.page import Page
+
+BOWL = "(x^2 + 4y^2)/2"
+
+
+def numbers(found):
+    return {line["name"]: line["values"] for line in found["step"]["lines"]}
 
 
 class Ball(nnopt.Optimizer):
@@ -17,43 +27,94 @@ class Ball(nnopt.Optimizer):
 
 
 class Normed(nnopt.Optimizer):
+    fuse = False
+
     def update(self, x, g, t):
         return x - self.lr * g / np.linalg.norm(g)
 
 
 def test_a_row_holds_the_step_that_arrived_there(explore):
-    view = explore(
-        "(x^2 + 4y^2)/2", [nnopt.Momentum(0.1, momentum=0.5)], start=(1, 1), panels=["state"]
-    )
-    run = Page(view).run("Momentum")
+    view = explore(BOWL, [nnopt.Momentum(0.1, momentum=0.5)], start=(1, 1), panels=["state"])
+    found = Page(view).run("Momentum")["workings"]
     # b₁ = (1, 4), x₁ = (0.9, 0.6); g = (0.9, 2.4), b₂ = (1.4, 4.4).
-    assert run["gradient"][4:6] == pytest.approx([0.9, 2.4])
-    assert run["slots"][0]["values"][4:6] == pytest.approx([1.4, 4.4])
-    assert run["move"][4:6] == pytest.approx([-0.14, -0.44])
-    assert run["momentum"] == {"slot": "b", "sign": -1}
+    assert found["gradient"][4:6] == pytest.approx([0.9, 2.4])
+    assert found["before"][4:6] == pytest.approx([0.9, 0.6])
+    (slot,) = found["slots"]
+    assert [*slot["before"][4:6], *slot["values"][4:6]] == pytest.approx([1, 4, 1.4, 4.4])
 
 
 def test_the_gradient_shown_is_the_noisy_one_that_the_rule_saw(explore):
     run = Page(explore("ravine", [nnopt.SGD(0.1)], noise=1.0, panels=["step"])).run("SGD")
-    np.testing.assert_allclose(run["move"][2:], -0.1 * run["gradient"][2:], atol=1e-14)
+    move = run["path"] - run["workings"]["before"]
+    np.testing.assert_allclose(move[2:], -0.1 * run["workings"]["gradient"][2:], atol=1e-14)
 
 
-def test_a_users_rule_gets_equations_an_arrow_and_sliders(explore):
-    view = explore("ravine", [Ball()], panels=["step"])
-    page = Page(view)
-    assert [line["name"] for line in page.parts["math:0"]] == ["speed", "x"]
-    assert page.run("Ball")["momentum"] == {"slot": "speed", "sign": 1}
+@pytest.mark.peer
+@pytest.mark.parametrize("steps", [5, 5000])
+def test_every_symbol_of_adam_has_its_value(explore, node, steps):
+    adam = nnopt.Adam(0.1, beta2=0.99, weight_decay=0.5, schedule=nnopt.schedules.Constant(0.01))
+    view = explore(BOWL, [adam], (1, 1), steps, panels=["step"])
+    t = 2 if steps == 5 else 509  # where a long run shows only every third step
+    found, run = numbers(node.predict(view, step=t)), view.race[0]
+    x, m, v = run.path[t - 1], run.state["m"][t - 1], run.state["v"][t - 1]
+    g = x * [1, 4]
+    given = {"t": t, "lr": 0.001, "p_beta1": 0.9, "p_beta2": 0.99, "p_eps": 1e-8}
+    given |= {"p_weight_decay": 0.5, "x": x, "s_m": m, "s_v": v}
+    expected = {f"given {name}": value for name, value in given.items()}
+    expected |= {"gradient": g, "g'": g + x / 2, "c1": 1 - 0.9**t, "c2": 1 - 0.99**t}
+    m, v = 0.9 * m + 0.1 * (g + x / 2), 0.99 * v + 0.01 * (g + x / 2) ** 2
+    expected |= {"m": m, "v": v, "m_hat": m / expected["c1"], "v_hat": v / expected["c2"]}
+    move = -0.001 * expected["m_hat"] / (np.sqrt(expected["v_hat"]) + 1e-8)
+    expected |= {"x": x + move, "update": move, "effective": -move / g}
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        assert found[name] == pytest.approx(np.broadcast_to(value, 2), rel=1e-9), name
 
 
-def test_a_rule_that_cannot_be_traced_still_shows_its_numbers(explore):
-    page = Page(explore("ravine", [Normed(0.5)], panels=["step"]))
-    run = page.run("Normed")
-    assert (page.parts["math:0"], run["remark"][:12]) == ([], "No equations")
-    assert np.hypot(*run["move"][2:4]) == pytest.approx(0.5)
-
-
+@pytest.mark.peer
 @pytest.mark.parametrize("name", [name for name in RULES if name != "Muon"])
-def test_every_built_in_rule_is_typeset(name):
-    lines = typeset_rule(RULES[name]())
-    assert lines[-1]["name"] == "x"
-    assert all(line["shape"].startswith("M") and line["box"][2] > 20 for line in lines)
+def test_every_built_in_rule_is_typeset_and_leaves_no_letter_without_a_value(explore, node, name):
+    optimizer = RULES[name](lr=0.01, clip_norm=1, weight_decay=0.1)
+    view = explore("ravine", [optimizer], panels=["step"])
+    lines = node.predict(view, step=20)["step"]["lines"]
+    assert np.isfinite(np.array([line["values"] for line in lines], float)).all()
+    valued = {line["text"].partition(" = ")[0].removeprefix("gradient ") for line in lines}
+    written = [line for line in lines if "latex" in line]
+    assert [line["text"] for line in written] == [line.text for line in optimizer.equations()]
+    words = re.findall(r"[^\W\d²][\w₋\u0302\u0303]*", " ".join(it["text"] for it in written))
+    assert {word.rstrip("²") for word in words} - valued <= {"max", "sign", "if", "else"}
+    outlines = Page(view).parts["outlines"]["lines"]
+    assert all(outlines[line["latex"]]["box"][2] > 100 for line in written)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(("rule", "slot", "sign"), [(Ball, "speed", 1), (nnopt.Momentum, "b", -1)])
+def test_the_momentum_arrow_points_where_the_rule_is_going(explore, node, rule, slot, sign):
+    view = explore("ravine", [rule(0.1)], panels=["step"])
+    found = node.predict(view, step=3)
+    assert found["step"]["momentum"] == pytest.approx(sign * view.race[0].state[slot][3])
+
+
+@pytest.mark.peer
+def test_a_rule_that_cannot_be_traced_still_shows_its_numbers(explore, node):
+    view = explore("ravine", [Normed(0.5)], panels=["step"])
+    assert Page(view).parts["rule:0"]["remark"].startswith("No equations")
+    assert np.hypot(*numbers(node.predict(view, step=1))["update"]) == pytest.approx(0.5)
+
+
+@pytest.mark.peer
+def test_up_to_a_fork_the_equations_and_numbers_are_the_parents(explore, node):
+    view = explore(BOWL, [nnopt.Momentum(0.1, momentum=0.5)], start=(1, 1), panels=["step"])
+    view.fork(at=2, optimizer=nnopt.Adam(0.3))
+    view.remove("Momentum")
+    before, after = (node.predict(view, step=step) for step in (2, 3))
+    assert (before["step"]["label"], after["step"]["label"]) == ("Momentum", "Adam @2")
+    assert numbers(before)["b"] == pytest.approx([1.4, 4.4]) and "m" not in numbers(before)
+    assert (numbers(after)["given t"], numbers(after)["given s_m"]) == ([1, 1], [0, 0])
+
+
+def test_equations_are_the_same_under_a_profiler():
+    expected = nnopt.Adam().equations()
+    with cProfile.Profile():
+        assert nnopt.Adam().equations() == expected
+    assert [line.name for line in expected] == ["m", "v", "c1", "c2", "m_hat", "v_hat", "x"]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from tests.widgets.page import Page, control, name_of, open_widgets, texts, walk
+from tests.widgets.page import Page, open_widgets
 
 BOWL = nnopt.Surface("(x^2 + k y^2)/2", params={"k": 10}, start=(1, 1))
 
@@ -11,7 +11,7 @@ BOWL = nnopt.Surface("(x^2 + k y^2)/2", params={"k": 10}, start=(1, 1))
 def test_only_the_chosen_controls_views_and_panels_appear(explore):
     view = explore(BOWL, ["sgd"], controls=["noise"], views=["3d"], panels=["state", "loss"])
     layout = Page(view).parts["layout"]
-    assert [name for name in map(name_of, walk(view)) if name] == ["Noise"]
+    assert layout["controls"] == ["noise"]
     assert (view.view, view.panel) == ("3d", "state")
     assert layout["views"] == [["3d", "3-D"]]
     assert layout["legend"]
@@ -24,7 +24,7 @@ def test_a_parameter_of_the_surface_is_a_slider(explore):
     for k in (1, 30, 4 / 3):
         view.sliders["k"].value = k
         assert view.race[0].path[1] == pytest.approx([1.8, 1 - 0.1 * k])
-    assert "k = 1.333" in texts(view)
+    assert Page(view).slider("k")["value"] == 4 / 3
 
 
 def test_a_setting_slider_moves_all_that_have_it_or_one(explore):
@@ -41,7 +41,7 @@ def test_a_setting_slider_moves_all_that_have_it_or_one(explore):
 
 def test_rotation_turns_momentum_with_the_surface_and_not_adam(explore):
     view = explore(BOWL, [nnopt.Momentum(0.02), nnopt.Adam(0.1)], sliders={"rotation": (0, 90)})
-    upright, frame = view.race, Page(view).parts["ground"]["frame"]
+    upright, frame = view.race, view._scene.frame
     view.sliders["rotation"].value = 45
     turn = np.sqrt(0.5) * np.array([[1, 1], [-1, 1]])
     moved = [
@@ -49,7 +49,7 @@ def test_rotation_turns_momentum_with_the_surface_and_not_adam(explore):
     ]
     assert moved[0] < 1e-12
     assert moved[1] > 0.05
-    assert Page(view).parts["ground"]["frame"] == frame
+    assert view._scene.frame == frame
 
 
 def test_setup_makes_the_scene_and_other_sliders_hold(explore):
@@ -80,10 +80,9 @@ def test_theory_is_drawn_again_after_each_change(explore):
     view.sliders["k"].value = 4
     notes = page.parts["notes"]
     assert list(notes["lines"][0]["y"]) == [0, 4]
-    assert notes["lines"][0]["color"] == page.run("SGD")["color"].lower()
+    assert notes["lines"][0]["color"] == "#0072b2"
     assert notes["panels"][0]["series"][0]["y"][:3] == pytest.approx([1, 0.6, 0.36])
-    assert 'left:50.00%"><span class="tex2jax_ignore mathjax_ignore">&lt;2/L&gt;' in texts(view)
-    assert "&lt;b&gt;k is 4" in texts(view)
+    assert (notes["marks"], notes["texts"]) == ([["lr", [[0.5, "<2/L>"]]]], ["<b>k is 4"])
     assert view.panel == "Error"
     assert view._bundle()["image/png"]
 
@@ -93,10 +92,11 @@ def test_an_error_at_a_sliders_top_is_shown_and_raised(explore):
         draw.text(str(1 / (30 - draw.values["k"])))
 
     view = explore(BOWL, ["sgd"], sliders={"k": (1, 30)}, annotate=theory)
+    page = Page(view)
     with pytest.raises(ZeroDivisionError):
         view.sliders["k"].value = 30
     assert view.error.startswith("ZeroDivisionError")
-    assert 'role="alert"' in texts(view)
+    assert page.message == view.error and page.parts["scene"]["surface"]["values"][0] == 30
     view.sliders["k"].value = 29
     assert view.error == ""
 
@@ -111,10 +111,12 @@ def test_a_rule_that_fails_leaves_the_last_good_scene(explore):
             return x - self.lr * g
 
     view = explore(BOWL, [Brittle(0.1)])
+    page = Page(view)
     with pytest.raises(Exception, match="too fast"):
-        control(view, "Learning rate of Brittle").value = 2.0
+        page.edit("rate", 0, 2.0)
     assert "too fast" in view.error
-    assert view.lr == control(view, "Learning rate of Brittle").value == 0.1
+    assert view.lr == page.entrant("Brittle")["settings"]["lr"] == 0.1
+    assert page.heard == 1
 
 
 def test_stock_widgets_link_to_traits_both_ways(explore):
@@ -125,21 +127,84 @@ def test_stock_widgets_link_to_traits_both_ways(explore):
     rates = []
     view.observe(lambda change: rates.append(change["new"]), "lr")
     noise.value, name.value = 0.7, "Adam"
-    assert (view.race[0].noise, control(view, "Noise").value, rates) == (0.7, 0.7, [0.1])
-    control(view, "Noise").value = 2.0
+    page = Page(view)
+    assert (view.race[0].noise, page.parts["scene"]["noise"], rates) == (0.7, 0.7, [0.1])
+    assert page.parts["observed"] == {"scene": True, "cursor": False}
+    page.edit("protocol", "noise", 2.0)
     assert noise.value == 2
 
 
 def test_the_cursor_is_reported_only_once_it_is_observed(explore):
     view = explore(BOWL, ["sgd"])
     page, slider = Page(view), ipywidgets.IntSlider(max=40)
-    assert not page.parts["cursor"]["watched"]
+    assert not page.parts["observed"]["cursor"]
     ipywidgets.link((view, "step"), (slider, "value"))
-    assert page.parts["cursor"]["watched"]
-    page.request("cursor", step=7, playing=True)
+    assert page.parts["observed"]["cursor"]
+    page.edit("cursor", {"step": 7, "playing": True})
     assert (slider.value, view.playing) == (7, True)
     slider.value = 3
     assert (page.parts["cursor"]["step"], view.playing) == (3, False)
+
+
+def test_the_page_sets_a_sliders_widget_which_can_be_observed_and_linked(explore):
+    sliders = {"k": (1, 30), "steps": range(5, 101, 5), "lr": {"slow": 0.01, "fast": 0.1}}
+    view = explore(BOWL, [nnopt.Adam(0.1)], sliders=sliders | {"bias_correction": True})
+    page, twin, seen = Page(view), ipywidgets.FloatText(), []
+    ipywidgets.link((view.sliders["k"], "value"), (twin, "value"))
+    view.sliders["lr"].observe(lambda change: seen.append(change["new"]), "value")
+    values = {"k": 4 / 3, "steps": 15, "lr": 0, "bias_correction": False}
+    page.edits(*(["slider", *item] for item in values.items()))
+    run = view.race[0]
+    assert (twin.value, seen, run.steps, run.optimizer.bias_correction) == (
+        4 / 3,
+        [0.01],
+        15,
+        False,
+    )
+    twin.value = 7.25
+    assert page.slider("k")["value"] == view.surface.params["k"] == 7.25
+    assert page.slider("steps")["stops"] == list(range(5, 101, 5))
+
+
+def test_a_slider_holds_an_awkward_value_exactly(explore):
+    view = explore(BOWL, [nnopt.Momentum(4 / 121)], sliders={"lr": (0.001, 1)})
+    slider = view.sliders["lr"]
+    stops = len(slider.options)
+    assert slider.value == view.lr == 4 / 121
+    for rate in (1e-9, 0.0, 123456.0, 0.0123456):
+        view.lr = rate
+        assert (slider.value, len(slider.options)) == (rate, stops)
+        assert [value for _, value in slider.options] == sorted(v for _, v in slider.options)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: ipywidgets.FloatSlider(2, min=1, max=3, step=0.5), {"stops": [1, 1.5, 2, 2.5, 3]}),
+        (lambda: ipywidgets.FloatLogSlider(10, min=0, max=2, step=1), {"stops": [1, 10, 100]}),
+        (lambda: ipywidgets.IntSlider(2, 1, 3, description="K"), {"whole": True, "title": "K"}),
+        (lambda: ipywidgets.SelectionSlider(options=[2, 1]), {"kind": "steps", "numbers": [2, 1]}),
+        (lambda: ipywidgets.Dropdown(options=[("a", 2)]), {"kind": "menu", "labels": ["a"]}),
+        (lambda: ipywidgets.ToggleButtons(options=[1, 2]), {"kind": "widget"}),
+    ],
+)
+def test_the_page_draws_the_likeness_of_a_users_widget_and_follows_it(explore, make, expected):
+    own = make()
+    view = explore(BOWL, ["sgd"], sliders={"k": own})
+    page = Page(view)
+    assert view.sliders["k"] is own and page.slider("k").items() >= expected.items()
+    assert view._lent == [f"IPY_MODEL_{own.model_id}"] * (expected == {"kind": "widget"})
+    own.disabled = True
+    assert page.slider("k")["disabled"]
+
+
+def test_a_slider_of_a_million_values_offers_a_thousand(explore):
+    view = explore(BOWL, ["sgd"], sliders={"seed": range(10**6)})
+    page = Page(view)
+    stops = page.slider("seed")["stops"]
+    assert (len(stops), stops[0], stops[-1]) == (1001, 0, 999_999)
+    page.edit("slider", "seed", 123_457)
+    assert view.seed == 123_457
 
 
 def test_a_lent_widget_is_used_and_outlives_the_view(explore):

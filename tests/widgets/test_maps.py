@@ -1,10 +1,12 @@
+"""The basins, the cloud and the map: the page's, and the kernel's for what can't be traced."""
+
 import numpy as np
 import pytest
 
 import nnopt
 from nnopt._widgets.explorer.pictures import maps
 from nnopt._widgets.explorer.pictures.theory import curvatures
-from tests.widgets.page import Page, press
+from tests.widgets.page import Page
 
 BOWL = nnopt.Surface("(x^2 + 100y^2)/2", start=(1, 1))
 AXES = {"lr": (0.002, 0.05, "linear"), "momentum": (0, 0.95)}
@@ -31,31 +33,31 @@ def cell_centres(part, logs=(False, False)):
         (nnopt.Momentum(0.01, dampening=0.2), lambda b: (2 + 2 * b) / 80),
     ],
 )
-def test_the_boundary_from_theory_is_where_the_measured_runs_fail(explore, optimizer, limit):
+@pytest.mark.peer
+def test_the_boundary_from_theory_is_where_the_measured_runs_fail(explore, node, optimizer, limit):
     view = explore(BOWL, [optimizer], steps=300, panels=["map"], map_over=AXES)
-    part = Page(view).parts["map"]
+    found = node.predict(view)
+    part = found["map"]
     rates, momenta = cell_centres(part)
-    failed = np.array(part["colors"])[part["cells"]].reshape(rates.shape) == "failed"
+    failed = np.array(part["colors"])[part["cells"].astype(int)].reshape(rates.shape) == "failed"
     clear = abs(rates / limit(momenta) - 1) > 0.01
     np.testing.assert_array_equal(failed[clear], (rates > limit(momenta))[clear])
-    boundary = part["notes"][0]
+    boundary = found["axes"]["notes"][0]
     np.testing.assert_allclose(boundary["x"], limit(boundary["y"]))
 
 
-def test_the_best_setting_from_theory_is_the_best_measured(explore):
+@pytest.mark.peer
+def test_the_best_setting_from_theory_is_the_best_measured(explore, node):
     view = explore(BOWL, ["momentum"], steps=300, panels=["map"], map_over=AXES)
-    page = Page(view)
-    part = page.parts["map"]
-    best = [part["notes"][1][axis][0] for axis in "xy"]
+    page, part = Page(view), node.predict(view)["map"]
+    best = [page.parts["axes:0"]["notes"][1][axis][0] for axis in "xy"]
     assert best == pytest.approx([4 / 121, 81 / 121])
     brightest = [centres.ravel()[part["cells"].argmin()] for centres in cell_centres(part)]
     assert brightest == pytest.approx(best, rel=0.05)
 
-    page.request("map", across=best[0], up=best[1])
+    page.set("Momentum", lr=best[0], momentum=best[1])
     distances = np.hypot(*view.race[0].path.T)
     assert (distances[300] / distances[200]) ** 0.01 == pytest.approx(9 / 11, rel=0.01)
-    assert page.parts["chosen"] == best
-    assert "map" not in page.pictures[-1]
 
 
 def test_theory_is_left_out_where_it_does_not_hold(explore):
@@ -63,61 +65,113 @@ def test_theory_is_left_out_where_it_does_not_hold(explore):
     for formula in ("x^2 + y^4", "x^2 - y^2", "x^2 + y^2 + |x|", "ln(x) + y^2"):
         assert curvatures(nnopt.Surface(formula)) is None
     for optimizer in (nnopt.Adam(0.1), nnopt.Momentum(0.01, clip_norm=1)):
-        assert Page(explore(BOWL, [optimizer], panels=["map"])).parts["map"]["notes"] == []
+        assert Page(explore(BOWL, [optimizer], panels=["map"])).parts["axes:0"]["notes"] == []
 
 
-def test_every_classic_optimizer_has_a_map_and_a_missing_setting_is_named(explore):
-    view = explore("ravine", steps=10, panels=["map"])
-    page, names = Page(view), []
-    for label in view.race.labels:
-        view.selected = label
-        names.append(page.parts["map"]["names"][1])
+@pytest.mark.peer
+def test_every_classic_optimizer_has_a_map_and_a_missing_setting_is_named(explore, node):
+    view, names = explore("ravine", steps=10, panels=["map"]), []
+    for key in range(7):
+        found = node.predict(view, ["select", key])
+        names.append(found["axes"]["titles"][1])
+        assert len(set(found["map"]["cells"])) > 20 and found["map"]["cells"].max() <= 48
     assert names == ["weight decay λ", "momentum μ", "weight decay λ", "α", "β₁", "β₁", "ρ"]
-    lacking = Page(explore(BOWL, ["adam"], panels=["map"], map_over=AXES)).parts["map"]
+    lacking = node.predict(explore(BOWL, ["adam"], panels=["map"], map_over=AXES))["map"]
     assert lacking["caption"].startswith("Adam has no momentum")
 
 
-def test_basins_split_the_double_well_at_its_ridge(explore):
-    view = explore("double_well", [nnopt.SGD(0.1)], steps=200)
+def reached(part):
+    """The height of the minimum whose colour each cell has."""
+    heights = {color: y for _, y, color in part["marks"]}
+    return np.array([heights.get(part["colors"][int(cell)], 0) for cell in part["cells"]])
+
+
+class Untraced(nnopt.SGD):
+    fuse = False
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("rule", [nnopt.SGD, Untraced])
+def test_basins_split_the_double_well_at_its_ridge(explore, node, rule):
+    view = explore("double_well", [rule(0.2)], steps=100, views=["basins"])
+    assert ("basins" in Page(view).parts) == (rule is Untraced)
+    part = node.predict(view)["basins"]
+    np.testing.assert_allclose(reached(part), np.sign(cell_centres(part)[1].round(12).ravel()))
+    assert len(part["cells"]) == (400 if rule is Untraced else 160 * 160)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("rule", [nnopt.SGD, Untraced])
+def test_with_a_fork_selected_each_cell_is_the_run_that_a_click_on_it_shows(
+    explore, node, rule, monkeypatch
+):
+    monkeypatch.setattr(maps, "_UNFUSED_WORK", 6000)
+    # The fork's settings alone would keep every start in the basin that it begins in.
+    view = explore("himmelblau", [nnopt.Momentum(0.01)], steps=60, views=["basins"], panels=["map"])
+    view.fork(at=25, optimizer=rule(0.01))
+    found = node.predict(view)
+    view = explore(view.race, views=["2d"], panels=["loss"])
     page = Page(view)
-    assert "basins" not in page.parts
-    page.choose(view="basins")
-    part = page.parts["basins"]
-    ends = {color: y for _, y, color in part["ends"]}
-    reached = [ends.get(part["colors"][cell], 0) for cell in part["cells"]]
-    np.testing.assert_allclose(reached, np.sign(cell_centres(part)[1].round(12).ravel()))
-    page.request("start", x=1.0, y=-0.3)
-    assert view.race[0].path[-1] == pytest.approx([0, -1], abs=1e-6)
-    assert "basins" not in page.pictures[-1]
+    view.selected = view.race[1].label
+    basins, outcomes = found["basins"], found["map"]
+    places = np.stack(cell_centres(basins), axis=-1).reshape(-1, 2)
+    rates, decays = (values.ravel() for values in cell_centres(outcomes, (True, True)))
+    for cell in range(7, len(rates) // 3, len(rates) // 21):
+        page.set(view.selected, lr=rates[cell], weight_decay=decays[cell])
+        run, shown = view.race[1], outcomes["ends"][3 * cell + 2]
+        if run.final_loss < 1e3 and rates[cell] < 0.015:
+            assert shown == pytest.approx(run.final_loss, rel=1e-6, abs=1e-12)
+    page.set(view.selected, lr=0.01, weight_decay=0)
+    alone = 0
+    for cell in range(3, len(places), len(places) // 40):
+        page.edit("start", places[cell].tolist())
+        end = view.race[1].path[-1]
+        np.testing.assert_allclose(basins["ends"][3 * cell :][:2], end, rtol=1e-6)
+        unforked = nnopt.run("himmelblau", nnopt.SGD(0.01), view.start, 60)
+        alone += abs(unforked.path[-1] - end).max() > 1
+    assert alone > 3
 
 
-def test_the_cloud_settles_to_the_variance_from_theory(explore):
+@pytest.mark.peer
+@pytest.mark.parametrize("view_name", ["basins", "cloud"])
+def test_the_page_and_the_kernel_agree_on_many_runs(explore, node, view_name):
+    adam = nnopt.NAdam(0.3, clip_value=20, schedule=nnopt.schedules.Cosine(12))
+    protocol = {"steps": 12, "noise": 0.5, "seed": 2**60, "box": True}
+    view = explore("himmelblau", [adam], views=[view_name], panels=["map"], **protocol)
+    found, kernel = node.predict(view), view._maps.parts(view._scene, {view_name, "map"})
+    for name, part in kernel.items():
+        key = "places" if name == "cloud" else "ends"
+        np.testing.assert_allclose(found[name][key], part[key].ravel(), rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(found["map"]["extent"], kernel["map"]["extent"])
+
+
+@pytest.mark.peer
+def test_the_cloud_settles_to_the_variance_from_theory(explore, node):
     view = explore(
         "(x^2 + y^2)/2", [nnopt.SGD(0.1)], steps=150, noise=1.0, views=["cloud"], particles=8000
     )
-    cloud = Page(view).parts["cloud"]
+    cloud = node.predict(view)["cloud"]
     places = cloud["places"].reshape(len(cloud["steps"]), 8000, 2)
     assert (cloud["steps"][0], cloud["steps"][-1]) == (0, 150)
     assert places[-1].var() == pytest.approx(0.1 / 1.9, rel=0.03)
     np.testing.assert_allclose(places[-1, 0], view.race[0].path[-1], rtol=1e-6)
 
 
-def test_with_no_noise_the_cloud_starts_all_over(explore):
-    cloud = Page(explore("ravine", ["sgd"], views=["cloud"])).parts["cloud"]
-    assert np.ptp(cloud["places"][:4000].reshape(-1, 2), axis=0) == pytest.approx([12, 6], rel=0.01)
+@pytest.mark.peer
+@pytest.mark.parametrize("rule", [nnopt.SGD, Untraced])
+def test_with_no_noise_the_cloud_starts_all_over_and_counts_its_losses(explore, node, rule):
+    cloud = node.predict(explore("ravine", [rule(1e20)], views=["cloud"]))["cloud"]
+    first = cloud["places"][: 2 * cloud["particles"]].reshape(-1, 2)
+    assert np.ptp(first, axis=0) == pytest.approx([12, 6], rel=0.01)
+    assert cloud["caption"].endswith(f"No noise. {cloud['particles']:,} diverged.")
 
 
-def test_a_rule_that_cannot_be_fused_gets_smaller_maps(explore, monkeypatch):
+def test_a_rule_that_cannot_be_fused_gets_smaller_maps_from_the_kernel(explore, monkeypatch):
     monkeypatch.setattr(maps, "_UNFUSED_WORK", 700)
-    view = explore("ravine", ["muon"], steps=10, views=["basins"], panels=["map"])
-    parts = Page(view).parts
-    assert 40 < len(parts["map"]["cells"]) <= 70
-    assert 40 < len(parts["basins"]["cells"]) <= 70
-
-
-def test_tune_all_finds_the_rate_from_theory(explore):
-    view = explore("(x^2 + y^2)/2", ["sgd", "adam"], steps=5)
-    before = view.race["Adam"].final_loss
-    press(view, "Tune all")
-    assert view.race["SGD"].optimizer.lr == pytest.approx(1, rel=0.15)
-    assert view.race["Adam"].final_loss < before
+    page = Page(explore("ravine", [Untraced(0.1)], steps=10, views=["basins"], panels=["map"]))
+    assert 40 < len(page.parts["map"]["ends"]) / 3 <= 70
+    assert 40 < len(page.parts["basins"]["ends"]) / 3 <= 70
+    page.edit("start", [1, 1])
+    assert "basins" not in page.pictures[-1]
+    page.edit("rate", 0, 0.2)
+    assert "map" not in page.pictures[-1]

@@ -1,13 +1,12 @@
+import base64
 import io
 import json
-from datetime import datetime
 
-import ipywidgets
 import numpy as np
 import pytest
 
 import nnopt
-from tests.widgets.page import Page, control, press
+from tests.widgets.page import Page
 
 HOSTILE = "</script><b>'\"$x$\\\n{0}"
 
@@ -29,12 +28,10 @@ def elaborate(explore):
     bowl = nnopt.Surface("x^2 + k y^2", params={"k": 3})
     view = explore(bowl, ["sgd", "adam", "lion"], noise=0.3, seed=5, box=((-9, 9), (-9, 9)))
     view.rotation = 20
-    control(view, "Settings").value = True
-    control(view, "schedule").value = "warm-up, then cosine"
+    Page(view).edits(["schedule", 0, "warm-up, then cosine"], ["switch", 2, False])
     view.fork("Adam", at=10, reset=True, beta1=0.5, label=HOSTILE)
     view.fork(HOSTILE, 20, "rmsprop")
     view.remove("Adam")
-    control(view, "Show Lion").value = False
     return view
 
 
@@ -74,7 +71,9 @@ def test_a_saved_scene_reopens_as_it_was(explore, scene, tmp_path):
         17,
         view.selected,
     )
-    assert control(again, "Surface").label == control(view, "Surface").label
+    mine, theirs = (Page(one).parts for one in (again, view))
+    assert mine["menus"]["surface"] == theirs["menus"]["surface"]
+    assert again._scene.styles == view._scene.styles
     view.steps = again.steps = 60
     assert_same(again.race, view.race)
     again.close()
@@ -88,39 +87,85 @@ def test_another_librarys_optimizer_races_forks_and_is_reproduced(explore):
         "ravine", [nnopt.from_torch(torch.optim.Adam, lr=0.1)], steps=12, panels=["step"]
     )
     page = Page(view)
-    control(view, "Settings").value = True
     view.fork(at=5)
     assert view.error == ""
-    assert {slot["name"] for slot in page.run(view.selected)["slots"]} >= {"exp_avg", "exp_avg_sq"}
+    slots = page.run(view.selected)["workings"]["slots"]
+    assert {slot["name"] for slot in slots} >= {"exp_avg", "exp_avg_sq"}
+    page.edit("share", "scene")
+    race = view.race
+    view.lr = 0.5
+    upload(page, page.told[-1][1][0])
+    assert_same(view.race, race)
     exec(view.code(), names := {})
     assert_same(names["race"], view.race)
 
 
-def upload(view, content):
-    picker = control(view, "Open scene")
-    if ipywidgets.__version__.startswith("7"):
-        picker.set_trait("value", {"a": {"metadata": {"name": "a"}, "content": content}})
-    else:
-        about = {"name": "a", "type": "", "size": len(content), "last_modified": datetime.now()}
-        picker.value = (about | {"content": memoryview(content)},)
+def upload(page, content):
+    page.edit("open", "mine.nnopt", base64.b64encode(content).decode())
 
 
 def test_the_drawer_downloads_a_scene_and_opens_it_again(explore):
     view = own_code(explore)
+    view.set("Sign", schedule=nnopt.schedules.Function(lambda n: 1 / (1 + n)))
     page, race = Page(view), view.race
-    control(view, "Share").value = True
-    press(view, "Save scene")
+    page.edit("share", "scene")
     message, (content,) = page.told[-1]
-    assert message == {"kind": "download", "name": "scene.nnopt"}
+    assert message == {"kind": "download", "name": "scene.nnopt", "page": page.name}
     for _ in range(2):
         view.lr = 0.5
-        upload(view, content)
+        upload(page, content)
         assert_same(view.race, race)
-    upload(view, content[:100])
-    assert view.error
-    assert_same(view.race, race)
-    press(view, "Copy Python")
-    assert page.told[-1][0]["text"] == control(view, "Python code").value == view.code()
+    page.edit("share", "code")
+    assert page.told[-1][0]["text"] == view.code()
+
+
+def saved(thing):
+    thing.save(file := io.BytesIO()) if hasattr(thing, "race") else nnopt.save(
+        file := io.BytesIO(), thing
+    )
+    return file.getvalue()
+
+
+def test_a_file_that_cannot_be_opened_is_explained_in_the_drawers_own_terms(explore):
+    view = plain(explore)
+    page, race, own = Page(view), view.race, saved(own_code(explore))
+    for content, words in [
+        (own, "mine.nnopt needs your own '"),
+        (saved(explore("ravine", [Sign(0.1)])), "needs your own 'Sign'"),
+        *(
+            (it, "Open a file that Save scene wrote")
+            for it in (own[:100], b"", b"1 2\n", saved(race))
+        ),
+    ]:
+        upload(page, content)
+        assert words in view.error and "load" not in view.error and "=" not in view.error
+        assert_same(view.race, race)
+
+
+def lesson(explore):
+    def setup(batch=4):
+        return {"noise": batch**-0.5, "surface": nnopt.Surface(wave, params={"k": 2})}
+
+    return explore(
+        None, [Sign(0.1), "adam"], sliders={"batch": range(1, 9), "k": (1, 3)}, setup=setup
+    )
+
+
+def test_what_the_page_remembers_restores_the_scene_in_a_new_view(explore):
+    old, new = lesson(explore), lesson(explore)
+    page, fresh = Page(old), Page(new)
+    assert fresh.parts["memory"] == {"name": page.parts["memory"]["name"], "file": None}
+    page.edits(["slider", "k", 1.5], ["slider", "batch", 8], ["fork", 0, 5, "Lion", False])
+    old.set("Adam", beta1=0.5)
+    memory, unheard = page.parts["memory"], [["rate", 2, 0.02], ["start", [1, 2]]]
+    page.edits(*unheard)
+    fresh.edit("restore", memory | {"edits": unheard})
+    assert new.error == ""
+    assert_same(new.race, old.race)
+    old.sliders["batch"].value = new.sliders["batch"].value - 1
+    new.sliders["batch"].value -= 1
+    assert_same(new.race, old.race)
+    assert Page(plain(explore)).parts["memory"]["name"] != memory["name"]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +200,12 @@ def test_the_exported_page_is_one_file_in_which_labels_are_text(explore, tmp_pat
     view.export_html(tmp_path / "race.html")
     page = (tmp_path / "race.html").read_text()
     assert page.count("</script>") == 1
-    assert "<b>" not in page
+    assert "<b>" not in page and "adamw" not in page.partition("<script")[2].lower()
     assert "://" not in page.replace("http://www.w3.org/2000/svg", "")
     with pytest.raises(FileNotFoundError, match="nowhere"):
         view.export_html(tmp_path / "nowhere" / "race.html")
+
+
+def test_the_default_race_is_exported_in_under_500_kb(explore, tmp_path):
+    explore(steps=None).export_html(tmp_path / "race.html")
+    assert (tmp_path / "race.html").stat().st_size < 500_000

@@ -1,6 +1,7 @@
 import base64
 import gc
 import io
+import json
 import sys
 import tracemalloc
 import weakref
@@ -17,7 +18,7 @@ import nnopt
 from nnopt._widgets import stage
 from nnopt._widgets.explorer.scene import runner
 from nnopt._widgets.packing import pack
-from tests.widgets.page import Page, control, open_widgets, unpack
+from tests.widgets.page import Page, open_widgets, unpack
 
 # The interpreter's cache of attribute names fills for thousands of updates before it levels off.
 forget_attribute_names = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
@@ -29,8 +30,8 @@ def picture_of(bundle):
 
 
 def test_a_fast_drag_computes_only_the_first_and_the_newest(explore, monkeypatch):
-    view = explore("ravine", ["sgd"])
-    page, slider, computed = Page(view, prompt=False), control(view, "Learning rate of SGD"), []
+    view = explore("ravine", ["sgd"], sliders={"lr": (0.001, 1)}, panels=["loss"])
+    page, slider, computed = Page(view, prompt=False), view.sliders["lr"], []
     monkeypatch.setattr(stage, "_PATIENCE", 1e9)
     monkeypatch.setattr(
         runner, "run", lambda *a, **k: computed.append(a[1].lr) or nnopt.run(*a, **k)
@@ -40,7 +41,7 @@ def test_a_fast_drag_computes_only_the_first_and_the_newest(explore, monkeypatch
         pass
     page.confirm()
     assert computed == [slider.options[0][1], slider.value]
-    assert page.run("SGD")["rate"] == slider.value
+    assert page.entrant("SGD")["settings"]["lr"] == slider.value
     assert plt.get_fignums() == figures
 
 
@@ -50,7 +51,17 @@ def test_a_page_that_has_gone_does_not_hold_up_the_next(explore, monkeypatch):
     Page(view, prompt=False)
     view.lr = 0.01
     view.lr = 0.02
-    assert Page(view).run("SGD")["rate"] == 0.02
+    assert Page(view).entrant("SGD")["settings"]["lr"] == 0.02
+
+
+def test_an_edit_that_the_page_repeats_counts_once(explore):
+    view = explore("ravine", ["sgd"])
+    page = Page(view)
+    page.edit("add", "Adam")
+    again = [[1, ["add", "Adam"]], [2, ["add", "Lion"]]]
+    for _ in range(2):
+        page.send({"kind": "edits", "page": page.name, "edits": again})
+    assert (view.race.labels, page.heard) == (("SGD", "Adam", "Lion"), 2)
 
 
 def test_the_output_has_the_widget_a_picture_and_a_stable_text(explore, monkeypatch):
@@ -65,7 +76,8 @@ def test_the_output_has_the_widget_a_picture_and_a_stable_text(explore, monkeypa
     assert (abs(picture_of(bundle) - (0xD5, 0x5E, 0x00)).max(axis=-1) < 12).sum() > 50
     assert len(bundle["image/png"]) < 80_000
     # A view can draw from this alone, while the kernel is busy with later cells.
-    assert unpack(unpack(view._stage._first)["parts"]["scene"])["start"] == [-1.2, 1]
+    kept = json.loads(view._kept)["parts"]
+    assert unpack(base64.b64decode(kept["scene"]))["start"] == [-1.2, 1]
 
 
 @pytest.mark.parametrize("shown", ["3d", "basins", "cloud"])
@@ -90,8 +102,8 @@ def test_explorers_do_not_disturb_each_other_or_what_they_were_given(explore):
 def test_closing_frees_every_widget_and_run():
     before = open_widgets()
     view = nnopt.explore("ravine", steps=10, sliders={"rotation": (0, 90)})
-    for drawer in ("Fork", "Share", "Settings"):
-        control(view, drawer).value = True
+    Page(view).edit("fork", 0, 5, "", False)
+    del view.send
     view.selected = "Adam"
     view.remove("SGD")
     held = weakref.ref(view), weakref.ref(view.race[0])
@@ -105,12 +117,12 @@ def test_closing_frees_every_widget_and_run():
 
 def test_updates_do_not_grow_memory(explore):
     view = explore("ravine", ["sgd"], steps=10)
-    slider, _page, sizes = control(view, "Learning rate of SGD"), Page(view), []
+    page, sizes = Page(view), []
     widgets = open_widgets()
     tracemalloc.start()
     for _ in range(2):
-        for slider.index in range(110):
-            pass
+        for i in range(110):
+            page.edit("rate", 0, 0.001 * (1 + i))
         gc.collect()
         forget_attribute_names()
         sizes.append(tracemalloc.get_traced_memory()[0])

@@ -1,6 +1,7 @@
 """A traced step applied to a point of the plane: both coordinates in one graph."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -31,18 +32,23 @@ def _clip_factor(gx: Any, gy: Any) -> Any:
     return np.where(norm > limit, limit / norm, 1)
 
 
+def along_both_axes(graph: Graph, arrays: Collection[str]) -> list[list[Expr]]:
+    """The outputs of a rule's graph along x, and along y. `arrays` are the slots that differ."""
+    clip = _clip_factor(symbol("gx"), symbol("gy")) if "clip" in graph.inputs else 1
+    return [
+        graph.call(
+            {slot_input(name): symbol(axis + slot_input(name)) for name in arrays}
+            | {"x": symbol(axis), "g": symbol("g" + axis), "clip": clip}
+        )
+        for axis in "xy"
+    ]
+
+
 @functools.lru_cache(maxsize=512)
 def planar_step(program: Program, boxed: bool) -> Graph:
     """The new `carried` values, from the old ones, gx, gy, t, lr and the settings."""
-    clip = _clip_factor(symbol("gx"), symbol("gy")) if "clip" in program.graph.inputs else 1
-    sides: list[list[Expr]] = []
-    for axis, (low, high) in zip("xy", _BOX, strict=True):
-        inputs = {slot_input(name): symbol(axis + slot_input(name)) for name in program.arrays}
-        new = program.graph.call(
-            inputs | {"x": symbol(axis), "g": symbol("g" + axis), "clip": clip}
-        )
-        if boxed:
-            new[0] = np.clip(new[0], symbol(low), symbol(high))  # type: ignore[call-overload]
-        sides.append(new)
+    sides = along_both_axes(program.graph, program.arrays)
+    for new, (low, high) in zip(sides, _BOX, strict=True) if boxed else ():
+        new[0] = np.clip(new[0], symbol(low), symbol(high))  # type: ignore[call-overload]
     arrays = 1 + len(program.arrays)
     return Graph.of([side[i] for i in range(arrays) for side in sides] + sides[0][arrays:])

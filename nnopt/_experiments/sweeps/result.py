@@ -30,6 +30,18 @@ def lowest_loss(surface: Surface) -> float:
     return surface.minima[0].loss if surface.minima else 0.0
 
 
+def nearest_minimum(surface: Surface, points: Array) -> Array:
+    """For each point, the index of the nearest of the surface's minima, or -1 if none is near."""
+    reach = _NEAR * max(high - low for low, high in surface.domain)
+    basin, nearest = np.full(points.shape[:-1], -1, np.int32), np.full(points.shape[:-1], reach**2)
+    with np.errstate(over="ignore"):
+        for i, (x, y, _) in enumerate(surface.minima):
+            square = (points[..., 0] - x) ** 2 + (points[..., 1] - y) ** 2
+            basin[square < nearest] = i
+            nearest = np.fmin(nearest, square)
+    return basin
+
+
 @dataclass(eq=False, repr=False)
 class Sweep(HasColumns):
     """What `nnopt.sweep` gives. Results have an axis for each entry of `over`, then the starts'."""
@@ -81,14 +93,7 @@ class Sweep(HasColumns):
 
         It is -1 if the run diverged, or ended over a twentieth of the domain's width from all.
         """
-        reach = _NEAR * max(high - low for low, high in self.surface.domain)
-        basin, nearest = np.full(self.shape, -1, np.int32), np.full(self.shape, reach**2)
-        with np.errstate(over="ignore"):
-            for i, (x, y, _) in enumerate(self.minima):
-                square = (self.final[..., 0] - x) ** 2 + (self.final[..., 1] - y) ** 2
-                basin[square < nearest] = i
-                nearest = np.fmin(nearest, square)
-        return basin
+        return nearest_minimum(self.surface, self.final)
 
     def run(self, *index: Any) -> Run:
         """The cell at `index` as a full run, with the same noise."""

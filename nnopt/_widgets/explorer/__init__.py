@@ -1,1 +1,1 @@
-"""The explorer: controls edit a scene, and pictures are made from it."""
+"""The explorer: edits change a scene, and pictures and programs are made from it."""

@@ -27,9 +27,15 @@ class Layout:
     movable: bool = True
     stacked: bool = False
 
+    def exported(self) -> "Layout":
+        """Without the controls that are of no use with no kernel."""
+        kept = (name for name in self.controls if name not in ("surface", "add", "tune", "share"))
+        return dataclasses.replace(self, controls=tuple(kept))
+
     def part(self) -> dict[str, Any]:
         """What the page needs to know."""
         return {
+            "controls": self.controls,
             "views": [(view, VIEWS[view]) for view in self.views],
             "panels": [(panel, PANELS.get(panel, panel)) for panel in self.panels],
             "legend": "optimizers" not in self.controls and self.panels != ("ranking",),

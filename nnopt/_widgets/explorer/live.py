@@ -1,4 +1,4 @@
-"""Keep a scene, its controls, its traits and its picture in step."""
+"""Keep a scene, its sliders, its traits and its page in step."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -13,24 +13,26 @@ from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
 from nnopt._experiments.runs.captions import point_text
 from nnopt._experiments.runs.run import Run
-from nnopt._widgets.explorer.controls.controls import Controls
-from nnopt._widgets.explorer.controls.sliders import Sliders
 from nnopt._widgets.explorer.layout import Layout
+from nnopt._widgets.explorer.menus import Menus
 from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
 from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.pictures.parts import Parts
 from nnopt._widgets.explorer.pictures.still import draw_still
+from nnopt._widgets.explorer.programs.model import Modeller
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
-from nnopt._widgets.frame import Frame
+from nnopt._widgets.explorer.sliders import Sliders
 from nnopt._widgets.memo import Memo
+from nnopt._widgets.view import View
+from nnopt.plot._paths import styled_together
 
 _OF_PROTOCOL = ("start", "steps", "noise", "seed")
 _OF_SCENE = (*_OF_PROTOCOL, "surface", "rotation", "selected", "lr")
 _OF_PAGE = ("view", "panel", "step", "playing")
 
 
-class Live(Frame):
+class Live(View):
     """The explorer's machinery. The scene is the one truth, and all else is set from it."""
 
     surface = traitlets.Any()
@@ -48,41 +50,43 @@ class Live(Frame):
 
     _scene: Scene
     _layout: Layout
-    _controls: Controls
     _sliders: Sliders
     _maps: Maps
     _annotate: Any = None
     _mirroring = False
-    _watched = False  # whether anything observes the cursor
     _ready = False
 
     def __init__(self) -> None:
         super().__init__("explorer")
-        self._runner, self._packer, self._memo = Runner(), Parts(), Memo()
+        self._forget()
+        self._menus = Menus()
         self._sound: Scene | None = None  # the last scene whose runs could be computed
-        self._window: tuple[Box, bool] | None = None
+        self._window: Box | None = None
+        self._observed: set[Any] = set()  # the traits that the user observes
         self._page: dict[str, Any] = {"step": None, "playing": False}  # no step means the last
         self._order = self._page | {"serial": 0}  # the last word to the page's clock
-        self._stage.handlers |= {
-            "start": self._wired(Scene.dragged_to),
-            "map": self._wired(lambda scene, **at: self._maps.picked(scene, **at)),
-            "choose": self._wired(self._choose),
-            "window": self._look_at,
-            "cursor": self._hear_cursor,
-        }
+        self._verbs |= {"show": self._turn, "window": self._look_at, "cursor": self._hear_cursor}
+
+    def _forget(self) -> None:
+        self._runner, self._packer = Runner(), Parts()
+        self._modeller, self._memo = Modeller(), Memo()
+        self._more_parts: Callable[[], dict[str, Any]] = dict
 
     def _wired(self, edit: Callable[..., Scene]) -> Callable[..., None]:
-        """See `Wiring`. The runs are computed later, and only for the newest scene."""
+        """A callback that shows `edit(scene, *arguments)`, unless the scene itself is the cause.
 
-        def apply(*arguments: Any, **keywords: Any) -> None:
+        The runs are computed later, and only for the newest scene.
+        """
+
+        def apply(*arguments: Any) -> None:
             try:
                 with self._mirror():
-                    self._scene = edit(self._scene, *arguments, **keywords)
+                    self._scene = edit(self._scene, *arguments)
             finally:
                 self._follow()
 
         guarded = self._guarded(apply)
-        return lambda *given, **keywords: None if self._mirroring else guarded(*given, **keywords)
+        return lambda *given: None if self._mirroring else guarded(*given)
 
     def _commit(self, scene: Scene) -> None:
         """Show a scene that code asked for. If it can't be run, raise and change nothing."""
@@ -91,6 +95,7 @@ class Live(Frame):
         self._runner(scene)
         self._scene = self._sound = scene
         self._say("")
+        self._refresh()
         self._follow()
 
     @contextlib.contextmanager
@@ -109,12 +114,11 @@ class Live(Frame):
             values | self._page | {"step": scene.steps if step is None else min(step, scene.steps)}
         )
 
-    def _follow(self, draw: bool = True) -> None:
+    def _follow(self) -> None:
+        """Set the menus, the sliders and the traits from the scene."""
+        self._menus.note(self._scene)
         with self._mirror():
-            self._controls.show(self._scene)
             self._sliders.show(self._scene)
-        if draw:
-            self._stage.refresh()
         for name in (*_OF_SCENE, *_OF_PAGE):
             # An observer may set another trait, so each value is read afresh.
             value = self._values()[name]
@@ -132,6 +136,7 @@ class Live(Frame):
         except Exception as error:
             # A linked widget has nowhere else to show it.
             self._say(str(error), error=True)
+            self._refresh()
             raise
         return self._values()[name]
 
@@ -160,28 +165,23 @@ class Live(Frame):
         self._order = order | {"serial": self._order["serial"] + 1}
 
     def observe(self, handler: Any, names: Any = traitlets.All, type: Any = "change") -> None:
-        """As for any widget. Observing `step` or `playing` makes the page report its cursor."""
+        """As for any widget. The page then reports a drag as it goes, or the cursor as it moves."""
         super().observe(handler, names, type)
-        listed = names if isinstance(names, list | tuple | set) else [names]
-        if self._ready and {"step", "playing", traitlets.All} & set(listed):
-            self._watched = True
-            self._stage.refresh()
+        if self._ready:
+            self._observed.update(names if isinstance(names, list | tuple | set) else [names])
+            self._refresh()
 
-    def _choose(self, scene: Scene, view: str, panel: str | None, selected: int | None) -> Scene:
-        self._set_page("view", view)
-        if panel is not None:
-            self._set_page("panel", panel)
-        return scene.but(selected=selected)
+    def _turn(self, name: str, value: str) -> None:
+        self._set_page(name, value)
+        self._follow()
 
-    def _look_at(self, window: Any, zoomed: bool) -> None:
-        with self._showing_errors():
-            self._window = window and (checks.box("window", window), zoomed)
-            self._stage.refresh()
+    def _look_at(self, window: Any) -> None:
+        self._window = window and checks.box("window", window)
 
-    def _hear_cursor(self, step: int, playing: bool) -> None:
-        self._page |= {"step": None if step >= self._scene.steps else step, "playing": playing}
-        with self._showing_errors():
-            self._follow(draw=False)
+    def _hear_cursor(self, cursor: Mapping[str, Any]) -> None:
+        step = None if cursor["step"] >= self._scene.steps else cursor["step"]
+        self._page |= {"step": step, "playing": cursor["playing"]}
+        self._follow()
 
     def _runs(self) -> dict[int, Run]:
         """The scene's runs. A scene that can't be run gives way to the last one that could."""
@@ -190,7 +190,7 @@ class Live(Frame):
         except BaseException:
             if self._sound not in (None, self._scene):
                 self._scene = self._sound or self._scene
-                self._follow(draw=False)
+                self._follow()
             raise
         self._sound = self._scene
         return runs
@@ -207,43 +207,59 @@ class Live(Frame):
         panels = self._layout.panels if self._layout.stacked else [self._page["panel"]]
         return {self._page["view"], *panels}
 
-    def _parts(self, offline: bool = False) -> dict[str, Any]:
-        runs, scene, layout = self._runs(), self._scene, self._layout
-        view, panel = self._page["view"], self._page["panel"]
-        shown = self._open()
-        parts = self._packer.race(scene, runs, fine=offline)
-        parts["layout"] = layout.part()
-        parts["choice"] = {"view": view, "panel": panel, "selected": scene.selected}
-        parts["cursor"] = self._order | {"watched": self._watched}
-        if self._window and not offline:
-            parts["detail"] = self._packer.detail(scene.surface, *self._window, scene.frame)
-        for key, run in runs.items():
-            if offline or ({"step", "state"} & shown and key == scene.selected):
-                parts[f"workings:{key}"] = self._packer.workings(key, run, scene.steps)
-            if offline or ("step" in shown and key == scene.selected):
-                parts[f"math:{key}"] = self._packer.equations(key, run)
+    def _parts(self, export: bool = False) -> dict[str, Any]:
+        """What only a later edit could need waits for a page, so the first picture comes sooner."""
+        with self._showing_errors():
+            self._runs()
+        runs, scene, layout, shown = self._runs(), self._scene, self._layout, self._open()
+        ample = export or self._watched or "map" in shown
+        moved = (*self._sliders.settings, *self._maps.over) if ample else None
+        model = self._modeller(scene, moved, "step" in (layout.panels if ample else shown))
+        drawn = (layout.exported() if export else layout).part()
+        parts = model.parts | {"layout": drawn | {"particles": self._maps.particles}}
+        parts["scene"] = model.scene | {name: self._page[name] for name in ("view", "panel")}
+        parts |= {"menus": self._menus.part(scene), "sliders": self._sliders.part()}
+        parts["cursor"] = self._order | ({"step": self.step, "playing": False} if export else {})
+        parts["observed"] = {
+            "cursor": bool(self._observed & {"step", "playing", traitlets.All}),
+            "scene": bool(self._observed - {*_OF_PAGE}),
+        }
+
+        # The Step panel shows a fork's first steps as its ancestors took them.
+        watched = scene.racing if export else [scene.chosen] * bool({"step", "state"} & shown)
+        inspected = {one.key: one for last in watched if last for one in scene.lineage(last)}
+        every = runs | {key: self._runner.run_of(scene, one) for key, one in inspected.items()}
+        whole = {*inspected, *every.keys() - model.in_page}
+        parts |= self._packer.runs(every, scene.steps, whole, model.in_page)
+        if not model.scene["surface"]["code"]:
+            parts |= self._packer.grids(
+                scene.surface, scene.frame, None if export else self._window
+            )
 
         # A fault in an extra is shown, and leaves the race on screen.
         drawing = Drawing({}, {})
         with self._showing_errors():
             drawing = self._drawing(runs)
+        parts["notes"] = drawing._part() | {"annotated": self._annotate is not None}
         with self._showing_errors():
+            for entrant in scene.listed if "map" in layout.panels else ():
+                parts[f"axes:{entrant.key}"] = self._maps.axes_part(scene, entrant)
+            if scene.selected in model.in_page:
+                in_page = parts.get(f"axes:{scene.selected}", {}).get("inPage")
+                shown &= set() if in_page else {"map"}
             parts |= self._maps.parts(scene, shown)
-        parts["notes"] = {"lines": drawing._lines, "panels": list(drawing._panels.values())}
 
-        def show_results() -> None:
-            self._controls.show_results(scene, runs, drawing._marks, drawing._texts)
-            self._sliders.show_marks(drawing._marks)
+        return parts | ({"message": {}} if export else self._more_parts())
 
-        if not offline:
-            self._stage.afterwards(show_results)
-        return parts
-
-    def _still(self, figure: Figure) -> None:
-        runs = self._runs()
-        scene, page = self._scene, self._page
+    def _still(self) -> Figure:
+        runs, scene = self._runs(), self._scene
         parts = self._maps.parts(scene, self._open())
-        draw_still(figure, scene, list(runs.values()), self._drawing(runs), page, parts)
+        if scene.chosen and "map" in parts:
+            parts["map"] = parts["map"] | self._maps.axes_part(scene, scene.chosen)
+        figure = Figure(figsize=(10, 4.2), layout="constrained")
+        with styled_together([*runs.values()], [scene.styles[key] for key in runs]):
+            draw_still(figure, scene, [*runs.values()], self._drawing(runs), self._page, parts)
+        return figure
 
     def _summary(self) -> str:
         # No losses: those of a chaotic run differ between processors.
@@ -257,8 +273,8 @@ class Live(Frame):
     def close(self) -> None:
         """Remove the view from the page and free all that it holds."""
         super().close()
-        if self._ready:
+        if hasattr(self, "_maps"):
             self._ready = False
-            self._sliders.release()
-            self._runner, self._packer, self._memo = Runner(), Parts(), Memo()
-            del self._maps, self._controls
+            self._sliders.controls.release()
+            self._forget()
+            del self._maps

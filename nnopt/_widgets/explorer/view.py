@@ -1,6 +1,5 @@
 """`explore`: optimizers racing live on a surface."""
 
-import dataclasses
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -9,9 +8,7 @@ from nnopt._base.atomic import write_text
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.runs.race import Race
-from nnopt._widgets.explorer.controls.controls import Controls
-from nnopt._widgets.explorer.controls.share import Keepsakes, Share
-from nnopt._widgets.explorer.controls.sliders import Sliders
+from nnopt._widgets.explorer.edits import Edits
 from nnopt._widgets.explorer.layout import choose_layout
 from nnopt._widgets.explorer.live import Live
 from nnopt._widgets.explorer.pictures.drawing import Drawing
@@ -20,9 +17,8 @@ from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.scene.code import scene_code
 from nnopt._widgets.explorer.scene.opening import opening_scene
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
-from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.scene.tuning import tuned
-from nnopt._widgets.fields import box, close_all
+from nnopt._widgets.explorer.sliders import Sliders
 
 
 class Explorer(Live):
@@ -69,36 +65,28 @@ class Explorer(Live):
             scene = opening_scene(
                 surface, optimizers, protocol | {"box": box, "dtype": dtype}, self._runner
             )
-            self._scene = self._sliders.begin(scene, self._wired, keep_start=start is not None)
+            self._scene = self._sliders.begin(scene, keep_start=start is not None)
             self._lay_out(controls, views, panels, movable)
         except BaseException:
-            self._sliders.release()
-            close_all(self._stage, self._message, *self._sliders.fields, self)
+            self.close()
             raise
 
     def _lay_out(self, controls: Any, views: Any, panels: Any, movable: Any) -> None:
-        scene, fields = self._scene, self._sliders.fields
+        scene, sliders = self._scene, self._sliders
         drawing = self._drawing(self._runs())
-        rows = len(scene.listed) + len(fields) + len(drawing._texts)
+        rows = len(scene.listed) + len(sliders.controls) + len(drawing._texts)
         self._layout = layout = choose_layout(
             controls, views, panels, movable, drawing._panels, rows
         )
         self._page |= {"view": layout.views[0], "panel": next(iter(layout.panels), None)}
-        keepsakes = Keepsakes(self.code, self._html, self.save, self._reopen)
-        self._controls = Controls(
-            self._wired,
-            layout,
-            scene,
-            fields,
-            say=self._say,
-            cursor=lambda: self.step,
-            share=lambda: Share(self._wired, self._stage, keepsakes),
-        )
-        head, actions, *others = self._controls.around
-        grid = box("explorer", head, actions, self._stage, *others, self._message)
-        self.children = (grid, self._controls.drawer)
+        edits = Edits(self)
+        self._verbs |= edits.verbs()
+        self._more_parts = edits.parts
+        sliders.controls.watch(self._wired(sliders.moved), self._refresh)
+        self._lent = sliders.controls.lent()
         self._ready = True
         self._follow()
+        self._refresh()
 
     @property
     def race(self) -> Race:
@@ -109,8 +97,9 @@ class Explorer(Live):
 
     @property
     def sliders(self) -> Mapping[str, Any]:
-        """The stock widgets made from `sliders=`, by name."""
-        return types.MappingProxyType(self._sliders.controls)
+        """The widgets behind `sliders=`, by name, to set, observe or link."""
+        controls = self._sliders.controls
+        return types.MappingProxyType({name: controls[name] for name in self._sliders.values})
 
     def set(self, label: str, /, **settings: Any) -> None:
         """Change settings of the entrant with that label."""
@@ -154,25 +143,16 @@ class Explorer(Live):
         return scene_code(scene, runs, self.view)
 
     def export_html(self, path: Any) -> None:
-        """Write one file that plays, scrubs and turns with no kernel and no network."""
+        """Write the view as one web page, which computes with no kernel and no network."""
         write_text(path, self._html())
 
     def _html(self) -> str:
-        parts, layout = self._parts(offline=True), self._layout
-        # Nothing can be computed there, so what is not on screen now is left out.
-        views = tuple(view for view in layout.views if view in ("2d", "3d", *parts))
-        panels = tuple(panel for panel in layout.panels if panel != "map" or "map" in parts)
-        parts["layout"] = dataclasses.replace(
-            layout, controls=(), views=views, panels=panels
-        ).part()
-        parts["cursor"] = {"step": self.step, "playing": False, "serial": 0}
-        texts = [*self._drawing(self._runs())._texts]
-        texts += [self.race.caption] if self._scene.racing else []
-        return html_page(self._scene.surface.name, texts, parts)
+        caption = f"The page opens on {self.race.caption}" if self._scene.racing else ""
+        return html_page(self._scene.surface.name, caption, self._parts(export=True))
 
     def save(self, path: Any) -> None:
         """Write the scene to a path or a binary file object, for `Explorer.load`."""
-        write_scene(path, self._scene, {"view": self.view, "panel": self.panel, "step": self.step})
+        write_scene(path, self._scene, self._place())
 
     @classmethod
     def load(cls, path: Any, *, code: Any = None, **lesson: Any) -> Self:
@@ -183,18 +163,11 @@ class Explorer(Live):
         scene, page = read_scene(path, code)
         explorer = cls(scene, **lesson)
         explorer._turn_to(page)
-        explorer._follow()
+        explorer._commit(explorer._scene)
         return explorer
 
-    def _reopen(self, file: Any) -> Scene:
-        # What is on screen now supplies the code that a file can only name.
-        base, optimizers = self._scene.base, [e.optimizer for e in self._scene.entrants]
-        code = [*map(type, optimizers), *filter(callable, (base._source, base._grad))]
-        scene, page = read_scene(file, code)
-        self._runner(scene)
-        self._scene = scene
-        self._turn_to(page)
-        return scene
+    def _place(self) -> dict[str, Any]:
+        return {"view": self.view, "panel": self.panel, "step": self.step}
 
     def _turn_to(self, page: Mapping[str, Any]) -> None:
         self._set_page("step", page["step"])

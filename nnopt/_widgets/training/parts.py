@@ -7,7 +7,6 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._experiments.networks.landscape.plane import LossPlane
 from nnopt._experiments.networks.recording.history import History
-from nnopt._widgets.ground import ground
 from nnopt.plot._boundary import Samples
 from nnopt.plot._curves import Entry, curve_title, layer_styles, size_title, value_range
 from nnopt.plot._levels import kept_steps
@@ -105,8 +104,8 @@ def plane_part(drawn: list[Entry], plane: LossPlane) -> dict[str, Any]:
         for i, entry in enumerate(drawn)
         if (path := plane.paths.get(entry.label))
     ]
-    floor = ground(values, extent, names=axis_names(plane))
-    return {"ground": floor, "tracks": tracks, "caption": plane.caption}
+    grid = {"values": values, "rows": len(plane.y), "columns": len(plane.x), "extent": extent}
+    return {"grid": grid | {"names": axis_names(plane)}, "tracks": tracks, "caption": plane.caption}
 
 
 def scene_part(scene: Samples) -> dict[str, Any]:

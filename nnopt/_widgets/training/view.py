@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
-import ipywidgets
 from matplotlib.figure import Figure
 
 from nnopt._base import checks
@@ -18,19 +16,16 @@ from nnopt._experiments.networks.recording.history import History
 from nnopt._experiments.networks.recording.recorder import Recorder
 from nnopt._experiments.networks.recording.tracks import labelled
 from nnopt._experiments.networks.train import train
-from nnopt._widgets.dial import Dial
-from nnopt._widgets.fields import box, field
-from nnopt._widgets.frame import Frame
 from nnopt._widgets.packing import pack
 from nnopt._widgets.training import parts
+from nnopt._widgets.view import View
 from nnopt.plot import _boundary, _planes, _training
 from nnopt.plot._curves import Entry, chosen, entries
 
-_DIGITS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)  # the stops of a rate's slider in each decade
-_DIRECTIONS = {"principal components": "pca", "random, filter-normalised": "random"}
+_DIRECTIONS = {"pca": "principal components", "random": "random, filter-normalised"}
 
 
-class TrainingView(Frame):
+class TrainingView(View):
     """What `explore_training` returns. `histories` and `plane` are what is on screen."""
 
     def __init__(
@@ -63,9 +58,13 @@ class TrainingView(Frame):
         self._show(drawn, self._directions)
 
         super().__init__("training")
-        self._rates: dict[str, Any] = {}
-        controls = self._controls() if adjustable else []
-        self.children = (self._stage, box("training-controls", *controls), self._message)
+        self._adjustable = [
+            i for i, e in enumerate(drawn) if adjustable and self._repeats(e.source)
+        ]
+        self._verbs |= {
+            "rate": self._guarded(self._retrain),
+            "plane": self._guarded(self._redirect),
+        }
 
     @property
     def histories(self) -> dict[str, History | Recorder]:
@@ -77,39 +76,21 @@ class TrainingView(Frame):
         """The loss plane, if there is one."""
         return self._plane
 
-    def _controls(self) -> list[Any]:
-        controls = []
-        for i, (label, history, _) in enumerate(self._drawn):
-            if not isinstance(history, History) or history.optimizer.lr <= 0:
-                continue
-            # On other data than it was trained on, a new run could not be compared with the rest.
-            if math.isclose(history.network(0).loss(*self._data), history.loss[0], rel_tol=1e-5):
-                rate = history.optimizer.lr
-                middle = round(math.log10(rate))
-                powers = range(middle - 3, middle + 3)
-                stops = [float(f"{digit}e{power}") for power in powers for digit in _DIGITS]
-                slider = Dial(stops, rate, continuous_update=False)
-                slider.observe(self._guarded(partial(self._retrain, i)), "value")
-                self._rates[label] = slider
-                controls.append(field(f"{label} η", slider, f"Learning rate of {label}"))
-        if self._directions:
-            self._menu = ipywidgets.Dropdown(
-                options=list(_DIRECTIONS.items()), value=self._directions
-            )
-            self._menu.observe(self._guarded(self._redirect), "value")
-            controls.append(field("plane", self._menu, "Directions of the plane"))
-        return controls
+    def _repeats(self, history: Any) -> bool:
+        """On other data than it was trained on, a new run could not be compared with the rest."""
+        if not isinstance(history, History) or history.optimizer.lr <= 0:
+            return False
+        return math.isclose(history.network(0).loss(*self._data), history.loss[0], rel_tol=1e-5)
 
-    def _retrain(self, place: int, change: Any) -> None:
+    def _retrain(self, place: int, rate: float) -> None:
         """From the same start, on the same batches, at another rate."""
         label, old, style = self._drawn[place]
         assert isinstance(old, History)
-        self._say(f"Training {label} at η = {change.new:.3g}…")
         new = train(
             old.network(0),
             self._data[0],
             self._data[1],
-            old.optimizer.replace(lr=change.new),
+            old.optimizer.replace(lr=rate),
             old.epochs,
             batch_size=old.batch_size,
             validation=self._validation,
@@ -122,12 +103,9 @@ class TrainingView(Frame):
         drawn = list(self._drawn)
         drawn[place] = Entry(label, new, style)
         self._show(drawn, self._directions)
-        self._say("")
-        self._stage.refresh()
 
-    def _redirect(self, change: Any) -> None:
-        self._show(self._drawn, change.new)
-        self._stage.refresh()
+    def _redirect(self, directions: str) -> None:
+        self._show(self._drawn, checks.choice("plane", directions, _DIRECTIONS))
 
     def _show(self, drawn: list[Entry], directions: str | None) -> None:
         """Compute everything first, so that an error leaves the picture as it was."""
@@ -155,19 +133,24 @@ class TrainingView(Frame):
         self._drawn, self._directions, self._plane, self._packed = drawn, directions, plane, packed
 
     def _parts(self) -> Mapping[str, Any]:
-        return self._packed
+        sources: list[Any] = [entry.source for entry in self._drawn]
+        controls = {"rates": [(i, sources[i].optimizer.lr) for i in self._adjustable]}
+        menu = {"plane": self._directions, "planes": [*_DIRECTIONS.items()]}
+        return self._packed | {"controls": controls | menu}
 
     def _summary(self) -> str:
         steps = max(int(entry.recorder.steps[-1]) for entry in self._drawn)
         return f"Training of {', '.join(entry.title for entry in self._drawn)}: {steps:,} steps"
 
-    def _still(self, figure: Figure) -> None:
+    def _still(self) -> Figure:
+        figure = Figure(figsize=(10, 4.2), layout="constrained")
         if self._plane:
             _planes.loss_plane(self._plane, fig=figure)
         elif any(entry.curves() for entry in self._drawn):
             _training.training(self.histories, fig=figure)
         else:
             _training.layers(self.histories, fig=figure)
+        return figure
 
 
 def explore_training(
@@ -191,7 +174,7 @@ def explore_training(
     if (X is None) != (y is None):
         raise InputTypeError("Pass both X and y, or neither.")
     if plane is not None and not isinstance(plane, LossPlane):
-        checks.choice("plane", plane, tuple(_DIRECTIONS.values()))
+        checks.choice("plane", plane, _DIRECTIONS)
     if histories is None:
         if X is not None:
             raise InputTypeError("Pass the histories that nnopt.train made from X and y.")

@@ -108,6 +108,10 @@ class Drawing:
         """A line of plain text above the controls."""
         self._texts.append(str(text))
 
+    def _part(self) -> dict[str, Any]:
+        drawn = {"lines": self._lines, "panels": [*self._panels.values()]}
+        return drawn | {"marks": [*self._marks.items()], "texts": self._texts}
+
     def _check(self, sliders: Sequence[str]) -> None:
         for line in self._lines:
             checks.choice("picture", line["on"], ("surface", "loss", "map", *self._panels))

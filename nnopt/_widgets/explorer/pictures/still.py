@@ -10,11 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.sweeps.result import nearest_minimum
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._figure import literal, tidy
 from nnopt.plot._legends import legend
-from nnopt.plot._palette import INK, RULE
+from nnopt.plot._palette import INK, RULE, style_at
 from nnopt.plot._paths import handles
 from nnopt.plot._races import draw_plane, losses
 from nnopt.plot._relief import draw_relief
@@ -42,12 +44,19 @@ def _notes(ax: Axes, notes: Iterable[Part], on: str, shift: float = 0.0) -> list
     return [line for line in drawn if not str(line.get_label()).startswith("_")]
 
 
-def _cells(ax: Axes, part: Part, alpha: float) -> None:
-    colors = to_rgba_array([RULE if c == "failed" else c or "none" for c in part["colors"]])
-    colors[:, 3] *= alpha
+def _cells(ax: Axes, part: Part, cells: Any, **look: Any) -> None:
     sides = zip(part["extent"], ("columns", "rows"), part.get("log", (False, False)), strict=True)
     edges = [(np.geomspace if log else np.linspace)(a, b, part[n] + 1) for (a, b), n, log in sides]
-    ax.pcolormesh(*edges, colors[part["cells"]], zorder=1.5)
+    shape = (part["rows"], part["columns"], *cells.shape[1:])
+    ax.pcolormesh(*edges, cells.reshape(shape), zorder=1.5, **look)
+
+
+def _basins(ax: Axes, part: Part, surface: Surface) -> None:
+    ends, count = part["ends"], len(surface.minima)
+    colors = to_rgba_array([*(style_at(i).color for i in range(count)), RULE, "none"])
+    colors[:, 3] *= 0.45
+    cells = np.where(np.isnan(ends[:, 2]), count, nearest_minimum(surface, ends[:, :2]))
+    _cells(ax, part, colors[cells])
 
 
 def _picture(figure: Figure, scene: Scene, runs: list[Run], view: str, parts: Part) -> Any:
@@ -57,7 +66,7 @@ def _picture(figure: Figure, scene: Scene, runs: list[Run], view: str, parts: Pa
     draw = draw_relief if view == "3d" else draw_plane
     draw(ax, scene.surface, [] if "cloud" in parts else runs, scene.frame).show()
     if "basins" in parts:
-        _cells(ax, parts["basins"], 0.45)
+        _basins(ax, parts["basins"], scene.surface)
     if "cloud" in parts and scene.selected is not None:
         look: dict[str, Any] = {"color": scene.styles[scene.selected].color, "alpha": 0.6, "mew": 0}
         ax.plot(*parts["cloud"]["places"][-1].clip(-1e9, 1e9).T, ".", ms=3, zorder=4, **look)
@@ -76,13 +85,19 @@ def _own_panel(ax: Axes, panel: Part, steps: int) -> list[Any]:
     return drawn
 
 
-def _map(ax: Axes, part: Part, chosen: Any) -> None:
+def _map(ax: Axes, part: Part, scene: Scene) -> None:
+    assert scene.chosen
     scales = ["log" if log else "linear" for log in part["log"]]
     ax.set(xscale=scales[0], yscale=scales[1], xlim=part["extent"][0], ylim=part["extent"][1])
-    ax.set(xlabel=literal(part["names"][0]), ylabel=literal(part["names"][1]))
-    title = f"{part['caption']} (bright: low; grey: rose)"
+    ax.set(xlabel=literal(part["titles"][0]), ylabel=literal(part["titles"][1]), facecolor=RULE)
+    title = f"{scene.chosen.label}: loss after {part['horizon']:,} steps (bright: low; grey: rose)"
     ax.set_title(literal(title), fontsize="small", loc="left")
-    _cells(ax, part, 1.0)
+    losses = np.where(part["ends"][:, 2] <= part["first"], part["ends"][:, 2], np.nan)
+    if np.isfinite(losses).any():
+        gaps = losses - min([np.nanmin(losses), *(m.loss for m in scene.surface.minima[:1])])
+        decades = np.log10(np.maximum(gaps, gaps[gaps > 0].min(initial=1)))
+        _cells(ax, part, np.sqrt(np.nanmax(decades) - decades), cmap="viridis")
+    chosen = (getattr(scene.chosen.optimizer, name) for name in part["names"])
     ax.plot(*chosen, "o", color=INK, mec="white", zorder=8)
     tidy(ax, grid=False)
 
@@ -100,8 +115,8 @@ def draw_still(
     if panel in drawing._panels:
         entries += _own_panel(right, drawing._panels[panel], scene.steps)
         entries += _notes(right, drawing._lines, panel)
-    elif panel == "map" and "cells" in parts.get("map", ()):
-        _map(right, parts["map"], parts["chosen"])
+    elif panel == "map" and "map" in parts:
+        _map(right, parts["map"], scene)
         entries += _notes(right, [*parts["map"]["notes"], *drawing._lines], "map")
     else:
         losses(runs, ax=right, legend=False)

@@ -1,6 +1,7 @@
 """What theory says of descent and momentum on a quadratic, to draw on the measured map."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def curvatures(surface: Surface) -> tuple[float, float] | None:
     return (float(least), float(greatest)) if least > 1e-9 * greatest else None
 
 
-def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: dict[str, Span]) -> None:
+def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[str, Span]) -> None:
     """The stability boundary and the best setting, where the textbook results hold."""
     second = "weight_decay" if type(opt) is SGD else "momentum"
     altered = opt.schedule or opt.clip_norm or opt.clip_value or opt.rescale_grad != 1

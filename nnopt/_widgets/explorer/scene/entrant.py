@@ -15,8 +15,9 @@ class Entrant:
     key: int
     label: str
     optimizer: Optimizer
+    place: int = 0  # in the palette; it stays while others come and go
     on: bool = True
-    # "surface": it follows each new surface. "hand": until another is picked from the menu.
+    # "surface": it follows each new surface. "hand": it was set for this one, and follows too.
     rate_from: str = "given"
     schedule: str = ""  # one of `ranges.SCHEDULES`, which is fitted anew when the steps change
     parent: int | None = None

@@ -1,5 +1,6 @@
 """Compute a scene's runs, and of those only the ones that an edit touched."""
 
+from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.settings import MEANING
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run
@@ -45,8 +46,11 @@ def fork_point(entrant: Entrant, parent: Run) -> tuple[int, bool]:
     By now the parent may end or diverge sooner, or have a convention whose state won't do.
     """
     last = parent.steps if parent.diverged_at is None else parent.diverged_at - 1
-    old, new = parent.optimizer.settings, entrant.optimizer.settings
-    foreign = type(parent.optimizer) is type(entrant.optimizer) and any(
-        old.get(name) != new.get(name) for name in MEANING
-    )
-    return max(min(entrant.at, last), 0), entrant.reset or foreign
+    return max(min(entrant.at, last), 0), is_reset(entrant, parent.optimizer)
+
+
+def is_reset(entrant: Entrant, before: Optimizer) -> bool:
+    """Whether a fork from a run of `before` must have its state wiped."""
+    old, new = before.settings, entrant.optimizer.settings
+    foreign = any(old.get(name) != new.get(name) for name in MEANING)
+    return entrant.reset or (foreign and type(before) is type(entrant.optimizer))

@@ -27,6 +27,7 @@ def write_scene(target: Any, scene: Scene, page: Mapping[str, Any]) -> None:
         "framed": scene.framed,
         "selected": scene.selected,
         "entrants": [{name: getattr(e, name) for name in _FIELDS} for e in scene.entrants],
+        "places": [entrant.place for entrant in scene.entrants],
     }
     optimizers = {f"optimizer {entrant.key}": entrant.optimizer for entrant in scene.entrants}
     save(target, {"scene": json.dumps(described), "surface": scene.base, **optimizers})
@@ -62,6 +63,10 @@ def _scene(described: Mapping[str, Any], held: Mapping[str, Any]) -> Scene:
     keys = {entrant.key for entrant in entrants}
     if len(keys) < len(entrants) or not {e.parent for e in entrants} <= {None, *keys}:
         raise FormatError("its entrants do not fit together")
+    entrants = scene.but(entrants=entrants).recoloured().entrants
+    if "places" in described:
+        placed = zip(entrants, described["places"], strict=True)
+        entrants = tuple(e.but(place=checks.whole("place", place)) for e, place in placed)
     return scene.but(
         entrants=entrants,
         selected=described["selected"],

@@ -1,6 +1,7 @@
 """All that decides a race, as a value. Every edit makes a new scene, so a bad one loses nothing."""
 
 import dataclasses
+import difflib
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,7 +20,7 @@ from nnopt._experiments.surfaces.surface import Surface
 from nnopt._widgets.explorer.scene.entrant import Entrant, rate_source
 from nnopt._widgets.ranges import schedule_for
 from nnopt.plot._levels import frame_around
-from nnopt.plot._palette import Style, styles
+from nnopt.plot._palette import Style, places, style_at
 
 PROTOCOL = ("start", "steps", "noise", "seed", "box", "dtype")
 
@@ -63,8 +64,7 @@ class Scene:
     @functools.cached_property
     def styles(self) -> dict[int, Style]:
         """Each listed entrant's colour and marker, by key."""
-        found = styles([entrant.optimizer.name for entrant in self.listed])
-        return {entrant.key: style for entrant, style in zip(self.listed, found, strict=True)}
+        return {entrant.key: style_at(entrant.place) for entrant in self.listed}
 
     @property
     def frame(self) -> Box:
@@ -77,7 +77,17 @@ class Scene:
         return None if self.selected is None else self[self.selected]
 
     def __getitem__(self, key: int) -> Entrant:
-        return next(entrant for entrant in self.entrants if entrant.key == key)
+        for entrant in self.entrants:
+            if entrant.key == key:
+                return entrant
+        raise InputError("That optimizer has left the race.")
+
+    def lineage(self, entrant: Entrant) -> list[Entrant]:
+        """The entrant that it was first forked from, and so on down to itself."""
+        line = [entrant]
+        while (parent := line[-1].parent) is not None:
+            line.append(self[parent])
+        return line[::-1]
 
     def key_of(self, label: Any) -> int:
         """The key of the entrant with that label."""
@@ -122,15 +132,27 @@ class Scene:
         start = np.clip((x, y), *np.transpose(self.box)) if self.box else (x, y)
         return self.with_protocol(start=start).but(framed=self.framed)
 
-    def with_surface(self, given: Any, keep_hand_rates: bool = False) -> "Scene":
+    def with_surface(self, given: Any) -> "Scene":
         """On a new surface, from its start, with rates that suit it for those that follow it."""
         surface = as_surface(given)
-        following = ("surface",) if keep_hand_rates else ("surface", "hand")
         scene = self.but(base=surface, surface=surface, rotation=0.0)
-        for entrant in (entrant for entrant in self.entrants if entrant.rate_from in following):
+        for entrant in (entrant for entrant in self.entrants if entrant.rate_from != "given"):
             scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
             scene = scene._edit(entrant.key, rate_from="surface")
         return scene.with_protocol(start=surface.start)
+
+    def with_formula(self, text: str) -> "Scene":
+        """On a typed surface. A small edit is an experiment on the same picture, if that fits."""
+        old = self.base
+        if not old.formula or difflib.SequenceMatcher(None, old.formula, text).ratio() <= 0.7:
+            return self.with_surface(text.strip())
+        params = {name: value for name, value in old.params.items() if name in text}
+        new = Surface(text, params=params, domain=old.domain, start=old.start)
+        fitted = Surface(text, params=params, start=old.start)
+        # The same frame, but for room around the best minimum if it has left or lies on the edge.
+        room = np.array([[-1], [1]]) * np.ptp(old.domain, axis=1) / 20
+        best = [point for minimum in fitted.minima[:1] for point in minimum[:2] + room]
+        return self.reshaped(new.replace(domain=frame_around(old.domain, best)))
 
     def reshaped(self, given: Any) -> "Scene":
         """With the surface changed, and the start, the rates and the rotation as they are."""
@@ -159,11 +181,17 @@ class Scene:
         scene = self.but(entrants=())
         for (label, optimizer), source in zip(made.items(), sources, strict=True):
             scene = scene._joined(label, optimizer=optimizer, rate_from=rate_source(source))
-        entrants = scene.entrants
+        entrants = scene.recoloured().entrants
         if len(entrants) == len(self.listed):
             both = zip(entrants, self.listed, strict=True)
             entrants = tuple(new.but(key=old.key, on=old.on) for new, old in both)
         return scene.but(entrants=entrants).but(selected=self.selected)
+
+    def recoloured(self) -> "Scene":
+        """With the colours that the listed entrants would have in a figure."""
+        found = iter(places([entrant.optimizer.name for entrant in self.listed]))
+        placed = (e.but(place=next(found)) if e.listed else e for e in self.entrants)
+        return self.but(entrants=tuple(placed))
 
     def _joined(self, label: Any, default: str = "", **fields: Any) -> "Scene":
         taken = [entrant.label for entrant in self.listed]
@@ -172,7 +200,8 @@ class Scene:
         if label in taken:
             raise InputError(f"An entrant is labelled {label!r} already.")
         label = unused(default, taken) if label is None else label
-        new = Entrant(self.next_key, label, **fields)
+        (place,) = places([fields["optimizer"].name], [entrant.place for entrant in self.listed])
+        new = Entrant(self.next_key, label, place=place, **fields)
         return self.but(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
 
     def add(self, given: Any, label: Any = None) -> "Scene":
@@ -226,6 +255,10 @@ class Scene:
         if "schedule" in settings:
             changes["schedule"] = ""
         return self._edit(key, **changes)
+
+    def with_tuned_rate(self, key: int, rate: float) -> "Scene":
+        """With a rate that was found for this surface, and so is not taken to another."""
+        return self.set(key, lr=rate)._edit(key, rate_from="hand")
 
     def with_schedule(self, key: int, name: str) -> "Scene":
         """With an entrant on one of the named schedules."""

@@ -15,5 +15,5 @@ def tuned(scene: Scene) -> Scene:
             race = tune(
                 scene.surface, [entrant.optimizer], progress=False, **scene.protocol(entrant)
             )
-        scene = scene.set(entrant.key, lr=race[0].optimizer.lr)
+        scene = scene.with_tuned_rate(entrant.key, race[0].optimizer.lr)
     return scene

@@ -1,1 +1,0 @@
-"""The stock ipywidgets that edit a scene."""

@@ -1,0 +1,44 @@
+"""What an explorer's menus offer."""
+
+from typing import Any
+
+from nnopt._base.words import unused
+from nnopt._engine.conventions import is_built_in
+from nnopt._engine.rules import RULES
+from nnopt._experiments.surfaces.catalog import CATALOG
+from nnopt._experiments.surfaces.surface import Surface
+from nnopt._widgets.explorer.scene.scene import Scene
+
+_OWN = "own"
+
+
+class Menus:
+    """The surfaces and optimizers on offer: those built in, and the user's own that were shown."""
+
+    def __init__(self) -> None:
+        self.surfaces: dict[str, Surface] = dict(CATALOG)
+        self.kinds: dict[str, Any] = dict(RULES)
+
+    def _key(self, base: Surface) -> str:
+        known = CATALOG.get(base._key)
+        return (
+            base._key if known and (known.name, known.domain) == (base.name, base.domain) else _OWN
+        )
+
+    def note(self, scene: Scene) -> None:
+        """Offer what is in the scene."""
+        if self._key(scene.base) == _OWN:
+            self.surfaces[_OWN] = scene.base
+        for optimizer in (entrant.optimizer for entrant in scene.listed):
+            offered = {(type(kind), kind.name) for kind in self.kinds.values()}
+            if (
+                not is_built_in(type(optimizer))
+                and (type(optimizer), optimizer.name) not in offered
+            ):
+                self.kinds[unused(optimizer.name, self.kinds)] = optimizer
+
+    def part(self, scene: Scene) -> dict[str, Any]:
+        """What the menus and the formula's box show."""
+        names = [(key, "Your own" if key == _OWN else s.name) for key, s in self.surfaces.items()]
+        shown = {"surface": self._key(scene.base), "formula": scene.base.formula or ""}
+        return {"surfaces": names, "kinds": list(self.kinds), **shown}

@@ -1,0 +1,119 @@
+"""A scene as the plain data that `explorer/scene.js` edits, with the code that computes it."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from nnopt._engine.program import Program
+from nnopt._experiments.surfaces.forms import Traced
+from nnopt._widgets.explorer.programs.outlines import typeset_lines
+from nnopt._widgets.explorer.programs.printing import Code, fitted_code, schedule_code, surface_code
+from nnopt._widgets.explorer.programs.rules import Rule, fields, rule_for
+from nnopt._widgets.explorer.scene.entrant import Entrant
+from nnopt._widgets.explorer.scene.runner import is_reset
+from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.memo import Memo
+from nnopt._widgets.packing import pack
+from nnopt._widgets.ranges import SCHEDULES
+from nnopt.plot._palette import COLORS, MARKERS
+
+_AS_THEY_ARE = ("key", "label", "place", "on", "listed", "parent", "at")
+
+
+class Model(NamedTuple):
+    """`in_page` holds the keys of the entrants whose runs the page can compute."""
+
+    scene: dict[str, Any]
+    parts: dict[str, Any]
+    in_page: set[int]
+
+
+def _protocol(values: dict[str, Any]) -> dict[str, Any]:
+    """JavaScript's numbers hold no seed above 2⁵³."""
+    return values | ({"seed": str(values["seed"])} if "seed" in values else {})
+
+
+class Modeller:
+    """Traces and prints again only what an edit has touched."""
+
+    def __init__(self) -> None:
+        self._memo = Memo()
+
+    def _rule(
+        self, scene: Scene, entrant: Entrant, moved: Collection[str] | None
+    ) -> tuple[Rule, bytes]:
+        opt, protocol, memo = entrant.optimizer, scene.protocol(entrant), self._memo
+        program = memo.get(("program", entrant.key), (opt,), lambda: opt.replace()._program())
+        fixed = repr([v for n, v in opt.settings.items() if n not in (*opt._floats, "schedule")])
+        # A guard that names a value, as those of an own __init__ do, is part of the program.
+        traced = (program.graph, program.guards) if isinstance(program, Program) else program
+        sources = (type(opt), fixed, traced, protocol["box"], protocol["dtype"], moved)
+
+        def make() -> tuple[Rule, bytes]:
+            rule = rule_for(opt.replace(), protocol["box"], protocol["dtype"], moved)
+            return rule, pack(rule.part)
+
+        return memo.get(("rule", entrant.key), sources, make)
+
+    def _factor(self, entrant: Entrant, steps: int) -> Any:
+        schedule = entrant.optimizer.schedule
+        if entrant.schedule or not schedule:
+            return fitted_code(entrant.schedule or "none") or 1
+        sources = (schedule, steps)
+        return self._memo.get(("factor", entrant.key), sources, lambda: schedule_code(*sources))
+
+    def _surface(self, scene: Scene, code: list[Code]) -> dict[str, Any]:
+        base = scene.base
+        form = self._memo.get(("form", None), (base,), base._form)
+        found = {"params": list(base.params), "values": list(base.params.values()), "code": None}
+        if isinstance(form, Traced):
+            dtypes = {"float64", scene.dtype, *(scene.protocol(e)["dtype"] for e in scene.entrants)}
+            printed = {d: surface_code(form.graph, tuple(form.values), d) for d in sorted(dtypes)}
+            code += printed.values()
+            found["code"] = {dtype: one.name for dtype, one in printed.items()}
+            found["values"] = list(form.values.values())
+        return found | {"domain": base.domain, "minima": scene.surface.minima}
+
+    def __call__(self, scene: Scene, moved: Collection[str] | None, typeset: bool) -> Model:
+        """`moved` names the settings with controls of their own. None leaves out other branches."""
+        keys = {None, *(entrant.key for entrant in scene.entrants)}
+        self._memo.keep(lambda name: name[1] in keys)
+        fitted = {name: fitted_code(name) for name in SCHEDULES}
+        code = [one for one in fitted.values() if one]
+        surface = self._surface(scene, code)
+        kinds = [type(entrant.optimizer) for entrant in scene.entrants]
+        parts: dict[str, Any] = {}
+        entrants, rules, runs = [], [], set()
+        for entrant in scene.entrants:
+            opt, key = entrant.optimizer, entrant.key
+            rule, parts[f"rule:{key}"] = self._rule(scene, entrant, moved)
+            parts[f"fields:{key}"] = self._memo.get(
+                ("fields", key),
+                (opt,),
+                lambda opt=opt: pack(fields(opt)),  # type: ignore[misc]
+            )
+            factor = self._factor(entrant, scene.protocol(entrant)["steps"])
+            code += [*rule.code, *[factor] * isinstance(factor, Code)]
+            rules.append(rule)
+            runs |= {key} if rule.runs and factor and surface["code"] else set()
+            settings = {n: v for n, v in opt.settings.items() if opt._fields[n].kind != "other"}
+            before = opt if entrant.parent is None else scene[entrant.parent].optimizer
+            entrants.append(
+                {name: getattr(entrant, name) for name in _AS_THEY_ARE}
+                | {"rule": key, "kind": kinds.index(type(opt)), "own": _protocol({**entrant.own})}
+                | {"settings": settings | {"convention": opt.convention}}
+                | {"schedule": entrant.schedule or ("as given" if opt.schedule else "none")}
+                | {"factor": factor.name if isinstance(factor, Code) else factor}
+                | {"reset": is_reset(entrant, before)}
+            )
+        parts |= {f"code:{one.name}": one.source for one in code}
+        if typeset:
+            symbols = (s for rule in rules for b in rule.part["branches"] for s in b["symbols"])
+            parts["outlines"] = self._memo.get(
+                ("outlines", None), tuple(rules), lambda: pack(typeset_lines(symbols))
+            )
+        described = _protocol(scene.protocol()) | {"surface": surface, "entrants": entrants}
+        described |= {name: getattr(scene, name) for name in ("framed", "rotation", "selected")}
+        described |= {"nextKey": scene.next_key, "colors": COLORS, "markers": MARKERS}
+        described["schedules"] = {name: one.name if one else 1 for name, one in fitted.items()}
+        whole = (e for e in scene.entrants if all(one.key in runs for one in scene.lineage(e)))
+        return Model(described, parts, {entrant.key for entrant in whole})

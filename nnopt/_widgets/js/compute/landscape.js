@@ -1,0 +1,81 @@
+// A surface on a grid, and its minima. `measure` is printed code, and `k` its numbers.
+
+const COMPASS = [-1, 0, 1].flatMap((i) => [-1, 0, 1].map((j) => [i, j])).filter(([i, j]) => i || j);
+const MOST_PITS = 130;
+
+// The loss and gradient at one point.
+export function probe(measure, k) {
+  const [s, f] = [new Float64Array(2), new Float64Array(3)];
+  return (x, y) => {
+    s[0] = x;
+    s[1] = y;
+    measure(1, s, 2, f, k, 0);
+    return [f[0], f[1], f[2]];
+  };
+}
+
+// `values` goes row by row from the bottom, edges included, and is NaN where no loss is finite.
+export function sample(measure, k, extent, points) {
+  const [[x0, x1], [y0, y1]] = extent;
+  const columns =
+    Math.round(Math.sqrt(points * Math.min(Math.max((x1 - x0) / (y1 - y0), 0.2), 5))) | 1;
+  const rows = Math.floor(points / columns) | 1;
+  const values = new Float64Array(rows * columns);
+  const [s, f] = [new Float64Array(2 * columns), new Float64Array(3 * columns)];
+  for (let i = 0; i < columns; i++) s[2 * i] = x0 + ((x1 - x0) * i) / (columns - 1);
+  for (let j = 0; j < rows; j++) {
+    for (let i = 0; i < columns; i++) s[2 * i + 1] = y0 + ((y1 - y0) * j) / (rows - 1);
+    measure(columns, s, 2, f, k, 0);
+    for (let i = 0; i < columns; i++)
+      values[j * columns + i] = Number.isFinite(f[3 * i]) ? f[3 * i] : NaN;
+  }
+  return { values, rows, columns, extent };
+}
+
+// Newton's steps follow curved valleys, and a shrinking compass finds kinks.
+function polished(at, [x, y], reach) {
+  let [size, [loss, gx, gy]] = [reach, at(x, y)];
+  let saddle = false;
+  for (let round = 0; round < 70 && size > reach * 1e-7; round++) {
+    const h = reach * 1e-5;
+    const [[, ax, ay], [, , by]] = [at(x + h, y), at(x, y + h)];
+    const [a, b, d] = [(ax - gx) / h, (ay - gy) / h, (by - gy) / h];
+    const determinant = a * d - b * b;
+    saddle = determinant < -1e-4 * (a * a + d * d + b * b) && Math.abs(a) + Math.abs(d) < 0.01 / h;
+    const newton = [(b * gy - d * gx) / determinant, (b * gx - a * gy) / determinant];
+    const shares = a > 0 && determinant > 0 ? [1, 0.5, 0.2, 0.05] : [];
+    const moves = COMPASS.map(([i, j]) => [i * size, j * size]);
+    moves.push(...shares.map((share) => [share * newton[0], share * newton[1]]));
+    const [fromX, fromY, before] = [x, y, loss];
+    for (const [dx, dy] of moves) {
+      const there = at(fromX + dx, fromY + dy);
+      if (there[0] < loss) [x, y, loss, gx, gy] = [fromX + dx, fromY + dy, ...there];
+    }
+    if (!(loss < before)) size /= 8;
+  }
+  return size < reach * 1e-4 && !saddle && Number.isFinite(loss) ? [[x, y, loss]] : [];
+}
+
+// Each as [x, y, loss], the best first: the pits of a grid, polished.
+export function findMinima(measure, k, domain) {
+  const { values, rows, columns } = sample(measure, k, domain, 80 * 80);
+  const [[x0, x1], [y0, y1]] = domain;
+  const pits = [];
+  for (let at = columns; at < values.length - columns; at++) {
+    const i = at % columns;
+    if (!(i && i < columns - 1 && values[at] <= values[at - 1])) continue;
+    const around = COMPASS.map(([di, dj]) => values[at + di + dj * columns]);
+    if (around.some((it) => it < values[at]) || !around.some((it) => it > values[at])) continue;
+    const y = y0 + ((y1 - y0) * Math.floor(at / columns)) / (rows - 1);
+    pits.push([x0 + ((x1 - x0) * i) / (columns - 1), y, values[at]]);
+  }
+  const byLoss = (a, b) => Number(a[2].toFixed(10)) - Number(b[2].toFixed(10));
+  const [at, cell] = [probe(measure, k), Math.max(x1 - x0, y1 - y0) / 161];
+  const lowest = pits.sort(byLoss).slice(0, MOST_PITS);
+  const found = [];
+  for (const [x, y, loss] of lowest.flatMap((pit) => polished(at, pit, cell)).sort(byLoss)) {
+    const isNew = found.every(([u, v]) => Math.abs(x - u) + Math.abs(y - v) > cell / 2);
+    if (isNew && x >= x0 && x <= x1 && y >= y0 && y <= y1) found.push([x, y, loss]);
+  }
+  return found;
+}

@@ -1,0 +1,25 @@
+// `course.live`: a picture that the kernel draws, under a lesson's controls.
+
+import { element } from "../host/dom.js";
+import { toBase64 } from "../host/unpack.js";
+import { lessonControls } from "./lesson.js";
+import { currentMessage, kernelLine, messageBox } from "./notices.js";
+
+export function build(host) {
+  const [controls, message, line] = [
+    lessonControls(host, true),
+    messageBox(host),
+    kernelLine(host),
+  ];
+  const image = element("img", { alt: "The figure for these values" });
+  host.el.append(element(".figure", {}, controls.el, message.el, image), line.el);
+  host.onUpdate((changed) => {
+    const { link, parts } = host;
+    if (changed.has("picture")) image.src = `data:image/png;base64,${toBase64(parts.picture.png)}`;
+    const behind = link.edits.some(([verb]) => verb === "slider");
+    image.classList.toggle("nnopt-stale", behind);
+    controls.update(() => ({ disabled: link.isLost }));
+    message.show(currentMessage(host));
+    line.show(["the controls"]);
+  });
+}

@@ -1,0 +1,77 @@
+// A lesson's own controls, as stock.py describes them.
+
+import { element, fill } from "../host/dom.js";
+import { checkbox, field, labelled, menu } from "./fields.js";
+import { Slider } from "./slider.js";
+
+// A widget of the user's that we have no likeness of is drawn by the host.
+function lent(host, { id, title }) {
+  const holder = element(".lent", { role: "group", "aria-label": title });
+  const manager = host.model?.widget_manager;
+  const embed = async () => {
+    const view = await manager.create_view(await manager.get_model(id));
+    holder.append(view.el);
+    view.trigger("displayed");
+    host.onClose(() => view.remove());
+  };
+  embed().catch(() => holder.replaceChildren("This control needs a kernel."));
+  const show = (_, { disabled }) => {
+    holder.inert = disabled;
+    holder.classList.toggle("nnopt-stale", disabled);
+  };
+  return { holder, show };
+}
+
+function control(host, about, lazy) {
+  const { name, title, kind } = about;
+  const take = (value) => host.edit(["slider", name, value], { urgent: true });
+  if (kind === "widget") {
+    const { holder, show } = lent(host, about);
+    return { el: about.titled ? element(".field", {}, holder) : field(title, holder), show };
+  }
+  if (kind === "check") {
+    const box = checkbox(title, take);
+    const show = (checked, { disabled }) => Object.assign(box, { checked, disabled });
+    return { el: labelled(title, box), show };
+  }
+  if (kind === "menu") {
+    const { el, set } = menu(title, take);
+    const show = (value, { labels, disabled }) => {
+      set([...labels.entries()], value);
+      el.disabled = disabled;
+    };
+    return { el: field(title, el), show };
+  }
+  const slider = new Slider(host, take, lazy);
+  const show = (value, { labels, stops = [...labels.keys()], whole, disabled, marks, stale }) => {
+    const limits = { low: stops[0], high: stops.at(-1), whole };
+    Object.assign(slider, { name: title, stops, labels, limits, disabled });
+    slider.set(value);
+    slider.mark(labels ? [] : (marks ?? []), Boolean(stale));
+  };
+  return { el: field(title, slider.el), show };
+}
+
+// `update(state)` shows them. `state(about)` may give a control's value, disabled, marks and stale.
+export function lessonControls(host, lazy = false) {
+  const el = element(".lesson");
+  let controls = [];
+  const update = (state) => {
+    const { sliders } = host.parts;
+    const make = () => {
+      controls = sliders.map((about) => control(host, about, lazy));
+      return controls.map((one) => one.el);
+    };
+    fill(
+      el,
+      sliders.map(({ name, title, kind }) => [name, title, kind]),
+      make,
+    );
+    sliders.forEach((about, i) => {
+      const { value, disabled, ...more } = state(about);
+      const shown = value ?? host.pendingValue("slider", about.name) ?? about.value;
+      controls[i].show(shown, { ...about, ...more, disabled: about.disabled || disabled });
+    });
+  };
+  return { el, update };
+}

@@ -1,0 +1,94 @@
+// The explorer: the picture, the player, the panels and the controls around them.
+
+import { lessonControls } from "../controls/lesson.js";
+import { currentMessage, kernelLine, messageBox } from "../controls/notices.js";
+import { playbar } from "../controls/playbar.js";
+import { element, fill } from "../host/dom.js";
+import { bars } from "./bars.js";
+import { shareCursor } from "./cursor.js";
+import { drawers } from "./drawers.js";
+import { remember } from "./memory.js";
+import { Panels } from "./panels.js";
+import { Picture } from "./picture.js";
+import { Race } from "./race.js";
+import { rows } from "./rows.js";
+import { isPredicted, sliderValue } from "./scene.js";
+
+const OF_KERNEL = {
+  surface: "other surfaces",
+  formula: "other surfaces",
+  add: "Add",
+  tune: "Tune all",
+  share: "Share",
+};
+const BUSY = { tune: "Tuning…", open: "Opening…", restore: "Restoring…" };
+
+// What can't be done in the page. An exported file has none of the kernel's own controls.
+function needs({ parts, link }, race) {
+  const { scene, runs, isBehind, maps } = race;
+  const controls = link.state === "offline" ? [] : parts.layout.controls;
+  const sliders = parts.sliders.filter((about) => !isPredicted(scene, about, parts));
+  const stale = runs.filter((run) => run.stale).map(({ label }) => label);
+  const isDimmed = parts.notes.annotated || maps.axes?.notes.some((note) => note.stale);
+  return [
+    ...new Set(controls.flatMap((name) => OF_KERNEL[name] ?? [])),
+    ...sliders.map(({ title }) => `“${title}”`),
+    ...(isDimmed ? ["new theory"] : []),
+    ...(stale.length ? [`new runs of ${stale.join(", ")}`] : isBehind ? ["this picture"] : []),
+  ];
+}
+
+function lessonSide(host, race) {
+  const [controls, remark] = [lessonControls(host), element(".remark")];
+  const update = () => {
+    const { parts, link } = host;
+    const [marks, stale] = [new Map(parts.notes.marks), race.isTheoryStale];
+    controls.update((about) => ({
+      value: sliderValue(race.scene, about),
+      disabled: link.isLost && !isPredicted(race.scene, about, parts),
+      marks: marks.get(about.name),
+      stale,
+    }));
+    const { texts } = parts.notes;
+    fill(remark, texts, () => texts.map((text) => element("p", {}, text)));
+    remark.classList.toggle("nnopt-stale", stale);
+  };
+  return { controls: controls.el, remark, update };
+}
+
+function assemble(host, race) {
+  const [picture, panels] = [new Picture(host, race), new Panels(host, race)];
+  const [bar, drawer] = [bars(host, race), drawers(host, race)];
+  const [list, lesson] = [rows(host, race), lessonSide(host, race)];
+  const [memory, line] = [remember(host), kernelLine(host)];
+  const message = messageBox(
+    host,
+    () => memory.decline() || host.edit(["dismiss"], { once: true }),
+  );
+  bar.foot.append(drawer.handles);
+  const main = element(".main", {}, picture.el, playbar(host));
+  const side = element(".side", {}, lesson.controls, list.el, lesson.remark);
+  const grid = [bar.head, bar.actions, main, message.el, side, panels.el, bar.foot];
+  host.el.append(element(".explorer", {}, ...grid), drawer.el, line.el);
+  return () => {
+    for (const part of [picture, panels, bar, drawer, list, lesson]) part.update();
+    const said = race.refused
+      ? { text: race.refused, error: true }
+      : currentMessage(host, ([verb]) => BUSY[verb]);
+    message.show(memory.offer() ?? said);
+    line.show(host.link.state === "live" ? [] : needs(host, race));
+    host.el.dataset.working = race.workshop.isBusy;
+  };
+}
+
+export function build(host) {
+  const race = new Race(host);
+  const obeyCursor = shareCursor(host);
+  let show;
+  host.onTheme(() => show?.());
+  host.onUpdate((changed) => {
+    race.update(changed);
+    (show ??= assemble(host, race))();
+    obeyCursor();
+  });
+}

@@ -1,0 +1,86 @@
+// One step of one optimizer: its equations, with the value of every symbol in them.
+
+import { element, fill, icon, setText } from "../host/dom.js";
+import { count, number } from "../host/format.js";
+import { swatch } from "./legend.js";
+import { linesAt } from "./symbols.js";
+
+// The outline that programs/outlines.py made of an equation, or else its text.
+function formula({ latex, text }, outlines) {
+  const line = outlines?.lines[latex];
+  if (!line) return element("span.formula", { title: text }, text);
+  const svg = icon("");
+  const [left, bottom, width, height] = line.box;
+  const piece = ([glyph, x, y, size]) => {
+    const path = svg.firstChild.cloneNode();
+    path.setAttribute("d", outlines.glyphs[glyph]);
+    path.setAttribute("transform", `matrix(${size} 0 0 ${-size} ${x} ${-y})`);
+    return path;
+  };
+  svg.replaceChildren(...line.pieces.map(piece));
+  svg.setAttribute("viewBox", `${left} ${-bottom - height} ${width} ${height}`);
+  Object.assign(svg.style, {
+    width: `${width * outlines.scale}px`,
+    aspectRatio: `${width} / ${height}`,
+  });
+  return element("span.formula", { role: "img", "aria-label": text, title: text }, svg);
+}
+
+export class Inspector {
+  el = element(".inspector", { tabindex: 0, role: "group", "aria-label": "Step inspector" });
+  #cells = [];
+  #heading = element("span");
+
+  constructor(host, race) {
+    Object.assign(this, { host, race });
+    host.clock.on(() => this.el.hidden || host.schedule(this.update));
+  }
+
+  update = () => {
+    const { clock, parts, theme } = this.host;
+    const leg = this.race.legAtCursor;
+    if (!leg) return fill(this.el, null, () => []);
+    const { run } = leg;
+    const row = Math.min(clock.index, run.loss.length - 1);
+    const step = clock.steps[row];
+    const lines = linesAt(this.race.workshop.code, leg, row, step);
+    const written = lines.map(({ text, latex }) => [text, Boolean(parts.outlines?.lines[latex])]);
+    fill(this.el, [run.label, run.color, theme.dark, written, leg.remark], () =>
+      this.#table(leg, lines),
+    );
+    this.el.classList.toggle("nnopt-stale", Boolean(run.stale));
+    const failed = run.divergedAt !== null && step >= run.divergedAt;
+    const when = step ? `step ${count(step)}` : "the start";
+    setText(this.#heading, failed ? `diverged at step ${count(run.divergedAt)}` : when);
+    lines.forEach(({ name, values }, i) => {
+      const text = (it) => (name === "given t" && row ? count(it) : number(it, 4));
+      this.#cells[i].forEach((cell, axis) => setText(cell, text(values[axis])));
+    });
+  };
+
+  // A line with a value along each axis has a row of its own. Those between them share one.
+  #table({ run, remark }, lines) {
+    const body = element("tbody");
+    let shared = null;
+    this.#cells = lines.map((line) => {
+      const [head, name] = [formula(line, this.host.parts.outlines), { "data-name": line.name }];
+      if (!line.scalar) {
+        const cells = [element("td"), element("td")];
+        body.append(element("tr", name, element("th", { scope: "row" }, head), ...cells));
+        shared = null;
+        return cells;
+      }
+      if (!shared)
+        body.append(
+          element("tr", {}, element("td", { colspan: 3 }, (shared = element(".between")))),
+        );
+      const cell = element("output");
+      shared.append(element("span", name, head, "=", cell));
+      return [cell];
+    });
+    const title = [swatch(this.host, run), `${run.label}: `, this.#heading];
+    const heads = [title, ["along x"], ["along y"]].map((it) => element("th", {}, ...it));
+    const table = element("table", {}, element("thead", {}, element("tr", {}, ...heads)), body);
+    return remark ? [table, element("p", {}, remark)] : [table];
+  }
+}

@@ -1,0 +1,135 @@
+// The explorer's big picture: the plane with its overlays, or the 3-D view.
+
+import { Tabs } from "../controls/tabs.js";
+import { write } from "../draw/axes.js";
+import { drawCells } from "../draw/cells.js";
+import { drawMarker } from "../draw/markers.js";
+import { drawNotes } from "../draw/notes.js";
+import { Plane } from "../draw/plane.js";
+import { Relief } from "../draw/relief.js";
+import { element, setText } from "../host/dom.js";
+import { STALE, tone } from "../host/theme.js";
+import { drawArrows } from "./arrows.js";
+import { drawCloud } from "./cloud.js";
+
+const NO_WEBGL = "3-D needs WebGL 2, which this browser does not offer. This is the 2-D view.";
+
+export class Picture {
+  #caption = element(".caption", { role: "status" });
+  #timer = 0;
+  #view;
+  #basins;
+  #inviting; // until the start has been moved once
+
+  constructor(host, race) {
+    Object.assign(this, { host, race });
+    const { movable } = host.parts.layout;
+    this.#inviting = movable;
+    this.plane = new Plane(host, "Paths over the contours of the surface", {
+      under: (...given) => this.#drawBasins(...given),
+      still: (...given) => this.#drawMarks(...given),
+      over: (...given) => this.#drawMoving(...given),
+      pick: movable ? (x, y) => this.#pick(x, y) : undefined,
+      moved: (window) => this.#lookAt(window),
+    });
+    this.relief = new Relief(host);
+    this.tabs = new Tabs("View", (view) => host.edit(["show", "view", view], { aside: true }));
+    this.el = element(".picture", {}, this.plane.el, this.relief.el, this.tabs.el, this.#caption);
+    host.onClose(() => clearTimeout(this.#timer));
+  }
+
+  update() {
+    const { scene, runs, selected, surface, maps } = this.race;
+    const [{ view, start }, { ground, detail, stars }] = [scene, surface];
+    const solid = view === "3d" && this.relief.isPossible();
+    this.tabs.set(this.host.parts.layout.views, view === "3d" && !solid ? "2d" : view);
+    this.plane.el.hidden = solid;
+    this.relief.el.hidden = !solid;
+    if (ground !== this.plane.ground) this.plane.setGround(ground);
+    if (detail !== this.plane.detail) this.plane.setDetail(detail);
+    const { cells, stale } = maps.shown.basins ?? {};
+    if (view !== this.#view || cells !== this.#basins?.cells || stale !== this.#basins?.stale) {
+      this.plane.pane.redraw("ground");
+    }
+    [this.#view, this.#basins] = [view, maps.shown.basins];
+    let tracks = runs.map((run) => ({ ...run, selected: run === selected }));
+    if (view === "basins")
+      tracks = selected ? [{ ...selected, selected: true, color: null, from: 0 }] : [];
+    this.plane.setTracks(view === "cloud" ? [] : tracks);
+    this.relief.set({ ground, tracks, start, minima: stars });
+    setText(this.#caption, this.#describe(view, solid));
+    this.el.dataset.runs = maps.shown[view]?.ends?.length / 3 || maps.shown[view]?.particles || 0;
+  }
+
+  #describe(view, solid) {
+    if (view === "3d") return solid ? "Height is the loss, on a log-like scale." : NO_WEBGL;
+    if (view === "2d") return "";
+    return this.race.maps.shown[view]?.caption ?? "Switch an optimizer on to see this view.";
+  }
+
+  #pick(x, y) {
+    this.#inviting = false;
+    this.host.edit(["start", [x, y]]);
+  }
+
+  // Once the zoom rests, since new levels at every turn of the wheel would flicker.
+  #lookAt(extent) {
+    const { ground, zoomed } = this.plane;
+    const beyond = extent.some(
+      ([low, high], i) => low < ground.extent[i][0] || high > ground.extent[i][1],
+    );
+    clearTimeout(this.#timer);
+    const look = () => this.race.surface.lookAt(zoomed || beyond ? { extent, zoomed } : null);
+    this.#timer = setTimeout(look, 60);
+  }
+
+  #drawBasins(context, x, y) {
+    const basins = this.#basins;
+    if (!basins?.cells) return;
+    context.globalAlpha = basins.stale ? 0.62 * STALE : 0.62;
+    const [[x0, x1], [y0, y1]] = basins.extent;
+    drawCells(context, this.host.theme, basins, [x(x0), y(y1), x(x1), y(y0)]);
+    context.globalAlpha = 1;
+  }
+
+  #drawMarks(context, x, y) {
+    const { theme } = this.host;
+    const { scene, surface, isInspecting } = this.race;
+    if (this.#inviting && scene.view === "2d" && !isInspecting) this.#invite(context, x, y);
+    const [marks, { stars }] = [this.#basins?.marks, surface];
+    for (const [px, py, color, share = 1] of marks ?? stars) {
+      const edge = color ? theme.ink : theme.paper;
+      const size = marks?.length > 12 ? 3 : (stars.length > 12 ? 5.5 : 7.5) * share;
+      drawMarker(context, "*", x(px), y(py), size, color ?? theme.ink, edge);
+    }
+  }
+
+  #drawMoving(context, x, y) {
+    const { theme, clock } = this.host;
+    const { scene, selected, maps, isInspecting } = this.race;
+    if (maps.shown.cloud?.places && selected) {
+      drawCloud(context, tone(theme, selected.color), maps.shown.cloud, clock, x, y);
+    }
+    drawNotes(context, theme, this.race.notesOn("surface"), x, y);
+    drawMarker(context, "o", x(scene.start[0]), y(scene.start[1]), 4.5, theme.paper, theme.ink);
+    const leg = isInspecting && this.race.legAtCursor;
+    if (leg) drawArrows(context, theme, leg.run, clock.index, x, y);
+  }
+
+  // On the side that the paths lead away from.
+  #invite(context, x, y) {
+    const { theme } = this.host;
+    const [px, py] = this.race.scene.start;
+    const ahead = this.race.selected?.path.subarray(2, 4) ?? [px, py];
+    const [left, top] = [x(px), y(py)];
+    const side = ahead[0] >= px ? -1 : 1;
+    const style = { color: theme.ink, halo: theme.paper, align: side < 0 ? "right" : "left" };
+    if (side < 0 ? left > 115 : left < x.to - 95) {
+      write(context, "drag the start", left + 10 * side, top, style);
+    } else {
+      const middle = Math.max(62, Math.min(left, x.to - 44));
+      const height = top + (ahead[1] >= py ? 15 : -15);
+      write(context, "drag the start", middle, height, { ...style, align: "center" });
+    }
+  }
+}

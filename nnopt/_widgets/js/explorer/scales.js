@@ -1,0 +1,67 @@
+// What is read off runs, as in plot/_scales.py: how each ended, and axes that ignore runaways.
+
+import { frameAround } from "./scene.js";
+
+const RUNAWAY = 1e3; // times the loss at the start
+
+// How many rows come before a run runs away for good.
+export function calmRows({ loss }) {
+  const isCalm = (value) => Math.abs(value) <= RUNAWAY * (Math.abs(loss[0]) || 1);
+  if (isCalm(loss.at(-1)) || loss.at(-1) < 0) return loss.length;
+  return (
+    Math.max(
+      loss.findIndex((value) => !isCalm(value)),
+      1,
+    ) + 1
+  );
+}
+
+// Whether it diverged, or ends far uphill and out of the domain.
+export function isLost(run, domain) {
+  if (run.divergedAt !== null) return true;
+  const [frame, end] = [frameAround(domain, run.path), run.path.subarray(-2)];
+  const inside = frame.every(([low, high], axis) => end[axis] >= low && end[axis] <= high);
+  return calmRows(run) < run.loss.length && !inside;
+}
+
+// The least, the greatest, and the least that lies above `floor`.
+function extremes(lists, floor = 0) {
+  let [low, high, least] = [Infinity, -Infinity, Infinity];
+  for (const values of lists) {
+    for (const value of values) {
+      if (!(Math.abs(value) < 1e300)) continue;
+      if (value < low) low = value;
+      if (value > high) high = value;
+      if (value > floor && value < least) least = value;
+    }
+  }
+  return [low, high, least];
+}
+
+// Logarithmic where the losses range widely. `best` is the loss at the lowest known minimum.
+export function lossAxis(runs, best = Infinity) {
+  const calm = runs.map((run) => run.loss.subarray(0, calmRows(run)));
+  const healthy = calm.filter((losses, i) => losses.length === runs[i].loss.length);
+  const lists = healthy.length ? healthy : calm;
+  const [low, high] = extremes(lists);
+  if (low > high) return { title: "loss", log: false, shift: 0, range: [0, 1] };
+  const shift = low < 0 && low >= best - 1e-6 * Math.abs(best) ? best : 0;
+  const top = high - shift;
+  if (top > 20 * (low - shift) && top > 0 && (shift || low >= 0)) {
+    // Below the rounding error of the minimum itself there is nothing to see.
+    const rounding = Math.min(1e-14 * Math.abs(shift), top);
+    const bottom = Math.max(extremes(lists, shift)[2] - shift, top / 1e18, rounding);
+    const margin = Math.max((top / bottom) ** 0.05, top / bottom < 1.001 ? 2 : 1);
+    const title = shift ? "loss above the minimum" : "loss";
+    return { title, log: true, shift, range: [bottom / margin, top * margin] };
+  }
+  const size = Math.max(Math.abs(low), Math.abs(high));
+  const margin = high - low > 1e-12 * size ? 0.06 * (high - low) : 0.5 * size || 1;
+  return { title: "loss", log: false, shift: 0, range: [low - margin, high + margin] };
+}
+
+// Whether a slot is never negative, and ranges so widely that a log axis suits it.
+export function spansDecades(values) {
+  const [low, high, least] = extremes([values]);
+  return low >= 0 && high / 1e3 > least;
+}

@@ -1,0 +1,71 @@
+// The surface on screen: its contours, and its minima.
+
+import { findMinima, probe, sample } from "../compute/landscape.js";
+import { groundOf } from "../draw/ground.js";
+import { memo, text } from "./memo.js";
+import { surfaceNumbers } from "./plans.js";
+import { domainOf, frameAround, turned } from "./scene.js";
+
+const POINTS = 60_000;
+const SHAPES = [0.9, 1.7]; // the usual range of the picture's width over its height
+
+// Enough to fill a picture of any usual shape.
+function withMargins(frame) {
+  const [width, height] = frame.map(([low, high]) => high - low);
+  const sizes = [Math.max(width, height * SHAPES[1]), Math.max(height, width / SHAPES[0])];
+  return frame.map(([low, high], i) => [-0.52, 0.52].map((it) => (low + high) / 2 + it * sizes[i]));
+}
+
+export class Surface {
+  #memo = memo();
+  #window = null; // what is on screen where the usual grid won't do: { extent, zoomed }
+
+  constructor(host, workshop) {
+    Object.assign(this, { host, workshop });
+  }
+
+  // One that can't be traced stays as the kernel last sampled it.
+  update(predicted) {
+    const { parts } = this.host;
+    const name = predicted.surface.code?.float64;
+    const scene = name ? predicted : parts.scene;
+    const k = Float64Array.from(surfaceNumbers(scene));
+    const [measure, shape] = [name && this.workshop.code(name).measure, text(name, ...k)];
+    this.stale = text(surfaceNumbers(scene)) !== text(surfaceNumbers(predicted));
+    this.domain = domainOf(scene);
+    this.frame = frameAround(this.domain, scene.framed);
+    this.at = measure && probe(measure, k);
+
+    this.ground = this.#memo("ground", [parts.ground, shape, text(this.frame)], () => {
+      const grid = parts.ground ?? sample(measure, k, withMargins(this.frame), POINTS);
+      return groundOf(grid, this.frame);
+    });
+    const window = this.#window;
+    this.detail = this.#memo("detail", [parts.detail, this.ground, window], () => {
+      const grid = window && (measure ? sample(measure, k, window.extent, POINTS) : parts.detail);
+      return grid ? groundOf(grid, grid.extent, window.zoomed ? null : this.ground) : null;
+    });
+    const known = parts.scene;
+    this.minima = this.#memo("minima", [text(known.surface.minima), shape], () => {
+      if (text(scene.surface.values) !== text(known.surface.values)) {
+        return findMinima(measure, k, this.domain);
+      }
+      const turn = scene.rotation - known.rotation;
+      return known.surface.minima.map(([x, y, loss]) => [...turned([x, y], turn), loss]);
+    });
+  }
+
+  lookAt(window) {
+    if (text(window) === text(this.#window)) return;
+    this.#window = window;
+    if (this.at) this.host.schedule(this.host.refresh);
+    else this.host.edit(["window", window?.extent ?? null], { aside: true });
+  }
+
+  // Each minimum's place, colour (none of its own) and size, which is full if it ties with the best.
+  get stars() {
+    const best = this.minima[0]?.[2];
+    const ties = (loss) => loss <= best + 1e-9 * Math.max(1, Math.abs(best));
+    return this.minima.map(([x, y, loss]) => [x, y, null, ties(loss) ? 1 : 0.6]);
+  }
+}

@@ -1,0 +1,43 @@
+// Numbers for people.
+
+export function number(value, digits = 3) {
+  if (value === null || value === undefined || Number.isNaN(value)) return "–";
+  if (!Number.isFinite(value)) return value > 0 ? "∞" : "−∞";
+  const size = Math.abs(value);
+  const plain = size === 0 || (size >= 1e-3 && size < 1e5);
+  const rounded = Number(value.toPrecision(digits));
+  const text = plain ? String(rounded) : rounded.toExponential().replace("e+", "e");
+  return text.replaceAll("-", "−");
+}
+
+export function count(value) {
+  return value.toLocaleString("en-US");
+}
+
+export function powerOfTen(exponent) {
+  if (exponent >= -1 && exponent <= 2) return String(10 ** exponent);
+  const raised = [...String(exponent)].map((sign) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[sign] ?? "⁻");
+  return `10${raised.join("")}`;
+}
+
+// A number as people type it, or as `number` writes it. An error names what is wrong with it.
+export function typedNumber(text) {
+  let plain = text.trim().replaceAll("−", "-");
+  if (/^-?[1-9]\d{0,2}(,\d{3})+$/.test(plain)) plain = plain.replaceAll(",", "");
+  if (/^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(plain)) return Number(plain);
+  const hint = text.includes(",") ? " Write decimals with a point." : "";
+  throw new RangeError(`must be a finite number, not '${text.trim()}'.${hint}`);
+}
+
+// `value`, unless it lies outside low..high, or is not `whole` where it must be.
+export function checked(value, { low, high, below, whole }) {
+  const refuse = (wanted) => {
+    throw new RangeError(`must be ${wanted}, not ${number(value, 12)}.`);
+  };
+  if (!Number.isFinite(value)) refuse("finite");
+  if (whole && !Number.isInteger(value)) refuse("a whole number");
+  if (value < (low ?? -Infinity)) refuse(`at least ${number(low, 6)}`);
+  if (value > (high ?? Infinity)) refuse(`at most ${whole ? count(high) : number(high, 6)}`);
+  if (value >= (below ?? Infinity)) refuse(`below ${number(below, 6)}`);
+  return value;
+}

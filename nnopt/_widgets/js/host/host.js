@@ -1,0 +1,200 @@
+// What a view is built on: its link to the kernel, its clock, its theme, and its errors.
+
+import { Clock } from "./clock.js";
+import { element } from "./dom.js";
+import { Link } from "./link.js";
+import { defaultTheme, followTheme } from "./theme.js";
+
+const DISCONNECTED = "jupyter-widgets-disconnected"; // the host's class for a widget with no kernel
+const SETTLED = 400; // milliseconds after the last change, at which the state is kept
+
+class Host {
+  clock = new Clock();
+  theme = defaultTheme();
+  el = element("", { class: "nnopt tex2jax_ignore mathjax_ignore" });
+  #handlers = { update: [], theme: [], keep: [], close: [] };
+  #messages = new Map();
+  #jobs = new Set();
+  #frame = 0;
+  #pictures = 0;
+  #keeping = 0;
+  #stop = new AbortController();
+  #alert = element(".error", { role: "alert", hidden: "" });
+
+  // An exported file has no `model`, and brings its printed `code` with it.
+  constructor({ model, code = {}, worker }) {
+    Object.assign(this, { model, code, worker });
+    this.link = new Link(model, {
+      parts: (changed) => this.attempt(() => this.#update(changed)),
+      change: () => this.schedule(this.refresh),
+      message: (message, buffers) => this.#messages.get(message.kind)?.(message, buffers),
+    });
+    this.el.append(this.#alert);
+  }
+
+  // By name, as the kernel's view gave them.
+  get parts() {
+    return this.link.parts;
+  }
+
+  // `listener(changed)` runs after an edit, and when parts arrive; `changed` holds their names.
+  onUpdate(listener) {
+    this.#handlers.update.push(listener);
+  }
+
+  onTheme(listener) {
+    this.#handlers.theme.push(listener);
+  }
+
+  // When things have settled, and as the view goes.
+  onKeep(listener) {
+    this.#handlers.keep.push(listener);
+  }
+
+  onClose(listener) {
+    this.#handlers.close.push(listener);
+  }
+
+  onMessage(kind, listener) {
+    this.#messages.set(kind, listener);
+  }
+
+  // A listener that goes with the view.
+  listen(node, kind, listener) {
+    node.addEventListener(kind, listener, { capture: true, signal: this.#stop.signal });
+  }
+
+  // See `Link.edit`.
+  edit(edit, options) {
+    this.link.edit(edit, options);
+  }
+
+  // The last argument of the newest pending edit that begins so.
+  pendingValue(...start) {
+    return this.link.edits.findLast((edit) => start.every((it, i) => it === edit[i]))?.at(-1);
+  }
+
+  // Run `job` once before the next frame is painted, however often it is asked for.
+  schedule(job) {
+    this.#jobs.delete(job); // in the order last asked for: a cursor needs its chart's new scales
+    this.#jobs.add(job);
+    this.#frame ||= requestAnimationFrame(() => this.flush());
+  }
+
+  flush() {
+    for (const job of this.#jobs) {
+      this.#jobs.delete(job);
+      this.attempt(job);
+    }
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+  }
+
+  // A fault would otherwise leave a blank cell and no word of why.
+  attempt(job) {
+    try {
+      job();
+    } catch (error) {
+      this.#alert.textContent = `The view could not be drawn. ${error}`;
+      this.#alert.hidden = false;
+      console.error(error);
+    }
+  }
+
+  refresh = () => this.#update(new Set());
+
+  start(outer, build, kept) {
+    outer.classList.add("nnopt-host");
+    outer.append(this.el);
+    this.#watchKeys();
+    this.listen(this.el, "pointerdown", () => this.link.hold(true));
+    // After the control under the pointer has had its say.
+    const release = () => setTimeout(() => this.link.hold(false));
+    for (const kind of ["pointerup", "pointercancel"]) this.listen(window, kind, release);
+    this.listen(window, "pagehide", () => this.#keep());
+    build(this);
+    // The clock moves inside a frame already, so what it changed is drawn in that frame.
+    this.clock.on(() => this.clock.playing && this.flush());
+    this.#whenPlaced();
+    if (this.model) this.#connect(outer);
+    this.link.open(kept ?? JSON.parse(this.model.get("_kept") || "{}"));
+  }
+
+  close() {
+    this.#keep();
+    this.clock.pause();
+    this.link.close();
+    this.#jobs.clear();
+    this.#stop.abort();
+    for (const listener of this.#handlers.close) listener();
+  }
+
+  #connect(outer) {
+    const receive = (message, buffers) => this.attempt(() => this.link.receive(message, buffers));
+    this.model.on("msg:custom", receive);
+    const check = () => outer.classList.contains(DISCONNECTED) && this.link.lose();
+    const observer = new MutationObserver(check);
+    observer.observe(outer, { attributeFilter: ["class"] });
+    check();
+    this.onClose(() => {
+      this.model.off("msg:custom", receive);
+      observer.disconnect();
+    });
+  }
+
+  // A notebook takes plain keys for its own commands: "d d" would delete the cell.
+  #watchKeys() {
+    this.el.addEventListener("keydown", (event) => {
+      const held = event.ctrlKey || event.metaKey || event.altKey;
+      const runsCell = event.key === "Enter" && event.shiftKey;
+      if (!held && !runsCell && event.key !== "Escape") event.stopPropagation();
+    });
+  }
+
+  // The element joins the page only some time after it is rendered.
+  #whenPlaced() {
+    const observer = new ResizeObserver(() => {
+      if (!this.el.isConnected) return;
+      observer.disconnect();
+      const changed = (theme) => {
+        this.theme = theme;
+        for (const listener of this.#handlers.theme) this.attempt(listener);
+      };
+      this.onClose(followTheme(this.el, changed));
+    });
+    observer.observe(this.el);
+    this.onClose(() => observer.disconnect());
+  }
+
+  #update(changed) {
+    if (!this.parts.message) return;
+    this.#jobs.delete(this.refresh);
+    this.#alert.hidden = true;
+    for (const listener of this.#handlers.update) listener(changed);
+    this.schedule(this.#stamp);
+    clearTimeout(this.#keeping);
+    this.#keeping = setTimeout(() => this.#keep(), SETTLED);
+  }
+
+  // The model's state is what a notebook saves. It is not sent: the kernel has the scene itself.
+  #keep() {
+    clearTimeout(this.#keeping);
+    if (!this.model || !this.parts.message) return;
+    for (const listener of this.#handlers.keep) listener();
+    this.model.set("_kept", JSON.stringify(this.link.keep()));
+  }
+
+  // Says which picture is on screen, for those who drive the page from outside.
+  #stamp = () => {
+    const { greeted, pending, state } = this.link;
+    const confirmed = greeted && !pending.length;
+    Object.assign(this.el.dataset, { revision: ++this.#pictures, link: state, confirmed });
+  };
+}
+
+// anywidget's `render`, for the view that `build(host)` puts into `host.el`.
+export function mount({ el, kept, ...given }, build) {
+  const host = new Host(given);
+  host.attempt(() => host.start(el, build, kept));
+  return () => host.close();
+}
