@@ -83,7 +83,7 @@ class View(Stage):
         parts: Mapping[str, Any] = self._shown
         with self._showing_errors():
             parts = self._parts()
-        return {**parts, "message": self._message}
+        return {**parts, "message": self._message, "id": self.model_id}
 
     def _refresh(self) -> None:
         if self.comm is not None:

@@ -6,10 +6,11 @@ import time
 
 import numpy as np
 
-from nnopt._widgets.explorer.controls.controls import _NOISE
 from tests.benchmarks.harness import show, target
 from tests.browser.lab import Lab, chromium
 from tests.browser.view import show as show_explorer
+
+NOISES = [0.0, *(float(f"{d}e{p}") for p in range(-3, 2) for d in (1, 2, 3, 5, 7)), 100.0]
 
 # The same scene the usual way. The contour grid is computed once, outside the callback.
 INTERACT = """
@@ -34,38 +35,55 @@ def draw(noise):
 ipywidgets.interact(draw, noise=ipywidgets.SelectionSlider(options={stops}));
 """
 
-# Moves a slider after each `rest` milliseconds, and gives the seconds until it is painted.
-LATENCY = """async (root, [selector, places, rest]) => {
+# Moves a slider after each `rest` milliseconds. Gives the seconds, and the frames, until its
+# picture is painted: with `runs`, that is a new map of basins.
+LATENCY = """async (root, [selector, places, rest, runs]) => {
   const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  const slider = root.querySelector(selector);
+  const context = root.querySelector(`[data-layer=${runs ? "ground" : "paths"}]`)?.getContext("2d");
+  const results = () => [...root.querySelectorAll(".nnopt-result")].map((it) => it.textContent);
+  let drawn = 0;
+  if (context) context.clearRect = (...box) => {
+    drawn++;
+    CanvasRenderingContext2D.prototype.clearRect.apply(context, box);
+  };
   const picture = () =>
-    root.querySelector("[data-revision]")?.dataset.revision ?? root.querySelector("img")?.src;
-  const times = [];
+    (runs ? drawn : context ? String(results()) : root.querySelector("img")?.src);
+  const found = [];
   for (const place of places) {
     await new Promise((resolve) => setTimeout(resolve, rest));
     const [before, begun] = [picture(), performance.now()];
-    root.querySelector(selector).closest(".noUi-target").noUiSlider.set(place);
-    while (!picture() || picture() === before) await painted();
+    if (context) Object.assign(slider, { value: place }).dispatchEvent(new Event("input"));
+    else slider.closest(".noUi-target").noUiSlider.set(place);
+    let frames = 0;
+    for (; !picture() || picture() === before; frames++) await painted();
     await root.querySelector("img")?.decode();
-    times.push((performance.now() - begun) / 1000);
+    found.push([(performance.now() - begun) / 1000, frames]);
   }
-  return times;
+  delete context?.clearRect;
+  return found;
 }"""
 
-# Sixty moves in one second, none waiting for the kernel. Then the seconds to the last picture.
+# With the button held, a move in every frame for three seconds. Gives the pictures a second in
+# which the final losses were new, and the longest wait for a frame, in seconds.
 DRAG = """async (root, selector) => {
-  const pause = (time) => new Promise((resolve) => setTimeout(resolve, time));
-  const slider = root.querySelector(selector).closest(".noUi-target").noUiSlider;
-  let drawn, ended;
-  const observer = new MutationObserver(() => (drawn = performance.now()));
-  observer.observe(root.querySelector("[data-revision]"), { attributeFilter: ["data-revision"] });
-  for (let move = 0; move < 60; move++) {
-    slider.set(1 + (move % 2 ? move % 20 : 20 - (move % 20) / 2));
-    ended = performance.now();
-    await pause(1000 / 60);
+  const node = root.querySelector(selector);
+  const box = node.getBoundingClientRect();
+  const results = () => [...root.querySelectorAll(".nnopt-result")].map((it) => it.textContent);
+  const begun = performance.now();
+  let [races, longest, shown, last] = [0, 0, String(results()), begun];
+  for (let move = 0; last < begun + 3000; move++) {
+    const [across, down] = [0.5 + 0.2 * Math.cos(move / 9), 0.55 + 0.2 * Math.sin(move / 9)];
+    const at = { clientX: box.x + across * box.width, clientY: box.y + down * box.height };
+    if (node.matches("input")) {
+      node.value = Math.round(0.4 * node.max) + Math.abs((move % 20) - 10);
+      node.dispatchEvent(new Event("input"));
+    } else node.dispatchEvent(new PointerEvent("pointermove", { ...at, pointerId: 1 }));
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    races += shown !== (shown = String(results()));
+    longest = Math.max(longest, -last + (last = performance.now()));
   }
-  await pause(2000);
-  observer.disconnect();
-  return (drawn - ended) / 1000;
+  return [(1000 * races) / (last - begun), longest / 1000];
 }"""
 
 # Frames a second in which the cursor moved and the paths were drawn again.
@@ -86,21 +104,29 @@ PLAYBACK = """async (root) => {
   return rate;
 }"""
 
-NOISE = '[role=slider][aria-label="Noise"]'
-RATE = '[role=slider][aria-label="Learning rate of Adam"]'
+NOISE = 'input[aria-label="Noise"]'
+RATE = 'input[aria-label="Learning rate of Adam"]'
 PLACES = [5 + place % 16 for place in range(0, 63, 3)]
 
 
-def _latency(root, selector, places=PLACES, rest=200):
+def _latency(root, selector, places=PLACES, rest=200, runs=False):
+    """The median seconds, and the most frames."""
     root.locator(selector).wait_for()
-    return statistics.median(root.evaluate(LATENCY, [selector, places, rest])[1:])
+    seconds, frames = zip(*root.evaluate(LATENCY, [selector, places, rest, runs])[1:], strict=True)
+    return statistics.median(seconds), max(frames)
 
 
-def _explorer(notebook, arguments):
+def _explorer(notebook, arguments, first=""):
     notebook.clear()
-    view = show_explorer(notebook, arguments)
-    view.root.locator(NOISE).wait_for()
-    return view.root
+    return show_explorer(notebook, arguments, first)
+
+
+def _drag(view, selector=".nnopt-plane"):
+    view.root.locator(selector).hover()
+    view.page.mouse.down()
+    found = view.root.evaluate(DRAG, selector)
+    view.page.mouse.up()
+    return found
 
 
 def _memory(notebook, session):
@@ -112,46 +138,82 @@ def _memory(notebook, session):
 
 
 def _against_interact(notebook):
-    root = _explorer(notebook, "'rosenbrock'")
-    times = {"explorer, a rate (one run)": _latency(root, RATE)}
-    root = _explorer(notebook, "'rosenbrock'")
-    ours = times["explorer, the noise (all seven runs)"] = _latency(root, NOISE)
+    rate, _ = _latency(_explorer(notebook, "'rosenbrock'").root, RATE)
+    view = _explorer(notebook, "'rosenbrock'")
+    ours, waited = _latency(view.root, NOISE)
+    times = {"explorer, a rate (one run)": rate, "explorer, the noise (all seven runs)": ours}
+    view.confirmed()
     losses = notebook.ask("[run.final_loss for run in view.race]")
-    drag = statistics.median(root.evaluate(DRAG, NOISE) for _ in range(3))
-    frames = _explorer(notebook, "'rosenbrock'").evaluate(PLAYBACK)
+    frames = _explorer(notebook, "'rosenbrock'").root.evaluate(PLAYBACK)
 
     notebook.clear()
-    output = notebook.run(INTERACT.format(stops=list(_NOISE)))
+    output = notebook.run(INTERACT.format(stops=NOISES))
     output.locator("img").wait_for()
-    theirs = times["interact and matplotlib, the noise"] = _latency(output, "[role=slider]")
+    theirs = times["interact and matplotlib, the noise"] = _latency(output, "[role=slider]")[0]
     assert notebook.ask("[run.final_loss for run in race]") == losses
 
     show("From a slider to the new picture: seven optimizers, 500 steps", times)
     target("times faster than interact", theirs / ours, at_least=6)
-    target("seconds from a fast drag's end to its picture", drag, at_most=0.25)
+    target("frames from the slider to its picture, at most", waited, at_most=2)
     target("frames a second in 2-D playback", frames, at_least=55)
 
 
+def _basins(notebook):
+    show("From a rate to the first, coarse Basins: seven optimizers, 500 steps", {})
+    for name in ("rosenbrock", "rastrigin"):
+        view = _explorer(notebook, repr(name))
+        with view.redrawn():
+            view.press("Select Adam")
+            view.press("Basins")
+        seconds, _ = _latency(view.root, RATE, list(range(40, 50)), rest=2500, runs=True)
+        target(f"seconds on {name}", seconds, at_most=0.15)
+
+
 def _long_runs(notebook):
-    root = _explorer(notebook, "'rosenbrock', steps=100_000")
-    times = {"a rate (one run)": _latency(root, RATE, list(range(20, 32)))}
-    times["the noise (all seven runs)"] = _latency(root, NOISE, PLACES[:8])
+    view = _explorer(notebook, "'rosenbrock', steps=100_000")
+    times = {"a rate (one run)": _latency(view.root, RATE, list(range(20, 32)), 1000)[0]}
+    times["the noise (all seven runs)"] = _latency(view.root, NOISE, PLACES[:8], 1000)[0]
     show("From a slider to the new picture: seven optimizers, 100,000 steps", times)
-    target("frames a second in 2-D playback", root.evaluate(PLAYBACK), at_least=55)
+    view = _explorer(notebook, "'rosenbrock', steps=100_000")
+    target("frames a second in 2-D playback", view.root.evaluate(PLAYBACK), at_least=55)
+    races, longest = _drag(view)
+    target("new races a second while the start is dragged", races)
+    target("seconds of the longest frame meanwhile", longest, at_most=0.1)
 
 
 def _many_updates(notebook):
-    root = _explorer(notebook, "'rosenbrock'")
+    view = _explorer(notebook, "'rosenbrock'")
     session = notebook.page.context.new_cdp_session(notebook.page)
     notebook.ask("0", first="import gc, tracemalloc; tracemalloc.start(1)")
-    places = [20 + place % 50 for place in range(1000)]
-    _latency(root, RATE, places[:200], rest=0)
-    before = _memory(notebook, session)
-    _latency(root, RATE, places, rest=0)
-    page, kernel = _memory(notebook, session) - before
+    places, sizes = [20 + 7 * place % 50 for place in range(1000)], []
+    for some in (places[:400], places):
+        _latency(view.root, RATE, some, rest=0)
+        view.confirmed()
+        sizes.append(_memory(notebook, session))
+    notebook.ask("0", first="tracemalloc.stop()")
     show("Growth in memory over 1,000 updates", {})
-    target("MB in the page", page, at_most=2)
-    target("MB in the kernel", kernel, at_most=1)
+    target("MB in the page", (sizes[1] - sizes[0])[0], at_most=2)
+    target("MB in the kernel", (sizes[1] - sizes[0])[1], at_most=1)
+
+
+def _drags(notebook):
+    show("New races a second during a drag: seven optimizers, 500 steps", {})
+    bowl = "nnopt.Surface('(1 - x)^2 + k(y - x^2)^2', params={'k': 50}), sliders={'k': (1, 100)}"
+    turned = _drag(_explorer(notebook, bowl), 'input[aria-label="k"]')[0]
+    target("a parameter of the surface", turned, at_least=30)
+    view = _explorer(
+        notebook, "'rosenbrock', annotate=lambda draw, race: draw.hline(race[0].loss[0])"
+    )
+    target("the start, with theory from the kernel", _drag(view)[0], at_least=30)
+    view = _explorer(notebook, "'rosenbrock'")
+    target("the start, on loopback", _drag(view)[0], at_least=30)
+    notebook.delay(250)
+    target("the start, with a round trip of 250 ms", _drag(view)[0], at_least=30)
+    view.confirmed()
+    notebook.delay(0)
+    notebook.kill_kernel()
+    view.has("[data-link=gone]")
+    target("the start, with no kernel", _drag(view)[0], at_least=30)
 
 
 def bench_first_picture():
@@ -164,7 +226,7 @@ def bench_first_picture():
                 notebook.ask("0", first=f"import os; os.environ['NNOPT_CACHE_DIR'] = 'empty{i}'")
                 start = time.perf_counter()
                 output = notebook.run("import nnopt\nnnopt.explore()")
-                output.locator("[data-revision]").first.wait_for()
+                output.locator(".nnopt[data-revision]").wait_for()
                 seconds.append(time.perf_counter() - start)
                 notebook.close()
         finally:
@@ -179,7 +241,7 @@ def bench_explorer():
         try:
             notebook = lab.open(listen=False)
             notebook.ask("0", first="import numpy as np, nnopt")
-            for measure in (_against_interact, _long_runs, _many_updates):
+            for measure in (_against_interact, _basins, _long_runs, _many_updates, _drags):
                 measure(notebook)
             assert notebook.errors == []
         finally:

@@ -320,3 +320,96 @@ def test_on_a_narrow_page_the_panel_takes_the_whole_width(notebook):
     view = show(notebook, SLOPE)
     view.root.evaluate("(root) => (root.style.width = '600px')")
     assert view.root.locator(".nnopt-panels").bounding_box()["width"] > 580
+
+
+def test_keys_after_a_click_on_the_picture_leave_the_notebook_alone(notebook):
+    view = show(notebook, SLOPE)
+    cells = view.page.locator(".jp-Notebook .jp-Cell")
+    before = cells.count()
+    for place in (view.plane, view.role("button", "Settings"), view.role("slider", "Noise")):
+        place.click()
+        view.page.keyboard.type("ddxab")
+    view.settle()
+    assert cells.count() == before and view.root.is_visible()
+
+
+def test_every_control_works_by_keyboard(notebook):
+    view = show(notebook, "'ravine', [nnopt.Adam(0.1)], steps=50, sliders={'rotation': (0, 90)}")
+    view.role("button", "Settings").press("Enter")
+    for name in ("rotation", "Learning rate of Adam", "Steps", "Noise", "beta1"):
+        view.role("slider", name).press("ArrowRight")
+    view.role("checkbox", "bias_correction").press("Space")
+    view.role("combobox", "schedule").press("ArrowDown")
+    view.plane.press("Alt+ArrowRight")
+    view.confirmed()
+    adam = "view.race[0].optimizer"
+    asked = f"view.rotation, view.lr, view.steps, view.noise, {adam}.beta1, {adam}.bias_correction"
+    assert notebook.ask(f"[{asked}]") == [1, 0.11, 75, 0.001, 0.91, False]
+    assert notebook.ask(f"repr({adam}.schedule)") == "Cosine(length=75)"
+    assert view.step() == 75
+    assert notebook.ask("view.start[0] - view.surface.start[0]") > 0.05
+
+
+def test_a_refused_formula_stays_marked_while_the_rest_goes_on(notebook):
+    view = show(notebook, "'ravine', ['sgd'], steps=20")
+    formula = view.role("textbox", "Formula")
+    formula.fill("x^2 + 3y^2)")
+    with view.redrawn():
+        view.press("Tune all")
+    assert "surface as it was" in view.root.get_by_role("alert").inner_text()
+    assert (formula.input_value(), formula.get_attribute("aria-invalid")) == ("x^2 + 3y^2)", "true")
+    with view.redrawn():
+        formula.press("Escape")
+    assert (formula.input_value(), view.root.get_by_role("alert").count()) == ("0.1x^2 + 2y^2", 0)
+
+
+def test_a_tenth_row_is_scrolled_into_sight(notebook):
+    view = show(notebook, "'ravine', steps=10")
+    for name in ("Lion", "NAdam", "Muon"):
+        with view.redrawn():
+            view.role("combobox", "Add an optimizer").select_option(name)
+    rows, row = (view.root.locator(f".nnopt-{it}").bounding_box() for it in ("rows", "selected"))
+    assert rows["y"] < row["y"] < row["y"] + row["height"] <= rows["y"] + rows["height"] + 0.5
+    assert "Muon" in view.root.locator(".nnopt-selected").inner_text()
+
+
+def test_no_number_of_a_step_is_cut_and_the_state_has_its_own(notebook):
+    view = show(notebook, "'(x^2 + y^2)/2', [nnopt.Adam(1e-3)], (-4.709e-120, 2e-101), 20")
+    view.role("slider", "Step").fill("1")
+    with view.redrawn():
+        view.press("Step")
+    assert view.numbers("gradient") == [-4.709e-120, 2e-101]
+    assert (view.numbers("given p_beta1"), view.numbers("c1")) == ([0.9], [0.1])
+    cut = "(cells) => cells.filter((it) => it.scrollWidth > it.clientWidth).length"
+    assert view.root.locator(".nnopt-inspector, .nnopt-inspector td").evaluate_all(cut) == 0
+    with view.redrawn():
+        view.press("State")
+    chart = view.role("img", "gradient")
+    assert chart.get_attribute("aria-description") == "−4.71e−120, 2e−101"
+    assert chart.bounding_box()["height"] > 120
+
+
+def test_a_users_own_widgets_stand_among_the_sliders(notebook):
+    first = """
+import ipywidgets as w
+rate, seed = w.FloatSlider(0.05, max=0.1, step=0.025), w.ToggleButtons(options=[3, 4])
+"""
+    view = show(notebook, f"{SLOPE}, sliders={{'lr': rate, 'seed': seed}}", first)
+    view.role("slider", "learning rate η").press("ArrowLeft")
+    view.root.locator(".widget-toggle-button").last.click()
+    view.until(lambda: notebook.ask("[rate.value, view.lr, view.seed]") == [0.025, 0.025, 4])
+    notebook.ask("0", first="rate.value = 0.1")
+    view.until(lambda: view.results() == ["−2"])
+
+
+def test_a_live_figure_draws_again_when_a_slider_is_let_go(notebook):
+    code = "view = nnopt.course.live(lambda ax, k=2: ax.plot([0, k]), {'k': (1, 9)}); view"
+    root = notebook.run(code).locator(".nnopt")
+    image, box = root.locator("img"), root.get_by_role("textbox", name="Type a value: k")
+    before = image.get_attribute("src")
+    root.get_by_role("slider", name="k").press("End")
+    root.locator(f'img:not([src="{before}"])').wait_for()
+    assert (box.input_value(), notebook.ask("view.sliders['k'].value")) == ("9", 9)
+    box.fill("10")
+    box.press("Enter")
+    assert "k must be at most 9" in root.get_by_role("alert").inner_text()

@@ -114,3 +114,38 @@ def test_without_webgl_it_says_so_and_stays_in_2d(open_file):
     assert "needs WebGL" in view.root.locator(".nnopt-caption").inner_text()
     assert view.role("button", "2-D").get_attribute("aria-pressed") == "true"
     assert view.shows(BLUE, 1, -1)
+
+
+def test_it_computes_offline_and_by_touch(open_file):
+    view = open_file()
+    view.page.touchscreen.tap(*view.on_screen(-2, 2))
+    view.until(lambda: view.shows(BLUE, -1, 1))
+    slider = view.role("slider", f"Learning rate of {LABEL}")
+    box = slider.bounding_box()
+    assert min(box["height"], view.role("checkbox", "Show wild").bounding_box()["width"]) >= 24
+    view.page.touchscreen.tap(box["x"] + 5, box["y"] + box["height"] / 2)
+    view.until(lambda: not view.shows(BLUE, -1, 1))
+    assert float(view.results()[0]) == pytest.approx(4 * 0.99**40, rel=0.02)
+    view.type(f"Learning rate of {LABEL}", "0.5")
+    for name in ("Basins", "Map"):
+        with view.redrawn():
+            view.press(name)
+    assert view.root.locator(".nnopt-picture").get_attribute("data-runs") == "25600"
+    assert near(view.pixels("[data-panel=map]"), "#FDE725", 40).any()
+    view.type("Steps", "2.5")
+    assert "whole number" in view.root.get_by_role("alert").inner_text()
+
+
+@pytest.mark.parametrize("workers", ["blob:", "'none'"])
+def test_it_works_on_a_site_with_a_policy_of_its_own(browser, file, workers):
+    policy = f"script-src 'unsafe-inline'; worker-src {workers}"
+    page, address = browser.new_page(), "http://127.0.0.1/race.html"
+    headers = {"Content-Security-Policy": policy, "Content-Type": "text/html"}
+    page.route(address, lambda route: route.fulfill(path=file, headers=headers))
+    page.goto(address)
+    assert "eval" not in page.locator("meta[http-equiv]").get_attribute("content")
+    view = View(page.locator(".nnopt"))
+    with view.redrawn():
+        view.press("Basins")
+    assert view.root.locator(".nnopt-picture").get_attribute("data-runs") == "25600"
+    page.close()

@@ -6,13 +6,13 @@ import { lessonControls } from "./lesson.js";
 import { currentMessage, kernelLine, messageBox } from "./notices.js";
 
 export function build(host) {
-  const [controls, message, line] = [
+  const [controls, message, sayNeeds] = [
     lessonControls(host, true),
     messageBox(host),
     kernelLine(host),
   ];
   const image = element("img", { alt: "The figure for these values" });
-  host.el.append(element(".figure", {}, controls.el, message.el, image), line.el);
+  host.el.append(element(".figure", {}, controls.el, message.el, image));
   host.onUpdate((changed) => {
     const { link, parts } = host;
     if (changed.has("picture")) image.src = `data:image/png;base64,${toBase64(parts.picture.png)}`;
@@ -20,6 +20,6 @@ export function build(host) {
     image.classList.toggle("nnopt-stale", behind);
     controls.update(() => ({ disabled: link.isLost }));
     message.show(currentMessage(host));
-    line.show(["the controls"]);
+    sayNeeds(["the controls"]);
   });
 }

@@ -31,10 +31,11 @@ function listed(items) {
   return items.length > 1 ? `${items.slice(0, -1).join(", ")} and ${items.at(-1)}` : items[0];
 }
 
-// `show(needs)` lists what only a kernel can do.
+// The line at the top of a view. Gives a function that takes a list of what only a kernel can do.
 export function kernelLine(host) {
   const el = element(".kernel", { role: "status" });
-  const show = (needs) => {
+  host.el.prepend(el);
+  return (needs) => {
     const what = needs.length ? listed(needs) : "";
     const text = {
       live: "",
@@ -42,7 +43,6 @@ export function kernelLine(host) {
       gone: `No kernel: the view goes on here. Run its cell again${what && ` for ${what}`}.`,
       offline: what && `This page has no kernel, which is needed for ${what}.`,
     }[host.link.state];
-    setText(el, text);
+    if (!host.link.holding) setText(el, text); // or the view would shift under the pointer
   };
-  return { el, show };
 }

@@ -60,7 +60,7 @@ function assemble(host, race) {
   const [picture, panels] = [new Picture(host, race), new Panels(host, race)];
   const [bar, drawer] = [bars(host, race), drawers(host, race)];
   const [list, lesson] = [rows(host, race), lessonSide(host, race)];
-  const [memory, line] = [remember(host), kernelLine(host)];
+  const [memory, sayNeeds] = [remember(host), kernelLine(host)];
   const message = messageBox(
     host,
     () => memory.decline() || host.edit(["dismiss"], { once: true }),
@@ -69,14 +69,14 @@ function assemble(host, race) {
   const main = element(".main", {}, picture.el, playbar(host));
   const side = element(".side", {}, lesson.controls, list.el, lesson.remark);
   const grid = [bar.head, bar.actions, main, message.el, side, panels.el, bar.foot];
-  host.el.append(element(".explorer", {}, ...grid), drawer.el, line.el);
+  host.el.append(element(".explorer", {}, ...grid), drawer.el);
   return () => {
     for (const part of [picture, panels, bar, drawer, list, lesson]) part.update();
     const said = race.refused
       ? { text: race.refused, error: true }
       : currentMessage(host, ([verb]) => BUSY[verb]);
     message.show(memory.offer() ?? said);
-    line.show(host.link.state === "live" ? [] : needs(host, race));
+    sayNeeds(host.link.state === "live" ? [] : needs(host, race));
     host.el.dataset.working = race.workshop.isBusy;
   };
 }

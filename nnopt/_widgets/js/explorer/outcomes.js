@@ -73,7 +73,9 @@ export class Outcomes {
     context.globalAlpha = 1;
     clipTo(context, x, y);
     drawNotes(context, theme, notes, x, y);
-    const [across, up] = axes.names.map((name) => entrant.settings[name]);
+    // A setting beyond the map, as 0 is on a log axis, shows at its edge.
+    const onMap = (value, [low, high]) => Math.min(Math.max(value, low), high);
+    const [across, up] = axes.names.map((name, i) => onMap(entrant.settings[name], map.extent[i]));
     drawMarker(context, "o", x(across), y(up), 4.5, "#ffffff", "#1f2933");
     drawMarker(context, "o", x(across), y(up), 1.6, "#1f2933", "#ffffff");
   }

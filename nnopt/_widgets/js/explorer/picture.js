@@ -1,7 +1,7 @@
 // The explorer's big picture: the plane with its overlays, or the 3-D view.
 
 import { Tabs } from "../controls/tabs.js";
-import { write } from "../draw/axes.js";
+import { roundStep, write } from "../draw/axes.js";
 import { drawCells } from "../draw/cells.js";
 import { drawMarker } from "../draw/markers.js";
 import { drawNotes } from "../draw/notes.js";
@@ -12,6 +12,7 @@ import { STALE, tone } from "../host/theme.js";
 import { drawArrows } from "./arrows.js";
 import { drawCloud } from "./cloud.js";
 
+const NUDGES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 const NO_WEBGL = "3-D needs WebGL 2, which this browser does not offer. This is the 2-D view.";
 
 export class Picture {
@@ -35,6 +36,7 @@ export class Picture {
     this.relief = new Relief(host);
     this.tabs = new Tabs("View", (view) => host.edit(["show", "view", view], { aside: true }));
     this.el = element(".picture", {}, this.plane.el, this.relief.el, this.tabs.el, this.#caption);
+    if (movable) this.plane.el.addEventListener("keydown", (event) => this.#nudge(event));
     host.onClose(() => clearTimeout(this.#timer));
   }
 
@@ -70,6 +72,18 @@ export class Picture {
   #pick(x, y) {
     this.#inviting = false;
     this.host.edit(["start", [x, y]]);
+  }
+
+  // Alt and an arrow move the start by about a hundredth of the picture.
+  #nudge(event) {
+    const move = NUDGES[event.key];
+    if (!move || !event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const [{ low, high }] = this.plane.scales();
+    const stride = roundStep((high - low) / 150);
+    const moved = (u, axis) => Number((u + stride * move[axis]).toPrecision(12));
+    this.#pick(...this.race.scene.start.map(moved));
   }
 
   // Once the zoom rests, since new levels at every turn of the wheel would flicker.

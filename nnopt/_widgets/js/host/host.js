@@ -109,7 +109,11 @@ class Host {
     this.#watchKeys();
     this.listen(this.el, "pointerdown", () => this.link.hold(true));
     // After the control under the pointer has had its say.
-    const release = () => setTimeout(() => this.link.hold(false));
+    const release = () =>
+      setTimeout(() => {
+        if (this.link.holding) this.schedule(this.refresh);
+        this.link.hold(false);
+      });
     for (const kind of ["pointerup", "pointercancel"]) this.listen(window, kind, release);
     this.listen(window, "pagehide", () => this.#keep());
     build(this);
@@ -182,6 +186,10 @@ class Host {
     if (!this.model || !this.parts.message) return;
     for (const listener of this.#handlers.keep) listener();
     this.model.set("_kept", JSON.stringify(this.link.keep()));
+    if (!this.link.isLost) return;
+    // JupyterLab saves only the models that it takes to be live.
+    const revive = (own) => (own.comm_live = own.get("layout").comm_live = true);
+    this.model.widget_manager?.get_model(this.parts.id).then(revive, () => {});
   }
 
   // Says which picture is on screen, for those who drive the page from outside.

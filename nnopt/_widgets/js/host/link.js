@@ -14,11 +14,11 @@ export class Link {
   state; // "live", "silent", "gone", or in an exported file "offline"
   greeted = false; // whether a kernel has ever answered
   editedAt = 0;
+  holding = false; // whether a pointer is down
   #name = Math.random().toString(36).slice(2);
   #count = 0;
   #revision = null;
   #raw = {};
-  #holding = false;
   #timers = {};
 
   // `on.parts(changed)` hears of new parts, `on.change()` of edits and of the state, and
@@ -37,7 +37,8 @@ export class Link {
   }
 
   // `kept` is what `keep` gave, or what stage.py wrote.
-  open({ parts = {}, edits = [], editedAt = 0 }) {
+  open({ parts = {}, edits = [], editedAt = 0, gone = false }) {
+    if (gone) this.lose();
     for (const edit of this.isLost ? edits : []) this.pending.push({ edit, number: ++this.#count });
     this.editedAt = editedAt;
     const names = Object.keys(parts);
@@ -48,7 +49,8 @@ export class Link {
   keep() {
     const needed = Object.entries(this.#raw).filter(([name]) => !name.startsWith(SPARE));
     const parts = needed.map(([name, raw]) => [name, (raw.text ??= toBase64(raw.bytes))]);
-    return { parts: Object.fromEntries(parts), edits: this.edits, editedAt: this.editedAt };
+    const { edits, editedAt, isLost: gone } = this;
+    return { parts: Object.fromEntries(parts), edits, editedAt, gone };
   }
 
   // An edit is a verb and its arguments. It replaces one before it that differs only in its last
@@ -60,7 +62,7 @@ export class Link {
     else this.pending.push({ edit, number: ++this.#count, aside });
     if (!aside) this.editedAt = Date.now();
     this.#after("rest", REST, () => this.#flush());
-    if (urgent || !this.#holding) this.#flush();
+    if (urgent || !this.holding) this.#flush();
     this.on.change();
   }
 
@@ -70,7 +72,7 @@ export class Link {
 
   // While a pointer is down, the page's own numbers will do.
   hold(holding) {
-    this.#holding = holding;
+    this.holding = holding;
     if (!holding) this.#flush();
   }
 
@@ -104,7 +106,7 @@ export class Link {
     // Only once it is painted, so that the kernel never runs ahead of a slow page.
     requestAnimationFrame(() => setTimeout(() => this.#send({ kind: "seen", revision })));
     this.#take(names, all, buffers);
-    if (!this.#holding) this.#flush();
+    if (!this.holding) this.#flush();
   }
 
   #after(name, delay, action) {

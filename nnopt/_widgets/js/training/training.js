@@ -67,8 +67,12 @@ export function build(host) {
   const left = element(".training-picture", {}, pictures.el, plane.el, boundaries.el, caption);
   const charts = element(".training-charts", {}, curves.el, layers.el);
   host.el.append(legend, element(".training-body", {}, left, charts), playbar(host));
-  const [controls, message, line] = [trainingControls(host), messageBox(host), kernelLine(host)];
-  host.el.append(controls.el, message.el, line.el);
+  const [controls, message, sayNeeds] = [
+    trainingControls(host),
+    messageBox(host),
+    kernelLine(host),
+  ];
+  host.el.append(controls.el, message.el);
   const busy = ([verb, place, rate]) =>
     verb === "rate" && `Training ${host.parts.runs.runs[place].label} at η = ${number(rate)}…`;
 
@@ -136,7 +140,7 @@ export function build(host) {
   host.onUpdate((changed) => {
     controls.update();
     message.show(currentMessage(host, busy));
-    line.show(controls.el.firstChild ? ["new training"] : []);
+    sayNeeds(controls.el.firstChild ? ["new training"] : []);
     if (!changed.size) return;
     if (changed.has("plane")) plane.setGround(host.parts.plane && groundOf(host.parts.plane.grid));
     listRuns();
