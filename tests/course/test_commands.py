@@ -20,12 +20,14 @@ LESSON = "03_momentum.ipynb"
 
 
 @pytest.fixture
-def launches(monkeypatch, tmp_path):
+def launches(tmp_path, tmp_path_factory, monkeypatch):
     """The commands that would have started JupyterLab."""
     commands = []
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JUPYTER_PREFER_ENV_PATH", "1")
     monkeypatch.setattr(os, "geteuid", lambda: 1000, raising=False)
+    monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path_factory.mktemp("jupyter")))
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", "mine")
     monkeypatch.setattr(os, "execv", lambda *_: None)
     monkeypatch.setattr(subprocess, "call", commands.append)
     return commands
@@ -66,6 +68,18 @@ def test_lab_hands_other_options_on(launches, tmp_path, words, folder, others):
     assert main(["lab", *words.split()]) == 0
     assert (tmp_path / folder / TOUR).exists()
     assert launches[0][5:] == others.split()
+
+
+def test_lab_trusts_only_its_own_copies_and_adds_its_settings(launches, tmp_path):
+    (folder := tmp_path / "nnopt-notebooks").mkdir()
+    nbformat.write(nbformat.v4.new_notebook(), folder / LESSON)
+    assert main(["lab"]) == 0
+    notary = nbformat.sign.NotebookNotary()
+    signed = [notary.check_signature(nbformat.read(folder / name, 4)) for name in (TOUR, LESSON)]
+    notary.store.close()
+    assert signed == [True, False]
+    mine, ours = os.environ["JUPYTER_CONFIG_PATH"].split(os.pathsep)
+    assert mine == "mine" and "labconfig" in os.listdir(ours)
 
 
 def test_lab_starts_for_root_too(launches, monkeypatch):

@@ -88,9 +88,8 @@ def test_figures_and_the_widget_share_their_colours():
     view = nnopt.explore("ravine", ["lion", "adam", "sgd"], steps=5)
     page = Page(view)
     ax = nnopt.plot.losses(view.race, ax=Figure().add_subplot())
-    assert [line.get_color() for line in ax.lines] == [
-        page.run(n)["color"] for n in view.race.labels
-    ]
+    shown = [page.parts["scene"]["colors"][page.entrant(n)["place"]] for n in view.race.labels]
+    assert [line.get_color() for line in ax.lines] == shown
     view.close()
 
 

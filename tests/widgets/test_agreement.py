@@ -324,3 +324,10 @@ def test_what_the_page_cannot_compute_is_marked_as_stale(explore, node):
     assert stale(["rate", 0, 0.3], ["set", 0, "beta", {"beta": 0.9}]) == ["OwnInit"]
     assert node.predict(view, ["slider", "bias_correction", False])["isTheoryStale"]
     assert not node.predict(view, ["rate", 0, 0.3], ["rate", 0, 0.1])["isTheoryStale"]
+
+
+def test_with_no_kernel_an_edit_that_no_run_can_follow_is_not_made(explore, node):
+    view = explore(lambda x, y: float(x) ** 2 + y**2, [nnopt.SGD(0.1)], start=(1, 1))
+    found = node.predict(view, ["start", [2, 0]], ["rate", 0, 0.3])
+    assert (found["scene"]["start"], found["isBehind"]) == ([1, 1], False)
+    np.testing.assert_array_equal(found["runs"]["SGD"]["loss"], view.race[0].loss)

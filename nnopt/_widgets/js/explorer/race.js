@@ -81,6 +81,11 @@ export class Race {
     const found = this.#gather(new Set([...racing(scene), ...line]), line);
     // Until the worker or the kernel has the runs for other steps, the old steps stay.
     const all = [...found.values()];
+    // With no kernel, an edit that the page can follow for no run would only spoil the picture.
+    if (link.isLost && all.length && all.every(({ stale }) => stale) && link.retract()) {
+      link.edit(["refuse", "These runs can't be computed in the page, and there is no kernel."]);
+      return this.update(changed);
+    }
     const total = (all.find(({ stale, late }) => !stale && !late) ?? all[0])?.total ?? scene.steps;
     if (total !== this.#total) this.host.clock.setSteps(keptSteps((this.#total = total)));
     const shown = (entrant) => this.#shown(entrant, found) ?? [];

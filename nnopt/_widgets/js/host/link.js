@@ -39,7 +39,8 @@ export class Link {
   // `kept` is what `keep` gave, or what stage.py wrote.
   open({ parts = {}, edits = [], editedAt = 0, gone = false }) {
     if (gone) this.lose();
-    for (const edit of this.isLost ? edits : []) this.pending.push({ edit, number: ++this.#count });
+    for (const edit of this.isLost ? edits : [])
+      this.pending.push({ edit, number: ++this.#count, sent: true });
     this.editedAt = editedAt;
     const names = Object.keys(parts);
     if (names.length) this.#take(names, names, Object.values(parts).map(fromBase64));
@@ -64,6 +65,13 @@ export class Link {
     this.#after("rest", REST, () => this.#flush());
     if (urgent || !this.holding) this.#flush();
     this.on.change();
+  }
+
+  // Take back the last edit, if it is new. Gives whether it was.
+  retract() {
+    const last = this.pending.at(-1);
+    if (!last || last.sent || last.aside || last.edit[0] === "refuse") return false;
+    return Boolean(this.pending.pop());
   }
 
   hurry() {
