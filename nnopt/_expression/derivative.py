@@ -1,35 +1,57 @@
-"""Exact derivatives of a graph, by the chain rule from the inputs forward."""
+"""Exact derivatives of a graph, by the chain rule from the inputs forward.
 
-from collections.abc import Callable
+The chain rule alone fails in two places. After an overflow it gives inf/inf, as in a sigmoid's
+tail. Where two kinks cancel, as in max(x, 0) + log1p(exp(-|x|)), it may take a different side of
+each. A graph in which either can happen gets further passes, which count only where it does.
+"""
 
-from nnopt._expression.graph import Graph
-from nnopt._expression.symbols import CONDITIONS, Expr, apply, constant, is_constant
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+
+from nnopt._expression.graph import LEAVES, Graph
+from nnopt._expression.symbols import COMPARISONS, CONDITIONS, Expr, apply, constant, is_constant
 
 # The derivative of f(a), from a, its result r, and the derivative d of a.
 _CHAIN: dict[str, Callable[[Expr, Expr, Expr], Expr]] = {
     "neg": lambda a, r, d: -d,
-    "sqrt": lambda a, r, d: _at_rest(d, d / (2 * r)),
+    "sqrt": lambda a, r, d: _at_rest(d / (2 * r), d),
     "exp": lambda a, r, d: r * d,
     "expm1": lambda a, r, d: (r + 1) * d,
     "log": lambda a, r, d: d / a,
+    "log2": lambda a, r, d: d / a / math.log(2),
+    "log10": lambda a, r, d: d / a / math.log(10),
     "log1p": lambda a, r, d: d / (1 + a),
     "abs": lambda a, r, d: apply("sign", a) * d,
     "sin": lambda a, r, d: apply("cos", a) * d,
     "cos": lambda a, r, d: -apply("sin", a) * d,
     "tan": lambda a, r, d: (1 + r**2) * d,
-    "arcsin": lambda a, r, d: d / (1 - a**2) ** 0.5,
-    "arccos": lambda a, r, d: -d / (1 - a**2) ** 0.5,
+    "arcsin": lambda a, r, d: _at_rest(d / (1 - a**2) ** 0.5, d),
+    "arccos": lambda a, r, d: _at_rest(-d / (1 - a**2) ** 0.5, d),
     "arctan": lambda a, r, d: d / (1 + a**2),
     "sinh": lambda a, r, d: apply("cosh", a) * d,
     "cosh": lambda a, r, d: apply("sinh", a) * d,
     "tanh": lambda a, r, d: (1 - r**2) * d,
 }
-_FLAT = CONDITIONS | {"sign", "floor", "ceil", "const"}
+_FLAT = CONDITIONS | {"sign", "floor", "ceil"}
+_KINKS = COMPARISONS | {"abs", "sign", "max", "min"}
+_LOGS = ("log", "log2", "log10", "log1p")
+_GROWING = ("exp", "expm1", "sinh", "cosh")
+_TAMING = (*_LOGS, "sqrt", "exp", "expm1", "tanh", "arctan")
+_TINY = 2.0**-48  # slopes so scaled overflow after the values do, in float32 too
 
 
-def _at_rest(d: Expr, slope: Expr) -> Expr:
-    """At the tip of a cone the chain rule gives 0/0. The useful answer there is 0."""
-    return slope if d.op == "const" else apply("where", apply("eq", d, 0), 0, slope)
+def _at_rest(slope: Expr, *factors: Expr) -> Expr:
+    """`slope`, but 0 where one of `factors` is 0 and makes it 0/0, as at the tip of a cone."""
+    zeros = [factor == 0 for factor in factors if factor.op != "const"]
+    if not zeros:
+        return slope
+    return apply("where", functools.reduce(operator.or_, zeros) & (slope != slope), 0, slope)
+
+
+def _is_finite(value: Expr) -> Expr:
+    return abs(value) < math.inf
 
 
 def _sum(*terms: Expr | None) -> Expr | None:
@@ -47,8 +69,8 @@ def _power(a: Expr, b: Expr, r: Expr, da: Expr | None, db: Expr | None) -> Expr 
         lower = constant(float(b.payload) - 1) if b.op == "const" else b - 1
         by_base = b * a**lower * da
         if lower.op != "const" or float(lower.payload) < 0:
-            by_base = _at_rest(da, by_base)
-    return _sum(by_base, _times(r * apply("log", a), db))
+            by_base = _at_rest(by_base, da, b)
+    return _sum(by_base, None if db is None else _at_rest(r * apply("log", a) * db, r, db))
 
 
 def _slope(op: str, args: list[Expr], r: Expr, d: list[Expr | None]) -> Expr | None:
@@ -77,6 +99,8 @@ def _slope(op: str, args: list[Expr], r: Expr, d: list[Expr | None]) -> Expr | N
             return _sum(da, _times(-apply("floor", a / b), db))
         case "max" | "min":
             return apply("where", a >= b if op == "max" else a <= b, *filled)
+        case "hypot":
+            return apply("where", r == 0, 0, _sum(_times(a / r, da), _times(b / r, db)))
         case "arctan2":
             return (b * filled[0] - a * filled[1]) / (a**2 + b**2)
         case "fill":
@@ -84,17 +108,116 @@ def _slope(op: str, args: list[Expr], r: Expr, d: list[Expr | None]) -> Expr | N
     raise NotImplementedError(op)
 
 
-def derivatives(graph: Graph, name: str) -> list[Expr]:
-    """The derivative of each output with respect to the input `name`."""
-    values = graph.expressions()
+def _tie(args: list[Expr]) -> Expr:
+    """Whether a kink with these operands is met exactly."""
+    return args[0] == (args[1] if len(args) == 2 else 0)
+
+
+def _overflows(op: str, args: list[Expr], r: Expr, d: list[Expr | None]) -> Expr:
+    """Whether the result is infinite, and not because of a pole here or in an operand."""
+    tests = [abs(r) == math.inf, *(_is_finite(slope) for slope in d if slope is not None)]
+    if op in (*_LOGS, "div", "pow"):
+        tests.append(args[op == "div"] != (-1 if op == "log1p" else 0))
+    return functools.reduce(operator.and_, tests)
+
+
+def _forward(
+    graph: Graph, name: str, seed: float = 1, *, one_sided: bool = False, saturating: bool = False
+) -> list[Expr]:
+    """The rate at which each output changes while the input `name` changes at the rate `seed`.
+
+    If `one_sided`, each kink is on the side that this change leads to. If `saturating`, a value
+    that has overflowed counts as a constant.
+    """
+    values: list[Expr] = []
     slopes: list[Expr | None] = []
-    for (op, *operands), value in zip(graph.nodes, values, strict=True):
-        if op in ("in", "const"):
-            slopes.append(constant(1) if (op, *operands) == ("in", name) else None)
-        else:
-            args, d = [values[i] for i in operands], [slopes[i] for i in operands]
-            slopes.append(_slope(op, args, value, d))
+    for op, *operands in graph.nodes:
+        if op in LEAVES:
+            values.append(Expr(op, (), operands[0]))
+            slopes.append(constant(seed) if (op, *operands) == ("in", name) else None)
+            continue
+        args, d = [values[i] for i in operands], [slopes[i] for i in operands]
+        ahead = args
+        if one_sided and op in _KINKS and any(slope is not None for slope in d):
+            ahead = [
+                apply("where", _tie(args), 0 if slope is None else slope, arg)
+                for arg, slope in zip(args, d, strict=True)
+            ]
+        value = apply(op, *(ahead if op in _FLAT else args))
+        slope = _slope(op, ahead, value, d)
+        if saturating and slope is not None and slope.op != "const":
+            slope = apply("where", _overflows(op, args, value, d), 0, slope)
+        values.append(value)
+        slopes.append(slope)
     return [constant(0) if (slope := slopes[i]) is None else slope for i in graph.outputs]
+
+
+def _operations(graph: Graph, name: str) -> Iterator[tuple[int, str, list[int], float]]:
+    """Those that vary with `name`: place, name, operands, and a constant exponent or NaN."""
+    varies = graph.depends([name])
+    for i, (op, *operands) in enumerate(graph.nodes):
+        if varies[i] and op != "in":
+            last = graph.nodes[operands[-1]]
+            yield i, op, operands, float(last[1]) if (op, last[0]) == ("pow", "const") else math.nan
+
+
+def _survives_overflow(graph: Graph, name: str, growing: tuple[str, ...]) -> bool:
+    """Whether a finite value can be made from one whose slope overflows."""
+    huge: set[int] = set()
+    for i, op, operands, exponent in _operations(graph, name):
+        fed = not huge.isdisjoint(operands)
+        tames = op in _TAMING or (op == "pow" and not exponent >= 1)
+        if (fed and tames) or (op == "div" and operands[1] in huge):
+            return True
+        if fed or op in growing or (op == "pow" and not exponent <= 2):
+            huge.add(i)
+    return False
+
+
+def _kinks_can_cancel(graph: Graph, name: str) -> bool:
+    """Separate absolute values can't: each takes the mean of its two sides."""
+    kinked: set[int] = set()
+    count, lopsided = 0, False
+    for i, op, operands, _ in _operations(graph, name):
+        fed = not kinked.isdisjoint(operands)
+        if op in _KINKS:
+            count += 2 if op in ("eq", "ne") else 1  # these have a kink on either side
+            lopsided |= fed or op != "abs"
+        if fed or op in _KINKS:
+            kinked.add(i)
+    return lopsided and count > 1
+
+
+def derivatives(graph: Graph, name: str, second: bool = False) -> list[Expr]:
+    """The derivative of each output with respect to the input `name`.
+
+    On a kink it lies between those from the left and from the right. For a `second` derivative,
+    the graph is a first one: that has jumps for kinks, and its powers are multiplied out.
+    """
+    slopes = _forward(graph, name)
+    if _survives_overflow(graph, name, (*_GROWING, "mul", "pow") if second else _GROWING):
+        scaled = _forward(graph, name, _TINY, saturating=True)
+        slopes = [
+            apply("where", _is_finite(value) & ~_is_finite(slope), small / _TINY, slope)
+            for value, slope, small in zip(graph.call(), slopes, scaled, strict=True)
+        ]
+    if not second and _kinks_can_cancel(graph, name):
+        sides = (_forward(graph, name, seed, one_sided=True) for seed in (1, -1))
+        for i, (right, left) in enumerate(zip(*sides, strict=True)):
+            slope, low, high = slopes[i], apply("min", -left, right), apply("max", -left, right)
+            slopes[i] = apply("where", slope < low, low, apply("where", slope > high, high, slope))
+    return slopes
+
+
+def singular(graph: Graph) -> Expr:
+    """Whether the inputs lie exactly on a kink or the tip of a cone."""
+    values, found = graph.expressions(), constant(0)
+    for (op, *_), value in zip(graph.nodes, values, strict=True):
+        if op in _KINKS:
+            found = found | _tie(list(value.args))
+        elif op in ("sqrt", "hypot") or (op == "pow" and not is_constant(value.args[1], 2)):
+            found = found | (value == 0)
+    return found
 
 
 def with_products(op: str, *args: Expr) -> Expr:

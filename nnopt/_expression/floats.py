@@ -22,11 +22,11 @@ def _total(fast: Callable[..., float], patient: Any) -> Callable[..., float]:
 
 def _namespace() -> dict[str, Any]:
     names = {"np": np, "inf": math.inf, "nan": math.nan, "sqrt": math.sqrt}
-    for name in {*FUNCTIONS, "arctan2"} - {"abs", "sign", "sqrt", "floor", "ceil"}:
+    for name in {*FUNCTIONS, "arctan2", "hypot"} - {"abs", "sign", "sqrt", "floor", "ceil"}:
         names[name] = _total(getattr(math, name.replace("arc", "a")), getattr(np, name))
     return names | {
-        "floor": _total(lambda a: float(math.floor(a)), np.floor),
-        "ceil": _total(lambda a: float(math.ceil(a)), np.ceil),
+        "floor": _total(lambda a: math.copysign(math.floor(a), a), np.floor),
+        "ceil": _total(lambda a: math.copysign(math.ceil(a), a), np.ceil),
         "power": _total(math.pow, np.power),
         "divide": _total(lambda a, b: a / b, np.divide),
         "remainder": _total(lambda a, b: a % b, np.remainder),

@@ -17,7 +17,7 @@ MAX_LEVELS = 100
 
 # Name: (NumPy's function, how many arguments it takes).
 _FUNCTIONS: dict[str, tuple[Callable[..., Expr], int]] = {
-    **{name: (getattr(np, name), 1) for name in (*FUNCTIONS, "log2", "log10", "square", "fabs")},
+    **{name: (getattr(np, name), 1) for name in (*FUNCTIONS, "square", "fabs")},
     **{
         name: (getattr(np, name), 2) for name in ("arctan2", "hypot", "maximum", "minimum", "power")
     },
@@ -134,14 +134,21 @@ class _Parser:
             self.fail("The formula ends too soon: a number, x, y or '(' should follow.")
         self.fail(f"Unexpected {self.next.text!r}. {hints.get(self.next.text, '')}".strip())
 
+    def comparison(self) -> Expr:
+        """As in mathematics and in Python, 0 < x < 1 means both 0 < x and x < 1."""
+        value = left = self.sum()
+        level = self.level
+        while sign := self.take(*_COMPARISONS):
+            self.deeper()
+            test = apply(_COMPARISONS[sign], left, right := self.sum())
+            value, left = test if value is left else value & test, right
+        self.level = level
+        return value
+
     def sum(self) -> Expr:
         value = self.product()
         while sign := self.take("+", "-"):
             value = apply("add" if sign == "+" else "sub", value, self.product())
-        if sign := self.take(*_COMPARISONS):
-            self.deeper()
-            value = apply(_COMPARISONS[sign], value, self.sum())
-            self.level -= 1
         return value
 
     def starts_factor(self) -> bool:
@@ -201,9 +208,9 @@ class _Parser:
     def enclosed(self, commas: bool = False) -> list[Expr]:
         opening = self.tokens.pop()
         outside, self.in_bars = self.in_bars, opening.text == "|"
-        values = [self.sum()]
+        values = [self.comparison()]
         while commas and self.take(","):
-            values.append(self.sum())
+            values.append(self.comparison())
         if not self.take(_BRACKETS.get(opening.text, "|")):
             if self.next.kind == "end":
                 self.fail(f"This {opening.text!r} is never closed.", opening)
@@ -240,7 +247,7 @@ def parse(text: str, variables: Collection[str] = ("x", "y")) -> Expr:
     parser = _Parser(text, variables)
     if parser.next.kind == "end":
         parser.fail("The formula is empty. Try x^2 + 10y^2.")
-    value = parser.sum()
+    value = parser.comparison()
     if parser.next.kind != "end":
         parser.unexpected()
     return value

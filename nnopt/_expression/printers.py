@@ -32,7 +32,7 @@ _COMMON |= {"neg": "-{0}", "square": "{0} * {0}", "fill": "{0}"}
 _SCALAR_PYTHON = {
     "max": "{0} if {0} >= {1} or {0} != {0} else {1}",
     "min": "{0} if {0} <= {1} or {0} != {0} else {1}",
-    "sign": "{one} if {0} > {zero} else -{one} if {0} < {zero} else {0}",
+    "sign": "{one} if {0} > {zero} else -{one} if {0} < {zero} else abs({0})",
     "where": "{1} if {0} else {2}",
     "abs": "abs({0})",
     "not": "not {0}",
@@ -41,7 +41,7 @@ _SCALAR_PYTHON = {
 }
 _NUMPY_CALLS = {name: f"np.{name}({{0}})" for name in FUNCTIONS}
 _NUMPY_CALLS |= {"arctan2": "np.arctan2({0}, {1})", "pow": "np.power({0}, {1})"}
-_NUMPY_CALLS |= {"mod": "np.remainder({0}, {1})"}
+_NUMPY_CALLS |= {"mod": "np.remainder({0}, {1})", "hypot": "np.hypot({0}, {1})"}
 
 PYTHON = Dialect(
     _COMMON
@@ -53,6 +53,7 @@ PYTHON = Dialect(
         "pow": "power({0}, {1})",
         "mod": "remainder({0}, {1})",
         "arctan2": "arctan2({0}, {1})",
+        "hypot": "hypot({0}, {1})",
     },
     lambda value: f"({value!r})" if repr(value)[0] == "-" else repr(value),
     nests=True,  # Python compiles and runs that a quarter faster
@@ -105,11 +106,13 @@ def c_dialect(ctype: str) -> Dialect:
         "abs": f"fabs{f}({{0}})",
         "pow": f"pow{f}({{0}}, {{1}})",
         "arctan2": f"atan2{f}({{0}}, {{1}})",
+        "hypot": f"hypot{f}({{0}}, {{1}})",
         # C's remainder has the sign of the dividend; Python's has that of the divisor.
-        "mod": f"{rest} != 0 && ({rest} < 0) != ({{1}} < 0) ? {rest} + {{1}} : {rest}",
+        "mod": f"{rest} != 0 && ({rest} < 0) != ({{1}} < 0) ? {rest} + {{1}} "
+        f": copysign{f}({rest}, {{1}})",
         "max": "{0} >= {1} || {0} != {0} ? {0} : {1}",
         "min": "{0} <= {1} || {0} != {0} ? {0} : {1}",
-        "sign": "{0} > {zero} ? {one} : {0} < {zero} ? -{one} : {0}",
+        "sign": f"{{0}} > {{zero}} ? {{one}} : {{0}} < {{zero}} ? -{{one}} : fabs{f}({{0}})",
         "where": "{0} ? {1} : {2}",
         "not": "!{0}",
         "and": "{0} && {1}",

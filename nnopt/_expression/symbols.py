@@ -1,16 +1,16 @@
 """Symbolic operands. Ordinary Python and NumPy code, called on them, records what it computes."""
 
 import itertools
-import math
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
-CONDITIONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not"})
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+CONDITIONS = COMPARISONS | {"and", "or", "not"}
 FUNCTIONS = (
-    *("sqrt", "exp", "expm1", "log", "log1p", "abs", "sign", "floor", "ceil"),
+    *("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "abs", "sign", "floor", "ceil"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
 )
 
@@ -175,8 +175,6 @@ def apply(op: str, *operands: Any) -> Expr:
         test, yes, no = args
         args = [_condition(test), as_number(yes), as_number(no)]
     elif conditions:
-        if op == "add" and conditions == 2:
-            args[0].refuse("it adds two conditions, which NumPy takes for 'or'")
         args = [as_number(arg) for arg in args]
     if op in ("mul", "div", "pow") and args[1].payload == "1.0":
         return args[0]
@@ -193,7 +191,7 @@ def _clip(value: Any, low: Any, high: Any) -> Expr:
 
 
 _NUMPY_OPS = {
-    **{name: name for name in (*FUNCTIONS, "add", "arctan2", "where")},
+    **{name: name for name in (*FUNCTIONS, "add", "arctan2", "hypot", "where")},
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
     **{"power": "pow", "remainder": "mod", "absolute": "abs", "fabs": "abs"},
     **{"maximum": "max", "minimum": "min", "equal": "eq", "not_equal": "ne"},
@@ -204,9 +202,6 @@ _NUMPY_OPS = {
 _NUMPY_COMPOSITES: Mapping[str, Callable[..., Expr]] = {
     "square": lambda a: apply("pow", a, 2),
     "reciprocal": lambda a: apply("div", 1, a),
-    "hypot": lambda a, b: apply("sqrt", a**2 + b**2),
-    "log2": lambda a: apply("log", a) / math.log(2),
-    "log10": lambda a: apply("log", a) / math.log(10),
     "clip": _clip,
     "copy": as_expr,
     "zeros_like": lambda a: Expr("fill", (constant(0), a), "", a.tracer),

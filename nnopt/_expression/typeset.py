@@ -116,6 +116,9 @@ def _operation(op: str, args: list[Math]) -> Math:
             return Math(f"{a.latex}^{{{b.latex}}}", a.text + raised, _POWER)
         case "sqrt":
             return Math(rf"\sqrt{{{a.latex}}}", f"√{_held(a, _ATOM).text}", _POWER)
+        case "hypot":
+            squares = [_operation("pow", [side, _number(2)]) for side in args]
+            return _operation("sqrt", [_operation("add", squares)])
         case "abs":
             return Math(rf"\left|{a.latex}\right|", f"|{a.text}|")
         case "fill":
@@ -125,7 +128,8 @@ def _operation(op: str, args: list[Math]) -> Math:
             return Math(latex, f"{args[1].text} if {a.text}, else {b.text}", _CONDITION)
     inside = Math(r",\ ".join(m.latex for m in args), ", ".join(m.text for m in args), _CONDITION)
     inside = _held(inside, _ATOM)
-    return Math(rf"\mathrm{{{op}}}{inside.latex}", op + inside.text)
+    name = {"log2": r"\log_{2}", "log10": r"\log_{10}"}.get(op, rf"\mathrm{{{op}}}")
+    return Math(name + inside.latex, op + inside.text)
 
 
 def typeset(expr: Expr, names: Mapping[int, Math] | None = None) -> Math:

@@ -10,11 +10,11 @@ import numpy as np
 
 from nnopt._base.checks import Array, Point
 from nnopt._base.errors import InputTypeError
-from nnopt._expression.derivative import derivatives, with_products
+from nnopt._expression.derivative import derivatives, singular, with_products
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
 from nnopt._expression.purity import side_effect
-from nnopt._expression.symbols import Expr, Tracer, Untraceable, as_expr, as_number
+from nnopt._expression.symbols import Tracer, Untraceable, as_expr, as_number
 
 Function = Callable[..., Any]
 
@@ -47,6 +47,7 @@ class Frame(NamedTuple):
 
 
 UNMOVED = Frame()
+_AROUND = 2.0**-33 * np.array([[3, -2, -3, 2, 16, -24, -16, 24], [2, 3, -2, -3, 24, 16, -24, -16]])
 
 
 def trace_function(function: Function, params: Mapping[str, Any], results: int) -> Graph:
@@ -97,8 +98,8 @@ def _order(graph: Graph, order: int) -> Graph:
     if order < 2:
         return graph.select([[0], [1, 2]][order])
     slopes = graph.select([1, 2])
-    by_x: list[Expr] = derivatives(slopes, "x")
-    return Graph.of([*by_x, by_x[1], derivatives(slopes, "y")[1]])
+    by_x, by_y = (derivatives(slopes, name, second=True) for name in "xy")
+    return Graph.of([*by_x, by_x[1], by_y[1], singular(graph.select([0]))])
 
 
 class Traced(NamedTuple):
@@ -109,6 +110,24 @@ class Traced(NamedTuple):
 
     def derivative(self, order: int, x: Array, y: Array) -> Array:
         """The loss, gradient or Hessian, with its 1, 2 or 4 numbers along a last axis."""
+        result = self._evaluated(order, x, y)
+        if order == 2:
+            result, on_kink = result[..., :4].copy(), result[..., 4] != 0
+            if on_kink.any():
+                result[on_kink] = self._limit(result[on_kink], x[on_kink], y[on_kink])
+        return result
+
+    def _limit(self, hessians: Array, x: Array, y: Array) -> Array:
+        """A smooth loss may have parts that are not, as |x|² has. The chain rule then fails on
+        the kink itself, and the second derivatives are those that all points around it share."""
+        dx, dy = _AROUND[..., None] * np.maximum(1, np.abs([x, y]))[:, None]
+        around = self._evaluated(2, x + dx, y + dy)[..., :4]
+        limit = around.mean(axis=0)
+        slack = 1e-6 * abs(limit)
+        failed = (np.ptp(around, axis=0) <= slack) & ~(abs(hessians - limit) <= slack)
+        return np.where(failed, limit, hessians)
+
+    def _evaluated(self, order: int, x: Array, y: Array) -> Array:
         parts = evaluator(_order(self.graph, order), np.float64)(
             {name: np.float64(value) for name, value in self.values.items()} | {"x": x, "y": y}
         )
