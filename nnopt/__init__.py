@@ -11,7 +11,8 @@ from nnopt._base.version import __version__
 
 # Each name loads on first use, so that importing nnopt costs next to nothing.
 _HOMES = {
-    "_base.errors": "Error",
+    "_base.errors": "Error DeviceError FormatError FormulaError LimitError MissingCodeError "
+    "NonFiniteError RuleError",
     "_base.table": "Table",
     "_devices.choose": "device",
     "_engine.optimizer": "Optimizer",
@@ -51,22 +52,29 @@ __all__ = [
     "Adam",
     "AdamW",
     "Adamax",
+    "DeviceError",
     "Error",
     "Explorer",
+    "FormatError",
+    "FormulaError",
     "History",
+    "LimitError",
     "Lion",
     "LossLine",
     "LossPlane",
+    "MissingCodeError",
     "Momentum",
     "Muon",
     "NAdam",
     "Nesterov",
+    "NonFiniteError",
     "Optimizer",
     "RAdam",
     "RMSprop",
     "Race",
     "Range",
     "Recorder",
+    "RuleError",
     "Run",
     "Surface",
     "Sweep",
@@ -100,7 +108,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from nnopt import course, datasets, plot, schedules, surfaces, tree
-    from nnopt._base.errors import Error
+    from nnopt._base.errors import (
+        DeviceError,
+        Error,
+        FormatError,
+        FormulaError,
+        LimitError,
+        MissingCodeError,
+        NonFiniteError,
+        RuleError,
+    )
     from nnopt._base.table import Table
     from nnopt._devices.choose import device
     from nnopt._engine.optimizer import Optimizer

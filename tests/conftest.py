@@ -29,6 +29,8 @@ else:
         max_examples=40,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+    seeded = hypothesis.settings.get_profile("seeded")
+    hypothesis.settings.register_profile("fresh", seeded, derandomize=False, print_blob=True)
     hypothesis.settings.load_profile("seeded")
 
 

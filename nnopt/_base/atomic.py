@@ -9,14 +9,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from nnopt._base.errors import Error, FileError, InputTypeError, MissingFileError
+from nnopt._base.errors import Error, FileError, InputError, InputTypeError, MissingFileError
 
 
 def as_path(path: Any) -> Path:
     """A str, bytes or path-like name as a Path, with ~ spelt out."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise InputTypeError(f"Give a path or a file object first, not {type(path).__name__}.")
-    return Path(os.fsdecode(path)).expanduser()
+    if "\0" in (text := os.fsdecode(path)):
+        raise InputError(f"The path {text!r} holds a NUL character, which no name can have.")
+    return Path(text).expanduser()
+
+
+def as_file(path: Any) -> Path:
+    """As `as_path`, for a file to write. A Path forgets the ending that says it is a folder."""
+    given = as_path(path)
+    if os.path.basename(text := os.fsdecode(path)) in ("", "."):
+        raise FileError(f"Can't write {text!r}: that is the name of a folder, not of a file.")
+    return given
 
 
 @contextlib.contextmanager
@@ -54,13 +64,15 @@ def replacing(target: Any) -> Iterator[IO[bytes]]:
         with file_errors("write", getattr(target, "name", "the file")):
             yield target
         return
-    given = as_path(target)
+    given = as_file(target)
     with file_errors("write", given):
         if given.exists() and not given.is_file():  # a pipe or a device; a folder fails here
             with given.open("wb") as stream:
                 yield stream
             return
         path = Path(os.path.realpath(given))  # a link stays a link
+        if path.exists():  # a rename would replace even a file that may not be written
+            os.close(os.open(path, os.O_WRONLY))
         draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
         try:
             with draft.open("xb") as file:

@@ -1,6 +1,7 @@
 """Small pieces of labels and messages."""
 
-from collections.abc import Container, Iterable
+import itertools
+from collections.abc import Container, Iterable, Iterator
 
 
 def counted(count: int, noun: str) -> str:
@@ -13,20 +14,23 @@ def shortened(text: str, most: int = 48) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def _numbered(name: str, mark: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}{mark}{count}" for count in itertools.count(2))
+
+
 def unused(name: str, taken: Container[str], mark: str = " #") -> str:
     """`name`, or if that is taken, `name` with the first free number from 2."""
-    own, count = name, 1
-    while own in taken:
-        count += 1
-        own = f"{name}{mark}{count}"
-    return own
+    return next(own for own in _numbered(name, mark) if own not in taken)
 
 
 def distinct(labels: Iterable[str]) -> list[str]:
     """The labels, with a number after each repeat."""
     taken: dict[str, None] = {}
+    untried: dict[str, Iterator[str]] = {}
     for label in labels:
-        taken[unused(label, taken)] = None
+        names = untried.setdefault(label, _numbered(label, " #"))
+        taken[next(own for own in names if own not in taken)] = None
     return list(taken)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnopt._base.atomic import as_path, replacing, write_text
+from nnopt._base.atomic import as_file, replacing, write_text
 from nnopt._base.errors import FileError, InputError, MissingFileError
 from nnopt._base.table import Table
 
@@ -23,7 +23,7 @@ def add_option(parser: Any) -> None:
 
 def check(names: Sequence[str]) -> None:
     """Refuse before the work what could not be written after it."""
-    for path in map(as_path, names):
+    for path in map(as_file, names):
         if path.suffix.lower() not in _ENDINGS:
             raise InputError(f"Can't write {path}: its name must end in {', '.join(_ENDINGS)}.")
         if not path.parent.is_dir():
@@ -90,7 +90,7 @@ def write(result: Any, names: Sequence[str]) -> None:
     from nnopt._storage.files import save
 
     shown = Race([result]) if isinstance(result, Run) else result
-    for path in map(as_path, names):
+    for path in map(as_file, names):
         ending = path.suffix.lower()
         if ending == ".npz":
             save(path, result)

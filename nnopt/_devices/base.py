@@ -29,7 +29,9 @@ class Elementwise(NamedTuple):
 
 
 # Takes one list of flat, contiguous arrays for each leaf, and the uniforms that they share.
-Launch = Callable[[Sequence[Sequence[Any]], Sequence[float]], None]
+# It gives the work, to be called. Called again after an interrupt, that does just what is left.
+Work = Callable[[], Any]
+Launch = Callable[[Sequence[Sequence[Any]], Sequence[float]], Work]
 
 
 def is_tensor(value: Any) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._devices.base import Device, Elementwise, Launch, host_array
+from nnopt._devices.base import Device, Elementwise, Launch, Work, host_array
 from nnopt._devices.jit import jit, unchecked
-from nnopt._devices.threads import in_parallel
+from nnopt._devices.threads import in_parallel, resumable
 from nnopt._expression.printers import NUMBA, emit, indent
 
 # Below this many elements, waking a thread costs more than it saves. The size is fixed, so that
@@ -68,16 +68,17 @@ class Cpu(Device):
         compiled = unchecked(jit(self._source(kernel, dtype), arguments, dtype.name))
         whole = 1 + len(kernel.written)  # what follows these, the clip factor, is never cut
 
-        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> None:
+        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
             jobs: list[Sequence[Any]] = []
+            large = False
             for arrays in leaves:
                 if arrays[0].size <= PIECE:
-                    compiled(*arrays, *uniforms)
+                    jobs.append((*arrays, *uniforms))
                 else:
                     pieces = zip(*map(_pieces, arrays[:whole]), strict=True)
                     jobs += [(*piece, *arrays[whole:], *uniforms) for piece in pieces]
-            if jobs:
-                in_parallel(compiled, jobs)
+                    large = True
+            return resumable(compiled, jobs, large)
 
         return launch
 

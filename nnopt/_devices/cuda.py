@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from nnopt._base.errors import LimitError
-from nnopt._devices.base import Device, Elementwise, Launch, host_array, is_cupy, is_tensor
+from nnopt._base.interrupts import Uninterrupted
+from nnopt._devices.base import Device, Elementwise, Launch, Work, host_array, is_cupy, is_tensor
 from nnopt._expression.printers import c_dialect, emit, indent
 
 BLOCK = 256
@@ -128,10 +129,15 @@ class Cuda(Device):
     def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
         compiled = self._kernel(*step_parts(kernel, C_TYPES[dtype.name]))
 
-        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> None:
-            with self:
-                for arrays in leaves:
-                    compiled(arrays[0].size, *arrays, *uniforms)
+        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
+            left = iter(leaves)
+
+            def work() -> None:
+                with Uninterrupted(), self:
+                    for arrays in left:
+                        compiled(arrays[0].size, *arrays, *uniforms)
+
+            return work
 
         return launch
 

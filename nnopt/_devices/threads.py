@@ -5,7 +5,9 @@ threading layer. A plain pool does neither, provided that a child gets a pool of
 """
 
 import functools
+import itertools
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nnopt._base.errors import InputError
+from nnopt._base.interrupts import Uninterrupted
 
 T = TypeVar("T")
 
@@ -65,3 +68,26 @@ def in_parallel(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> li
     for helper in helpers:
         helper.result()
     return results
+
+
+def resumable(
+    kernel: Callable[..., Any], jobs: Sequence[Sequence[Any]], threaded: bool
+) -> Callable[[], Any]:
+    """A function that does those of the jobs that are not done yet, however it was interrupted.
+
+    Python runs signal handlers only between its own instructions. Here there is none between
+    taking a job and doing it, since `kernel` is compiled, and can't fail.
+    """
+    left = itertools.starmap(kernel, jobs)
+    if not threaded:
+        return functools.partial(deque, left, 0)
+    done: list[Any] = []
+    shares = [(map(done.append, left), 0) for _ in range(min(thread_count(), len(jobs)))]
+
+    def finish() -> None:
+        with Uninterrupted():
+            in_parallel(deque, shares)
+        while len(done) < len(jobs):  # a thread of an interrupted call is still at its last
+            time.sleep(1e-4)
+
+    return finish

@@ -1,14 +1,18 @@
 """See PyTorch tensors as NumPy or CuPy arrays, with no copy, and find arrays that overlap."""
 
+import itertools
+import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnopt._base.errors import InputTypeError
+from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import is_tensor
 from nnopt._devices.choose import device_of
+
+_PAIR_COST = 5000  # comparing two arrays takes as long as marking so many elements
 
 
 def tensor_view(tensor: Any, name: str) -> Any:
@@ -74,19 +78,60 @@ class _Layout:
         }
 
 
-def overlaps(arrays: Sequence[Any]) -> list[tuple[int, int]]:
-    """The pairs of positions whose arrays share an element. Interleaved views share none."""
-    spans = sorted((*_span(array), i) for i, array in enumerate(arrays) if array.size)
-    found = []
-    reaching: list[tuple[int, int]] = []
-    for low, high, i in spans:
-        reaching = [(end, j) for end, j in reaching if end > low]
-        for _, j in reaching:
-            a, b = arrays[i], arrays[j]
-            near = device_of(a) is device_of(b)
-            if near and np.shares_memory(np.asarray(_Layout(a)), np.asarray(_Layout(b))):
-                found.append((min(i, j), max(i, j)))
-        reaching.append((high, i))
+def _share(a: Any, b: Any) -> bool:
+    return bool(np.shares_memory(np.asarray(_Layout(a)), np.asarray(_Layout(b))))
+
+
+def _clusters(arrays: Sequence[Any]) -> Iterator[tuple[list[int], int, int]]:
+    """The positions of arrays whose spans chain together, and the span of them all."""
+    spans = ((device_of(a).name, *_span(a), i) for i, a in enumerate(arrays) if a.size)
+    members: list[int] = []
+    home, start, end = "", 0, 0
+    for device, low, high, i in [*sorted(spans), ("", 0, 0, -1)]:
+        if device != home or low >= end:
+            if len(members) > 1:
+                yield sorted(members), start, end
+            members, home, start, end = [], device, low, high
+        members.append(i)
+        end = max(end, high)
+
+
+def _met(arrays: list[Any], written: int, start: int, end: int) -> Iterator[bool]:
+    """For each array, whether it shares an element with an earlier one of the first `written`."""
+    offsets = [address(array) - start for array in arrays]
+    unit = math.gcd(*offsets, *(n for array in arrays for n in (array.itemsize, *array.strides)))
+    if written * (len(arrays) - 1) * _PAIR_COST < (end - start) // unit:
+        for j, array in enumerate(arrays):
+            yield any(_share(earlier, array) for earlier in arrays[: min(j, written)])
+        return
+    taken = np.zeros((end - start) // unit, bool)  # for many views, such as a matrix's columns
+    for j, (array, offset) in enumerate(zip(arrays, offsets, strict=True)):
+        shape, strides = (*array.shape, array.itemsize // unit), (*array.strides, unit)
+        cells = np.ndarray(shape, bool, taken.data, offset // unit, [n // unit for n in strides])
+        yield bool(cells.any())
+        if j < written:
+            cells[...] = True
+
+
+def overlapping(
+    written: Sequence[Any], read: Sequence[Any], names: Callable[[int], str]
+) -> list[int]:
+    """The positions in `read` that share an element with `written`. Interleaved views share none.
+
+    It is an error if two of `written` do.
+    """
+    arrays, count, found = [*written, *read], len(written), []
+    for members, start, end in _clusters(arrays):
+        first = sum(i < count for i in members)
+        met = _met([arrays[i] for i in members], first, start, end)
+        for j in itertools.compress(members, met):
+            if j < count:
+                i = next(i for i in members if _share(arrays[i], arrays[j]))
+                raise InputError(
+                    f"{names(i)} and {names(j)} share memory, so it would be updated twice. List "
+                    "it once, with the sum of its gradients."
+                )
+            found.append(j - count)
     return found
 
 

@@ -12,7 +12,7 @@ from nnopt._base.nest import Path, pair_leaves, path_text
 from nnopt._devices.base import Device, is_cupy, is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._devices.cpu import CPU
-from nnopt._devices.views import overlaps, overlaps_itself, view
+from nnopt._devices.views import overlapping, overlaps_itself, view
 from nnopt._engine.state import Memory
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -107,14 +107,9 @@ def _keep_apart(leaves: list[Leaf], memory: Memory) -> None:
     if len(seen) == len(arrays) and all(map(operator.is_, map(operator.call, seen), arrays)):
         return
     count = len(leaves)
-    clashes = [(i, j) for i, j in overlaps(arrays) if i < count]
-    for i, j in clashes:
-        if j < count:
-            raise InputError(
-                f"{path_text(leaves[i].path)} and {path_text(leaves[j].path)} share memory, so it "
-                "would be updated twice. List it once, with the sum of its gradients."
-            )
-        leaf = leaves[j - count]  # a gradient that is also a parameter must be read as it is now
+    clashes = overlapping(arrays[:count], arrays[count:], lambda i: path_text(leaves[i].path))
+    for j in clashes:
+        leaf = leaves[j]  # a gradient that is also a parameter must be read as it is now
         with leaf.device:
             leaf.gs = leaf.gs.copy()
     memory.apart = [] if clashes else [weakref.ref(array) for array in arrays]

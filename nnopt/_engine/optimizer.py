@@ -11,15 +11,16 @@ from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNam
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
+from nnopt._engine.compiling import current_program
+from nnopt._engine.decay import ObservedDecay
 from nnopt._engine.equations import Equation, equations, legend, markdown
-from nnopt._engine.program import Execution, Program, setting_input, setting_values
+from nnopt._engine.program import Execution, Program, setting_input
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.settings import REQUIRED, Setting, Size
 from nnopt._engine.spellings import unknown_setting
-from nnopt._engine.state import Memory, Slots
-from nnopt._engine.tracing import compile_rule
-from nnopt._engine.whole_step import decays_by_itself, slot_names
-from nnopt._expression.symbols import Untraceable
+from nnopt._engine.state import Derived, Memory, Slots
+from nnopt._engine.tracing import NoMemory
+from nnopt._engine.whole_step import slot_names
 
 
 def _is_collection(value: Any) -> bool:
@@ -86,13 +87,13 @@ class Optimizer:
             inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
         if "update" in vars(cls):
             cls._slots = slot_names(cls)
-            if "decay" not in vars(cls) and decays_by_itself(cls):
-                cls.decay = "own"  # the engine must not do so again
         cls._fields = settings.declared(cls, inherited)
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
         cls._fields = settings.with_checked_defaults(cls, Optimizer)
+        if "update" in vars(cls) and "decay" not in vars(cls) and not conventions.is_built_in(cls):
+            cls.decay = ObservedDecay()  # type: ignore[assignment]
         signature = None if constructors.has_own_init(cls) else settings.signature(cls._fields)
         cls.__signature__ = signature  # type: ignore[attr-defined]
 
@@ -118,8 +119,8 @@ class Optimizer:
         vars(self).update(values)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._memory is None:
-            raise Untraceable(f"it keeps state of its own in self.{name}")
+        if isinstance(self._memory, NoMemory):
+            self._memory.refuse(f"it keeps state of its own in self.{name}")
         if name in self._fields:
             value = self._fields[name].check(value)
             fixed = name == "convention" or (name in settings.MEANING and self._memory.leaves)
@@ -131,8 +132,10 @@ class Optimizer:
             if built_in or (name == "betas" and "beta1" in self._fields):
                 raise UnknownNameError(unknown_setting(self.name, name, self._fields))
         super().__setattr__(name, value)
-        if name not in ("lr", "schedule", "_given"):
-            self._memory.program = None
+        # A rule that keeps state on self is not traced again for each value.
+        matters = name in self._fields or not isinstance(self._memory.derived.program, str)
+        if (matters or name == "fuse") and name not in ("lr", "schedule", "_given"):
+            self._memory.derived = Derived()
 
     if not TYPE_CHECKING:
 
@@ -171,14 +174,16 @@ class Optimizer:
     def step(self, params: Any, grads: Any) -> None:
         """Update `params` in place: an array, or nested dicts, lists and tuples of arrays.
 
-        `grads` has the same layout; None skips a leaf. A step that is refused changes nothing.
+        `grads` has the same layout; None skips a leaf. A step that is refused changes nothing,
+        and one that is interrupted is taken whole or not at all.
         """
         with self._memory.lock:
             stepping.step(self, params, grads)
 
     def next_epoch(self) -> None:
         """Advance the clock of schedules that count epochs."""
-        self._memory.epochs += 1
+        with self._memory.lock:
+            self._memory.epochs += 1
 
     @property
     def steps(self) -> int:
@@ -210,11 +215,7 @@ class Optimizer:
         return Slots({name: slot(name) for name in self._slots if name in held}, why)
 
     def _program(self) -> Program | str:
-        if self._memory.program is None:
-            self._memory.inputs = setting_values(self)
-            self._memory.program = compile_rule(self)
-        program: Program | str = self._memory.program
-        return program
+        return current_program(self, self._memory.derived)
 
     @property
     def execution(self) -> Execution:

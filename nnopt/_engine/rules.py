@@ -35,7 +35,7 @@ def correction(rule: Any, beta: Value, t: Value) -> Value:
 
 def where(test: Value, yes: Value, no: Value) -> Value:
     """np.where for a test on the step count, which is a plain number outside a trace."""
-    return (yes if test else no) if isinstance(test, bool) else np.where(test, yes, no)
+    return (yes if test else no) if type(test) is bool else np.where(test, yes, no)
 
 
 def share(rule: Any, t: Value) -> Value:

@@ -1,8 +1,10 @@
 """All that an optimizer remembers between steps: its clocks, and the state of each leaf."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from nnopt._base.errors import InputError, UnknownNameError, suggestion
@@ -49,6 +51,16 @@ def merged(outline: Any, tree: Any, path: Path = ()) -> Any:
     return rebuild(tree if len(tree) == len(known) else outline, known.values())
 
 
+class Derived:
+    """What is worked out from the settings, on first use. A new setting replaces it whole, so
+    that a thread which is still at work on the old one does no harm."""
+
+    program: Any = None
+    inputs: dict[str, float]  # the program's, as of the last step
+    surroundings: Any = None  # of a user's rule, as they were when it was traced
+    decays: bool | None = None  # whether the rule does its own weight decay
+
+
 class Memory:
     """Kept apart from the settings, so that either can be replaced whole."""
 
@@ -62,14 +74,18 @@ class Memory:
         self.steps, self.epochs = steps, epochs
         self.leaves = leaves or {}
         self.outline = outline
-        self.program: Any = None  # traced on first use
-        self.inputs: dict[str, float] = {}  # the program's, as of the last step
+        self.derived = Derived()
+        self.unfinished: Callable[[], None] | None = None  # the writing of a step under way
         self.launches: dict[Any, Any] = {}
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
         self._locks: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Memory, (self.steps, self.epochs, self.leaves, self.outline)
+        with self.at_rest():
+            return Memory, (self.steps, self.epochs, copy.deepcopy(self.leaves), self.outline)
+
+    def __deepcopy__(self, _: Any) -> "Memory":
+        return Memory(*self.__reduce__()[1])
 
     @property
     def lock(self) -> Any:
@@ -77,6 +93,18 @@ class Memory:
         return self._locks.get(len(_forks)) or self._locks.setdefault(
             len(_forks), threading.RLock()
         )
+
+    @contextmanager
+    def at_rest(self) -> Iterator[None]:
+        """Inside, the state and its parameters are between two steps, also for a signal handler."""
+        with self.lock:
+            if self.unfinished:
+                self.unfinished()
+            yield
+
+    def succeed(self, earlier: "Memory") -> None:
+        """Take over its lock, for which other threads may be waiting."""
+        self._locks = earlier._locks
 
     def tree(self, read: Callable[[LeafState], Any]) -> Any:
         """`read(leaf)` in the shape of the parameters, with None where a leaf never stepped."""

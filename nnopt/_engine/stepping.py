@@ -1,25 +1,35 @@
 """One call of `step`. All that can fail comes first, and only then is anything written."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError, NonFiniteError, RuleError
-from nnopt._base.nest import path_text
-from nnopt._devices.base import Device
+from nnopt._base.interrupts import Uninterrupted
+from nnopt._base.nest import Path, path_text
+from nnopt._devices.base import Device, Work
 from nnopt._devices.cpu import CPU
 from nnopt._devices.views import hand_back
 from nnopt._engine import norms
+from nnopt._engine.compiling import current_program, is_ours
 from nnopt._engine.leaves import Leaf, checked_leaves, flat
 from nnopt._engine.program import Program, slot_input
-from nnopt._engine.state import LeafState, merged
+from nnopt._engine.state import LeafState, Memory, merged
+from nnopt._engine.tracing import own_attributes
 from nnopt._engine.whole_step import first_values, starts_by_itself, whole_step
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
+
+# Kernels, each with its leaves' states and their new t and scalars; new values; new states.
+_Writes = tuple[
+    list[tuple[Work, list[LeafState], int, dict[str, float] | None]],
+    list[tuple[Leaf, Any]],
+    dict[Path, LeafState],
+]
+_ATTEMPTS = range(1000)  # to write a step; only a broken device fails so often
 
 
 def _gradients(leaves: list[Leaf]) -> dict[Device, list[Any]]:
@@ -107,11 +117,13 @@ def _made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) 
     return state
 
 
-def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) -> None:
+def _fused(
+    opt: "Optimizer", program: Program, inputs: dict[str, float], leaves: list[Leaf], clip: Any
+) -> _Writes:
     memory, scalars = opt._memory, program.scalars
     # Leaves that share a device, a type and their scalar state share one set of uniforms.
     groups: dict[tuple[Any, ...], tuple[list[list[Any]], list[LeafState]]] = {}
-    renewed = {}
+    renewed, gathered = {}, []
     for leaf in leaves:
         state = _state(opt, leaf)
         if state.ready_for != (program, leaf.device):
@@ -121,11 +133,12 @@ def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) ->
         arrays, states = groups.get(key) or groups.setdefault(key, ([], []))
         arrays.append([leaf.gs, leaf.xs, *state.flat])
         states.append(state)
+        if leaf.gathered:
+            gathered.append((leaf, leaf.xs.reshape(leaf.x.shape)))
 
-    inputs = memory.inputs
     inputs["lr"] = opt.current_lr
     ready = []
-    kernel = program.kernel
+    uniforms = program.kernel.uniforms
     for (device, dtype, t, before), (arrays, states) in groups.items():
         launch = memory.launches.get((program, device, dtype))
         if launch is None:
@@ -139,35 +152,10 @@ def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) ->
         inputs["t"] = t + 1.0
         if scalars:
             inputs.update(zip(map(slot_input, scalars), before, strict=True))
-        ready.append((launch, arrays, states, program.on_host(inputs)))
-
-    uniforms = kernel.uniforms
-    if renewed:
-        memory.leaves.update(renewed)
-    for launch, arrays, states, values in ready:
-        launch(arrays, values[:uniforms])
-        for state in states:
-            state.t += 1
-            if scalars:
-                state.slots.update(zip(scalars, values[uniforms:], strict=True))
-    for leaf in leaves:
-        if leaf.gathered:
-            with leaf.device:
-                leaf.x[...] = leaf.xs.reshape(leaf.x.shape)
-
-
-@contextmanager
-def _at_current_rate(opt: "Optimizer") -> Iterator[None]:
-    """While the rule runs, `self.lr` is the scheduled rate."""
-    if opt.schedule is None:
-        yield
-        return
-    before = {"lr": opt.lr, "schedule": opt.schedule}
-    vars(opt).update(lr=opt.current_lr, schedule=None)
-    try:
-        yield
-    finally:
-        vars(opt).update(before)
+        values = program.on_host(inputs)
+        after = dict(zip(scalars, values[uniforms:], strict=True)) if scalars else None
+        ready.append((launch(arrays, values[:uniforms]), states, t + 1, after))
+    return ready, gathered, renewed
 
 
 def _as_slot(value: Any, x: Any, device: Device) -> Any:
@@ -185,32 +173,85 @@ def starting_slots(opt: "Optimizer", state: LeafState, x: Any, device: Device) -
     ]
 
 
-def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any) -> None:
+def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any) -> _Writes:
     """The rule gets copies, so that it can fail, or write to its arguments, and harm nothing."""
-    done = []
-    with _at_current_rate(opt), np.errstate(all="ignore"):
-        for leaf in leaves:
-            x, state = leaf.x, _state(opt, leaf)
-            with leaf.device as device:
-                slots = starting_slots(opt, state, x, device)
-                factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
-                new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, state.t + 1, factor)
-                if np.shape(new) != x.shape:
-                    raise RuleError(
-                        f"{opt.name}.update returned an x of shape {np.shape(new)} for "
-                        f"{path_text(leaf.path)}, whose shape is {x.shape}."
-                    )
-                kept = {n: _as_slot(s, x, device) for n, s in zip(opt._slots, slots, strict=True)}
-                new = device.xp.asarray(new, x.dtype)
-            done.append((leaf, new, LeafState(x.shape, x.dtype, state.t + 1, kept)))
-    for leaf, new, state in done:
-        with leaf.device:
-            leaf.x[...] = new
-        opt._memory.leaves[leaf.path] = state
+    points, states, before = [], {}, dict(vars(opt))
+    rule = opt
+    if opt.schedule is not None:  # only the rule may see the scheduled rate as `lr`
+        rule = object.__new__(type(opt))
+        before |= {"lr": opt.current_lr, "schedule": None}
+        vars(rule).update(before)
+    try:
+        with np.errstate(all="ignore"):
+            for leaf in leaves:
+                new, states[leaf.path] = _stepped(rule, leaf, clip)
+                points.append((leaf, new))
+    except BaseException:
+        for name in own_attributes(rule).keys() - before.keys():
+            del vars(rule)[name]
+        vars(rule).update({name: before[name] for name in own_attributes(rule)})
+        raise
+    if rule is not opt:
+        for name, value in vars(rule).items():
+            if value is not before.get(name, rule) and name != "_given":
+                setattr(opt, name, value)
+    return [], points, states
+
+
+def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any) -> tuple[Any, LeafState]:
+    x, state = leaf.x, _state(opt, leaf)
+    with leaf.device as device:
+        slots = starting_slots(opt, state, x, device)
+        factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
+        new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, state.t + 1, factor)
+        if np.shape(new) != x.shape:
+            raise RuleError(
+                f"{opt.name}.update returned an x of shape {np.shape(new)} for "
+                f"{path_text(leaf.path)}, whose shape is {x.shape}."
+            )
+        kept = {n: _as_slot(s, x, device) for n, s in zip(opt._slots, slots, strict=True)}
+        return device.xp.asarray(new, x.dtype), LeafState(x.shape, x.dtype, state.t + 1, kept)
+
+
+def _write(memory: Memory, writes: _Writes, outline: Any, tensors: list[Any]) -> None:
+    """Write a whole step. An interrupt on the way is raised once that is done.
+
+    Holding signals back would cost more than a small step does, so the writing is begun again.
+    """
+    (launches, points, renewed), steps = writes, memory.steps + 1
+
+    def finish() -> None:  # doing any part of it twice is harmless
+        for work, states, t, scalars in launches:
+            work()
+            for state in states:
+                state.t = t
+                if scalars:
+                    state.slots.update(scalars)
+        for leaf, new in points:
+            with leaf.device:
+                leaf.x[...] = new
+        if renewed:
+            memory.leaves.update(renewed)
+        memory.outline, memory.steps = outline, steps
+        if tensors:
+            hand_back(*zip(*tensors, strict=True))
+        memory.unfinished = None
+
+    held = None
+    for _ in _ATTEMPTS:
+        try:
+            memory.unfinished = finish
+            finish()
+            break
+        except BaseException as error:
+            held = held or error
+    if held:
+        memory.unfinished = None
+        raise held
 
 
 def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
-    """Update `params` in place. Without `fuse`, no kernel of the rule is compiled."""
+    """Update `params` in place. Without `fuse`, as in a run, no kernel of the rule is compiled."""
     memory = opt._memory
     leaves, tensors = checked_leaves(params, grads, memory)
     outline = memory.outline
@@ -219,12 +260,11 @@ def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
             outline = merged(outline, params)
             break
     clip = _clip_factor(opt, leaves) if opt.check_finite or opt.clip_norm else 1.0
-    program = opt._program() if fuse else None
+    derived = memory.derived
+    program = current_program(opt, derived) if fuse else None
     if isinstance(program, Program):
-        _fused(opt, program, leaves, clip)
-    else:
-        _on_arrays(opt, leaves, clip)
-    memory.outline = outline
-    memory.steps += 1
-    if tensors:
-        hand_back(*zip(*tensors, strict=True))
+        _write(memory, _fused(opt, program, derived.inputs, leaves, clip), outline, tensors)
+        return
+    # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
+    with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
+        _write(memory, _on_arrays(opt, leaves, clip), outline, tensors)

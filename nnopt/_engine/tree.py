@@ -11,7 +11,7 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device, host_array, is_cupy, is_tensor
 from nnopt._devices.choose import device as find_device
 from nnopt._devices.choose import device_of
-from nnopt._devices.views import hand_back, overlaps, view
+from nnopt._devices.views import hand_back, overlapping, view
 from nnopt._engine import norms
 from nnopt._engine.leaves import FLOATS, flat, writable
 
@@ -67,9 +67,7 @@ def axpy(p: Any, a: float, q: Any) -> None:
     a = checks.number("a", a)
     pairs = nest.pair_leaves(p, q, ("p", "q"))
     targets = [writable(leaf, nest.path_text(path, "p")) for path, leaf, _ in pairs]
-    for i, j in overlaps(targets):
-        first, second = (nest.path_text(pairs[k][0], "p") for k in (i, j))
-        raise InputError(f"{first} and {second} share memory, so it would be updated twice.")
+    overlapping(targets, (), lambda i: nest.path_text(pairs[i][0], "p"))
     terms = []
     for (path, _, leaf), x in zip(pairs, targets, strict=True):
         y = _array(leaf, path, "q")

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnopt._base.errors import RuleError, caret_hint, suggestion
-from nnopt._expression.purity import reachable
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -29,12 +28,6 @@ def slot_names(cls: Any) -> tuple[str, ...]:
             f"but it takes ({', '.join(names)})."
         )
     return tuple(names[3:-1])
-
-
-def decays_by_itself(cls: Any) -> bool:
-    """Whether the rule, or a helper of it, names `weight_decay`, and hands on to no other rule."""
-    names = {name for name in reachable(cls.update, cls) if isinstance(name, str)}
-    return "weight_decay" in names and not {"super", "update"} <= names
 
 
 def starts_by_itself(opt: "Optimizer") -> bool:

@@ -35,6 +35,7 @@ _SCALAR_PYTHON = {
     "sign": "{one} if {0} > {zero} else -{one} if {0} < {zero} else abs({0})",
     "where": "{1} if {0} else {2}",
     "abs": "abs({0})",
+    "mod": "np.copysign(np.remainder({0}, {1}), {1})",  # Numba's own gives a zero the wrong sign
     "not": "not {0}",
     "and": "{0} & {1}",
     "or": "{0} | {1}",

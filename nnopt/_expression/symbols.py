@@ -36,6 +36,11 @@ class Tracer:
         """A new input."""
         return Expr("in", (), name, self)
 
+    def refuse(self, reason: str) -> NoReturn:
+        """End the trace."""
+        self.refusal = self.refusal or reason
+        raise Untraceable(reason)
+
 
 def _operator(op: str, swap: bool = False) -> Callable[["Expr", Any], "Expr"]:
     def method(self: "Expr", other: Any) -> "Expr":
@@ -81,9 +86,7 @@ class Expr:
 
     def refuse(self, reason: str) -> NoReturn:
         """End the trace."""
-        if self.tracer and not self.tracer.refusal:
-            self.tracer.refusal = reason
-        raise Untraceable(reason)
+        (self.tracer or Tracer()).refuse(reason)
 
     def __bool__(self) -> bool:
         test = _condition(self)
@@ -116,14 +119,15 @@ class Expr:
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> "Expr":
         if method != "__call__" or options:
             self.refuse(f"it calls np.{ufunc.__name__} in a way that is not elementwise")
-        return self._numpy(ufunc.__name__, args)
+        return self._numpy(ufunc, args)
 
     def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Expr":
         if options:
             self.refuse(f"it calls np.{function.__name__}")
-        return self._numpy(function.__name__, args)
+        return self._numpy(function, args)
 
-    def _numpy(self, name: str, args: tuple[Any, ...]) -> "Expr":
+    def _numpy(self, function: Any, args: tuple[Any, ...]) -> "Expr":
+        name = function.__name__
         if name in _NUMPY_OPS:
             return apply(_NUMPY_OPS[name], *args)
         if name in _NUMPY_COMPOSITES:

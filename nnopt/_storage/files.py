@@ -1,5 +1,6 @@
 """`nnopt.save` and `nnopt.load`."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import FormatError, InputError
-from nnopt._base.nest import Path, map_with_paths, path_text
+from nnopt._base.nest import Path, children, map_with_paths, path_text
 from nnopt._devices.base import is_tensor
 from nnopt._devices.choose import device_of
+from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import tensor_tree
 from nnopt._storage.archive import damage_errors, name_of, read_archive, write_archive
 from nnopt._storage.code import supplied
@@ -24,6 +26,16 @@ def _format(format: str) -> str:
     return checks.choice("format", format, _FORMATS)
 
 
+def _optimizers_in(thing: Any) -> list[Optimizer]:
+    """In one order for all threads, so that two saves never wait for each other."""
+    found, waiting = {}, [thing]
+    while waiting:
+        if id(part := waiting.pop()) not in found:
+            found[id(part)] = part
+            waiting += (child for _, child in children(part) or ())
+    return [found[key] for key in sorted(found) if isinstance(found[key], Optimizer)]
+
+
 def save(path: Any, thing: Any, format: str = "npz") -> None:
     """Write `thing` to a path, under exactly that name, or to a binary file object.
 
@@ -35,8 +47,11 @@ def save(path: Any, thing: Any, format: str = "npz") -> None:
     if _format(format) == "tensor-tree":
         tensor_tree.save_parameters(path, thing)
         return
-    encoder = Encoder()
-    write_archive(path, encoder.encode(thing), encoder.arrays)
+    with contextlib.ExitStack() as held:
+        for optimizer in _optimizers_in(thing):  # no thread may step them, or their parameters
+            held.enter_context(optimizer._memory.at_rest())
+        encoder = Encoder()
+        write_archive(path, encoder.encode(thing), encoder.arrays)
 
 
 def _placed(path: Path, like: Any, loaded: Any) -> Any:
@@ -65,5 +80,5 @@ def load(path: Any, like: Any = None, format: str = "npz", *, code: Any = None) 
         pieces = supplied(code)
         content, arrays = read_archive(path)
         with damage_errors(name_of(path)):
-            thing = decode(content, arrays, pieces)
+            thing = decode(content, arrays, pieces, {})
     return thing if like is None else map_with_paths(_placed, like, thing)

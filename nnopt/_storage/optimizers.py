@@ -31,7 +31,7 @@ def _copied(data: Any) -> Any:
 
 def state_dict(opt: Optimizer, format: str) -> dict[str, Any]:
     """See `Optimizer.state_dict`."""
-    with opt._memory.lock:
+    with opt._memory.at_rest():
         if checks.choice("format", format, _LAYOUTS) == "pytorch":
             return pytorch.state_dict(opt)
         data: dict[str, Any] = _copied(optimizer_data(opt))
@@ -40,7 +40,7 @@ def state_dict(opt: Optimizer, format: str) -> dict[str, Any]:
 
 def save_optimizer(opt: Optimizer, path: Any, format: str) -> None:
     """See `Optimizer.save`."""
-    with opt._memory.lock:
+    with opt._memory.at_rest():
         if checks.choice("format", format, _FILES) == "npz":
             files.save(path, opt)
         elif format == "tensor-tree":
@@ -72,9 +72,10 @@ def _under_own_convention(opt: Optimizer, saved: Optimizer) -> Optimizer:
 
 
 def _adopt(opt: Optimizer, new: Optimizer, params: Any) -> None:
-    with opt._memory.lock:
+    with opt._memory.at_rest():
         known = opt._memory.leaves if params is None else foreign.blank_leaves(params)
         foreign.check_against(new._memory.leaves, known, whole=params is not None)
+        new._memory.succeed(opt._memory)
         vars(opt).update(vars(new))
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,12 +44,21 @@ def _decoded(data: bytes) -> str:
 
 
 def content_lines(source: Any) -> list[tuple[int, str]]:
-    """The lines that hold more than a comment, each with its number."""
+    """The lines that hold more than a comment, each with its number.
+
+    It warns if nothing follows the last number, since a number cut short is still a number.
+    """
     data = read_all(source, growth=8)
     text = data if isinstance(data, str) else _decoded(data)
     if "\0" in text:
         raise FormatError(f"{name_of(source)} is not a text file. Is format= right?")
     lines = re.split(r"\r*\n|\r", text.translate(_TIDY))
+    if re.fullmatch(r"[\w.]", lines[-1][-1:]) and "#" not in lines[-1]:
+        warnings.warn(
+            f"{name_of(source)} has no space or line end after its last number, so it may be cut "
+            "short inside that number.",
+            stacklevel=1,
+        )
     return [
         (i, kept) for i, line in enumerate(lines, 1) if (kept := line.partition("#")[0].strip())
     ]

@@ -24,12 +24,16 @@ class Codec(NamedTuple):
 
     `encode` gives a dict of anything that can be stored, functions included (by name).
     `decode` takes that dict, and the code that the user supplied, by name.
+
+    `parent` is for things that descend from each other. Each is then stored once, and they lie
+    side by side however long their line is.
     """
 
     kind: str
     cls: type
     encode: Callable[[Any], dict[str, Any]]
     decode: Callable[[dict[str, Any], Mapping[str, Any]], Any]
+    parent: Callable[[Any], Any] | None = None
 
 
 def require_shape(what: str, shape: tuple[int, ...], *parts: Any) -> None:
@@ -54,6 +58,7 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, Any] = {}
         self.code: dict[str, Any] = {}
+        self._numbers: dict[int, tuple[int, Any]] = {}  # by id, with the thing to keep it taken
 
     def _array(self, array: Any, path: Path) -> str:
         if not is_tensor(array) and (
@@ -88,6 +93,24 @@ class Encoder:
             for key, item in items.items()
         ]
 
+    def _object(self, codec: Codec, value: Any, path: Path) -> dict[str, Any]:
+        return {"kind": codec.kind, "data": self._items(codec.encode(value), path, True)}
+
+    def _descendant(self, codec: Codec, value: Any, path: Path) -> dict[str, Any]:
+        if id(value) in self._numbers:
+            return {"kind": "again", "number": self._numbers[id(value)][0]}
+        line = [value]
+        while (
+            codec.parent and (parent := codec.parent(line[-1])) and id(parent) not in self._numbers
+        ):
+            line.append(parent)
+        stored = []
+        for i, each in enumerate(reversed(line)):
+            place = path if each is value else (*path, "ancestors", i)
+            stored.append(self._object(codec, each, place) | {"number": len(self._numbers)})
+            self._numbers[id(each)] = len(self._numbers), each
+        return stored.pop() | {"ancestors": stored}
+
     def encode(self, value: Any, path: Path = (), inside: bool = False) -> Any:
         """`inside` one of nnopt's own objects, functions are recorded by name."""
         if len(path) > 220:
@@ -103,10 +126,7 @@ class Encoder:
         if type(value) not in (dict, list, tuple):
             for cls in type(value).__mro__:
                 if codec := _codecs().get(cls):
-                    return {
-                        "kind": codec.kind,
-                        "data": self._items(codec.encode(value), path, True),
-                    }
+                    return (self._descendant if codec.parent else self._object)(codec, value, path)
         if isinstance(value, Mapping):
             return {"kind": "dict", "items": self._items(value, path, inside)}
         if isinstance(value, list | tuple):
@@ -120,11 +140,16 @@ class Encoder:
         )
 
 
-def decode(value: Any, arrays: Mapping[str, Any], code: Mapping[str, Any]) -> Any:
-    """The value that `Encoder.encode` was given, with NumPy arrays for all kinds of array."""
+def decode(
+    value: Any, arrays: Mapping[str, Any], code: Mapping[str, Any], numbered: dict[Any, Any]
+) -> Any:
+    """The value that `Encoder.encode` was given, with NumPy arrays for all kinds of array.
+
+    `numbered` gathers the things that later ones may refer to.
+    """
 
     def inner(item: Any) -> Any:
-        return decode(item, arrays, code)
+        return decode(item, arrays, code, numbered)
 
     def mapping(items: Any) -> dict[Any, Any]:
         pairs = items.items() if isinstance(items, dict) else items
@@ -147,6 +172,10 @@ def decode(value: Any, arrays: Mapping[str, Any], code: Mapping[str, Any]) -> An
             return mapping(value["items"])
         case "code":
             return code.get(value["name"]) or MissingCode(value["name"])
+        case "again":
+            return numbered[value["number"]]
     if kind not in _codecs():
         raise FormatError(f"The file holds a {kind!r}, which this nnopt doesn't know. Upgrade it.")
-    return _codecs()[kind].decode(mapping(value["data"]), code)
+    inner(value.get("ancestors"))
+    numbered[value.get("number")] = thing = _codecs()[kind].decode(mapping(value["data"]), code)
+    return thing

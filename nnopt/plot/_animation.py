@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from nnopt._base import checks
-from nnopt._base.atomic import as_path, replacing
+from nnopt._base.atomic import as_file, replacing
 from nnopt._base.errors import FileError, InputError, MissingPackageError
 from nnopt._base.memory import require_memory
 from nnopt._experiments.runs.run import Run
@@ -91,7 +91,7 @@ def animate(
 
     `view` is "2d" or "3d".
     """
-    runs, file = as_runs(race), as_path(path)
+    runs, file = as_runs(race), as_file(path)
     view = checks.choice("view", view, ("2d", "3d"))
     fps, dpi = checks.number("fps", fps, 1, 60), checks.whole("dpi", dpi, 20, 400)
     count = max(round(checks.number("seconds", seconds, 0.1, 600) * fps), 2)

@@ -1,6 +1,7 @@
 """What every figure shares: its axes, their look, literal text and PNG output."""
 
 import io
+import re
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,10 +12,12 @@ from nnopt._base.errors import InputTypeError
 from nnopt.plot._indexed import Indexer
 from nnopt.plot._palette import MUTED, RULE
 
+_UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # not in XML
+
 
 def literal(text: object) -> str:
     """`text` so that matplotlib prints it as it is, in a title or a legend."""
-    plain = str(text).replace("$", r"\$")
+    plain = _UNPRINTABLE.sub("\ufffd", str(text).replace("$", r"\$"))
     # A legend drops a label that starts with an underscore.
     return "\u200b" + plain if plain.startswith("_") else plain
 

@@ -59,7 +59,7 @@ def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
     else:
         legend(axes, handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.18))
     if ax is None:
-        figure.suptitle(plane.caption, fontsize="small", color=MUTED, wrap=True)
+        figure.suptitle(literal(plane.caption), fontsize="small", color=MUTED, wrap=True)
     return figure
 
 

@@ -166,3 +166,23 @@ def test_as_a_program_with_no_display_and_an_ascii_terminal(tmp_path):
 def test_an_optimizer_makes_no_picture(command):
     nnopt.save("o.npz", nnopt.Adam())
     assert "o.png: this Adam makes no .png file." in command("show o.npz -o o.png", 2).err
+
+
+def test_with_its_output_closed(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)  # as Python has it after >&-
+    assert command("list").err == command("compare booth adam -o race.csv").err == ""
+    assert os.listdir() == ["race.csv"]
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_control_characters_leave_an_svg_well_formed(command):
+    surface = nnopt.Surface("x^2 + y^2", name="bowl\x00\x1b[0m")
+    nnopt.save("race.npz", nnopt.compare(surface, {"a\x01b\x0c\uffff": nnopt.SGD(0.1)}, steps=5))
+    command("show race.npz -o race.svg")
+    assert ET.parse("race.svg").getroot().tag.endswith("svg")
+    assert "a\ufffdb" in Path("race.svg").read_text("utf-8")
+
+
+def test_an_output_that_names_a_folder_is_refused_before_the_work(command):
+    printed = command("compare booth -o race.png/", status=2)
+    assert "folder" in printed.err and not printed.out and not os.listdir()

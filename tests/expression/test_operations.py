@@ -19,7 +19,8 @@ def everything(a, b):
     return (
         *(getattr(np, name)(a) for name in FUNCTIONS),
         *(a + b, a - b, a * b, a / b, a**b, a % b, -a, a**2, a**3, 2**a, np.arctan2(a, b)),
-        *(np.maximum(a, b), np.minimum(a, b), np.clip(a, -1, 2), np.log10(a), np.square(a)),
+        *(np.maximum(a, b), np.minimum(a, b), np.clip(a, -1, 2), np.square(a)),
+        *(np.hypot(a, b), 1 / np.sign(-a), 1 / np.ceil(a), 1 / (a % b)),  # these show a zero's sign
         np.where((a > b) & ~(a >= 1) | (b == 0), a, -np.inf),
         (a < b) * 2.0 + (a != b) * b + np.ones_like(a) * np.where(a <= b, np.nan, 1),
     )

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.errors import NonFiniteError
+from nnopt._base.interrupts import Uninterrupted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.networks.model.mlp import MLP
 from nnopt._experiments.networks.model.objective import Objective, layers_of, params_of
-from nnopt._experiments.networks.recording.interrupts import Uninterrupted
 from nnopt._experiments.networks.recording.recorder import Recorder
 
 
@@ -75,7 +75,10 @@ class Loop:
 
                 guard.holding = True
                 try:
-                    self.optimizer.step(self.net.params, grads)
+                    with self.optimizer._memory.lock:  # a save sees both clocks, or neither
+                        self.optimizer.step(self.net.params, grads)
+                        if last:
+                            self.optimizer.next_epoch()
                 except NonFiniteError:
                     self.diverged_at = len(self.lr)
                     return
@@ -83,7 +86,6 @@ class Loop:
                 self._losses.append(loss)
                 self.position = 0 if last else start + size
                 if last:
-                    self.optimizer.next_epoch()
                     self._score()
                 guard.release()
 

@@ -10,10 +10,12 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, LimitError
+from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.progress import ticker
 from nnopt._devices import choose
 from nnopt._devices.base import Device
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.networks import resuming, stopping
 from nnopt._experiments.networks.landscape import curvature
 from nnopt._experiments.networks.layout import Layout
 from nnopt._experiments.networks.loop import Loop
@@ -26,10 +28,10 @@ from nnopt._experiments.networks.model.objective import (
     params_of,
 )
 from nnopt._experiments.networks.recording.history import History
-from nnopt._experiments.networks.recording.interrupts import Uninterrupted
 from nnopt._experiments.networks.recording.recorder import Recorder, checked_label
 
 Measures = Mapping[str, Callable[[MLP, Optimizer], Any]]
+_BATCH_SIZE, _SEED = resuming.Default(32), resuming.Default(0)
 
 
 def train(
@@ -39,9 +41,9 @@ def train(
     optimizer: Optimizer,
     epochs: int = 20,
     *,
-    batch_size: int | None = 32,
+    batch_size: int | None = _BATCH_SIZE,
     validation: tuple[Any, Any] | None = None,
-    seed: int = 0,
+    seed: int = _SEED,
     device: str | Device = "auto",
     history: History | None = None,
     sharpness: bool = False,
@@ -55,7 +57,9 @@ def train(
 
     `X` and `y` are arrays, lists or pandas objects, paired by position. Batches are drawn from
     `seed` and the optimizer's epoch count; `batch_size=None` is all the data at once.
-    `validation` is a pair (X, y). With `history`, the result goes on from an earlier one.
+    `validation` is a pair (X, y). With `history`, the result goes on from an earlier one,
+    with its `batch_size`, `seed` and `record_every` unless they are given. A warning names
+    whatever differs from that training.
 
     The history's recorder notes every `record_every`-th step (by default every step at first,
     then fewer and fewer), and keeps its snapshots within `memory` bytes. At those steps it also
@@ -63,9 +67,16 @@ def train(
     result of each `function(net, optimizer)` in the dict `measure`.
 
     Divergence is a result. So is an interrupt: the step under way is finished, and the history
-    so far is returned with a warning.
+    so far is returned with a warning. The next training of the same loop or notebook cell raises
+    KeyboardInterrupt, unless it goes on from that history.
     """
     _check_kinds(net, optimizer, history, validation)
+    call = stopping.this_call()
+    stopping.stop_if_interrupted(call, history)
+    if history:
+        batch_size = history.batch_size if batch_size is _BATCH_SIZE else batch_size
+        seed = history.seed if seed is _SEED else seed
+        record_every = history._marks.get("record_every") if record_every is None else record_every
     epochs, seed = checks.whole("epochs", epochs), checks.whole("seed", seed)
     if batch_size is not None:
         batch_size = checks.whole("batch_size", batch_size, 1)
@@ -84,9 +95,11 @@ def train(
     work.classes, work._columns = classes, net._columns or data.column_names(X)
     work._flat_targets = target.shape[1] == 1 and np.ndim(y) == 1 if classes is None else True
     objective, held_out = Objective(work, x, target, where), None
+    marks = {"data": resuming.checksum((x, target)), "validation": None}
     if validation is not None:
         held = work._encode(*validation, names=("The validation X", "the validation y"))
         held_out = Objective(work, held[0], held[1], where)
+        marks["validation"] = resuming.checksum(held[:2])
     if checks.flag("sharpness", sharpness):
         measures["sharpness"] = curvature.tracker(objective, optimizer)
 
@@ -99,7 +112,8 @@ def train(
     loop = Loop(work, optimizer, objective, held_out, size, seed, recorder, record_every, measures)
     with where, np.errstate(all="ignore"):
         if history:
-            _go_on(loop, history, own)
+            resuming.go_on(loop, history, own)
+            resuming.warn_of_differences(history, loop, marks)
         else:
             # Snapshots come back where the user's parameters live, wherever the training ran.
             recorder._layout = Layout.of(params_of(own))
@@ -117,8 +131,9 @@ def train(
             loop.epoch_steps.append(loop.epoch_steps[-1] + batches)
         recorder._watch(net, [leaf for layer in own for leaf in layer])
         validated = bool(held_out or (history and history.validation_loss is not None))
-        result = _history(loop, label, batch_size, validated, interrupted)
+        result = _history(loop, label, batch_size, validated, interrupted, marks)
     if interrupted:
+        stopping.note_interrupt(call, result)
         message = f"Interrupted after {result.steps:,} steps. To go on, train again with history=."
         warnings.warn(message, stacklevel=2)
     return result
@@ -145,7 +160,12 @@ def _run(loop: Loop, epochs: int, guard: Uninterrupted, tick: Callable[[], Any],
 
 
 def _history(
-    loop: Loop, label: str, batch_size: int | None, validated: bool, interrupted: bool
+    loop: Loop,
+    label: str,
+    batch_size: int | None,
+    validated: bool,
+    interrupted: bool,
+    marks: dict[str, Any],
 ) -> History:
     loss, accuracy, held_loss, held_accuracy = np.array(loop.rows).T.copy()
     classes = loop.net.classes is not None
@@ -166,6 +186,9 @@ def _history(
         interrupted=interrupted,
         _blank=loop.net._with({}),
         _position=loop.position,
+        _marks=marks
+        | resuming.optimizer_marks(loop.optimizer)
+        | {"record_every": loop.record_every, "metrics": list(loop.measures)},
     )
 
 
@@ -204,20 +227,3 @@ def _measures(measure: Any) -> dict[str, Callable[[MLP, Optimizer], Any]]:
     ):
         raise InputTypeError("measure must be a dict from names to functions of (net, optimizer).")
     return dict(measure)
-
-
-def _go_on(loop: Loop, history: History, own: Any) -> None:
-    if history.diverged_at is not None:
-        raise InputError(f"The history diverged at step {history.diverged_at}, and can't go on.")
-    layout, last = history.recorder._track()
-    if not np.array_equal(layout.vector(params_of(own), "The network's parameters"), last[-1]):
-        raise InputError(
-            "The network is not where the history ended. history.network() is a copy that is."
-        )
-    columns = history.loss, history.accuracy, history.validation_loss, history.validation_accuracy
-    blank = np.full(len(history.loss), np.nan)
-    loop.rows = np.array([blank if rows is None else rows for rows in columns]).T.tolist()
-    loop.epoch_steps = history.epoch_steps.tolist()
-    loop.position = history._position if history._position < loop.data._count else 0
-    loop.batch_loss, loop.lr = history.batch_loss.tolist(), history.lr.tolist()
-    loop.recorder._room(layout)

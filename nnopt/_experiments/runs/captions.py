@@ -67,6 +67,7 @@ def _changed(opt: Optimizer, silent: Collection[str]) -> str:
     usual |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
     usual |= dict.fromkeys(opt._without_default if isinstance(opt, Guest) else ())
     told = {*silent, "lr", "clip_norm", "clip_value", "schedule", "convention"}
+    told |= {"decay"} if opt.decay == "own" and "decay" not in opt._given else set()
     told |= {"weight_decay"} if opt.weight_decay else set()
     return ", ".join(
         setting_text(name, value)

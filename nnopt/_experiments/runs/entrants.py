@@ -1,6 +1,5 @@
 """Turn whatever names an optimizer into one, and give each entrant a label of its own."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -32,18 +31,20 @@ def as_optimizer(thing: Any, surface: "Surface | None" = None) -> Optimizer:
 
 def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) -> list[str]:
     """Their names, with the settings that tell apart those of one name, but none of `varied`."""
-    counts = Counter(opt.name for opt in optimizers)
+    kin: dict[str, list[Optimizer]] = {}
+    for opt in optimizers:
+        kin.setdefault(opt.name, []).append(opt)
+    telling = {}
+    for name, group in kin.items():
+        given = {key for opt in group for key in opt._given}.difference(varied)
+        telling[name] = {
+            key for key in given if len({repr(getattr(opt, key, None)) for opt in group}) > 1
+        }
     labels = []
     for opt in optimizers:
-        kin = [other.settings for other in optimizers if other.name == opt.name]
-        given = {name for other in optimizers if other.name == opt.name for name in other._given}
-        given.difference_update(varied)
-        differing = [
-            setting_text(name, value)
-            for name, value in (opt.settings.items() if counts[opt.name] > 1 else ())
-            if name in given and any(repr(other.get(name)) != repr(value) for other in kin)
-        ]
-        labels.append(f"{opt.name} ({', '.join(differing)})" if differing else opt.name)
+        keys = (key for key in opt._fields if key in telling[opt.name])
+        differing = ", ".join(setting_text(key, getattr(opt, key)) for key in keys)
+        labels.append(f"{opt.name} ({differing})" if differing else opt.name)
     return distinct(labels)
 
 

@@ -12,6 +12,7 @@ from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.run import Run, run
+from nnopt._experiments.surfaces.minima import is_on_edge
 from nnopt._experiments.surfaces.surface import Surface
 
 STEPS = 500
@@ -47,7 +48,8 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
     """The best of the powers of ten, and then of the round rates on both sides of it."""
     if not surface.grad(*surface.start).any():  # no rate moves it, so there is nothing to judge
         return optimizer.lr
-    minima = np.array([minimum[:2] for minimum in surface.minima])
+    # A run does not stop at the domain's edge.
+    minima = np.array([m[:2] for m in surface.minima if not is_on_edge(m, surface.domain)])
     scores: dict[float, tuple[float, ...]] = {}
 
     def best(rates: list[float]) -> float:

@@ -9,13 +9,17 @@ from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import LimitError
 from nnopt._base.memory import require_memory
+from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.state import Slots
+from nnopt._engine.tracing import surroundings_of
 from nnopt._experiments.runs import fused, stepwise
 from nnopt._experiments.runs.leg import Leg, Rows, scheduled_rates
 from nnopt._experiments.runs.noise import noise_rows
+from nnopt._experiments.surfaces.forms import Form, Pointwise
 from nnopt._experiments.surfaces.surface import Surface
+from nnopt._expression.surroundings import Surroundings
 
 
 class Course(NamedTuple):
@@ -84,6 +88,17 @@ def _padded(rows: Array, kept: int, length: int) -> Array:
     return full
 
 
+def program_on(form: Form, optimizer: Optimizer) -> Program | None:
+    """The rule's program, unless it has none, or the loss may change a value that it has frozen."""
+    program = optimizer._program()
+    if not isinstance(program, Program):
+        return None
+    if isinstance(form, Pointwise) and not is_ours(optimizer):
+        shared = surroundings_of(optimizer).places & Surroundings(*form[:2]).places
+        return None if shared else program
+    return program
+
+
 def record(
     course: Course,
     optimizer: Optimizer,
@@ -99,9 +114,10 @@ def record(
     rates = scheduled_rates(optimizer, age, steps)
     noise = noise_rows(course.noise, course.seed, first, end)
     leg = Leg(optimizer.replace(), x, slots or {}, age, rates, noise, course.box)
-    form, program = course.surface._form(), leg.optimizer._program()
+    form = course.surface._form()
+    program = program_on(form, leg.optimizer)
     with np.errstate(all="ignore"):
-        if isinstance(program, Program):
+        if program:
             rows = fused.walk(program, form, leg, long=end >= fused.COMPILE_FROM)
         else:
             rows = stepwise.walk(form, leg)

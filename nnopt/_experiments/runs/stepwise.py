@@ -69,11 +69,27 @@ def carried_slots(run: "Run", at: int) -> dict[str, Any]:
     A user's rule that can't be traced, or another library's, may keep more than the rows show, so
     its steps are taken again. The latter's one slot is the walker that took them.
     """
+    stretches = [(run, at)]
+    while _is_replayed(run) and run._parent and (run.forked_at or 0) > run._born:
+        run, at = run._parent, run.forked_at or 0
+        stretches.append((run, at))
+    slots: dict[str, Any] = {}
+    for run, at in reversed(stretches):
+        slots = _slots_at(run, at, slots)
+    return slots
+
+
+def _is_replayed(run: "Run") -> bool:
+    opt = run.optimizer
+    return not (is_built_in(type(opt)) or isinstance(opt.replace()._program(), Program))
+
+
+def _slots_at(run: "Run", at: int, slots: dict[str, Any]) -> dict[str, Any]:
+    """Those at step `at`, from those with which the run's own steps began."""
     opt, shown = run.optimizer, {name: rows[at] for name, rows in run.state.items()}
-    if is_built_in(type(opt)) or isinstance(opt.replace()._program(), Program):
+    if not _is_replayed(run):
         return shown
     first = run.forked_at or 0
-    slots = carried_slots(run._parent, first) if run._parent and first > run._born else {}
     rates, noise = run.lr[first:at], noise_rows(run.noise, run.seed, first, at)
     age = first - run._born
     leg = Leg(opt.replace(), run.path[first], slots, age, rates, noise, run.box)

@@ -188,7 +188,7 @@ def quadratic(curvature_x: float = 1.0, curvature_y: float = 10.0, angle: float 
         start=(-2.5, 1.5),
         name="Quadratic",
     )
-    return bowl.rotated(angle).replace(domain=_square(3)) if angle else bowl
+    return (bowl.rotated(angle) if angle else bowl)._changed(domain=_square(3), bounded=False)
 
 
 def as_surface(thing: Any) -> Surface:

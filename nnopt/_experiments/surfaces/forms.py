@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,18 @@ from nnopt._base.checks import Array, Point
 from nnopt._base.errors import InputTypeError
 from nnopt._expression.derivative import derivatives, singular, with_products
 from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.observing import (
+    DIFFERS,
+    agree,
+    check_branches,
+    on_trial,
+    refusals,
+    without_effects,
+)
 from nnopt._expression.printers import evaluator
-from nnopt._expression.purity import side_effect
-from nnopt._expression.symbols import Tracer, Untraceable, as_expr, as_number
+from nnopt._expression.surroundings import Surroundings
+from nnopt._expression.symbols import Untraceable, as_expr, as_number
+from nnopt._expression.typed import TypedTracer, plain
 
 Function = Callable[..., Any]
 
@@ -47,28 +56,60 @@ class Frame(NamedTuple):
 
 
 UNMOVED = Frame()
+_AWKWARD = ((0.0, 0.0), (1.0, 1.0), (0.7, -1.3), (-0.02, 0.4), (-31.0, 100.0), (1e3, -17.5))
 _AROUND = 2.0**-33 * np.array([[3, -2, -3, 2, 16, -24, -16, 24], [2, 3, -2, -3, 24, 16, -24, -16]])
 
 
-def trace_function(function: Function, params: Mapping[str, Any], results: int) -> Graph:
-    """The graph of `function(x, y, **params)`, whose inputs are x, y, k0, k1, ..."""
-    if effect := side_effect(function):
-        raise Untraceable(effect)
-    graphs = []
-    for _ in range(2):
-        tracer = Tracer()
-        named = {name: tracer.symbol(f"k{i}") for i, name in enumerate(params)}
+def _evaluated(graph: Graph, values: Mapping[str, float], x: Array, y: Array) -> Array:
+    """The outputs along a last axis."""
+    inputs = {name: np.float64(value) for name, value in values.items()}
+    parts = evaluator(graph, np.float64)(inputs | {"x": x, "y": y})
+    result = np.empty((*x.shape, len(parts)))
+    for i, part in enumerate(parts):
+        result[..., i] = part
+    return result
+
+
+def trace_function(
+    function: Function, params: Mapping[str, float], results: int, points: Sequence[Point]
+) -> Graph:
+    """The graph of `function(x, y, **params)`, whose inputs are x, y, k0, k1, ...
+
+    It is held against the function at `points`, and at some awkward ones.
+    """
+
+    def parts(x: Any, y: Any, named: Mapping[str, Any]) -> list[Any]:
+        value = function(x, y, **named)
+        return [value] if results == 1 else list(value)
+
+    def on_symbols(provoke: int = -1) -> tuple[Graph, TypedTracer]:
+        tracer = TypedTracer(provoke=provoke)
+        named = {name: tracer.like(f"k{i}", 1.0) for i, name in enumerate(params)}
+        with refusals(tracer):
+            found = parts(tracer.like("x", np.float64(1)), tracer.like("y", np.float64(1)), named)
+            if len(found) != results:
+                raise Untraceable(f"it does not return {results} numbers")
+            return Graph.of(as_number(as_expr(plain(part))) for part in found), tracer
+
+    def on_numbers(point: Point) -> list[Any] | None:
         try:
-            value = function(tracer.symbol("x"), tracer.symbol("y"), **named)
-            values = [as_number(as_expr(part)) for part in ([value] if results == 1 else value)]
-        except Exception as error:
-            raise Untraceable(tracer.refusal or f"on symbols it raises {error!r}") from error
-        if tracer.refusal or len(values) != results:
-            raise Untraceable(tracer.refusal or f"it does not return {results} numbers")
-        graphs.append(Graph.of(values))
-    if graphs[0] != graphs[1]:
-        raise Untraceable("it does not compute the same thing at every call")
-    return graphs[0]
+            return parts(np.float64(point[0]), np.float64(point[1]), params)
+        except ArithmeticError:  # Python's own numbers raise where NumPy's give inf or NaN
+            return None
+
+    surroundings = Surroundings(function)
+    with on_trial(surroundings):
+        graph, tracer = without_effects(on_symbols, surroundings)
+        check_branches(tracer, on_symbols, lambda: on_numbers(points[0]), surroundings)
+        real = {point: found for point in (*points, *_AWKWARD) if (found := on_numbers(point))}
+        x, y = np.reshape(list(real), (-1, 2)).T
+        values = {f"k{i}": value for i, value in enumerate(params.values())}
+        traced = _evaluated(graph, values, x, y)
+        if graph != on_symbols()[0] or not agree(
+            traced, np.reshape([*real.values()], traced.shape)
+        ):
+            raise Untraceable(DIFFERS)
+    return graph
 
 
 def as_function(loss: Graph) -> Function:
@@ -110,7 +151,7 @@ class Traced(NamedTuple):
 
     def derivative(self, order: int, x: Array, y: Array) -> Array:
         """The loss, gradient or Hessian, with its 1, 2 or 4 numbers along a last axis."""
-        result = self._evaluated(order, x, y)
+        result = _evaluated(_order(self.graph, order), self.values, x, y)
         if order == 2:
             result, on_kink = result[..., :4].copy(), result[..., 4] != 0
             if on_kink.any():
@@ -121,20 +162,11 @@ class Traced(NamedTuple):
         """A smooth loss may have parts that are not, as |x|² has. The chain rule then fails on
         the kink itself, and the second derivatives are those that all points around it share."""
         dx, dy = _AROUND[..., None] * np.maximum(1, np.abs([x, y]))[:, None]
-        around = self._evaluated(2, x + dx, y + dy)[..., :4]
+        around = _evaluated(_order(self.graph, 2), self.values, x + dx, y + dy)[..., :4]
         limit = around.mean(axis=0)
         slack = 1e-6 * abs(limit)
         failed = (np.ptp(around, axis=0) <= slack) & ~(abs(hessians - limit) <= slack)
         return np.where(failed, limit, hessians)
-
-    def _evaluated(self, order: int, x: Array, y: Array) -> Array:
-        parts = evaluator(_order(self.graph, order), np.float64)(
-            {name: np.float64(value) for name, value in self.values.items()} | {"x": x, "y": y}
-        )
-        result = np.empty((*x.shape, len(parts)))
-        for i, part in enumerate(parts):
-            result[..., i] = part
-        return result
 
 
 def _slope(along: Callable[[float], Any], h: float) -> Any:

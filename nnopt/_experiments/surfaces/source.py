@@ -20,5 +20,6 @@ def source_code(surface: Surface) -> str | None:
         f"{key}={getattr(surface, key)!r}"
         for key in ("domain", "start", "name")
         if getattr(surface, key) != getattr(made, key)
+        or (key == "domain" and surface._bounded > made._bounded)
     ]
     return f"{code}.replace({', '.join(changes)})" if changes else code

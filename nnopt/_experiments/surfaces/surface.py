@@ -1,6 +1,7 @@
 """A loss of two variables, with the frame and the start that make a picture of it."""
 
 import copy
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -92,7 +93,9 @@ class Surface:
         self._found: dict[Any, Any] = {}  # minima and rates, once worked out
         self._name = self._own_name() if name is None else str(name)
         self._domain = DOMAIN if domain is None else checks.box("domain", domain)
+        self._bounded = domain is not None  # whether its edge counts, and is no mere frame
         starts = starts_to_try(self._domain) if start is None else [checks.point("start", start)]
+        self._start = starts[0]  # a trace is checked there
         self._start = next(filter(self._is_finite_at, starts), starts[0])
         if domain is None:
             self._domain = widened(self._form(), self._start)
@@ -121,7 +124,7 @@ class Surface:
             return self._pinned
         try:
             loss = self._loss_graph()
-            slopes = trace_function(self._grad, self._params, 2) if self._grad else None
+            slopes = self._graph_of(self._grad, 2) if self._grad else None
         except Untraceable as refusal:
             source: Any = self._source
             if self._typed:  # it is the grad that can't be traced
@@ -133,8 +136,13 @@ class Surface:
         return Traced(with_gradient(loss, slopes, self._frame != Frame()), values)
 
     def _loss_graph(self) -> Graph:
-        source: Any = self._source
-        return self._typed or trace_function(source, self._params, 1)
+        return self._typed or self._graph_of(self._source, 1)
+
+    def _graph_of(self, function: Any, results: int) -> Graph:
+        points = self._start, *itertools.product(*self._domain)
+        return trace_function(
+            function, self._params, results, [self._frame.inward(*p) for p in points]
+        )
 
     def _now(self) -> Self:
         """A copy that later edits of the function's globals leave alone, for a run to keep."""
@@ -219,12 +227,15 @@ class Surface:
 
     @property
     def minima(self) -> tuple[Minimum, ...]:
-        """The local minima (x, y, loss), best first. Unless built in, those a search finds."""
+        """The local minima (x, y, loss), best first. Unless built in, those a search finds.
+
+        If a domain was given, they include points on its edge that lie below all those inside.
+        """
 
         def work() -> tuple[Minimum, ...]:
             if self._listed:
                 return best_first(polished(self._form(), np.array(self._listed), 1e-3))
-            return find_minima(self._form(), self._domain)
+            return find_minima(self._form(), self._domain, self._bounded)
 
         minima: tuple[Minimum, ...] = self._remembered("minima", work)
         return minima
@@ -257,6 +268,7 @@ class Surface:
         return self._changed(
             params=values,
             domain=self._domain if domain is None else checks.box("domain", domain),
+            bounded=self._bounded or domain is not None,
             start=self._start if start is None else checks.point("start", start),
             name=self._name if name is None else str(name),
             **({} if values == self._params else {"listed": (), "rates": {}}),
@@ -284,7 +296,9 @@ class Surface:
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         name = f"{self._name}, rotated {degrees:g}°" if degrees else self._name
         moves = (*self._moves, ("rotated", (degrees, about)))
-        return self._moved(np.array([[cos, -sin], [sin, cos]]), about, 1.0, name=name, moves=moves)
+        bounded = self._bounded and not degrees % 90  # else the new domain only frames the old
+        turn = np.array([[cos, -sin], [sin, cos]])
+        return self._moved(turn, about, 1.0, name=name, moves=moves, bounded=bounded)
 
     def scaled(self, loss: float = 1.0, x: float = 1.0, y: float = 1.0) -> Self:
         """With its loss multiplied, or stretched along an axis, by these positive factors."""

@@ -11,10 +11,12 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.choose import device as find_device
+from nnopt._engine.compiling import holds_for, is_ours
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._experiments.runs.planar import box_values
+from nnopt._experiments.runs.recording import program_on
 from nnopt._experiments.surfaces.forms import Traced
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, Terms, length, place
 from nnopt._experiments.sweeps.lanes.first_state import first_state
@@ -28,6 +30,7 @@ RECIPROCALS_FROM = 20_000_000
 NUMPY_FROM = 24  # runs; fewer go faster on plain floats
 _IDLE_RUNS = 200  # a step on NumPy costs about as much as this many runs before it does any work
 _APART_FROM = 1024  # runs for each value of a setting
+_TRIED = 8  # values of a swept setting
 
 
 class _Method(NamedTuple):
@@ -102,19 +105,32 @@ def _fitting(program: Program, opt: Optimizer, values: Mapping[str, Array]) -> A
     return fits
 
 
+def _holds_throughout(program: Program, opt: Optimizer, values: Axis) -> bool:
+    """Whether a user's rule agrees with its program at a spread of each swept setting's values."""
+    if is_ours(opt):
+        return True
+    swept = {name: each for name, each in values.items() if name in opt._floats}
+    lanes: set[int] = set()
+    for each in swept.values():
+        firsts = np.unique(each, return_index=True)[1]
+        lanes.update(firsts[np.linspace(0, len(firsts) - 1, _TRIED).round().astype(int)].tolist())
+    return all(holds_for(opt.replace(**place(swept, lane)), program) for lane in lanes - {0})
+
+
 def _by_branch(
     terms: Terms, cells: Array, values: Axis, wanted: Wanted, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
     form = terms.surface._form()
     while True:
         leader = terms.with_values(place(values, 0))
-        program = leader.optimizer._program()
-        if not (isinstance(program, Program) and isinstance(form, Traced)):
-            yield cells, OneByOne(terms, wanted, values)
+        program = program_on(form, leader.optimizer)
+        if not (program and isinstance(form, Traced)):
+            yield cells, OneByOne(terms, wanted, values, not (program or is_ours(terms.optimizer)))
             return
         fits = _fitting(program, leader.optimizer, values)
         mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
-        if how.back_end == "numpy" and length(mine) < NUMPY_FROM:
+        few = how.back_end == "numpy" and length(mine) < NUMPY_FROM
+        if few or not _holds_throughout(program, leader.optimizer, mine):
             yield cells[fits], OneByOne(terms, wanted, mine)
         else:
             yield cells[fits], _together(leader, program, form, mine, wanted, how)

@@ -3,6 +3,7 @@
 import functools
 import html
 import operator
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +15,17 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._base.table import HasColumns, Table
 from nnopt._base.words import counted
+from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.captions import setting_text
+from nnopt._experiments.runs.recording import program_on
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.surfaces.forms import Traced
 from nnopt._experiments.surfaces.minima import Minimum
 from nnopt._experiments.surfaces.surface import Surface
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Terms, axis_key
+from nnopt._expression.surroundings import Surroundings
 
 _NEAR = 0.05  # of the domain's longer side
 
@@ -71,6 +76,7 @@ class Sweep(HasColumns):
     """The points at the steps of `record`."""
     path_loss: Array
     """The losses at the steps of `record`."""
+    _surroundings: Surroundings | None = None  # of the rule and its schedule, as the sweep began
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,7 +102,10 @@ class Sweep(HasColumns):
         return nearest_minimum(self.surface, self.final)
 
     def run(self, *index: Any) -> Run:
-        """The cell at `index` as a full run, with the same noise."""
+        """The cell at `index` as a full run, with the same noise.
+
+        It warns if your own code now gives another result, as after an edit of a global.
+        """
         if len(index) == 1 and isinstance(index[0], tuple | list):
             index = tuple(index[0])
         if len(index) != len(self.shape):
@@ -122,7 +131,26 @@ class Sweep(HasColumns):
         terms = Terms(
             self.surface, self.optimizer, self.steps, self.noise, 0, self.box, self.loss.dtype
         )
-        return terms.run(values | {START: self.starts[at].tolist()}, label)
+        run = terms.run(values | {START: self.starts[at].tolist()}, label)
+        end = run.path[-1] if run.diverged_at is None else np.full(2, np.nan)
+        close = np.finfo(end.dtype).eps ** 0.5 * np.abs(self.starts[at]).max(initial=1)
+        if not np.allclose(end, self.final[index], close, close, True) and not self._repeats(run):
+            warnings.warn(
+                f"The run ends at {captions.point_text(end)}, but its cell at "
+                f"{captions.point_text(self.final[index])}. Your code, or a value that it reads, "
+                "may have changed since the sweep.",
+                stacklevel=2,
+            )
+        return run
+
+    def _repeats(self, run: Run) -> bool:
+        """Whether only rounding can part a run from its cell, as it does on a chaotic path."""
+        opt, form = run.optimizer, run.surface._form()
+        if not isinstance(form, Traced) or not program_on(form, opt):
+            return False
+        if self._surroundings is None:  # it comes from a file
+            return is_ours(opt) and opt.schedule is None and run.surface.formula is not None
+        return not self._surroundings.changed()
 
     def _best_cells(self, count: int) -> Array:
         """Flat indices, best first. Those that diverged come last, the earliest last."""

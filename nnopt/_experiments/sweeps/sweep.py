@@ -10,6 +10,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._engine.tracing import surroundings_of
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.recording import checked_box, checked_steps
 from nnopt._experiments.surfaces.catalog import as_surface
@@ -99,6 +100,7 @@ def sweep(
     terms = Terms(surface, optimizer, steps, noise, 0 if seeds.ndim else int(seeds), walls, dtype)
     wanted = Wanted(tuple(sorted({*recorded, steps})), lowest_loss(surface) + tolerance)
     shape = (*map(len, given.values()), *points.shape[:-1])
+    surroundings = surroundings_of(optimizer, optimizer.schedule)
     (flat,) = carry_out([(terms, [*axes, last], wanted)], device, executor, progress)
     path, losses, best_loss, arrived_at, diverged_at = (
         part.reshape((*shape, *part.shape[1:])) for part in flat
@@ -121,4 +123,5 @@ def sweep(
         diverged_at,
         path[..., : len(recorded), :],
         losses[..., : len(recorded)],
+        surroundings,
     )

@@ -132,6 +132,7 @@ class OneByOne(NamedTuple):
     terms: Terms
     wanted: Wanted
     values: Axis
+    alone: bool = False  # whether the rule may keep state that threads would share
 
     @property
     def runs(self) -> int:

@@ -59,6 +59,9 @@ def _farm_out(executor: Any, jobs: Iterable[Job], tick: Tick) -> None:
     local = isinstance(executor, ThreadPoolExecutor)
     try:
         for outcome, cells, task in jobs:
+            if local and isinstance(task, OneByOne) and task.alone:
+                outcome.put(cells, task.work(tick))
+                continue
             waiting[executor.submit(_work_on, task if local else dumps(task))] = outcome, cells
             collect(_IN_FLIGHT)
         collect(0)

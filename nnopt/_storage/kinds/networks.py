@@ -143,7 +143,8 @@ def _recorder_from(data: dict[str, Any], _: Any) -> Recorder:
 
 
 def _history_data(history: History) -> dict[str, Any]:
-    return _fields(history) | {"network": _kind_data(history._blank), "position": history._position}
+    own = {"position": history._position, "marks": history._marks}
+    return _fields(history) | {"network": _kind_data(history._blank)} | own
 
 
 def _history_from(data: dict[str, Any], _: Any) -> History:
@@ -151,7 +152,8 @@ def _history_from(data: dict[str, Any], _: Any) -> History:
         _kind_from(data.pop("network")),
         checks.whole("position", data.pop("position")),
     )
-    history = History(**data, _blank=blank, _position=position)
+    marks = dict(data.pop("marks", {}))
+    history = History(**data, _blank=blank, _position=position, _marks=marks)
     scores = history.accuracy, history.validation_loss, history.validation_accuracy
     require_shape("history", (len(history.loss),), history.epoch_steps, *scores)
     require_shape("history", (len(history.lr),), history.batch_loss)

@@ -27,6 +27,7 @@ def _surface_data(surface: Surface) -> dict[str, Any]:
         "grad": surface._grad,
         "params": surface.params,
         "domain": surface.domain,
+        "bounded": surface._bounded,
         "start": surface.start,
         "frame": list(surface._frame),
         "moves": surface._moves,
@@ -42,7 +43,7 @@ def _surface_from(data: dict[str, Any], _: Any) -> Surface:
     surface = Surface(data["loss"] if typed else "0", **frame)  # a function may be missing
     if not typed:
         surface._source, surface._typed = data["loss"], None
-    surface._grad = data["grad"]
+    surface._grad, surface._bounded = data["grad"], bool(data.get("bounded"))
     surface._frame = Frame(*(checks.number("frame", value) for value in data["frame"]))
     surface._moves = tuple(
         (checks.choice("move", move, ("rotated", "scaled")), arguments)
@@ -72,6 +73,6 @@ def _run_from(data: dict[str, Any], _: Any) -> Run:
 
 CODECS = [
     Codec("surface", Surface, _surface_data, _surface_from),
-    Codec("run", Run, _run_data, _run_from),
+    Codec("run", Run, _run_data, _run_from, lambda run: run._parent),
     Codec("race", Race, lambda race: {"runs": list(race)}, lambda data, _: Race(data["runs"])),
 ]

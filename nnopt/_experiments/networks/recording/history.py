@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from nnopt._base.checks import Array
 from nnopt._base.words import counted
@@ -39,6 +40,7 @@ class History:
     interrupted: bool
     _blank: MLP  # the network without its parameters
     _position: int  # samples already used in an epoch that was interrupted
+    _marks: dict[str, Any]  # by which to see that a resumed training is the same one
 
     @property
     def epochs(self) -> int:

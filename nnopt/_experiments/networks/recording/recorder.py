@@ -11,10 +11,10 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, LimitError
+from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.memory import require_memory, size_text
 from nnopt._devices.base import is_tensor
 from nnopt._experiments.networks.layout import Layout, tree_of
-from nnopt._experiments.networks.recording.interrupts import Uninterrupted
 from nnopt._experiments.networks.recording.restoring import at_risk
 from nnopt._experiments.networks.recording.sizes import matched, root_mean_squares, state_slots
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._base.interrupts import Uninterrupted
 from nnopt._devices.base import is_cupy, is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._experiments.networks.model.mlp import MLP
-from nnopt._experiments.networks.recording.interrupts import Uninterrupted
 
 
 def at_risk(params: Any, leaves: list[Any]) -> list[Any]:

@@ -11,10 +11,12 @@ class Uninterrupted:
 
     For a loop, enter it once and set `holding` around each piece, then call `release`: changing
     the signal handler costs more than a small training step can spare.
+
+    Around a user's code, which may never end, a second press should not wait: `patient=False`.
     """
 
-    def __init__(self, holding: bool = True) -> None:
-        self.holding = holding
+    def __init__(self, holding: bool = True, patient: bool = True) -> None:
+        self.holding, self._patient = holding, patient
         self._pending = False
         self._previous: Any = None
 
@@ -34,9 +36,10 @@ class Uninterrupted:
         self.release()
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        insists = self._pending and not self._patient
         # Pending until the handler returns: Python drops an error that lands in a finaliser.
         self._pending = True
-        if not self.holding:
+        if insists or not self.holding:
             self._previous(number, frame)
             self._pending = False
 
