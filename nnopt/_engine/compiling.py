@@ -85,11 +85,11 @@ def _checked(opt: "Optimizer", surroundings: Surroundings) -> Program:
     for name, value in own_attributes(opt).items():
         if not (isinstance(value, float | int | str | tuple | None) or callable(value)):
             raise Untraceable(f"self.{name} may change between steps")
+    twin = stand_in(opt, {})  # first, since this settles `decay`, by trials of its own
     with on_trial(surroundings):
         starts = first_slots(opt)
         scalars = scalars_among(starts)
         first = later = without_effects(lambda: trace(opt, scalars), surroundings)
-        twin = stand_in(opt, {})
         check_branches(
             first.tracer,
             lambda n: trace(opt, scalars, provoke=n),

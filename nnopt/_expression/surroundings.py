@@ -94,7 +94,7 @@ class Surroundings:
     """The values within reach of `roots`, as they are now.
 
     The search follows the user's own functions and classes, and the names that they mention. It
-    does not enter a library's objects, other than containers, arrays and random generators.
+    does not enter a library's code.
     """
 
     def __init__(self, *roots: Any) -> None:
@@ -167,18 +167,21 @@ class Surroundings:
         if old is not _ABSENT:
             self._found(owner, name, old)
 
-    def _namespace(self, name: str, owner: Any) -> None:
-        """Note the attributes of an instance, function, class or module."""
+    def _namespace(self, name: str, owner: Any, whole: bool = True) -> None:
+        """Note the attributes of an instance, function, class or module, or those mentioned."""
         space = vars(owner)
         old = dict(space)
+        values, now = list(old.values()), space.values()
+
+        def differing() -> list[str]:
+            keys = {*old, *space} if whole else self.words
+            return [key for key in keys if space.get(key, _ABSENT) is not old.get(key, _ABSENT)]
 
         def restore() -> None:
-            for key in {*old, *space}:
-                if space.get(key, _ABSENT) is not old.get(key, _ABSENT):
-                    _rebind(owner, key, old.get(key, _ABSENT))
+            for key in differing():
+                _rebind(owner, key, old.get(key, _ABSENT))
 
-        values, now = list(old.values()), space.values()
-        self._notes.append(_Note(name, lambda: _identical(now, values), restore))
+        self._notes.append(_Note(name, lambda: _identical(now, values) or not differing(), restore))
         self._spaces.append((space, set()))
 
     def _function(self, function: types.FunctionType) -> None:
@@ -245,16 +248,22 @@ class Surroundings:
                 self._namespace(f"an attribute of {value.__name__}", value)
                 special = (v for key, v in vars(value).items() if key[:2] == "__" and callable(v))
                 self._follow(name, (*value.__bases__, *special))  # these are called unmentioned
+        elif kind is tuple:
+            self._follow(name, value)
         else:
             self._data(name, value)
-            parts = next((keys for k, keys in _WRAPPERS.items() if issubclass(kind, k)), ())
-            self._follow(name, (getattr(value, key, None) for key in parts))
-            self._follow(name, value if issubclass(kind, tuple) else ())
-            if package_of(kind.__module__) == "nnopt":  # a schedule or surface may hold user's code
-                self._follow(name, getattr(value, "__dict__", {}).values())
-            elif kind is types.SimpleNamespace or self._is_users(kind.__module__):
-                self._waiting.append((name, kind))
-                for key in (k for base in kind.__mro__ for k in vars(base).get("__slots__", ())):
-                    self._binding(value, key, name)
-                if kind.__dictoffset__:
-                    self._namespace(name, value)
+            self._instance(name, value)
+
+    def _instance(self, name: str, value: Any) -> None:
+        kind = type(value)
+        parts = next((keys for k, keys in _WRAPPERS.items() if issubclass(kind, k)), ())
+        self._follow(name, (getattr(value, key, None) for key in parts))
+        self._follow(name, value if issubclass(kind, tuple) else ())
+        if users := self._is_users(kind.__module__):
+            self._waiting.append((name, kind))
+            for key in (key for base in kind.__mro__ for key in vars(base).get("__slots__", ())):
+                self._binding(value, key, name)
+        if isinstance(held := _attribute(value, "__dict__"), dict):
+            self._namespace(name, value, whole=users)  # a library's object may keep caches
+            if package_of(kind.__module__) == "nnopt":  # a schedule may hold the user's function
+                self._follow(name, (v for v in held.values() if callable(v) or type(v) is tuple))

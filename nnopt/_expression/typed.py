@@ -17,7 +17,7 @@ import numpy as np
 from nnopt._base.checks import MAX_STEPS
 from nnopt._expression.symbols import CONDITIONS, Expr, Tracer, Untraceable, is_constant
 
-_PYTHON = (bool, int, float)
+_PYTHON: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (float, int, bool)}
 _BITWISE = ("and_", "or_", "iand", "ior", "invert", "bitwise_and", "bitwise_or")
 _RAISING = ("truediv", "itruediv", "mod", "imod", "pow", "ipow")  # on Python's own numbers
 
@@ -64,9 +64,9 @@ class TypedTracer(Tracer):
             self._bounds[expr.serial] = functools.reduce(ways.get(expr.op, max), map(float, sizes))
         return self._bounds[expr.serial]
 
-    def _inexact(self, result: Expr, example: Any, operands: tuple[Any, ...]) -> bool:
+    def _inexact(self, result: Expr, example: Any, wholes: list[Expr]) -> bool:
         """Whether floats could give something else than whole numbers do in this operation."""
-        sizes = [self._bound(part.expr) for part in operands if _is_whole(part)]
+        sizes = list(map(self._bound, wholes))
         if isinstance(example, np.integer | np.ndarray) and example.dtype.kind == "i":
             # NumPy's wrap around, and give 0 for a remainder by 0.
             by_zero = result.op == "mod" and (
@@ -92,16 +92,20 @@ class TypedTracer(Tracer):
             raise
 
     def _result(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> "Typed":
-        name = function.__name__
-        result = function(*map(plain, operands))
-        example = function(*(part.example if type(part) is Typed else part for part in operands))
-        dtype = np.result_type(type(example) if type(example) in _PYTHON else example)
-        if dtype not in (bool, np.int64, np.float64):
+        name, symbols, examples, wholes = function.__name__, [], [], []
+        for part in operands:
+            symbols.append(plain(part))
+            examples.append(part.example if type(part) is Typed else part)
+            if type(part) is Typed and _dtype(part.example).kind == "i":
+                wholes.append(part.expr)
+        result, example = function(*symbols), function(*examples)
+        dtype = _dtype(example)
+        if dtype not in _PYTHON.values():
             raise Untraceable(f"it computes in {dtype}")
         if name in _BITWISE and dtype.kind != "b":
             raise Untraceable("it uses &, | or ~ on a whole number, or ~ on Python's own bool")
         truncates = dtype.kind != "f" and name in ("reciprocal", "full_like")
-        if truncates or self._inexact(result, example, operands):
+        if truncates or ((wholes or dtype.kind == "i") and self._inexact(result, example, wholes)):
             raise Untraceable("it needs the exact arithmetic of whole numbers")
         if dtype.kind == "b" and result.op == "add":  # NumPy's sum of conditions is their "or"
             result = result != 0
@@ -122,14 +126,8 @@ class Typed(Expr):
     tracer: TypedTracer
 
     def __init__(self, expr: Expr, example: Any) -> None:
-        self.op, self.args, self.payload, self.serial = (
-            expr.op,
-            expr.args,
-            expr.payload,
-            expr.serial,
-        )
-        self.tracer = expr.tracer  # type: ignore[assignment]
-        self.expr, self.example, self.overwritten = expr, example, False
+        super().__init__(expr.op, expr.args, expr.payload, expr.tracer)
+        self.serial, self.expr, self.example, self.overwritten = expr.serial, expr, example, False
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -151,8 +149,8 @@ class Typed(Expr):
         return self.tracer.operate(function, *args)
 
 
-def _is_whole(value: Any) -> bool:
-    return type(value) is Typed and np.asarray(value.example).dtype.kind == "i"
+def _dtype(example: Any) -> np.dtype[Any]:
+    return _PYTHON[type(example)] if type(example) in _PYTHON else np.asarray(example).dtype
 
 
 def plain(value: Any) -> Any:

@@ -19,10 +19,11 @@ import nnopt
 from tests.sweeps.helpers import sweep_on
 
 PRELUDE = """
-import collections, functools, itertools
+import argparse, collections, functools, itertools
 LOG, TABLE, SCALE = [], {"n": 0}, 0.5
 COUNT, TICKS, CELLS = 0, itertools.count(), np.zeros(2)
 QUEUE, SEEN, CONFIG = collections.deque(), collections.Counter(), types.SimpleNamespace(n=0)
+ARGS = argparse.Namespace()
 RNG, DICE = np.random.default_rng(0), random.Random(0)
 
 class Meter:
@@ -125,6 +126,7 @@ AWKWARD = {
     "CELLS[1] += 1\nd = g * (CELLS[1] > 40)": "changes CELLS",
     "QUEUE.append(0)\nSEEN['a'] += 1\nd = g * (len(QUEUE) + SEEN['a'])": "changes QUEUE",
     "CONFIG.n += 1\nd = g * (CONFIG.n > 40)": "changes CONFIG",
+    "ARGS.n = getattr(ARGS, 'n', 0) + 1\nd = g * (ARGS.n > 40)": "changes ARGS",
     "Mine._calls += 1\nd = g * (self._calls > 40)": "changes an attribute of Mine",
     "vars(self)['n'] = vars(self).get('n', 0) + 1\nd = g * (self.n > 40)": "self.n",
     "try:\n    self.n = getattr(self, 'n', 0) + 1\nexcept Exception:\n    pass\n"
@@ -358,6 +360,7 @@ def test_a_subclass_is_judged_afresh(tmp_path):
         decay = "coupled"
 
     made = [cls(0.25, weight_decay=0.5) for cls in (Own, NewRule, NewHelper, Around, Renamed)]
+    assert {opt.execution.path for opt in made} == {"fused"}
     made.append(Around(0.25, weight_decay=0.5, convention="keras"))
     nnopt.save(tmp_path / "file", made[0])
     made.append(nnopt.load(tmp_path / "file", code=Own))

@@ -71,11 +71,16 @@ def _evaluated(graph: Graph, values: Mapping[str, float], x: Array, y: Array) ->
 
 
 def trace_function(
-    function: Function, params: Mapping[str, float], results: int, points: Sequence[Point]
+    function: Function,
+    params: Mapping[str, float],
+    results: int,
+    points: Sequence[Point],
+    passed: set[Any],
 ) -> Graph:
     """The graph of `function(x, y, **params)`, whose inputs are x, y, k0, k1, ...
 
-    It is held against the function at `points`, and at some awkward ones.
+    It is held against the function at `points` and at some awkward ones, unless the same trial
+    is among those that have `passed`.
     """
 
     def parts(x: Any, y: Any, named: Mapping[str, Any]) -> list[Any]:
@@ -100,6 +105,8 @@ def trace_function(
     surroundings = Surroundings(function)
     with on_trial(surroundings):
         graph, tracer = without_effects(on_symbols, surroundings)
+        if (trial := (graph, *params.values(), *points)) in passed:
+            return graph
         check_branches(tracer, on_symbols, lambda: on_numbers(points[0]), surroundings)
         real = {point: found for point in (*points, *_AWKWARD) if (found := on_numbers(point))}
         x, y = np.reshape(list(real), (-1, 2)).T
@@ -109,6 +116,7 @@ def trace_function(
             traced, np.reshape([*real.values()], traced.shape)
         ):
             raise Untraceable(DIFFERS)
+    passed.add(trial)
     return graph
 
 

@@ -90,7 +90,7 @@ class Surface:
         self._moves: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # rotations and scalings
         self._listed: tuple[Point, ...] = ()  # known minima
         self._rates: Mapping[str, float] = {}
-        self._found: dict[Any, Any] = {}  # minima and rates, once worked out
+        self._found: dict[Any, Any] = {}  # minima, rates and checks, once worked out
         self._name = self._own_name() if name is None else str(name)
         self._domain = DOMAIN if domain is None else checks.box("domain", domain)
         self._bounded = domain is not None  # whether its edge counts, and is no mere frame
@@ -139,10 +139,9 @@ class Surface:
         return self._typed or self._graph_of(self._source, 1)
 
     def _graph_of(self, function: Any, results: int) -> Graph:
-        points = self._start, *itertools.product(*self._domain)
-        return trace_function(
-            function, self._params, results, [self._frame.inward(*p) for p in points]
-        )
+        points = [self._frame.inward(*p) for p in (self._start, *itertools.product(*self._domain))]
+        passed = self._found.setdefault("trials", set())
+        return trace_function(function, self._params, results, points, passed)
 
     def _now(self) -> Self:
         """A copy that later edits of the function's globals leave alone, for a run to keep."""
