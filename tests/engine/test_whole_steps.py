@@ -95,7 +95,7 @@ def test_an_error_from_any_signal_handler(size):
     opt, params = Counting(), [np.zeros(size, "f4") for _ in range(6)]
     grads = [np.ones(size, "f4")] * 6
     opt.step(params, grads)
-    before = signal.signal(signal.SIGTERM, raising)
+    before, handler = signal.signal(signal.SIGTERM, raising), signal.getsignal(signal.SIGINT)
     try:
         for delay in np.linspace(0.001, 0.01, 25):
             timer = threading.Timer(delay, signal.raise_signal, [signal.SIGTERM])
@@ -108,6 +108,23 @@ def test_an_error_from_any_signal_handler(size):
             }
     finally:
         signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGINT, handler)
+
+
+def test_ctrl_c_still_works_after_an_error_at_any_line():
+    def fail():
+        raise TimeoutError
+
+    opt, (params, grads), handler = Unfused(), tree(), signal.getsignal(signal.SIGINT)
+    for line in itertools.count():
+        try:
+            at_line(line, fail, lambda: opt.step(params, grads))
+            break
+        except TimeoutError:
+            pass
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_ctrl_c_on_a_card(cuda_device):
