@@ -172,8 +172,9 @@ class Traced(NamedTuple):
         dx, dy = _AROUND[..., None] * np.maximum(1, np.abs([x, y]))[:, None]
         around = _evaluated(_order(self.graph, 2), self.values, x + dx, y + dy)[..., :4]
         limit = around.mean(axis=0)
-        slack = 1e-6 * abs(limit)
-        failed = (np.ptp(around, axis=0) <= slack) & ~(abs(hessians - limit) <= slack)
+        gap = abs(hessians - limit)
+        shared = np.ptp(around, axis=0) <= 1e-6 * np.fmax(abs(limit), gap)
+        failed = shared & ~(gap <= 1e-6 * abs(limit))
         return np.where(failed, limit, hessians)
 
 
