@@ -53,6 +53,7 @@ def pytest_ignore_collect(collection_path, config):
     if config.getoption("-m") == "gpu" and collection_path.is_file():
         text = collection_path.read_text(errors="ignore")
         wanted = any(word in text for word in ("mark.gpu", "any_device", "cuda_device"))
+        wanted &= "hypothesis" in sys.modules or "from hypothesis" not in text
         return None if wanted and collection_path.suffix == ".py" else True
     return None
 

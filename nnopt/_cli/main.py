@@ -64,8 +64,8 @@ def _say(kind: str, problem: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The status is 0 for success, 2 for a mistake, and 130 after Ctrl-C."""
-    if sys.stdout is None:  # as after `>&-`; files can still be written
-        sys.stdout = io.StringIO()
+    # After `>&-` there is none, but files can still be written.
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may know no Greek
     try:

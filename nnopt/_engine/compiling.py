@@ -136,15 +136,19 @@ def _compile(opt: "Optimizer", derived: Derived) -> Program | str:
 
 def current_program(opt: "Optimizer", derived: Derived) -> Program | str:
     """The program for its settings, and for the values that its rule reads, as they are now."""
-    program: Program | str | None = derived.program
-    if program is None:
-        program = derived.program = _compile(opt, derived)
-    elif derived.surroundings and (name := derived.surroundings.changed()):
-        old, derived.decays = program, None
-        program = _compile(opt, derived)
-        both = isinstance(old, Program) and isinstance(program, Program)
-        if both and opt.steps and old.graph != program.graph:  # type: ignore[union-attr]
-            # A new kernel for each new value would take far longer.
-            program, derived.surroundings = f"{name} changes between steps", None
-        derived.program = program
-    return program
+    old: Program | str | None = derived.program
+    name = derived.surroundings.changed() if derived.surroundings else ""
+    if old is not None and not name:
+        return old
+    derived.program = derived.decays = None
+    new = _compile(opt, derived)
+    if (
+        isinstance(old, Program)
+        and isinstance(new, Program)
+        and opt.steps
+        and old.graph != new.graph
+    ):
+        # A new kernel for each new value would take far longer.
+        new, derived.surroundings = f"{name} changes between steps", None
+    derived.program = new
+    return new

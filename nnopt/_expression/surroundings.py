@@ -104,7 +104,9 @@ class Surroundings:
         self.places: set[Any] = set()
         """Where it can keep data. Two pieces of code with a place in common can communicate."""
         self._notes: list[_Note] = []
-        self._own = {package_of(getattr(root, "__module__", None)) for root in roots} - {"nnopt"}
+        # The user's own code may be installed like a library.
+        code = (root for root in roots if isinstance(root, type | types.FunctionType))
+        self._own = {package_of(root.__module__) for root in code} - {"nnopt", "numpy"}
         self._spaces: list[tuple[Mapping[str, Any], set[str]]] = []  # with the names followed
         self._waiting = deque(("its own state", root) for root in roots)
         seen: dict[int, Any] = {}

@@ -45,8 +45,7 @@ def tally():
 def counter(n=0):
     def tick():
         nonlocal n
-        n += 1
-        return n
+        return (n := n + 1)
     return tick
 
 def halve(value):

@@ -134,7 +134,7 @@ class Grammar:
         return self.filled(self.random.choice(LAST), 1)
 
 
-def function_text(head, body):
+def defined(head, body):
     source = f"def {head}:\n    " + body.replace("\n", "\n    ")
     note(source)
     return source

@@ -7,15 +7,7 @@ import pytest
 from hypothesis import assume, given, note, settings
 
 import nnopt
-from tests.properties.programs import (
-    RANDOM,
-    Grammar,
-    assert_close,
-    fresh,
-    function_text,
-    printed,
-    values,
-)
+from tests.properties.programs import RANDOM, Grammar, assert_close, defined, fresh, printed, values
 
 FRAME = {"domain": ((-3, 3), (-3, 3)), "start": (0.5, 1)}
 
@@ -26,7 +18,7 @@ FRAME = {"domain": ((-3, 3), (-3, 3)), "start": (0.5, 1)}
 def test_values(random):
     grammar = Grammar(random, ["x", "y"], ["k", "2.0"], ["2", "np.where(x > 0, 6, 1)"])
     end = random.choice(["a", "a", f"a * 0 + {grammar.last()}"])
-    source = function_text("f(x, y, k)", f"{grammar.body(stateful=True)}\nreturn {end}")
+    source = defined("f(x, y, k)", f"{grammar.body(stateful=True)}\nreturn {end}")
     k, x, y = random.choice([0.0, 0.5, 2.0]), values(random, 30), values(random, 30)
     plain, own = fresh(source), fresh(source)
     with printed():

@@ -7,15 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 
 import nnopt
-from tests.properties.programs import (
-    RANDOM,
-    Grammar,
-    assert_close,
-    fresh,
-    function_text,
-    printed,
-    values,
-)
+from tests.properties.programs import RANDOM, Grammar, assert_close, defined, fresh, printed, values
 from tests.sweeps.helpers import sweep_on
 
 pytestmark = pytest.mark.filterwarnings("ignore:Bitwise inversion", "ignore:.*Mine.update")
@@ -28,7 +20,7 @@ def rule_text(random, dtype=np.float64, stateful=True):
     grammar = Grammar(random, ["x", "g", "m"], *mixed)
     body = f"k = self.k\n{grammar.body(stateful)}\nshown = x * 0 + {grammar.last()}\n"
     end = "return np.where(abs(a) < 9, a, g) + x * 0, np.where(a == a, np.clip(a, -4, 4), m), shown"
-    return function_text("update(self, x, g, m, shown, t)", body + end)
+    return defined("update(self, x, g, m, shown, t)", body + end)
 
 
 def optimizer(source, k):

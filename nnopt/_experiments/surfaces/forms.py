@@ -173,7 +173,7 @@ class Traced(NamedTuple):
         around = _evaluated(_order(self.graph, 2), self.values, x + dx, y + dy)[..., :4]
         limit = around.mean(axis=0)
         gap = abs(hessians - limit)
-        shared = np.ptp(around, axis=0) <= 1e-6 * np.fmax(abs(limit), gap)
+        shared = np.ptp(around, axis=0) <= 1e-4 * np.fmax(abs(limit), gap)
         failed = shared & ~(gap <= 1e-6 * abs(limit))
         return np.where(failed, limit, hessians)
 
