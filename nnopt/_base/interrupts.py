@@ -19,7 +19,7 @@ class Uninterrupted:
 
     def __init__(self, holding: bool = True, patient: bool = True) -> None:
         self.holding, self._patient = holding, patient
-        self._pending = False
+        self.pressed = self._pending = False
         self._previous: Any = None
         self._block: FrameType | None = None
 
@@ -44,7 +44,7 @@ class Uninterrupted:
         left = all(caller is not self._block for caller, _ in traceback.walk_stack(frame))
         insists = self._pending and not self._patient
         # Pending until the handler returns: Python drops an error that lands in a finaliser.
-        self._pending = True
+        self.pressed = self._pending = True
         if left or insists or not self.holding:
             self._previous(number, frame)
             self._pending = False

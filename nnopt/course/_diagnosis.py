@@ -9,6 +9,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.tracing import surroundings_of
 from nnopt.course._question import UNANSWERED, Verdict, raised
 from nnopt.course._slips import ADVICE, RULES, follow
 from nnopt.course._trials import descend
@@ -102,6 +103,9 @@ def check_optimizer(optimizer: Any, rule: str) -> Verdict:
     try:
         given = optimizer() if optimizer is cls else optimizer
         tried = given.replace(**{names[name]: value for name, value in trial.items()})
+        meant_to_decay = "weight_decay" in trial and "weight_decay" in surroundings_of(tried).words
+        if meant_to_decay and tried.decay == "coupled":  # the engine's would hide that it does not
+            tried = tried.replace(decay="own")
         path = descend(tried, lambda _, t: _GRADIENTS[t - 1], _START, len(_GRADIENTS))
     except Exception as error:
         if isinstance(error, ZeroDivisionError) and "beta1" in trial:

@@ -7,6 +7,7 @@ import pytest
 
 import nnopt
 from nnopt import datasets
+from nnopt._experiments.networks.loop import Loop
 from tests.networks.helpers import assert_same_training, moons_history
 from tests.networks.test_saving import reloaded
 
@@ -92,6 +93,15 @@ def test_one_press_stops_a_loop_of_trainings():
     assert [opt.steps for opt in three] == [4, 0, 0]
     assert (stop.value.history.interrupted, stop.value.history.steps) == (True, 4)
     assert moons_history(three[1]).steps == 15
+
+
+def test_a_press_after_the_last_step_stops_the_next_training(monkeypatch):
+    monkeypatch.setattr(Loop, "end", lambda _: signal.raise_signal(signal.SIGINT))
+    finished = []
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(3):
+            finished.append(moons_history())
+    assert [(history.steps, history.interrupted) for history in finished] == [(15, False)]
 
 
 @pytest.mark.filterwarnings("ignore:Interrupted after")

@@ -66,11 +66,6 @@ def test_a_text_file_that_may_be_cut_inside_its_last_number(recwarn):
         opt.load(io.BytesIO(whole[:-2]), x, format="nncombinator-text")
 
 
-class Normalised(nnopt.Optimizer):
-    def update(self, x, g, t):
-        return x - self.lr * g / np.linalg.norm(g)
-
-
 def line_of_forks(count):
     runs = [nnopt.run("ravine", nnopt.Momentum(0.01), steps=count + 1)]
     for at in range(1, count + 1):
@@ -93,6 +88,10 @@ def test_the_sample_of_forks_that_share_a_parent():
     assert [race[1].fork(at).path[-1, 0] for at in (0, 1)] == [-3, -5]
 
 
+class Mine(nnopt.SGD):
+    pass
+
+
 @pytest.mark.parametrize(
     ("kind", "call"),
     [
@@ -102,7 +101,7 @@ def test_the_sample_of_forks_that_share_a_parent():
         ("FormatError", lambda: nnopt.load(io.BytesIO(b"text"))),
         ("RuleError", lambda: nnopt.Optimizer().step(np.ones(1), np.ones(1))),
         ("DeviceError", lambda: nnopt.device("cuda:99")),
-        ("MissingCodeError", lambda: nnopt.load(saved(Normalised())).step(np.ones(1), np.ones(1))),
+        ("MissingCodeError", lambda: nnopt.load(saved(Mine())).step(np.ones(1), np.ones(1))),
     ],
 )
 def test_errors_can_be_caught_by_name(kind, call):

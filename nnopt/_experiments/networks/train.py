@@ -122,7 +122,7 @@ def train(
     net.classes, net._columns, net._flat_targets = classes, work._columns, work._flat_targets
 
     guard = Uninterrupted()
-    # An interrupt that is held while the results are put together has nothing left to stop.
+    # An interrupt that is held while the results are put together can only stop the next training.
     with suppress(KeyboardInterrupt), guard, where, np.errstate(all="ignore"):
         with ticker(progress, steps, "step", label, lambda: f"loss {loop.rows[-1][0]:.3g}") as tick:
             interrupted = _run(loop, epochs, guard, tick, own)
@@ -132,8 +132,9 @@ def train(
         recorder._watch(net, [leaf for layer in own for leaf in layer])
         validated = bool(held_out or (history and history.validation_loss is not None))
         result = _history(loop, label, batch_size, validated, interrupted, marks)
-    if interrupted:
+    if interrupted or guard.pressed:
         stopping.note_interrupt(call, result)
+    if interrupted:
         message = f"Interrupted after {result.steps:,} steps. To go on, train again with history=."
         warnings.warn(message, stacklevel=2)
     return result

@@ -112,9 +112,8 @@ def trace_function(
         x, y = np.reshape(list(real), (-1, 2)).T
         values = {f"k{i}": value for i, value in enumerate(params.values())}
         traced = _evaluated(graph, values, x, y)
-        if graph != on_symbols()[0] or not agree(
-            traced, np.reshape([*real.values()], traced.shape)
-        ):
+        expected = np.reshape([*real.values()], traced.shape)
+        if graph != on_symbols()[0] or not agree(traced, expected):
             raise Untraceable(DIFFERS)
     passed.add(trial)
     return graph

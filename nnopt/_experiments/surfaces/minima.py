@@ -96,6 +96,7 @@ def _lowest_around(form: Form, points: Array, radii: Array, box: Box | None) -> 
     ends, here = _inside(on_circle(best)[:, :, 0], box), _loss(form, points)
     loss = _loss(form, ends)
     rise = loss.min(axis=1) - here
+    # Near a loss of 0, rounding is judged by the height of the valley's wall.
     wall = np.nan_to_num(_loss(form, _inside(on_circle(best + np.pi / 2)[:, 0, 0], box)), posinf=0)
     rise[abs(rise) <= 1e-14 * np.maximum(abs(here), abs(wall))] = 0
     return ends[np.arange(len(points)), loss.argmin(axis=1)], rise
