@@ -80,7 +80,7 @@ def resumable(
     """
     left = itertools.starmap(kernel, jobs)
     if not threaded:
-        return functools.partial(deque, left, 0)
+        return functools.partial(list, left)
     done: list[Any] = []
     shares = [(map(done.append, left), 0) for _ in range(min(thread_count(), len(jobs)))]
 

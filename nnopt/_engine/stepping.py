@@ -1,5 +1,6 @@
 """One call of `step`. All that can fail comes first, and only then is anything written."""
 
+import functools
 import math
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,6 @@ _Writes = tuple[
     list[tuple[Leaf, Any]],
     dict[Path, LeafState],
 ]
-_ATTEMPTS = range(1000)  # to write a step; only a broken device fails so often
 
 
 def _gradients(leaves: list[Leaf]) -> dict[Device, list[Any]]:
@@ -138,13 +138,12 @@ def _fused(
 
     inputs["lr"] = opt.current_lr
     ready = []
-    uniforms = program.kernel.uniforms
+    kernel = program.kernel
+    uniforms = kernel.uniforms
     for (device, dtype, t, before), (arrays, states) in groups.items():
         launch = memory.launches.get((program, device, dtype))
         if launch is None:
-            launch = memory.launches[program, device, dtype] = device._compile(
-                program.kernel, dtype
-            )
+            launch = memory.launches[program, device, dtype] = device._compile(kernel, dtype)
         if program.clips:
             with device:
                 factor = device.xp.asarray(clip, dtype).reshape(1)
@@ -153,8 +152,10 @@ def _fused(
         if scalars:
             inputs.update(zip(map(slot_input, scalars), before, strict=True))
         values = program.on_host(inputs)
-        after = dict(zip(scalars, values[uniforms:], strict=True)) if scalars else None
-        ready.append((launch(arrays, values[:uniforms]), states, t + 1, after))
+        after = None
+        if scalars:
+            values, after = values[:uniforms], dict(zip(scalars, values[uniforms:], strict=True))
+        ready.append((launch(arrays, values), states, t + 1, after))
     return ready, gathered, renewed
 
 
@@ -213,41 +214,44 @@ def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any) -> tuple[Any, LeafState]:
         return device.xp.asarray(new, x.dtype), LeafState(x.shape, x.dtype, state.t + 1, kept)
 
 
-def _write(memory: Memory, writes: _Writes, outline: Any, tensors: list[Any]) -> None:
+def _write(memory: Memory, writes: _Writes, steps: int, outline: Any, tensors: list[Any]) -> None:
+    """Write a step. Doing any part of that twice is harmless."""
+    launches, points, renewed = writes
+    for work, states, t, scalars in launches:
+        work()
+        for state in states:
+            state.t = t
+            if scalars:
+                state.slots.update(scalars)
+    for leaf, new in points:
+        with leaf.device:
+            leaf.x[...] = new
+    if renewed:
+        memory.leaves.update(renewed)
+    memory.outline, memory.steps = outline, steps
+    if tensors:
+        hand_back(*zip(*tensors, strict=True))
+    memory.unfinished = None
+
+
+def _commit(memory: Memory, writes: _Writes, outline: Any, tensors: list[Any]) -> None:
     """Write a whole step. An interrupt on the way is raised once that is done.
 
     Holding signals back would cost more than a small step does, so the writing is begun again.
     """
-    (launches, points, renewed), steps = writes, memory.steps + 1
-
-    def finish() -> None:  # doing any part of it twice is harmless
-        for work, states, t, scalars in launches:
-            work()
-            for state in states:
-                state.t = t
-                if scalars:
-                    state.slots.update(scalars)
-        for leaf, new in points:
-            with leaf.device:
-                leaf.x[...] = new
-        if renewed:
-            memory.leaves.update(renewed)
-        memory.outline, memory.steps = outline, steps
-        if tensors:
-            hand_back(*zip(*tensors, strict=True))
+    write = functools.partial(_write, memory, writes, memory.steps + 1, outline, tensors)
+    try:
+        memory.unfinished = write
+        write()
+    except BaseException:
+        for _ in range(1000):  # only a broken device fails so often
+            try:
+                write()
+                break
+            except BaseException:
+                continue
         memory.unfinished = None
-
-    held = None
-    for _ in _ATTEMPTS:
-        try:
-            memory.unfinished = finish
-            finish()
-            break
-        except BaseException as error:
-            held = held or error
-    if held:
-        memory.unfinished = None
-        raise held
+        raise
 
 
 def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
@@ -261,10 +265,12 @@ def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
             break
     clip = _clip_factor(opt, leaves) if opt.check_finite or opt.clip_norm else 1.0
     derived = memory.derived
-    program = current_program(opt, derived) if fuse else None
+    program = derived.program if fuse else None
+    if fuse and (program is None or derived.surroundings):
+        program = current_program(opt, derived)
     if isinstance(program, Program):
-        _write(memory, _fused(opt, program, derived.inputs, leaves, clip), outline, tensors)
+        _commit(memory, _fused(opt, program, derived.inputs, leaves, clip), outline, tensors)
         return
     # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
     with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
-        _write(memory, _on_arrays(opt, leaves, clip), outline, tensors)
+        _commit(memory, _on_arrays(opt, leaves, clip), outline, tensors)
