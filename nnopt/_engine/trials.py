@@ -82,12 +82,13 @@ def _course(opt: "Optimizer", shape: tuple[int, ...]) -> list[bytes]:
 def decays_by_itself(opt: "Optimizer") -> bool:
     """Whether the rule's result depends on `weight_decay`, so that the engine must not apply it.
 
-    A rule that names the setting, and fails on every trial, is taken at its word.
+    A rule that names the setting, and can't be tried or fails on every trial, is taken at its word.
     """
     surroundings = surroundings_of(opt)
     arguments = inspect.signature(type(opt).__init__).parameters
-    if "weight_decay" not in {*surroundings.words, *arguments}:
-        return False
+    named = "weight_decay" in {*surroundings.words, *arguments}
+    if surroundings.unwatched or not (named or opt.weight_decay):
+        return named
 
     def with_decay(decay: float) -> "Optimizer":
         twin = opt.replace(lr=_RATE, weight_decay=decay)
@@ -99,6 +100,8 @@ def decays_by_itself(opt: "Optimizer") -> bool:
         twin = with_decay(usual)
         if "p_weight_decay" in without_effects(lambda: trace(twin), surroundings).graph.inputs:
             return True
+    if not named:  # real calls may have effects, so they need a reason
+        return False
     muted = io.StringIO()
     with (
         contextlib.redirect_stdout(muted),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnopt._base.errors import RuleError, caret_hint, suggestion
+from nnopt._base.origins import package_of
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -32,7 +33,7 @@ def slot_names(cls: Any) -> tuple[str, ...]:
 
 def starts_by_itself(opt: "Optimizer") -> bool:
     """Whether the user wrote its `init`. Ours are plain arithmetic on the settings."""
-    return not type(opt).init.__module__.startswith("nnopt.")
+    return package_of(type(opt).init.__module__) != "nnopt"
 
 
 def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:

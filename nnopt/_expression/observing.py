@@ -35,15 +35,13 @@ class _Stopped(BaseException):
     """Ends a call before its effect. `except Exception` does not catch it."""
 
 
-def _effect(function: Any, by_user: bool) -> str:
+def _effect(function: Any) -> str:
     """What a compiled function would do beside computing, or ""."""
     name, module = function.__name__, function.__module__
     if module is None:  # a method
         owner = function.__self__
         kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
         module = next((kind.__module__ for kind in kinds if name in vars(kind)), "builtins")
-    if by_user and name in ("next", "__next__", "send"):
-        return "it advances an iterator"
     impure = package_of(module) not in _PURE
     return _EFFECTS.get(name) or f"it calls {module.lstrip('_')}.{name}" * impure
 
@@ -88,7 +86,7 @@ def without_effects(call: Callable[[], T], surroundings: Surroundings) -> T:
 
     def hook(frame: types.FrameType, event: str, function: Any) -> None:
         if event == "c_call" and frame.f_globals.get("__package__") != __package__:
-            effect = _effect(function, frame.f_code in surroundings.codes)
+            effect = _effect(function)
             if effect and not _is_aside(frame):
                 effects.append(effect)
                 raise _Stopped
@@ -172,6 +170,8 @@ def agree(traced: Any, real: Any) -> bool:
 @contextmanager
 def on_trial(surroundings: Surroundings) -> Iterator[None]:
     """Around all calls that the user did not ask for: they leave nothing behind."""
+    if surroundings.unwatched:
+        raise Untraceable(f"it reads {surroundings.unwatched}")
     with surroundings.restored(), np.errstate(all="ignore"):
         try:
             yield

@@ -9,6 +9,7 @@ import contextlib
 import copy
 import dis
 import functools
+import io
 import itertools
 import operator
 import pickle
@@ -99,10 +100,12 @@ class Surroundings:
 
     def __init__(self, *roots: Any) -> None:
         self.words: set[str] = set()
-        """The names and texts in that code."""
+        """The names and texts in that code, and the texts that it can reach."""
         self.codes: set[types.CodeType] = set()
         self.places: set[Any] = set()
         """Where it can keep data. Two pieces of code with a place in common can communicate."""
+        self.unwatched = ""
+        """What lies within reach, and could change unseen or for good."""
         self._notes: list[_Note] = []
         # The user's own code may be installed like a library.
         code = (root for root in roots if isinstance(root, type | types.FunctionType))
@@ -112,7 +115,9 @@ class Surroundings:
         seen: dict[int, Any] = {}
         while self._waiting and len(seen) < _MOST_OBJECTS:
             name, value = self._waiting.popleft()
-            if id(value) not in seen and not issubclass(type(value), _ATOMS):
+            if type(value) is str:  # it may be given to getattr
+                self.words.add(value)
+            elif id(value) not in seen and not issubclass(type(value), _ATOMS):
                 seen[id(value)] = value
                 self._visit(name, value)
             if not self._waiting:
@@ -218,6 +223,7 @@ class Surroundings:
             self._follow(name, items)
         elif isinstance(value, np.ndarray | array.array | bytearray):
             if np.asarray(value).nbytes > _MOST_BYTES:
+                self.unwatched = f"{name}, an array too large to watch"
                 return
             saved, raw = copy.copy(value), np.asarray(value).tobytes()
             whole = ... if isinstance(value, np.ndarray) else slice(None)
@@ -265,6 +271,8 @@ class Surroundings:
             self._waiting.append((name, kind))
             for key in (key for base in kind.__mro__ for key in vars(base).get("__slots__", ())):
                 self._binding(value, key, name)
+        elif hasattr(kind, "__next__") and not issubclass(kind, io.IOBase):
+            self.unwatched = f"{name}, an iterator"
         if isinstance(held := _attribute(value, "__dict__"), dict):
             self._namespace(name, value, whole=users)  # a library's object may keep caches
             if package_of(kind.__module__) == "nnopt":  # a schedule may hold the user's function

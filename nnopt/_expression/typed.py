@@ -141,6 +141,14 @@ class Typed(Expr):
     def __copy__(self, *_: Any) -> Expr:
         return Typed(plain(self), self.example)
 
+    def __repr__(self) -> str:
+        # It does not raise, so that debuggers and error messages can still show a symbol.
+        self.tracer.refusal = self.tracer.refusal or "it turns a value into text"
+        return "a symbol"
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
     copy = __deepcopy__ = __copy__
     __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = Expr._refuse_number
     __divmod__ = __rdivmod__ = __trunc__ = Expr._refuse_number

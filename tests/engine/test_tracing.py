@@ -20,10 +20,10 @@ from tests.sweeps.helpers import sweep_on
 
 PRELUDE = """
 import argparse, collections, functools, itertools
-LOG, TABLE, SCALE = [], {"n": 0}, 0.5
+LOG, TABLE, SCALE, SETTING = [], {"n": 0}, 0.5, "weight_decay"
 COUNT, TICKS, CELLS = 0, itertools.count(), np.zeros(2)
 QUEUE, SEEN, CONFIG = collections.deque(), collections.Counter(), types.SimpleNamespace(n=0)
-ARGS = argparse.Namespace()
+ARGS, NEXT, LARGE = argparse.Namespace(), itertools.count().__next__, np.zeros(2**18)
 RNG, DICE = np.random.default_rng(0), random.Random(0)
 
 class Meter:
@@ -135,6 +135,11 @@ AWKWARD = {
     "d = g * (remember() > 40)": "default argument",
     "d = g * (tally() > 40)": "attribute of tally",
     "d = g * (next(TICKS) > 40)": "iterator",
+    "for n in TICKS:\n    break\nd = g * (n > 40)": "iterator",
+    "d = g * (NEXT() > 40)": "iterator",
+    "LARGE[-1] += 1\nd = g * LARGE[-1]": "too large",
+    "d = g * {'50': 2}.get(str(t), 1)": "text",
+    "d = g * (f'{t:03d}' == '050')": "text",
     "d = g * (RNG.uniform() < 0.05)": "random",
     "d = g * (DICE.random() < 0.05)": "random",
     "d = g * (np.random.default_rng().uniform() < 2)": "random",
@@ -168,7 +173,8 @@ def test_awkward_code_runs_as_plain_python(body, reason):
         "with np.errstate(divide='ignore'):\n    d = g / (1 - 0.9**t)",
         "try:\n    d = np.sign(g)\nexcept Exception:\n    d = 0",
         "if self.gamma:\n    print(RNG.normal())\n    LOG.append(g)\nd = g",
-        "logging.getLogger('quiet').debug(f'{t}')\nd = g",
+        "logging.getLogger('quiet').debug('%s', t)\nd = g",
+        "d = next(iter([g, x]))",
         "import colorsys\nd = g * colorsys.ONE_THIRD",
         "d = g * np.floor(np.log10(1000.0 * t)) * np.ceil(np.log2(2.0**29 * t))",
     ],
@@ -212,7 +218,8 @@ def test_trying_a_rule_leaves_no_trace(capsys, tmp_path):
 
 def test_a_random_start_is_drawn_once():
     names = defined("d = m * 2\nm = m + 1")
-    names["Mine"].init = lambda self, x: {"m": names["RNG"].normal(size=x.shape)}
+    rng = names["RNG"]
+    names["Mine"].init = lambda self, x: {"m": rng.normal(size=x.shape)}
     opt = names["Mine"]()
     assert by_steps(opt, 1, G).tolist() == (-2 * np.random.default_rng(0).normal(size=2)).tolist()
     assert opt.execution.path == "fused"
@@ -317,6 +324,8 @@ def test_profilers_debuggers_and_the_collector_change_nothing():
         ("d = self.lr * (g + self.weight_decay * x)", "own"),
         ("print(t)\nd = self.lr * (g + self.settings['weight_decay'] * x)", "own"),
         ("d = self.lr * (g + getattr(self, 'weight_decay') * x * (x.ndim == 2))", "own"),
+        ("d = self.lr * (g + getattr(self, SETTING) * x * x.size)", "own"),
+        ("d = self.lr * (g + getattr(self, 'yaced_thgiew'[::-1]) * x)", "own"),
         ("d = self.lr * (g + self.weight_decay * x.reshape(1, 1))", "own"),
     ],
 )

@@ -123,7 +123,8 @@ def test_one_press_stops_a_notebook_cell_and_not_the_next():
         "import signal, sys, nnopt\n"
         "def fit(**options):\n"
         "    net, data = nnopt.MLP([2, 3, 2]), nnopt.datasets.moons(70)\n"
-        "    return nnopt.train(net, *data, nnopt.SGD(), 2, device='cpu', **options)\n"
+        "    options |= {'device': 'cpu', 'progress': False}\n"
+        "    return nnopt.train(net, *data, nnopt.SGD(), 2, **options)\n"
         "press = {'press': lambda net, opt: opt.steps == 4 and signal.raise_signal(2)}",
         "first = fit(measure=press)\nsecond = fit()",
         "print('second' in dir(), sys.last_value.history is first)\nlast = fit(measure=press)",

@@ -73,6 +73,8 @@ def test_every_operation_is_numpys_at_awkward_values(node, dtype):
         pairs = json.dumps([*zip(a.tolist(), b.tolist(), strict=True)])
         found = node.evaluate(f"Float64Array.from({pairs}, (it) => ({printed})(...it)[0])")
         np.testing.assert_allclose(found, expected, 8 * np.finfo(dtype).eps, err_msg=op)
+        if op not in ("max", "min"):  # of 0 and -0, NumPy may give either
+            assert (np.signbit(found) == np.signbit(expected))[expected == 0].all(), op
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(0, 10**7))
@@ -128,6 +130,8 @@ def test_every_surface_with_its_contours_minima_and_axis(explore, node, name):
         ("|x - k| + |y + k/3|", 0.7),
         ("x^2 + y^2 - k cos(3x) cos(3y)", 5),
         ("x^2 + k y^2", -1),
+        ("(x - k)^2 + (y - x/3)^2", 4),
+        ("k x + y", 2),
     ],
 )
 def test_the_minima_follow_a_parameter(explore, node, formula, k):
@@ -136,6 +140,17 @@ def test_the_minima_follow_a_parameter(explore, node, formula, k):
     found = assert_agree(node, view, ["slider", "k", k])["minima"]
     places = (sorted(np.round(it, 4).tolist()) for it in (found, view.surface.minima))
     np.testing.assert_allclose(*places, atol=2e-4)
+
+
+def test_a_mere_frame_has_no_minima_on_its_edge(explore, node):
+    view = explore("x^2 + y^2/2 + 1", [nnopt.SGD()])
+    Page(view).edit("formula", "x^2 - y^2/2 + 1")
+    assert (view.surface.formula, view.surface.minima) == ("x^2 - y^2/2 + 1", ())
+    walled = nnopt.Surface("x^2 - y^2", domain=((-1, 1), (-1, 1)))
+    view = explore(walled, [nnopt.SGD()], sliders={"rotation": (0, 90)})
+    assert sorted(view.surface.minima) == [(0, -1, -1), (0, 1, -1)]
+    assert assert_agree(node, view, ["slider", "rotation", 30])["minima"] == []
+    assert view.surface.minima == ()
 
 
 @pytest.mark.parametrize("name", SCHEDULES)
@@ -162,7 +177,8 @@ class Root(Schedule):
 )
 def test_a_given_schedule_is_printed_or_else_listed(explore, node, schedule, printed):
     view = explore(BOWL, [nnopt.SGD(0.1, schedule=schedule)], **INSIDE)
-    assert node.predict(view, ["protocol", "steps", 60])["isBehind"] != printed
+    longer = node.predict(view, ["protocol", "steps", 60])
+    assert (longer["scene"]["steps"], longer["isBehind"]) == (60 if printed else 40, False)
     assert_agree(node, view, ["rate", 0, 0.2], ["protocol", "steps", 60 if printed else 30])
 
 

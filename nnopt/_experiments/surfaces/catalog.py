@@ -188,7 +188,7 @@ def quadratic(curvature_x: float = 1.0, curvature_y: float = 10.0, angle: float 
         start=(-2.5, 1.5),
         name="Quadratic",
     )
-    return (bowl.rotated(angle) if angle else bowl)._changed(domain=_square(3), bounded=False)
+    return (bowl.rotated(angle) if angle else bowl)._framed(_square(3))
 
 
 def as_surface(thing: Any) -> Surface:

@@ -251,6 +251,10 @@ class Surface:
         twin._pinned = None
         return twin
 
+    def _framed(self, domain: Any, bounded: bool = False) -> Self:
+        """With a domain that only frames a picture, and has no minima on its edge."""
+        return self._changed(domain=checks.box("domain", domain), bounded=bounded)
+
     def replace(
         self,
         *,

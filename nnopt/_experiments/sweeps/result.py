@@ -4,6 +4,7 @@ import functools
 import html
 import operator
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,12 +36,12 @@ def lowest_loss(surface: Surface) -> float:
     return surface.minima[0].loss if surface.minima else 0.0
 
 
-def nearest_minimum(surface: Surface, points: Array) -> Array:
-    """For each point, the index of the nearest of the surface's minima, or -1 if none is near."""
-    reach = _NEAR * max(high - low for low, high in surface.domain)
+def nearest_minimum(minima: Sequence[Minimum], domain: Box, points: Array) -> Array:
+    """For each point, the index of the nearest minimum, or -1 if none is near."""
+    reach = _NEAR * max(high - low for low, high in domain)
     basin, nearest = np.full(points.shape[:-1], -1, np.int32), np.full(points.shape[:-1], reach**2)
     with np.errstate(over="ignore"):
-        for i, (x, y, _) in enumerate(surface.minima):
+        for i, (x, y, _) in enumerate(minima):
             square = (points[..., 0] - x) ** 2 + (points[..., 1] - y) ** 2
             basin[square < nearest] = i
             nearest = np.fmin(nearest, square)
@@ -99,7 +100,7 @@ class Sweep(HasColumns):
 
         It is -1 if the run diverged, or ended over a twentieth of the domain's width from all.
         """
-        return nearest_minimum(self.surface, self.final)
+        return nearest_minimum(self.minima, self.surface.domain, self.final)
 
     def run(self, *index: Any) -> Run:
         """The cell at `index` as a full run, with the same noise.

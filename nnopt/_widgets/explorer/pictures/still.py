@@ -55,7 +55,8 @@ def _basins(ax: Axes, part: Part, surface: Surface) -> None:
     ends, count = part["ends"], len(surface.minima)
     colors = to_rgba_array([*(style_at(i).color for i in range(count)), RULE, "none"])
     colors[:, 3] *= 0.45
-    cells = np.where(np.isnan(ends[:, 2]), count, nearest_minimum(surface, ends[:, :2]))
+    nearest = nearest_minimum(surface.minima, surface.domain, ends[:, :2])
+    cells = np.where(np.isnan(ends[:, 2]), count, nearest)
     _cells(ax, part, colors[cells])
 
 

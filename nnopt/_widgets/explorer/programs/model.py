@@ -71,7 +71,8 @@ class Modeller:
             code += printed.values()
             found["code"] = {dtype: one.name for dtype, one in printed.items()}
             found["values"] = list(form.values.values())
-        return found | {"domain": base.domain, "minima": scene.surface.minima}
+        found |= {"domain": base.domain, "bounded": base._bounded}
+        return found | {"minima": scene.surface.minima}
 
     def __call__(self, scene: Scene, moved: Collection[str] | None, typeset: bool) -> Model:
         """`moved` names the settings with controls of their own. None leaves out other branches."""

@@ -152,7 +152,8 @@ class Scene:
         # The same frame, but for room around the best minimum if it has left or lies on the edge.
         room = np.array([[-1], [1]]) * np.ptp(old.domain, axis=1) / 20
         best = [point for minimum in fitted.minima[:1] for point in minimum[:2] + room]
-        return self.reshaped(new.replace(domain=frame_around(old.domain, best)))
+        frame = frame_around(old.domain, best)
+        return self.reshaped(new._framed(frame, old._bounded and not old._key))
 
     def reshaped(self, given: Any) -> "Scene":
         """With the surface changed, and the start, the rates and the rotation as they are."""
@@ -162,8 +163,8 @@ class Scene:
         # The frame keeps its size, or the picture would breathe as it turns.
         turned = base.rotated(self.rotation)
         middles, halves = np.mean(turned.domain, axis=1).round(12), np.ptp(base.domain, axis=1) / 2
-        domain = checks.box("domain", np.transpose([middles - halves, middles + halves]))
-        return self.but(base=base, surface=turned.replace(domain=domain))
+        frame = np.transpose([middles - halves, middles + halves])
+        return self.but(base=base, surface=turned._framed(frame))
 
     def turned(self, degrees: Any) -> "Scene":
         """With the surface at another angle. The start turns with it."""

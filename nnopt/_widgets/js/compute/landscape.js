@@ -56,26 +56,45 @@ function polished(at, [x, y], reach) {
   return size < reach * 1e-4 && !saddle && Number.isFinite(loss) ? [[x, y, loss]] : [];
 }
 
-// Each as [x, y, loss], the best first: the pits of a grid, polished.
-export function findMinima(measure, k, domain) {
-  const { values, rows, columns } = sample(measure, k, domain, 80 * 80);
-  const [[x0, x1], [y0, y1]] = domain;
-  const pits = [];
-  for (let at = columns; at < values.length - columns; at++) {
-    const i = at % columns;
-    if (!(i && i < columns - 1 && values[at] <= values[at - 1])) continue;
-    const around = COMPASS.map(([di, dj]) => values[at + di + dj * columns]);
-    if (around.some((it) => it < values[at]) || !around.some((it) => it > values[at])) continue;
-    const y = y0 + ((y1 - y0) * Math.floor(at / columns)) / (rows - 1);
-    pits.push([x0 + ((x1 - x0) * i) / (columns - 1), y, values[at]]);
+// The points of a grid that no neighbour undercuts: those inside, and those on its edge.
+function pitsOf({ values, rows, columns, extent: [[x0, x1], [y0, y1]] }) {
+  const [inner, outer] = [[], []];
+  const within = (index, count) => Math.min(Math.max(index, 0), count - 1);
+  for (let at = 0; at < values.length; at++) {
+    const [i, j, here] = [at % columns, Math.floor(at / columns), values[at]];
+    if (!(here <= values[at - Math.sign(i)])) continue;
+    const beside = ([di, dj]) => values[within(i + di, columns) + within(j + dj, rows) * columns];
+    if (COMPASS.some((way) => beside(way) < here)) continue;
+    const rises = COMPASS.filter((way) => beside(way) > here);
+    const [u, v] = [i / (columns - 1), j / (rows - 1)];
+    const pit = [x0 * (1 - u) + x1 * u, y0 * (1 - v) + y1 * v, here];
+    if (i % (columns - 1) && j % (rows - 1)) inner.push(...(rises.length ? [pit] : []));
+    else if (rises.some(([di]) => !di) && rises.some(([, dj]) => !dj)) outer.push(pit);
   }
-  const byLoss = (a, b) => Number(a[2].toFixed(10)) - Number(b[2].toFixed(10));
+  return [inner, outer];
+}
+
+// Each as [x, y, loss], the best first. If `bounded`, the edge may hold lower ones than the inside.
+export function findMinima(measure, k, domain, bounded) {
+  const [[x0, x1], [y0, y1]] = domain;
   const [at, cell] = [probe(measure, k), Math.max(x1 - x0, y1 - y0) / 161];
-  const lowest = pits.sort(byLoss).slice(0, MOST_PITS);
+  const byLoss = (a, b) => Number(a[2].toFixed(10)) - Number(b[2].toFixed(10));
+  const below = (pits, loss) =>
+    pits
+      .sort(byLoss)
+      .slice(0, MOST_PITS)
+      .flatMap((pit) => polished(loss, pit, cell));
+  const isInside = ([x, y]) => x >= x0 && x <= x1 && y >= y0 && y <= y1;
+  const walled = (x, y) => [isInside([x, y]) ? at(x, y)[0] : Infinity];
+
+  const [inner, outer] = pitsOf(sample(measure, k, domain, 80 * 80));
+  const free = below(inner, at).filter(isInside);
+  const floor = Math.min(...free.map((it) => it[2]));
+  const held = bounded ? below(outer, walled).filter((it) => it[2] < floor) : [];
   const found = [];
-  for (const [x, y, loss] of lowest.flatMap((pit) => polished(at, pit, cell)).sort(byLoss)) {
+  for (const [x, y, loss] of [...free, ...held].sort(byLoss)) {
     const isNew = found.every(([u, v]) => Math.abs(x - u) + Math.abs(y - v) > cell / 2);
-    if (isNew && x >= x0 && x <= x1 && y >= y0 && y <= y1) found.push([x, y, loss]);
+    if (isNew) found.push([x, y, loss]);
   }
   return found;
 }

@@ -47,10 +47,13 @@ export class Surface {
     });
     const known = parts.scene;
     this.minima = this.#memo("minima", [text(known.surface.minima), shape], () => {
-      if (text(scene.surface.values) !== text(known.surface.values)) {
-        return findMinima(measure, k, this.domain);
-      }
       const turn = scene.rotation - known.rotation;
+      const [bounded, was] = [scene, known].map((it) => it.surface.bounded && !it.rotation);
+      const onEdge = (point) => known.surface.domain.some((ends, i) => ends.includes(point[i]));
+      const edgeChanges = was && !bounded && known.surface.minima.some(onEdge);
+      if (text(scene.surface.values) !== text(known.surface.values) || edgeChanges) {
+        return findMinima(measure, k, this.domain, bounded);
+      }
       return known.surface.minima.map(([x, y, loss]) => [...turned([x, y], turn), loss]);
     });
   }
