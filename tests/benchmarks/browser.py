@@ -56,7 +56,10 @@ LATENCY = """async (root, [selector, places, rest, runs]) => {
     if (context) Object.assign(slider, { value: place }).dispatchEvent(new Event("input"));
     else slider.closest(".noUi-target").noUiSlider.set(place);
     let frames = 0;
-    for (; !picture() || picture() === before; frames++) await painted();
+    for (; !picture() || picture() === before; frames++) {
+      if (frames > 600) throw new Error(`No new picture for ${selector} at ${place}: ${before}`);
+      await painted();
+    }
     await root.querySelector("img")?.decode();
     found.push([(performance.now() - begun) / 1000, frames]);
   }
@@ -171,7 +174,8 @@ def _basins(notebook):
 
 def _long_runs(notebook):
     view = _explorer(notebook, "'rosenbrock', steps=100_000")
-    times = {"a rate (one run)": _latency(view.root, RATE, list(range(20, 32)), 1000)[0]}
+    places = list(range(22, 46, 2))  # nearer rates end at the same loss, to the digits shown
+    times = {"a rate (one run)": _latency(view.root, RATE, places, 1000)[0]}
     times["the noise (all seven runs)"] = _latency(view.root, NOISE, PLACES[:8], 1000)[0]
     show("From a slider to the new picture: seven optimizers, 100,000 steps", times)
     view = _explorer(notebook, "'rosenbrock', steps=100_000")

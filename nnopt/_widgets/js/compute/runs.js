@@ -16,7 +16,7 @@ export function finish(work) {
 
 // As `kept_steps`: the early steps, then an even spread, and the last.
 export function keptSteps(steps) {
-  if (steps <= MOST_ROWS) return Int32Array.from({ length: steps + 1 }, (_, i) => i);
+  if (steps <= MOST_ROWS) return new Int32Array(steps + 1).map((_, i) => i);
   const early = MOST_ROWS / 4;
   const stride = Math.ceil((steps - early) / (MOST_ROWS - early)) | 1;
   const kept = [];

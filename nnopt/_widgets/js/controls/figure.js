@@ -7,7 +7,7 @@ import { currentMessage, kernelLine, messageBox } from "./notices.js";
 
 export function build(host) {
   const [controls, message, sayNeeds] = [
-    lessonControls(host, true),
+    lessonControls(host, { lazy: true, urgent: true }),
     messageBox(host),
     kernelLine(host),
   ];

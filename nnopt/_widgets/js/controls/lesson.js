@@ -22,9 +22,9 @@ function lent(host, { id, title }) {
   return { holder, show };
 }
 
-function control(host, about, lazy) {
+function control(host, about, { lazy, urgent }) {
   const { name, title, kind } = about;
-  const take = (value) => host.edit(["slider", name, value], { urgent: true });
+  const take = (value) => host.edit(["slider", name, value], { urgent });
   if (kind === "widget") {
     const { holder, show } = lent(host, about);
     return { el: about.titled ? element(".field", {}, holder) : field(title, holder), show };
@@ -53,13 +53,14 @@ function control(host, about, lazy) {
 }
 
 // `update(state)` shows them. `state(about)` may give a control's value, disabled, marks and stale.
-export function lessonControls(host, lazy = false) {
+// The `options` are a slider's `lazy`, and an edit's `urgent`.
+export function lessonControls(host, options = {}) {
   const el = element(".lesson");
   let controls = [];
   const update = (state) => {
     const { sliders } = host.parts;
     const make = () => {
-      controls = sliders.map((about) => control(host, about, lazy));
+      controls = sliders.map((about) => control(host, about, options));
       return controls.map((one) => one.el);
     };
     fill(

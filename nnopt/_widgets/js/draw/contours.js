@@ -29,10 +29,10 @@ function bandColors({ floor, heights }, count) {
 }
 
 // For each pixel along one axis: its cell, or -1 outside the grid, and how far into it.
-function cells(pixels, scale, [low, high], points) {
+function cells(pixels, grain, scale, [low, high], points) {
   const [cell, share] = [new Int32Array(pixels), new Float32Array(pixels)];
   for (let p = 0; p < pixels; p++) {
-    const at = ((scale.invert(p + 0.5) - low) / (high - low)) * (points - 1);
+    const at = ((scale.invert(grain * (p + 0.5)) - low) / (high - low)) * (points - 1);
     cell[p] = at >= 0 && at <= points - 1 ? Math.min(at | 0, points - 2) : -1;
     share[p] = at - cell[p];
   }
@@ -47,13 +47,15 @@ export function drawPixels(context, image, left, top, width, height, smooth = tr
   context.drawImage(canvas, left, top, width, height);
 }
 
-export function drawBands(context, theme, { values, levels, rows, columns, extent }, x, y) {
-  const [width, height] = [x.to, y.from];
+// Each pixel of the bands is `grain` of the picture's across.
+export function drawBands(context, theme, grid, x, y) {
+  const { values, levels, rows, columns, extent, grain = 1 } = grid;
+  const [width, height] = [x.to, y.from].map((size) => Math.ceil(size / grain));
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
   const colors = bandColors(theme, levels.length);
-  const [across, acrossShare] = cells(width, x, extent[0], columns);
-  const [up, upShare] = cells(height, y, extent[1], rows);
+  const [across, acrossShare] = cells(width, grain, x, extent[0], columns);
+  const [up, upShare] = cells(height, grain, y, extent[1], rows);
   const line = new Float32Array(columns);
   let band = 0;
   for (let row = 0; row < height; row++) {
@@ -71,7 +73,7 @@ export function drawBands(context, theme, { values, levels, rows, columns, exten
       pixels[row * width + p] = colors[band];
     }
   }
-  drawPixels(context, image, 0, 0, width, height);
+  drawPixels(context, image, 0, 0, grain * width, grain * height);
 }
 
 // Marching squares. A cell's corners go round from its lower left.

@@ -9,7 +9,7 @@ import { branchOf, recipe, stepping } from "./plans.js";
 import { entrantOf, protocolOf } from "./scene.js";
 
 const MOST_STEPS = 5000;
-const WORK = [400_000, 12_000_000]; // steps of all the runs of the coarse picture, and of the fine
+const WORK = [200_000, 2_000_000, 12_000_000]; // steps of all the runs of each picture in turn
 const FRAMES = 100;
 
 // The middles of `count` cells from one end to the other.
@@ -118,7 +118,7 @@ export class Maps {
       const counts = WORK.map((work) => Math.min(wanted, Math.max(work / task.horizon, 64) | 0));
       const stage = (count) => {
         const { about, job } = JOBS[name](task, count);
-        const more = { horizon: task.horizon, key: chosen.key, fine: count === counts[1] };
+        const more = { horizon: task.horizon, key: chosen.key, fine: count === counts.at(-1) };
         return { kind: "manyRuns", job: { ...job, ...more }, about: { ...about, ...more } };
       };
       const deliver = (value, { about }) => (this.#made[name] = { ...about, ...value });

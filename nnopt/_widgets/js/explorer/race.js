@@ -12,6 +12,7 @@ import { calmRows, isLost, lossAxis } from "./scales.js";
 import { entrantOf, lineage, predict, racing, styleAt } from "./scene.js";
 import { Surface } from "./surface.js";
 
+const GAP = 250; // milliseconds between reports of a drag that the page can follow by itself
 const QUICK = 30_000; // steps that fit into a frame
 
 function essence(scene) {
@@ -94,8 +95,12 @@ export class Race {
     this.lossAxis = lossAxis(this.runs, this.surface.minima[0]?.[2]);
     this.maps.update();
     this.isBehind = all.some(({ stale }) => stale) || this.surface.stale || this.maps.isBehind;
-    if (unknown || this.isBehind || (this.isTheoryStale && parts.notes.annotated)) link.hurry();
-    else if (parts.observed.scene && scene !== parts.scene) link.hurry();
+    // A program may observe any of a lesson's sliders.
+    const observed = parts.observed.scene || edits.some(([verb]) => verb === "slider");
+    const awaited =
+      (this.isTheoryStale && parts.notes.annotated) || (observed && scene !== parts.scene);
+    if (unknown || this.isBehind) link.hurry();
+    else if (awaited) link.hurry(GAP);
   }
 
   // By key: the run, its entrant, the race's `total` steps, and whether it is `stale` or `late`.

@@ -7,6 +7,7 @@ import { surfaceNumbers } from "./plans.js";
 import { domainOf, frameAround, turned } from "./scene.js";
 
 const POINTS = 60_000;
+const WHILE_DRAGGED = 12_000;
 const SHAPES = [0.9, 1.7]; // the usual range of the picture's width over its height
 
 // Enough to fill a picture of any usual shape.
@@ -18,6 +19,8 @@ function withMargins(frame) {
 
 export class Surface {
   #memo = memo();
+  #shape = "";
+  #moving = false;
   #window = null; // what is on screen where the usual grid won't do: { extent, zoomed }
 
   constructor(host, workshop) {
@@ -36,13 +39,17 @@ export class Surface {
     this.frame = frameAround(this.domain, scene.framed);
     this.at = measure && probe(measure, k);
 
-    this.ground = this.#memo("ground", [parts.ground, shape, text(this.frame)], () => {
-      const grid = parts.ground ?? sample(measure, k, withMargins(this.frame), POINTS);
-      return groundOf(grid, this.frame);
+    // While a drag reshapes the surface, a coarser grid keeps up with it.
+    this.#moving = this.host.link.holding && (this.#moving || shape !== this.#shape);
+    this.#shape = shape;
+    const points = this.#moving ? WHILE_DRAGGED : POINTS;
+    this.ground = this.#memo("ground", [parts.ground, shape, points, text(this.frame)], () => {
+      const grid = parts.ground ?? sample(measure, k, withMargins(this.frame), points);
+      return groundOf({ ...grid, grain: this.#moving ? 3 : 1 }, this.frame);
     });
     const window = this.#window;
     this.detail = this.#memo("detail", [parts.detail, this.ground, window], () => {
-      const grid = window && (measure ? sample(measure, k, window.extent, POINTS) : parts.detail);
+      const grid = window && (measure ? sample(measure, k, window.extent, points) : parts.detail);
       return grid ? groundOf(grid, grid.extent, window.zoomed ? null : this.ground) : null;
     });
     const known = parts.scene;

@@ -10,9 +10,7 @@ export function number(value, digits = 3) {
   return text.replaceAll("-", "−");
 }
 
-export function count(value) {
-  return value.toLocaleString("en-US");
-}
+export const count = new Intl.NumberFormat("en-US").format;
 
 export function powerOfTen(exponent) {
   if (exponent >= -1 && exponent <= 2) return String(10 ** exponent);

@@ -18,6 +18,7 @@ export class Link {
   #name = Math.random().toString(36).slice(2);
   #count = 0;
   #revision = null;
+  #answeredAt = 0;
   #raw = {};
   #timers = {};
 
@@ -74,8 +75,9 @@ export class Link {
     return Boolean(this.pending.pop());
   }
 
-  hurry() {
-    this.#flush();
+  // Report a drag that is still going on, but no sooner than `gap` milliseconds after an answer.
+  hurry(gap = 0) {
+    if (performance.now() >= this.#answeredAt + gap) this.#flush();
   }
 
   // While a pointer is down, the page's own numbers will do.
@@ -108,7 +110,7 @@ export class Link {
       return;
     }
     Object.assign(this, { state: "live", greeted: true });
-    this.#revision = revision;
+    [this.#revision, this.#answeredAt] = [revision, performance.now()];
     this.pending = this.pending.filter(({ number }) => !(number <= heard[this.#name]));
     if (!this.pending[0]?.sent) clearTimeout(this.#timers.answer);
     // Only once it is painted, so that the kernel never runs ahead of a slow page.
