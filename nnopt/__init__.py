@@ -19,7 +19,8 @@ _HOMES = {
     "_engine.settings": "Range",
     "_engine.rules": "SGD Momentum Nesterov Adagrad RMSprop Adadelta Adam AdamW AMSGrad Adamax "
     "NAdam RAdam AdaBelief Lion Muon",
-    "_experiments.surfaces.surface": "Surface",
+    "_problems.problem": "Problem",
+    "_problems.surfaces.surface": "Surface",
     "_experiments.runs.run": "Run run",
     "_experiments.runs.race": "Race compare",
     "_experiments.sweeps.result": "Sweep",
@@ -27,20 +28,20 @@ _HOMES = {
     "_experiments.tuning.tune": "TunedRace tune",
     "_experiments.tuning.standings": "Tournament",
     "_experiments.tuning.tournament": "tournament",
-    "_experiments.networks.model.mlp": "MLP",
-    "_experiments.networks.recording.history": "History",
-    "_experiments.networks.recording.recorder": "Recorder",
-    "_experiments.networks.landscape.line": "LossLine loss_line",
-    "_experiments.networks.landscape.plane": "LossPlane loss_plane",
-    "_experiments.networks.landscape.curvature": "sharpness",
-    "_experiments.networks.train": "train",
+    "_problems.networks.mlp": "MLP",
+    "_experiments.recording.history": "History",
+    "_experiments.recording.recorder": "Recorder",
+    "_experiments.landscape.line": "LossLine loss_line",
+    "_experiments.landscape.plane": "LossPlane loss_plane",
+    "_experiments.landscape.curvature": "sharpness",
+    "_experiments.training.train": "train",
     "_interop.torch_entrant": "from_torch",
     "_interop.optax_entrant": "from_optax",
     "_storage.files": "load save",
     "_widgets.explorer.view": "Explorer explore",
-    "_widgets.training.view": "explore_training",
+    "_widgets.explorer.training": "explore_training",
 }
-_MODULES = ("course", "datasets", "plot", "schedules", "surfaces", "tree")
+_MODULES = ("course", "datasets", "plot", "problems", "schedules", "surfaces", "tree")
 
 __all__ = [
     "MLP",
@@ -69,6 +70,7 @@ __all__ = [
     "Nesterov",
     "NonFiniteError",
     "Optimizer",
+    "Problem",
     "RAdam",
     "RMSprop",
     "Race",
@@ -94,6 +96,7 @@ __all__ = [
     "loss_line",
     "loss_plane",
     "plot",
+    "problems",
     "run",
     "save",
     "schedules",
@@ -107,7 +110,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from nnopt import course, datasets, plot, schedules, surfaces, tree
+    from nnopt import course, datasets, plot, problems, schedules, surfaces, tree
     from nnopt._base.errors import (
         DeviceError,
         Error,
@@ -139,26 +142,27 @@ if TYPE_CHECKING:
         RMSprop,
     )
     from nnopt._engine.settings import Range
-    from nnopt._experiments.networks.landscape.curvature import sharpness
-    from nnopt._experiments.networks.landscape.line import LossLine, loss_line
-    from nnopt._experiments.networks.landscape.plane import LossPlane, loss_plane
-    from nnopt._experiments.networks.model.mlp import MLP
-    from nnopt._experiments.networks.recording.history import History
-    from nnopt._experiments.networks.recording.recorder import Recorder
-    from nnopt._experiments.networks.train import train
+    from nnopt._experiments.landscape.curvature import sharpness
+    from nnopt._experiments.landscape.line import LossLine, loss_line
+    from nnopt._experiments.landscape.plane import LossPlane, loss_plane
+    from nnopt._experiments.recording.history import History
+    from nnopt._experiments.recording.recorder import Recorder
     from nnopt._experiments.runs.race import Race, compare
     from nnopt._experiments.runs.run import Run, run
-    from nnopt._experiments.surfaces.surface import Surface
     from nnopt._experiments.sweeps.result import Sweep
     from nnopt._experiments.sweeps.sweep import sweep
+    from nnopt._experiments.training.train import train
     from nnopt._experiments.tuning.standings import Tournament
     from nnopt._experiments.tuning.tournament import tournament
     from nnopt._experiments.tuning.tune import TunedRace, tune
     from nnopt._interop.optax_entrant import from_optax
     from nnopt._interop.torch_entrant import from_torch
+    from nnopt._problems.networks.mlp import MLP
+    from nnopt._problems.problem import Problem
+    from nnopt._problems.surfaces.surface import Surface
     from nnopt._storage.files import load, save
+    from nnopt._widgets.explorer.training import explore_training
     from nnopt._widgets.explorer.view import Explorer, explore
-    from nnopt._widgets.training.view import explore_training
 else:
 
     def __getattr__(name: str) -> object:

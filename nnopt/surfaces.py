@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from nnopt._base.errors import UnknownNameError, suggestion
-from nnopt._experiments.surfaces.catalog import (
+from nnopt._problems.surfaces.catalog import (
     CATALOG,
     ackley,
     beale,

@@ -18,6 +18,10 @@ Point = tuple[float, float]
 Box = tuple[Point, Point]
 
 
+class Default(int):
+    """The value of an argument that was left out, where that differs from giving it."""
+
+
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite real number from `low` to `high`."""
     if type(value) is not float:

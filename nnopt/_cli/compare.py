@@ -1,4 +1,4 @@
-"""`nnopt compare`: race optimizers on a surface."""
+"""`nnopt compare`: race optimizers on a surface or a problem."""
 
 import argparse
 import re
@@ -16,6 +16,8 @@ examples:
   nnopt compare rosenbrock
   nnopt compare rosenbrock adam:lr=0.1 sgd --steps 500 -o race.png
   nnopt compare "x^2 + 10y^2" momentum adam --start -2 1 --tune -o race.svg
+  nnopt compare "quadratic(100, 1e3)" momentum adam -o race.png
+  nnopt compare mine.py:problem adam sgd --tune
   nnopt compare beale adam lion --noise 0.5 -o race.gif -o race.html
 """
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
@@ -25,7 +27,8 @@ def guarded(words: list[str]) -> list[str]:
     """The words, so that argparse takes a point as one value and -cos(x) for no option."""
     found: list[str] = []
     for word in words:
-        numbers = found and all(re.fullmatch(_NUMBER, text.strip()) for text in (found[-1], word))
+        texts = [*found[-1].split(","), word] if found else [""]
+        numbers = all(re.fullmatch(_NUMBER, text.strip()) for text in texts)
         if numbers and found[-2:-1] in (["--start"], ["--rates"]):
             found[-1] += f",{word}"
         else:
@@ -34,20 +37,29 @@ def guarded(words: list[str]) -> list[str]:
     return found
 
 
-def _pair(text: str) -> tuple[float, float]:
+def _point(text: str) -> Any:
     try:
-        first, second = map(float, text.strip("() ").split(","))
+        numbers = tuple(map(float, text.strip("()[] ").split(",")))
     except ValueError:
-        raise argparse.ArgumentTypeError(f"give two numbers, not {text.strip()!r}") from None
-    return first, second
+        raise argparse.ArgumentTypeError(f"give numbers, not {text.strip()!r}") from None
+    return numbers if numbers[1:] else numbers[0]
+
+
+def _pair(text: str) -> Any:
+    if not isinstance(pair := _point(text), tuple) or len(pair) != 2:
+        raise argparse.ArgumentTypeError(f"give two numbers, not {text.strip()!r}")
+    return pair
 
 
 def add_parser(commands: Any) -> Any:
     """Add this subcommand, and give its parser."""
-    about = "race optimizers on a surface, and print the ranking"
+    about = "race optimizers on a surface or a problem, and print the ranking"
     parser = commands.add_parser("compare", help=about, description=about, epilog=_EPILOG)
     add = parser.add_argument
-    add("surface", help="a name from `nnopt list`, or a formula in x and y")
+    add(
+        "surface",
+        help="a name from `nnopt list`, a formula, or FILE.py:NAME",
+    )
     add(
         "optimizers",
         nargs="*",
@@ -56,9 +68,9 @@ def add_parser(commands: Any) -> Any:
         help="by default the classic seven",
     )
     add("--steps", type=float, default=500, metavar="N", help="500 by default")
-    add("--start", type=_pair, metavar="X,Y", help="by default the surface's own")
+    add("--start", type=_point, metavar="X,Y,...", help="by default the surface's own")
     add("--noise", type=float, default=0.0, metavar="SIZE", help="on the gradient")
-    add("--seed", type=int, default=0, metavar="N", help="of the noise")
+    add("--seed", type=int, default=0, metavar="N", help="of the noise and the batches")
     add("--dtype", choices=("float64", "float32"), default="float64")
     add("--tune", action="store_true", help="tune every rate, given or not, on an equal budget")
     add("--budget", type=int, metavar="N", help="trials for each, 61 by default")
@@ -70,14 +82,14 @@ def add_parser(commands: Any) -> Any:
 def run(arguments: Any) -> None:
     """Race, print the table, and write the files."""
     from nnopt._cli.entrants import optimizer_from
+    from nnopt._cli.problems import problem_from
     from nnopt._experiments.runs.race import Race, compare
-    from nnopt._experiments.surfaces.catalog import as_surface
     from nnopt._experiments.tuning.tune import tune
 
     outputs.check(arguments.output)
     if not arguments.tune and (arguments.budget is not None or arguments.rates):
         raise InputError("--budget and --rates go with --tune.")
-    surface = as_surface(arguments.surface.strip())
+    surface = problem_from(arguments.surface.strip(), arguments.start)
     field = [optimizer_from(t, None if arguments.tune else surface) for t in arguments.optimizers]
     common = surface, field or None, arguments.start, arguments.steps
     options = {name: getattr(arguments, name) for name in ("noise", "seed", "dtype")}

@@ -9,7 +9,7 @@ from nnopt._engine.rules import rule_named
 from nnopt._engine.schedules import SCHEDULES
 
 
-def _value(text: str) -> Any:
+def value_from(text: str) -> Any:
     if text.lower() in ("true", "false", "none"):
         return {"true": True, "false": False}.get(text.lower())
     for kind in (int, float):
@@ -26,7 +26,7 @@ def _schedule(text: str) -> Any:
     known = {n.lower(): cls for n, cls in SCHEDULES.items() if n not in ("Sequence", "Function")}
     cls: Any = known[checks.choice("schedule", name.lower(), known)]
     try:
-        return cls(*(_value(part.strip()) for part in numbers.split(",") if part.strip()))
+        return cls(*(value_from(part.strip()) for part in numbers.split(",") if part.strip()))
     except TypeError as error:
         problem = str(error).replace(".__init__()", "")
         raise InputError(f"The schedule {text!r} is wrong: {problem}") from None
@@ -43,7 +43,7 @@ def optimizer_from(text: str, surface: Any) -> Any:
             raise InputError(f"In {text!r}, write each setting as name=value, as in adam:lr=0.1.")
         if key in settings:
             raise InputError(f"{text!r} gives {key} twice.")
-        settings[key] = _schedule(value) if key == "schedule" else _value(value)
+        settings[key] = _schedule(value) if key == "schedule" else value_from(value)
     optimizer = cls(**settings)
     if "lr" in settings or surface is None:
         return optimizer

@@ -7,7 +7,7 @@ from nnopt._base.table import Table
 
 
 def _surfaces() -> str:
-    from nnopt._experiments.surfaces.catalog import CATALOG
+    from nnopt._problems.surfaces.catalog import CATALOG
 
     return Table(
         ["surface", "what it shows"], ((k, s.teaches) for k, s in CATALOG.items())

@@ -52,6 +52,8 @@ def _picture(result: Any, path: Path) -> None:
     figure: Any
     if isinstance(result, Tournament):
         figure = plot.ranks(result).figure
+    elif hasattr(result, "epochs"):
+        figure = plot.training(result)
     else:
         figure = (plot.multiples if isinstance(result, Sweep) else plot.summary)(result)
     try:
@@ -82,7 +84,8 @@ def _playing(race: Any, path: Path) -> None:
 
 
 def write(result: Any, names: Sequence[str]) -> None:
-    """Write a run, a race, a sweep or a tournament to each file."""
+    """Write a run, a race, a sweep, a tournament or a history to each file."""
+    from nnopt._experiments.recording.history import History
     from nnopt._experiments.runs.race import Race
     from nnopt._experiments.runs.run import Run
     from nnopt._experiments.sweeps.result import Sweep
@@ -94,7 +97,9 @@ def write(result: Any, names: Sequence[str]) -> None:
         ending = path.suffix.lower()
         if ending == ".npz":
             save(path, result)
-        elif not isinstance(shown, Race if ending in _PLAYING else Race | Sweep | Tournament):
+        elif not isinstance(
+            shown, Race if ending in _PLAYING else Race | Sweep | Tournament | History
+        ):
             raise InputError(
                 f"Can't write {path}: this {type(result).__name__} makes no {ending} file."
             )

@@ -45,7 +45,7 @@ def is_cupy(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
-def _is_numbers(node: Any) -> bool:
+def spells_array(node: Any) -> bool:
     """Whether a list spells out one array, rather than holding several."""
     for _ in range(65):  # NumPy has at most 64 dimensions
         if not (isinstance(node, list | tuple) and node):
@@ -74,7 +74,7 @@ def host_array(value: Any, name: str) -> Any:
 
 def _convert(node: Any, convert: Callable[[Any, str], Any], path: Path = ()) -> Any:
     pairs = children(node)
-    if pairs is None or _is_numbers(node):
+    if pairs is None or spells_array(node):
         return None if node is None else convert(node, path_text(path, "data"))
     check_depth(path)
     return rebuild(node, [_convert(child, convert, (*path, key)) for key, child in pairs])

@@ -117,16 +117,18 @@ class Exponential(Schedule):
 
 @dataclass(frozen=True, repr=False)
 class Warmup(Schedule):
-    """Rise in a straight line from `start` to 1 over `length` ticks, then stay."""
+    """Rise in a straight line from `start` to 1 over `length` ticks, if any, then stay."""
 
     length: int
     start: float = 0.0
 
     def _checked(self) -> dict[str, Any]:
-        length = checks.whole("length", self.length, 1)
+        length = checks.whole("length", self.length)
         return {"length": length, "start": checks.number("start", self.start, 0)}
 
     def __call__(self, n: int) -> float:
+        if not isinstance(self.length, Expr) and not self.length:
+            return 1.0
         return self.start + (1 - self.start) * _min(n, self.length) / self.length
 
 
@@ -164,7 +166,7 @@ class Sequence(Schedule):
             raise InputTypeError("Write Sequence([first, second], [milestone]), with two lists.")
         parts = tuple(self.schedules)
         marks = tuple(
-            mark if isinstance(mark, Expr) else checks.whole("a milestone", mark, 1)
+            mark if isinstance(mark, Expr) else checks.whole("a milestone", mark)
             for mark in self.milestones
         )
         if not parts or not all(isinstance(part, Schedule) for part in parts):

@@ -78,6 +78,7 @@ class Memory:
         self.unfinished: Callable[[], None] | None = None  # the writing of a step under way
         self.launches: dict[Any, Any] = {}
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
+        self.guest: Any = None  # what `train` has stepped for another library's optimizer
         self._locks: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,15 +2,16 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Collection
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from nnopt._base.errors import FormulaError, suggestion
-from nnopt._expression.graph import symbol
-from nnopt._expression.symbols import FUNCTIONS, Expr, apply, constant
+from nnopt._base.errors import FormulaError
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.symbols import FUNCTIONS, Expr, apply, as_number, constant
+from nnopt._expression.tokens import Token, fail, tokens_of
+from nnopt._expression.variables import resolved
 
 MAX_LENGTH = 2000
 MAX_LEVELS = 100
@@ -32,102 +33,44 @@ _CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 RESERVED = frozenset({"x", "y", *_CONSTANTS, *_FUNCTIONS})
 
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
+# Brackets that are functions. ⟨ and ⟩ stand for LaTeX's bars, which say which side they are.
+_FENCES = {"|": ("|", "abs"), "⟨": ("⟩", "abs"), "⌊": ("⌋", "floor"), "⌈": ("⌉", "ceil")}
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
-_SPELLINGS = {"**": "^", "≤": "<=", "≥": ">=", "÷": "/", "∕": "/", "∣": "|", "ˆ": "^"}
-_SPELLINGS |= dict.fromkeys("−–—‐‑", "-") | dict.fromkeys("×·⋅∙∗", "*")
-_RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
-_FRACTIONS = "½⅓⅔¼¾"
-_HEAD = re.compile(r"\s*(?:\w+\s*(?:\(\s*[xX]\s*,\s*[yY]\s*\))?\s*:?=(?!=)|lambda x, ?y ?:)")
-_TOKEN = re.compile(
-    r"""(?P<skip>[\s\u200b\ufeff]+|(?:np|numpy|math|torch|jnp)\.(?=[a-z]))
-    |(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?[0-9]+)?)
-    |(?P<raised>[⁻⁺]?[⁰¹²³⁴⁵⁶⁷⁸⁹]+)
-    |(?P<word>(?:(?![⁰¹²³⁴⁵⁶⁷⁸⁹½⅓⅔¼¾ˆ])[^\W\d])(?:(?![⁰¹²³⁴⁵⁶⁷⁸⁹½⅓⅔¼¾ˆ])\w)*)
-    |(?P<sign>\*\*|<=|>=|.)""",
-    re.VERBOSE,
-)
 
 
-class _Token(NamedTuple):
-    kind: str  # number, raised, name, function, sign or end
-    text: str
-    at: int
+class Formula(NamedTuple):
+    """The inputs of `graph` are x0, x1, ... for the variables, and k0, k1, ... for parameters."""
 
-
-def _fail(text: str, at: int, problem: str) -> NoReturn:
-    first = max(0, at - 40)
-    shown = re.sub(r"\s", " ", text[first : at + 40])
-    error = FormulaError(f"{problem}\n  {shown}\n  {' ' * (at - first)}^")
-    error.position = at
-    raise error
-
-
-def _words(text: str, word: str, at: int, variables: Collection[str]) -> list[_Token]:
-    """One known name, or several run together as in `xy` or `2pix`."""
-    known = sorted({*RESERVED, *variables}, key=len, reverse=True)
-    tokens: list[_Token] = []
-    rest = word
-    while rest:
-        lower = rest.lower()
-        name = next((n for n in known if rest.startswith(n) or lower.startswith(n)), None)
-        if name is None:
-            hint = suggestion(word, known) if len(word.rstrip("0123456789")) > 1 else ""
-            if not hint.startswith("Did"):
-                hint = f"The variables are {', '.join(variables)}."
-            if re.fullmatch(r"[xyXY][2-9]", word):
-                hint = f"For a power write {word[0]}^{word[1:]}. {hint}"
-            _fail(text, at, f"Unknown name {word!r}. {hint}")
-        kind = "function" if name in _FUNCTIONS else "name"
-        tokens.append(_Token(kind, name, at + len(word) - len(rest)))
-        rest = rest[len(name) :]
-    return tokens
-
-
-def _tokens(text: str, variables: Collection[str]) -> list[_Token]:
-    head = _HEAD.match(text.replace("\ufeff", " "))
-    tokens = []
-    for match in _TOKEN.finditer(text, head.end() if head else 0):
-        kind, piece, at = match.lastgroup, match.group(), match.start()
-        plain = unicodedata.normalize("NFKC", piece)  # italic and full-width forms
-        if kind == "word":
-            tokens += _words(text, piece if piece in variables else plain, at, variables)
-        elif kind == "number":
-            tokens.append(_Token("number", piece.replace("−", "-"), at))
-        elif kind == "raised":
-            tokens.append(_Token("raised", piece.translate(_RAISED), at))
-        elif piece in _FRACTIONS:
-            tokens.append(_Token("number", repr(unicodedata.numeric(piece)), at))
-        elif piece == "√":
-            tokens.append(_Token("function", "sqrt", at))
-        elif kind == "sign":
-            tokens.append(_Token("sign", _SPELLINGS.get(piece, plain), at))
-    return [*tokens, _Token("end", "", len(text.rstrip()))]
+    graph: Graph
+    variables: tuple[str, ...]
 
 
 class _Parser:
     """Recursive descent, from the loosest operator to the tightest."""
 
-    def __init__(self, text: str, variables: Collection[str]) -> None:
+    def __init__(self, text: str, params: Collection[str]) -> None:
         self.text = text
-        self.tokens = _tokens(text, variables)[::-1]
+        tokens, self.variables = resolved(text, tokens_of(text), _FUNCTIONS, _CONSTANTS, params)
+        self.tokens = [Token("end", "", len(text.rstrip())), *reversed(tokens)]
+        self.inputs = {name: f"k{i}" for i, name in enumerate(params)}
+        self.inputs |= {name: f"x{i}" for i, name in enumerate(self.variables)}
         self.level = 0
         self.in_bars = False
 
     @property
-    def next(self) -> _Token:
+    def next(self) -> Token:
         return self.tokens[-1]
 
     def take(self, *signs: str) -> str:
-        found = self.next.kind == "sign" and self.next.text in signs
-        return self.tokens.pop().text if found else ""
+        return self.tokens.pop().text if self.next.is_sign(*signs) else ""
 
-    def fail(self, problem: str, token: _Token | None = None) -> NoReturn:
-        _fail(self.text, (token or self.next).at, problem)
+    def fail(self, problem: str, token: Token | None = None) -> NoReturn:
+        fail(self.text, (token or self.next).at, problem)
 
     def unexpected(self) -> NoReturn:
         hints = {
             ",": "A comma only parts a function's arguments; write decimals with a point.",
-            "\\": "Write it without LaTeX commands, as in sin(x)/2.",
+            "'": "For vectors and matrices, give a Python function of one vector.",
             "=": "Give just the right-hand side, as in x^2 + y^2.",
         }
         if self.next.kind == "end":
@@ -152,8 +95,10 @@ class _Parser:
         return value
 
     def starts_factor(self) -> bool:
-        opening = self.next.text in _BRACKETS or (self.next.text == "|" and not self.in_bars)
-        return opening or self.next.kind in ("name", "function")
+        if self.next.is_sign("|"):
+            return not self.in_bars
+        opens = self.next.is_sign(*_BRACKETS, *_FENCES, r"\frac", r"\sqrt")
+        return opens or self.next.kind in ("name", "function")
 
     def product(self) -> Expr:
         value = self.factor()
@@ -192,18 +137,44 @@ class _Parser:
         token = self.next
         if token.kind == "function":
             return self.call()
-        if token.text in (*_BRACKETS, "|"):
+        if token.is_sign(*_BRACKETS, *_FENCES):
             (value,) = self.enclosed()
-            return abs(value) if token.text == "|" else value
+            return apply(_FENCES[token.text][1], value) if token.text in _FENCES else value
+        if self.take(r"\frac"):
+            return self.argument() / self.argument()
+        if self.take(r"\sqrt"):
+            return self.root()
         if token.kind not in ("number", "name"):
             self.unexpected()
         self.tokens.pop()
-        if token.kind == "name" and token.text not in _CONSTANTS:
-            return symbol(token.text)
+        if token.kind == "name" and token.text in self.inputs:
+            return symbol(self.inputs[token.text])
         number = _CONSTANTS.get(token.text) or float(token.text)
         if math.isinf(number):
             self.fail("This number is too large.", token)
+        if re.match(r"[0-9]+\s*\\[dt]?frac(\s*\{[0-9]+\}){2}", self.text[token.at :]):
+            self.fail("This could be a sum or a product. Write + or \\cdot before the fraction.")
         return constant(number)
+
+    def argument(self) -> Expr:
+        """Of a LaTeX command: a group, or else one character, as in \\frac12."""
+        token = self.next
+        if token.kind == "number" and token.text.isdigit() and token.text[1:]:
+            self.tokens[-1] = Token("number", token.text[1:], token.at + 1)
+            return constant(int(token.text[0]))
+        self.deeper()
+        value = self.atom()
+        self.level -= 1
+        return value
+
+    def root(self) -> Expr:
+        degree = self.enclosed()[0] if self.next.is_sign("[") else constant(2)
+        value = self.argument()
+        if degree.op != "const" or not float(degree.payload):
+            return value ** (1 / degree)
+        if float(degree.payload) % 2 == 1:  # a negative number has an odd root
+            return apply("sign", value) * abs(value) ** (1 / float(degree.payload))
+        return value ** (1 / float(degree.payload))
 
     def enclosed(self, commas: bool = False) -> list[Expr]:
         opening = self.tokens.pop()
@@ -211,7 +182,7 @@ class _Parser:
         values = [self.comparison()]
         while commas and self.take(","):
             values.append(self.comparison())
-        if not self.take(_BRACKETS.get(opening.text, "|")):
+        if not self.take(_BRACKETS.get(opening.text) or _FENCES[opening.text][0]):
             if self.next.kind == "end":
                 self.fail(f"This {opening.text!r} is never closed.", opening)
             self.unexpected()
@@ -223,31 +194,37 @@ class _Parser:
         function, count = _FUNCTIONS[name.text]
         power = 1.0  # as in sin²x
         if self.next.kind == "raised" or self.take("^"):
+            if [token.text for token in self.tokens[-3::2]] == ["}", "{"]:
+                del self.tokens[-3::2]
             if self.next.kind not in ("raised", "number") or self.next.text.startswith("-"):
                 hint = f"Write {name.text}(x)^n, or for an inverse its name, such as arcsin."
                 self.fail(f"This power could mean two things. {hint}", name)
             power = float(self.tokens.pop().text)
-        if self.next.text in _BRACKETS:
+        if self.next.is_sign(*_BRACKETS):
+            # LaTeX shows no braces, so on paper the argument would seem to go on.
+            unseen = self.next.text == "{" and self.tokens[-2].text != "("
             args = self.enclosed(commas=True)
+            if unseen and self.text[name.at] == "\\" and self.next.kind == "name":
+                self.fail(f"This could be inside {name.text} or outside. Use round brackets.")
         else:  # as in cos 2πx; the argument ends at the next function or operator
             args = [self.factor()]
-            while self.next.kind == "name":
+            while self.next.kind == "name" or self.next.is_sign(r"\frac", r"\sqrt"):
                 args[0] = args[0] * self.factor()
         if len(args) != count:
             self.fail(f"{name.text} takes {count} argument(s), not {len(args)}.", name)
         return function(*args) ** power
 
 
-def parse(text: str, variables: Collection[str] = ("x", "y")) -> Expr:
-    """The expression that `text` spells. A FormulaError points at the place of a fault."""
+def parse(text: str, params: Collection[str] = ()) -> Formula:
+    """What `text` spells. A FormulaError points at the place of a fault."""
     if len(text) > MAX_LENGTH:
         raise FormulaError(
             f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}."
         )
-    parser = _Parser(text, variables)
+    parser = _Parser(text, params)
     if parser.next.kind == "end":
         parser.fail("The formula is empty. Try x^2 + 10y^2.")
     value = parser.comparison()
     if parser.next.kind != "end":
         parser.unexpected()
-    return value
+    return Formula(Graph.of([as_number(value)]), parser.variables)

@@ -9,8 +9,8 @@ from nnopt._expression.graph import ancestors
 from nnopt._expression.symbols import Expr, is_constant
 
 _GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau"
-_GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθκλμνξρστ", strict=True))
-_GREEK |= {"phi": "φ", "psi": "ψ", "omega": "ω", "pi": "π"}
+GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθκλμνξρστ", strict=True))
+GREEK |= {"phi": "φ", "psi": "ψ", "omega": "ω", "pi": "π"}
 _LETTERS = {"lr": "eta", "eps": "epsilon", "momentum": "mu", "weight_decay": "lambda"}
 _LETTERS |= {"dampening": "tau", "momentum_decay": "psi", "lam": "lambda"}
 _TIMES = {"t": "ₜ", "t-1": "ₜ₋₁", "": ""}
@@ -51,14 +51,14 @@ def as_letter(name: str, time: str = "") -> tuple[str, str]:
     digits = name[len(stem) :]
     head, _, tag = stem.partition("_")
     head = _LETTERS.get(head, head)
-    if tag.isascii() and tag.isalpha() and (head in _GREEK or len(head) == 1):  # as in v_max
+    if tag.isascii() and tag.isalpha() and (head in GREEK or len(head) == 1):  # as in v_max
         latex, text = as_letter(head + digits, time)
         return (
             rf"{{{latex}^{{\mathrm{{{tag}}}}}}}",
             f"{as_letter(head + digits)[1]}_{tag}{_TIMES[time]}",
         )
-    if stem in _GREEK:
-        latex, text = "\\" + stem, _GREEK[stem]
+    if stem in GREEK:
+        latex, text = "\\" + stem, GREEK[stem]
     else:
         spaced = re.sub(r"\W|_", r"\\ ", stem)
         latex, text = spaced if len(stem) == 1 else rf"\mathrm{{{spaced}}}", stem

@@ -5,6 +5,7 @@ import inspect
 import math
 import numbers
 import re
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
@@ -16,8 +17,9 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import setting_input
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import Setting
-from nnopt._experiments.runs.guest import Guest
-from nnopt._experiments.runs.leg import Leg
+from nnopt._experiments.steppers import Guest, Step
+from nnopt._experiments.trial import Checkpoint
+from nnopt._problems.layout import Layout
 
 _FRACTION = re.compile(r"beta\d?|b\d|momentum|dampening|rho|alpha|decay_")
 _RATE_NAMES = ("lr", "learning_rate")
@@ -56,7 +58,9 @@ def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     if isinstance(value, bool):
         return Setting(name, default, "bool" if default is not None else "other")
     whole = isinstance(value, numbers.Integral) and not isinstance(default, float)
-    if whole and "float" not in str(hint) and (value or "int" in str(hint)):
+    # Optax's ArrayLike names every type, so only a hint that is just for floats counts against it.
+    names_int, names_float = (re.search(rf"\b{kind}\b", str(hint)) for kind in ("int", "float"))
+    if whole and (value if names_float else value or names_int) and (names_int or not names_float):
         return Setting(name, default, "int" if default is not None else "other")
     limits = (0, 1) if _FRACTION.fullmatch(name) and 0 <= float(value) < 1 else ()
     return Setting(name, float(value if default is None else default), "float", *limits)
@@ -69,7 +73,27 @@ class Wrapped(Guest):
     _theirs: ClassVar[dict[str, str]]  # their keyword for each setting that they get
     _recipe: ClassVar[tuple[Any, ...]]
     _library: ClassVar[str]
+    _likes_matrices: ClassVar[dict[str, bool]]  # for the settings that are no floats
     _source: ClassVar[str]
+    _stepper_class: ClassVar[Any]
+
+    def _stepper(self, layout: Layout, since: Checkpoint, seed: int) -> Any:
+        return self._stepper_class(self, layout, since, seed)
+
+    def _probe(self, shape: tuple[int, ...]) -> Any:
+        x = np.arange(1.0, 1 + math.prod(shape))
+        return self._stepper(Layout.of(x.reshape(shape)), Checkpoint(0, x), 0)
+
+    def _misses_matrices(self, layout: Layout) -> bool:
+        if any(len(shape) > 1 for shape in layout.shapes):
+            return False
+        kept = {
+            n: v for n, v in self._given.items() if self._fields[n].group != "engine" and n != "lr"
+        }
+        key = repr({n: v for n, v in kept.items() if not isinstance(v, float)})
+        if key not in self._likes_matrices:
+            self._likes_matrices[key] = _likes_matrices(type(self)(**kept | {"lr": 0.01}))
+        return self._likes_matrices[key]
 
     @property
     def _takes_rate(self) -> bool:
@@ -100,9 +124,9 @@ class Wrapped(Guest):
         return f"{self._source} takes the steps itself"
 
     def step(self, params: Any, grads: Any) -> None:
-        """Refused: an entrant only runs on surfaces."""
+        """Refused: its library steps a user's own parameters better."""
         raise RuleError(
-            f"{self.name} is an entrant for run, compare, sweep, tune and explore. To step "
+            f"{self.name} is an entrant for run, compare, sweep, tune, train and explore. To step "
             f"parameters of your own, use {self._source} itself."
         )
 
@@ -148,15 +172,44 @@ class Wrapped(Guest):
                 hint = parameter.annotation
                 fields.append((theirs, _setting(name, default, given.get(name), hint)))
         made: Self = _again((cls, factory, tuple(fields)), given)
-        made._walker(Leg(made, np.zeros(2), {}, 0, np.empty(0), None, None))  # so it fails now
+        made._probe((2,))  # so it fails now
         return made
+
+
+def _likes_matrices(entrant: Wrapped) -> bool:
+    """Whether a vector moves as under Adam, alike whatever its slopes, and a matrix does not."""
+    curvatures, ends = np.array([1, 0.3, 2, 0.7]), []
+
+    def measure(x: Any) -> tuple[Any, Any]:
+        return curvatures @ x**2 / 2, curvatures * x
+
+    try:
+        for shape in ((4,), (2, 2)):
+            stepper, x = entrant._probe(shape), np.arange(1.0, 5)
+            for _ in range(3):
+                loss, g = measure(x)
+                stepper.step(x, g, Step(entrant.lr, loss, measure, True))
+            ends.append(x - np.arange(1.0, 5))
+            if getattr(stepper, "parameters", [x])[0].ndim > len(
+                shape
+            ):  # it makes its own matrices
+                return False
+    except InputError:  # a run will tell of it
+        return False
+    return bool(
+        np.allclose(ends[0], ends[0].mean(), 0.2, 0) and not np.allclose(ends[0], ends[1], 1e-6, 0)
+    )
 
 
 def _names(factory: Any) -> tuple[str, str]:
     """A label that no built-in optimizer has, and the way to write the factory in code."""
+    given = factory
     while isinstance(factory, functools.partial):
         factory = factory.func
     own = str(getattr(factory, "__name__", "entrant")).replace("<lambda>", "entrant")
+    if given is not factory:  # optax.nadam is such a variant of optax.adam
+        module = vars(sys.modules.get(getattr(factory, "__module__", ""), sys))
+        own = next((name for name, value in module.items() if value is given), own)
     package = str(getattr(factory, "__module__", "")).partition(".")[0]
     home = {"torch": "torch.optim.", "optax": "optax.", "pytorch_optimizer": "pytorch_optimizer."}
     source = home.get(package, "") + own
@@ -181,7 +234,7 @@ def _class(base: type[Wrapped], factory: Any, fields: tuple[tuple[str, Setting],
     cls.__signature__ = settings.signature(cls._fields)
     cls._factory, cls._source = staticmethod(factory), source
     cls._theirs = {field.name: theirs for theirs, field in fields}
-    cls._recipe = base, factory, fields
+    cls._recipe, cls._likes_matrices = (base, factory, fields), {}
     if base._library == "optax":
         cls.convention = property(lambda _: "optax")
     return cls

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,12 +14,12 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine import schedules
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.leg import Leg
 from nnopt._interop.entrant import Wrapped
-from nnopt._interop.walker import LibraryWalker
+from nnopt._interop.stepper import LibraryStepper, Measure
+from nnopt._problems.losses import jax_precision
 
-# A compiled step outlives its run, so it finds the surface of the moment here, by a number.
-_measures: dict[int, Callable[[Array], Any]] = {}
+# A compiled step outlives its run, so it finds the loss of the moment here, by a number.
+_measures: dict[int, Measure] = {}
 _handles = itertools.count()
 
 
@@ -32,17 +33,17 @@ def _libraries() -> tuple[Any, Any]:
 
 
 def _loss_function(handle: Any, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
-    """The surface as a function that JAX can differentiate, for line searches."""
+    """The loss of a flat vector as a function that JAX can differentiate, for line searches."""
     jax, _ = _libraries()
     cast = jax.lax.bitcast_convert_type
 
     # The numbers travel as bytes, since JAX may call back on a thread where float64 is off.
     def on_host(handle: Any, point: Any) -> Array:
         loss, slope = _measures[int(handle)](np.array(point).ravel().view(dtype))
-        return np.array([loss, *slope], dtype).view(np.uint8).reshape(3, -1)
+        return np.append(loss, slope).astype(dtype).view(np.uint8).reshape(-1, dtype.itemsize)
 
     def both(point: Any) -> Any:
-        shape = jax.ShapeDtypeStruct((3, dtype.itemsize), np.uint8)
+        shape = jax.ShapeDtypeStruct((1 + len(point), dtype.itemsize), np.uint8)
         return cast(jax.pure_callback(on_host, shape, handle, cast(point, np.uint8)), dtype)
 
     def with_slope(points: Any, tangents: Any) -> tuple[Any, Any]:
@@ -55,63 +56,124 @@ def _loss_function(handle: Any, dtype: np.dtype[Any]) -> Callable[[Any], Any]:
     return function
 
 
-def _stepper(factory: Any, fixed: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
+def _compiled(
+    factory: Any, fixed: tuple[tuple[str, Any], ...], order: tuple[int, ...]
+) -> Callable[..., Any]:
     jax, optax = _libraries()
 
-    def step(x: Any, g: Any, state: Any, changing: dict[str, float], handle: Any) -> Any:
-        theirs = optax.with_extra_args_support(factory(**dict(fixed), **changing))
-        loss = _loss_function(handle, np.dtype(x.dtype))
-        move, state = theirs.update(g, state, x, value=loss(x), grad=g, value_fn=loss)
-        return optax.apply_updates(x, move), state
+    def step(params: Any, g: Any, state: Any, changing: dict[str, float], handle: Any) -> Any:
+        theirs = factory(**dict(fixed), **changing)
+        flat = _loss_function(handle, np.dtype(jax.tree.leaves(g)[0].dtype))
+
+        def loss(
+            tree: Any,
+        ) -> Any:  # in the order of our layout, where JAX would sort a dict's keys
+            leaves = jax.tree.leaves(tree)
+            return flat(jax.numpy.concatenate([leaves[i].ravel() for i in order]))
+
+        extra = {"value": loss(getattr(params, "fast", params)), "grad": g, "value_fn": loss}
+        taken = inspect.signature(theirs.update).parameters
+        if "grad_fn" in taken:
+            extra["grad_fn"] = lambda tree, _: jax.grad(loss)(tree)
+        if not any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+            extra = {name: value for name, value in extra.items() if name in taken}
+        move, state = theirs.update(g, state, params, **extra)
+        return optax.apply_updates(params, move), state
 
     return jax.jit(step)  # type: ignore[no-any-return]
 
 
-_kept_stepper = functools.lru_cache(maxsize=64)(_stepper)
+_kept_compiled = functools.lru_cache(maxsize=64)(_compiled)
 
 
-class _OptaxWalker(LibraryWalker):
+class _OptaxStepper(LibraryStepper):
     @contextlib.contextmanager
     def _precision(self) -> Iterator[None]:
-        jax = self.jax
-        enable = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
-        with enable(bool(self.dtype == np.float64)), jax.default_device(jax.devices("cpu")[0]):
+        with jax_precision(self.dtype), self.jax.default_device(self.jax.devices("cpu")[0]):
             yield
 
+    def _tree(self, x: Array) -> Any:
+        return self.layout.holding(self.layout.parts(x))
+
+    def _vector(self, tree: Any) -> Array:
+        leaves = self.jax.tree.leaves(tree)
+        return np.concatenate([leaves[i] for i in self.order], None)
+
+    def _part(self, kind: str) -> Any:
+        """The state of that class, wherever it lies in a chain."""
+        parts = self.jax.tree.leaves(self.theirs, is_leaf=lambda part: type(part).__name__ == kind)
+        return next((part for part in parts if type(part).__name__ == kind), None)
+
     def begin(self, x: Array, earlier: Any) -> None:
-        self.jax, entrant = _libraries()[0], self.optimizer
+        (self.jax, self.optax), entrant = _libraries(), self.optimizer
         self.keywords = entrant._keywords()
+        named, _ = self.jax.tree_util.tree_flatten_with_path(self.layout.skeleton)
+        self.order = tuple(map([name for _, name in named].index, self.layout.names))
         with self._precision():
             made = entrant._factory(**self.keywords)
             if not (hasattr(made, "init") and hasattr(made, "update")):
                 raise TypeError(f"it gives {type(made).__name__}, not an Optax transformation")
-            self.theirs = made.init(self.jax.numpy.asarray(x))
-        paths, layout = self.jax.tree_util.tree_flatten_with_path(self.theirs)
-        if earlier and self.jax.tree.structure(earlier.theirs) != layout:
+            params = self.jax.tree.map(self.jax.numpy.asarray, self._tree(x.copy()))
+            # Lookahead alone takes two copies of the parameters.
+            self.slow = params if made.init.__module__.endswith(".lookahead") else None
+            self.theirs = made.init(self._given(params))
+        paths, structure = self.jax.tree_util.tree_flatten_with_path(self.theirs)
+        if earlier and self.jax.tree.structure(earlier.theirs) != structure:
             raise InputError("With those settings the state is laid out otherwise: reset=True.")
-        self.theirs = earlier.theirs if earlier else self.theirs
-        self.names, seen = [], Counter[str]()
-        for path, _ in paths:
-            words = [getattr(key, "name", None) or getattr(key, "key", None) for key in path]
-            name = next((word for word in reversed(words) if isinstance(word, str)), "state")
-            seen[name] += name != "count"
-            self.names.append(f"{name}_{seen[name]}" if seen[name] > 1 else name)
+        if earlier:
+            self.theirs, self.slow = earlier.theirs, earlier.slow
+        self.averages = self._part("ScheduleFreeState") is not None
+        self._name_state([path for path, _ in paths], [named[i][0] for i in self.order])
         # With the floats as arguments, one compiled step serves every trial of a tuning.
         self._compile({key for key, value in self.keywords.items() if type(value) is float})
+
+    def _given(self, params: Any) -> Any:
+        return params if self.slow is None else self.optax.LookaheadParams(params, self.slow)
+
+    def _name_state(self, paths: list[Any], leaves: list[Any]) -> None:
+        """For each array of the state: the slot's name, and its leaf's number if it has one."""
+        self.places, names, seen = [], {}, Counter[str]()
+        for path in paths:
+            owners = (i for i, own in enumerate(leaves) if path[len(path) - len(own) :] == own)
+            leaf = max(owners, key=lambda i: len(leaves[i]), default=None)
+            slot = path if leaf is None else path[: len(path) - len(leaves[leaf])]
+            if slot not in names:
+                words = [getattr(key, "name", None) or getattr(key, "key", None) for key in slot]
+                name = next((word for word in reversed(words) if isinstance(word, str)), "state")
+                seen[name] += name != "count"
+                names[slot] = f"{name}_{seen[name]}" if seen[name] > 1 else name
+            self.places.append((names[slot], leaf))
 
     def _compile(self, changing: set[str]) -> None:
         self.changing, factory = changing, self.optimizer._factory
         fixed = tuple(item for item in self.keywords.items() if item[0] not in changing)
         # The user's own code is traced anew for each run, since a global may have changed.
         plain = all(isinstance(value, int | float | str | None) for _, value in fixed)
-        kept = plain and getattr(factory, "__module__", "").startswith("optax.")
-        self.stepper = (_kept_stepper if kept else _stepper)(factory, fixed)
+        kept = plain and getattr(getattr(factory, "func", factory), "__module__", "").startswith(
+            "optax."
+        )
+        self.compiled = (_kept_compiled if kept else _compiled)(factory, fixed, self.order)
 
-    def state(self) -> dict[str, Any]:
-        leaves = zip(self.names, self.jax.tree.leaves(self.theirs), strict=False)
-        return {name: leaf for name, leaf in leaves if "float" in str(getattr(leaf, "dtype", ""))}
+    def state(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for (name, leaf), array in zip(
+            self.places, self.jax.tree.leaves(self.theirs), strict=False
+        ):
+            if "float" in str(getattr(array, "dtype", "")):
+                values = found.setdefault(name, [array if leaf is None else None] * len(self.order))
+                values[leaf or 0] = array
+        return found
 
-    def moved(self, x: Array, g: Array, rate: float, measure: Callable[[Array], Any]) -> Array:
+    def solution(self, x: Array) -> Array:
+        if not self.averages:
+            return x if self.slow is None else self._vector(self.slow)
+        with self._precision():
+            state = self._part("ScheduleFreeState")
+            return self._vector(
+                self.optax.contrib.schedule_free_eval_params(state, self._tree(x))
+            ).astype(x.dtype)
+
+    def moved(self, x: Array, g: Array, rate: float, measure: Measure) -> Array:
         rate_name = self.optimizer._theirs.get("lr")
         values = self.keywords | {rate_name: rate}
         handle = next(_handles) % 2**31
@@ -121,11 +183,13 @@ class _OptaxWalker(LibraryWalker):
                 while True:
                     try:
                         changing = {name: values[name] for name in self.changing}
-                        new, self.theirs = self.stepper(
-                            x, g, self.theirs, changing, np.int32(handle)
+                        given = self._given(self._tree(x.copy())), self._tree(g), self.theirs
+                        new, self.theirs = self.jax.block_until_ready(
+                            self.compiled(*given, changing, np.int32(handle))
                         )
-                        self.jax.block_until_ready(self.theirs)
-                        return np.array(new)
+                        if self.slow is not None:
+                            new, self.slow = new
+                        return self._vector(new)
                     except Exception as error:
                         # The factory may branch on a float. Only a schedule's rate must vary.
                         needed = self.changing & ({rate_name} if self.optimizer.schedule else set())
@@ -140,10 +204,7 @@ class _OptaxWalker(LibraryWalker):
 
 
 class _OptaxEntrant(Wrapped):
-    _library = "optax"
-
-    def _walker(self, leg: Leg) -> LibraryWalker:
-        return _OptaxWalker(leg)
+    _library, _stepper_class = "optax", _OptaxStepper
 
 
 def from_optax(optimizer: Any, /, **settings: Any) -> Optimizer:

@@ -1,8 +1,12 @@
 """A PyTorch optimizer as an entrant."""
 
+import contextlib
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
+import random
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +14,10 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.leg import Leg
 from nnopt._interop.entrant import Wrapped
-from nnopt._interop.walker import LibraryWalker
+from nnopt._interop.stepper import LibraryStepper, Measure
+
+_generators = threading.RLock()
 
 
 def _torch() -> Any:
@@ -27,76 +32,150 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in values.items() if isinstance(v, numbers.Real | str | tuple | None)}
 
 
-class _TorchWalker(LibraryWalker):
-    def _built(self, entrant: Any, x: Array) -> tuple[Any, Any]:
-        def attempt(shape: tuple[int, ...]) -> tuple[Any, Any]:
-            parameter = self.torch.nn.Parameter(self.torch.from_numpy(x.reshape(shape).copy()))
-            return parameter, entrant._factory([parameter], **entrant._keywords())
+@contextlib.contextmanager
+def _seeded(torch: Any, key: int) -> Iterator[None]:
+    """An optimizer that draws random numbers repeats itself, and leaves the user's as they are."""
+    with _generators:
+        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        try:
+            random.seed(key)
+            np.random.seed(key % 2**32)
+            torch.default_generator.manual_seed(key)
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
+            torch.set_rng_state(states[2])
+
+
+class _TorchStepper(LibraryStepper):
+    def _seeded(self) -> Any:
+        return _seeded(self.torch, (self.seed * 10_000_019 + self.taken) % 2**63)
+
+    def _built(self, entrant: Any, x: Array) -> tuple[list[Any], Any]:
+        def attempt(leaves: Any) -> tuple[list[Any], Any]:
+            made = [self.torch.nn.Parameter(self.torch.from_numpy(leaf.copy())) for leaf in leaves]
+            with self._seeded():
+                return made, entrant._factory(made[:], **entrant._keywords())
 
         try:
-            return attempt((2,))
+            return attempt(self.layout.parts(x))
         except ValueError:  # some, such as Muon, take only matrices
-            return attempt((1, 2))
+            leaves = map(np.atleast_2d, self.layout.parts(x))
+            return attempt(leaf.reshape(len(leaf), -1) for leaf in leaves)
 
     def begin(self, x: Array, earlier: Any) -> None:
         self.torch = _torch()
-        self.parameter, self.theirs = self._built(self.optimizer, x)
+        self.parameters, self.theirs = self._built(self.optimizer, x)
         if not all(hasattr(self.theirs, name) for name in ("step", "state", "param_groups")):
             raise TypeError(f"it gives {type(self.theirs).__name__}, not a PyTorch optimizer")
+        self.has_modes = hasattr(self.theirs, "train") and hasattr(self.theirs, "eval")
         if earlier:
             # It may keep state anywhere, so the old object goes on, with whatever a fresh one
             # holds differently under the new settings.
             before, after = self._built(earlier.optimizer, x)[1], self.theirs
-            self.parameter, self.theirs = earlier.parameter, earlier.theirs
-            for part in (vars, lambda theirs: theirs.param_groups[0]):
-                old, new = _plain(part(before)), _plain(part(after))
-                part(self.theirs).update({k: v for k, v in new.items() if old.get(k) != v})
-        elif hasattr(self.theirs, "train"):  # schedule-free optimizers have modes
+            self.parameters, self.theirs = earlier.parameters, earlier.theirs
+            parts = ([vars(one), *one.param_groups] for one in (before, after, self.theirs))
+            for old, new, kept in zip(*parts, strict=False):
+                kept.update({k: v for k, v in _plain(new).items() if _plain(old).get(k) != v})
+        elif self.has_modes:
             self.theirs.train()
         self.sets_rate = bool(self.optimizer.schedule or (earlier and earlier.sets_rate))
         self.takes_closure = bool(inspect.signature(self.theirs.step).parameters)
 
-    def state(self) -> dict[str, Any]:
-        found = {}
-        for name, value in self.theirs.state.get(self.parameter, {}).items():
-            if self.torch.is_tensor(value) and not value.is_complex():
-                found[str(name)] = value.detach().double().numpy()
-            elif isinstance(value, numbers.Real):
-                found[str(name)] = value
+    def state(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for i, parameter in enumerate(self.parameters):
+            for name, value in self.theirs.state.get(parameter, {}).items():
+                if self.torch.is_tensor(value) and not value.is_complex():
+                    value = value.detach().double().numpy()
+                if isinstance(value, np.ndarray | numbers.Real):
+                    found.setdefault(str(name), [None] * len(self.parameters))[i] = value
         return found
 
-    def moved(self, x: Array, g: Array, rate: float, measure: Callable[[Array], Any]) -> Array:
-        torch, parameter = self.torch, self.parameter
+    def _tensors(self, vector: Array) -> Iterator[tuple[Any, Any]]:
+        parts = self.layout.parts(np.array(vector, self.dtype))
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            yield parameter, self.torch.from_numpy(part).reshape(parameter.shape)
+
+    def _put(self, x: Array) -> None:
+        for parameter, values in self._tensors(x):
+            parameter.data.copy_(values)
+
+    def _vector(self) -> Array:
+        return np.concatenate([parameter.detach().numpy() for parameter in self.parameters], None)
+
+    def solution(self, x: Array) -> Array:
+        """A schedule-free optimizer has modes, and its `eval()` moves to the point to keep."""
+        if not self.has_modes:
+            return x
+        self._put(x)
+        self.theirs.eval()
+        found = self._vector()
+        self.theirs.train()
+        return found
+
+    def moved(self, x: Array, g: Array, rate: float, measure: Measure) -> Array:
         troubled = False
 
-        def tensor(values: Array) -> Any:
-            return torch.from_numpy(np.array(values, self.dtype).reshape(parameter.shape))
+        def give(slope: Array) -> None:
+            for parameter, values in self._tensors(slope):
+                parameter.grad = values
 
         def closure() -> Any:
             nonlocal troubled
-            loss, slope = measure(parameter.detach().numpy().ravel())
-            troubled |= not np.isfinite([loss, *slope]).all()
-            parameter.grad = tensor(slope)
-            return torch.from_numpy(np.array(loss, self.dtype))
+            loss, slope = measure(self._vector())
+            troubled |= not (np.isfinite(loss) and np.isfinite(slope).all())
+            give(slope)
+            return self.torch.from_numpy(np.array(loss, self.dtype))
 
-        parameter.data.copy_(tensor(x))
-        parameter.grad = tensor(g)
-        if self.sets_rate and self.optimizer._takes_rate:
-            self.theirs.param_groups[0]["lr"] = rate
+        self._put(x)
+        give(g)
+        for group in (
+            self.theirs.param_groups if self.sets_rate and self.optimizer._takes_rate else ()
+        ):
+            group["lr"] = rate
         try:
-            self.theirs.step(*[closure] * self.takes_closure)
+            with self._seeded():
+                self.theirs.step(*[closure] * self.takes_closure)
         except Exception as error:
             if troubled or isinstance(error, ArithmeticError) or "overflow" in str(error):
-                return np.full(2, np.nan)  # divergence is a result
+                return np.full_like(x, np.nan)  # divergence is a result
             raise InputError(f"{self.optimizer!r} fails in its step: {error!r}") from error
-        return np.array(parameter.detach().numpy()).ravel()
+        return self._vector()
 
 
 class _TorchEntrant(Wrapped):
-    _library = "torch"
+    _library, _stepper_class = "torch", _TorchStepper
 
-    def _walker(self, leg: Leg) -> LibraryWalker:
-        return _TorchWalker(leg)
+
+def _settings_of(made: Any) -> dict[str, Any]:
+    """Those that differ from its defaults, whether it keeps them in its groups or on itself."""
+    groups, found = made.param_groups, {}
+    for p in list(inspect.signature(type(made)).parameters.values())[1:]:
+        if p.name in groups[0]:
+            value = groups[0][p.name]
+            if any(repr(group.get(p.name)) != repr(value) for group in groups):
+                warnings.warn(
+                    f"The groups differ in {p.name}. The first group's is taken.", stacklevel=3
+                )
+        else:
+            value = _plain(vars(made)).get(p.name, p.default)
+        if value is not p.default and repr(value) != repr(p.default):
+            found[p.name] = value
+    return found
+
+
+def _warn_of_lost(made: Any, entrant: Wrapped) -> None:
+    """A setting may be kept under another name, or only as something derived from it."""
+    twin = _plain(vars(entrant._probe((2, 2)).theirs))
+    lost = [name for name, value in _plain(vars(made)).items() if twin.get(name, value) != value]
+    if lost and not made.state:
+        warnings.warn(
+            f"The entrant differs from this {type(made).__name__} in {', '.join(lost)}. Give the "
+            "class with its settings as keywords instead.",
+            stacklevel=3,
+        )
 
 
 def from_torch(optimizer: Any, /, **settings: Any) -> Optimizer:
@@ -107,10 +186,9 @@ def from_torch(optimizer: Any, /, **settings: Any) -> Optimizer:
     with `betas` as `beta1` and `beta2`; `schedule`, `clip_norm` and the like work as for ours.
     """
     if isinstance(optimizer, _torch().optim.Optimizer):
-        group, optimizer = optimizer.param_groups[0], type(optimizer)
-        usual = list(inspect.signature(optimizer).parameters.values())[1:]
-        own = {p.name: group[p.name] for p in usual if group.get(p.name, p.default) != p.default}
-        settings = own | settings
+        own = _settings_of(optimizer)
+        _warn_of_lost(optimizer, _TorchEntrant._wrap(type(optimizer), own, skip=1))
+        optimizer, settings = type(optimizer), own | settings
     if not callable(optimizer) or (
         isinstance(optimizer, type) and issubclass(optimizer, Optimizer)
     ):

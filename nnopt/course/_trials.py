@@ -12,12 +12,35 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments import loop
+from nnopt._experiments.steppers import stepper_for
+from nnopt._experiments.trial import Checkpoint
+from nnopt._problems.layout import Layout
 
 
 def _fresh(optimizer: Any) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
         raise InputTypeError(f"Give an optimizer such as nnopt.Adam(lr=0.1), not {optimizer!r}.")
     return optimizer.replace()
+
+
+class _Path:
+    """The journal of `descend`."""
+
+    def __init__(self, opt: Optimizer, gradient: Any, x: Array, steps: int) -> None:
+        self.opt, self.gradient, self.x = opt, gradient, x
+        self.path = np.full((steps + 1, *x.shape), np.nan)
+        self.path[0] = x
+
+    def measure(self, step: int, x: Array) -> tuple[float, Array]:
+        point = x.reshape(self.x.shape).copy()
+        return 0.0, np.ravel(np.zeros_like(point) + self.gradient(point, step + 1))
+
+    def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool] | None:
+        return None if np.isnan(self.path[step]).any() else (self.opt.lr, False)
+
+    def after(self, step: int) -> None:
+        self.path[step + 1] = np.where(np.isfinite(self.x), self.x, np.nan)
 
 
 def descend(
@@ -32,18 +55,13 @@ def descend(
     array([1.  , 0.5 , 0.25])
     """
     opt, steps = _fresh(optimizer), checks.whole("steps", steps, 0)
-    vars(opt).update(fuse=False, check_finite=False)  # too little work to wait for a compiler
     x = np.array(start, dtype=float)
     require_memory((steps + 1) * x.nbytes, "The path")
-    path = np.full((steps + 1, *x.shape), np.nan)
-    path[0] = x
+    journal, flat = _Path(opt, gradient, x, steps), x.reshape(-1)
+    stepper = stepper_for(opt, None, Layout.of(x), Checkpoint(0, flat))
     with np.errstate(all="ignore"):
-        for t in range(1, steps + 1):
-            opt.step(x, np.zeros_like(x) + gradient(x.copy(), t))
-            path[t] = np.where(np.isfinite(x), x, np.nan)
-            if np.isnan(path[t]).any():
-                break
-    return path
+        loop.descend(flat, range(steps), stepper, journal)
+    return journal.path
 
 
 def steps_until(reached: Any) -> int | None:

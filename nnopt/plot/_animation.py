@@ -21,10 +21,12 @@ from nnopt._base.atomic import as_file, replacing
 from nnopt._base.errors import FileError, InputError, MissingPackageError
 from nnopt._base.memory import require_memory
 from nnopt._experiments.runs.run import Run
+from nnopt._problems.plane import surface_of
 from nnopt.plot._indexed import Indexer
 from nnopt.plot._palette import INK
-from nnopt.plot._paths import setting
-from nnopt.plot._races import draw_plane, losses
+from nnopt.plot._paths import frame_for
+from nnopt.plot._pictures import draw_picture
+from nnopt.plot._races import losses
 from nnopt.plot._relief import draw_relief
 from nnopt.plot._scales import as_runs
 
@@ -37,7 +39,11 @@ def _pictures(runs: list[Run], view: str, steps: Sequence[int], dpi: int) -> Ite
     canvas: Any = FigureCanvasAgg(figure)
     left = figure.add_subplot(1, 2, 1, projection="3d" if view == "3d" else None)
     right = losses(runs, ax=figure.add_subplot(1, 2, 2))
-    paths = (draw_relief if view == "3d" else draw_plane)(left, *setting(runs, None))
+    if view == "3d":
+        surface = surface_of(runs[0].problem, "A relief")
+        paths = draw_relief(left, surface, runs, frame_for(surface, runs, None))
+    else:
+        paths = draw_picture(left, runs[0].problem, runs)
     cursor = right.axvline(0, color=INK, lw=0.8)
     counter = right.text(0, 1.02, f"step {steps[-1]:,}", transform=right.transAxes)
     moving = [*sorted(paths.moving, key=lambda artist: artist.zorder), cursor, counter]

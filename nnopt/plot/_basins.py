@@ -15,7 +15,7 @@ from nnopt._experiments.runs.captions import point_text
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _cells, _legends
 from nnopt.plot._cells import HATCH, hatched
-from nnopt.plot._figure import new_axes, tidy
+from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import INK, MUTED
 
 # They differ in lightness, so they stay apart in greyscale.
@@ -25,7 +25,7 @@ _MOST_NAMED = len(_BASINS)
 
 def is_lattice(starts: Array) -> bool:
     """Whether the starts are laid out as `np.meshgrid` lays them, by either indexing."""
-    if starts.ndim != 3 or min(starts.shape) < 2:
+    if starts.shape[2:] != (2,) or min(starts.shape) < 2:
         return False
     x, y = starts[..., 0], starts[..., 1]
     return any((a == a[:1]).all() and (b == b[:, :1]).all() for a, b in ((x, y), (y, x)))
@@ -59,6 +59,8 @@ def basins(
     If settings were swept too, `at` picks their values, as in {"lr": 0.1}.
     """
     places = _cells.picked(_cells.as_sweep(sweep), at)
+    if sweep.starts.shape[-1] != 2:
+        raise InputError("Basins need starts of two variables. For settings, see plot.sensitivity.")
     for name in (name for name in sweep.over if name not in places):
         example = sweep.over[name][0].item()
         raise InputError(
@@ -94,7 +96,8 @@ def basins(
         else:
             ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": INK, "lw": 0.7}
             ax.text(u, v, str(i), ha="center", va="center", size="small", color=INK, bbox=ring)
-    ax.set(xlabel="x at the start", ylabel="y at the start", aspect="equal")
+    across, up = (literal(f"{name} at the start") for name in sweep.problem._variables)
+    ax.set(xlabel=across, ylabel=up, aspect="equal")
     tidy(ax, grid=False)
     _cells.heading(ax, sweep, places)
     if legend:

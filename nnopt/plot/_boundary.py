@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
-from nnopt._experiments.networks.model.mlp import MLP
-from nnopt._experiments.networks.recording.history import History
-from nnopt._experiments.networks.recording.tracks import labelled
-from nnopt.plot._curves import draw_curve
+from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.tracks import labelled
+from nnopt._problems.networks.mlp import MLP
+from nnopt.plot._curves import Entry, draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._legends import outer_legend
 from nnopt.plot._palette import INK, MUTED, Style, class_style, style_at
@@ -36,8 +36,7 @@ def _classifies(net: MLP) -> bool:
 class Samples:
     """The data in a frame. `points` are two inputs, or an input and its target."""
 
-    def __init__(self, net: MLP, X: Any, y: Any) -> None:
-        x, target, classes = net._encode(X, y)
+    def __init__(self, net: MLP, x: Array, target: Array, classes: Array | None) -> None:
         if x.shape[1] != (1 if classes is None else 2) or (classes is None and target.shape[1] > 1):
             raise InputError(
                 "A boundary needs two inputs and classes, or one input and one number to fit; "
@@ -89,7 +88,7 @@ def boundary(
         label: _moments(thing, steps, ax is not None)
         for label, thing in labelled(histories).items()
     }
-    scenes = [Samples(row[0][1], X, y) for row in rows.values()]
+    scenes = [Samples(row[0][1], *row[0][1]._encode(X, y)) for row in rows.values()]
     width = max(map(len, rows.values()))
     if ax is None:
         figure = new_figure(
@@ -136,7 +135,11 @@ def _moments(thing: Any, steps: Any, single: bool) -> list[tuple[str, MLP]]:
     if not wanted:
         raise InputError("steps is empty.")
     nearest = dict.fromkeys(int(np.abs(kept - step).argmin()) for step in wanted)
-    return [(f"step {kept[i]:,}", thing.network(i)) for i in nearest]
+    word, since = Entry("", thing, style_at(0)).failure or ("", np.inf)
+    failed = (kept >= since) | (kept == kept[-1]) & bool(word)
+    return [
+        (f"step {kept[i]:,}" + f": {word}" * bool(failed[i]), thing.network(i)) for i in nearest
+    ]
 
 
 def _marker(style: Style) -> dict[str, Any]:

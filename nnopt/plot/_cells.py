@@ -13,6 +13,8 @@ from nnopt._base.errors import InputError, InputTypeError, MissingCodeError
 from nnopt._base.words import shortened
 from nnopt._experiments.runs.captions import setting_text, value_text
 from nnopt._experiments.sweeps.result import Sweep
+from nnopt._problems.plane import lowest_loss
+from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot import _figure
 from nnopt.plot._palette import MUTED
 
@@ -61,11 +63,9 @@ def quantile(values: Array, share: float) -> Array:
 
 def floor_of(result: Any) -> float:
     """The lowest minimum's loss, which figures take off so that a log scale can show the rest."""
-    try:
-        minima = result.minima if isinstance(result, Sweep) else result.surface.minima
-    except MissingCodeError:  # a loaded result may lack the surface's function
-        return 0.0
-    return float(minima[0].loss) if minima and abs(minima[0].loss) > 1e-12 else 0.0
+    saved = vars(result).get("minima")  # a loaded sweep may lack the function
+    lowest = saved[0].loss if saved else lowest_loss(result.problem)
+    return float(lowest) if lowest and abs(lowest) > 1e-12 else 0.0
 
 
 def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
@@ -83,9 +83,18 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
     """Values that no sound run ends far above."""
     if value == "steps_to_tolerance":
         return np.array([sweep.steps])
-    starts = sweep.starts.reshape(-1, 2)
+    starts = (
+        sweep.starts.reshape(-1, sweep.problem.size)
+        if sweep.starts.size
+        else sweep.problem._first[None]
+    )
     try:
-        loss = sweep.surface(*starts[:: len(starts) // 1024 + 1].T)
+        if isinstance(sweep.problem, Surface):
+            loss = sweep.problem(*starts[:: len(starts) // 1024 + 1].T)
+        else:
+            loss = np.array(
+                [sweep.problem._loss().value(x) for x in starts[:: len(starts) // 16 + 1]]
+            )
     except MissingCodeError:
         loss = sweep.best_loss.ravel()
     return np.asarray(loss - floor_of(sweep), float)

@@ -13,9 +13,10 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine.stability import stability_limit
-from nnopt._experiments.networks.recording.history import History
-from nnopt._experiments.networks.recording.recorder import OWN_SIZES, Recorder
-from nnopt._experiments.networks.recording.tracks import recorder_of, recordings
+from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.recorder import OWN_SIZES, Recorder
+from nnopt._experiments.recording.tracks import Recorded, blew_up_at, recorder_of, recordings
+from nnopt._experiments.runs.run import Run
 from nnopt.plot._figure import tidy
 from nnopt.plot._palette import Style, styles_for
 
@@ -24,10 +25,10 @@ _RUNAWAY = 100  # times the largest first value
 
 
 class Entry(NamedTuple):
-    """One history or recorder among those drawn together."""
+    """One run, history or recorder among those drawn together."""
 
     label: str
-    source: History | Recorder
+    source: Recorded
     style: Style
 
     @property
@@ -35,14 +36,27 @@ class Entry(NamedTuple):
         return recorder_of(self.source)
 
     @property
+    def failure(self) -> tuple[str, int] | None:
+        """Whether it "diverged" or "blew up", and at which step."""
+        if (step := getattr(self.source, "diverged_at", None)) is not None:
+            return "diverged", step
+        return None if (step := blew_up_at(self.source)) is None else ("blew up", step)
+
+    @property
     def title(self) -> str:
-        """The label, and the step if it diverged."""
-        step = getattr(self.source, "diverged_at", None)
-        return self.label if step is None else f"{self.label}: diverged at step {step:,}"
+        """The label, and the step if it failed."""
+        return "{}: {} at step {:,}".format(self.label, *f) if (f := self.failure) else self.label
 
     def curves(self) -> dict[str, Curve]:
         """Steps and values, by name."""
-        source, recorder = self.source, self.recorder
+        source = self.source
+        if isinstance(source, Run):
+            scores = {"loss": source.loss, **source.metrics}
+            rates = np.arange(source.steps), source.lr
+            return {name: (source.loss_steps, rows) for name, rows in scores.items()} | {
+                "lr": rates
+            }
+        recorder = self.recorder
         found = {name: (recorder.steps, values) for name, values in recorder.metrics.items()}
         if not isinstance(source, History):
             found = {"loss": (recorder.steps, recorder.loss), **found}

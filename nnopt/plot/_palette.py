@@ -84,6 +84,11 @@ def star_size(loss: float, best: float) -> float:
     return 1.0 if loss <= best + 1e-9 * max(1, abs(best)) else 0.6
 
 
-def styles_for(labels: Iterable[str]) -> list[Style]:
+def places_for(labels: Iterable[str]) -> list[int]:
     """Adam keeps its colour under a label such as "Adam, lr 0.01"."""
-    return styles([label.partition(",")[0].partition(" ")[0] for label in labels])
+    return places([label.partition(",")[0].partition(" ")[0] for label in labels])
+
+
+def styles_for(labels: Iterable[str]) -> list[Style]:
+    """The styles at those places."""
+    return [style_at(place) for place in places_for(labels)]

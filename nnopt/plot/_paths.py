@@ -13,9 +13,11 @@ from matplotlib.transforms import Affine2D
 
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box
+from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.catalog import as_surface
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.problem import Problem
+from nnopt._problems.reading import as_problem
+from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot._figure import literal
 from nnopt.plot._levels import clip_path, frame_around, inside, kept_steps
 from nnopt.plot._palette import INK, Style, star_size, styles
@@ -26,14 +28,19 @@ _MOST_EXITS = 3
 _field: ContextVar[Sequence[tuple[int, Style]]] = ContextVar("field", default=())
 
 
-def setting(race: Any, frame: Any) -> tuple[Surface, list[Run], Box]:
-    """The surface, the runs if there are any, and the frame to draw them in."""
-    bare = isinstance(race, str | Surface) or callable(race)
-    runs = [] if bare else as_runs(race)
-    surface = as_surface(race) if bare else runs[0].surface
-    if frame is None:
-        return surface, runs, frame_around(surface.domain, [run.start for run in runs])
-    return surface, runs, checks.box("frame", frame)
+def setting(race: Any) -> tuple[Problem, list[Run]]:
+    """The problem, and the runs if there are any."""
+    if isinstance(race, str) or callable(race) or hasattr(race, "free_symbols"):
+        return as_problem(race), []
+    runs = as_runs(race)
+    return runs[0].problem, runs
+
+
+def frame_for(surface: Surface, runs: Sequence[Run], frame: Any) -> Box:
+    """The user's, or else the domain with every start in it."""
+    if frame is not None:
+        return checks.box("frame", frame)
+    return frame_around(surface.domain, [in_plane(run._points[0]).tolist() for run in runs])
 
 
 def styles_of(runs: Sequence[Run]) -> list[Style]:
@@ -77,33 +84,39 @@ def _subdivided(points: Array, frame: Box) -> Array:
     return np.concatenate([between, points[-1:]])
 
 
-def _first_own_row(run: Run, runs: Sequence[Run]) -> int:
+def _first_own_step(run: Run, runs: Sequence[Run]) -> int:
     """A fork shares its first rows with its parent, which draws them if it is among `runs`."""
     at = run.forked_at or 0
-    elders = (one.path[: at + 1] for one in runs if (one.forked_at or 0) < at)
-    return at if any(np.array_equal(past, run.path[: at + 1]) for past in elders) else 0
+    elders = [one for one in runs if (one.forked_at or 0) < at]
+    if run.problem.size > 2:
+        return at if any(run._parent and one.loss is run._parent.loss for one in elders) else 0
+    return (
+        at if any(np.array_equal(one.path[: at + 1], run.path[: at + 1]) for one in elders) else 0
+    )
 
 
 class Paths:
     """Draws the minima and starts at once, and the runs up to the step given to `show`.
 
-    On 3-D axes, `height(x, y)` lifts every point onto the relief.
+    `tracks` has each run's steps and its points in the picture, by default its path. `minima` are
+    (x, y, loss). On 3-D axes, `height(x, y)` lifts every point onto the relief.
     """
 
     def __init__(
         self,
         ax: Any,
-        surface: Surface,
+        minima: Sequence[tuple[float, float, float]],
         runs: Sequence[Run],
         frame: Box,
         height: Callable[[Array, Array], Array] | None = None,
+        tracks: Sequence[tuple[Array, Array]] = (),
     ) -> None:
         self._ax, self._runs, self._frame, self._height = ax, runs, frame, height
+        self._tracks = tracks or [(run.path_steps, run._points) for run in runs]
         self.moving: list[Any] = []
         self._drawn = []
         edge = {"mec": "white", "mew": 0.7, "ls": "", "clip_on": False}
-        minima = surface.minima
-        for size, kin in itertools.groupby(minima, lambda m: star_size(m.loss, minima[0].loss)):
+        for size, kin in itertools.groupby(minima, lambda m: star_size(m[2], minima[0][2])):
             self._marks(
                 [m[:2] for m in kin],
                 marker="*",
@@ -119,7 +132,7 @@ class Paths:
             ]
             self._drawn.append((line, head, exits))
             self.moving += [line, *exits, head]
-        starts = sorted({tuple(run.start) for run in runs})
+        starts = sorted({tuple(points[0].tolist()) for _, points in self._tracks})
         self.moving.append(self._marks(starts, marker="o", ms=7, mfc="white", mec=INK, ls=""))
 
     def _line(self, **look: Any) -> Any:
@@ -140,9 +153,12 @@ class Paths:
 
     def show(self, step: int | None = None) -> None:
         """Draw each run up to `step`, or to its end."""
-        for run, (line, head, exits) in zip(self._runs, self._drawn, strict=True):
-            rows = kept_steps(run.steps if step is None else min(step, run.steps), MOST_POINTS)
-            path = run.path[rows[rows >= _first_own_row(run, self._runs)]].astype(float)
+        for run, (steps, points), (line, head, exits) in zip(
+            self._runs, self._tracks, self._drawn, strict=True
+        ):
+            last = len(steps) if step is None else int(np.searchsorted(steps, step, "right"))
+            rows = kept_steps(last - 1, MOST_POINTS)
+            path = points[rows[steps[rows] >= _first_own_step(run, self._runs)]].astype(float)
             if is_lost(run):  # swinging across the frame from far outside, it would paint it over
                 path = path[: np.flatnonzero(inside(path, self._frame)).max(initial=0) + 2]
             seen, leaving = clip_path(path, self._frame)

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 
 from nnopt._base.errors import InputTypeError
-from nnopt._experiments.networks.landscape.line import LossLine
-from nnopt._experiments.networks.landscape.plane import LossPlane, percent
+from nnopt._experiments.landscape.line import LossLine
+from nnopt._experiments.landscape.plane import LossPlane, percent
 from nnopt.plot._contours import draw_contours
 from nnopt.plot._curves import draw_curve, fit_axes, value_range
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy

@@ -13,12 +13,13 @@ from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError
 from nnopt._base.words import shortened
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.plane import surface_of
+from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot import _legends
 from nnopt.plot._figure import literal, new_axes, new_figure
 from nnopt.plot._levels import contour_levels, heights, relief_scale, sample
 from nnopt.plot._palette import CONTOUR, MUTED, RULE
-from nnopt.plot._paths import Paths, handles, setting
+from nnopt.plot._paths import Paths, frame_for, handles, setting
 
 _SHADES = LinearSegmentedColormap.from_list("relief", ["#FDFDFA", "#A8BCD2"])
 
@@ -63,7 +64,8 @@ def draw_relief(
         [float(f"{loss:.2g}") if abs(loss) > 1e-2 * knee else 0 for loss in at_heights]
     )
     ax.set_zticks(heights(marks, scale), [f"{loss:g}".replace("-", "−") for loss in marks])
-    ax.set(xlim=frame[0], ylim=frame[1], zlim=(0, 1), xlabel="x", ylabel="y")
+    across, up = surface._variables
+    ax.set(xlim=frame[0], ylim=frame[1], zlim=(0, 1), xlabel=literal(across), ylabel=literal(up))
     ax.set_box_aspect((*spans, 0.42), zoom=1.0)
     ax.view_init(elevation, azimuth)
     # A label on the z axis would be cut off, since layout engines do not see it.
@@ -84,7 +86,7 @@ def draw_relief(
         with np.errstate(all="ignore"):
             return np.minimum(heights(np.asarray(surface(x, y)), scale), 1.05)
 
-    return Paths(ax, surface, runs, frame, height)
+    return Paths(ax, surface.minima, runs, frame, height)
 
 
 def surface3d(
@@ -101,14 +103,15 @@ def surface3d(
 
     `ax` must have been made with `projection="3d"`. The angles are in degrees.
     """
-    surface, runs, frame = setting(race, frame)
+    problem, runs = setting(race)
+    surface = surface_of(problem, "A relief")
     step = None if step is None else checks.whole("step", step)
     angles = checks.number("elevation", elevation), checks.number("azimuth", azimuth)
     if ax is None:
         ax = new_figure(size=(7.4, 5)).add_subplot(projection="3d")
     elif new_axes(ax).name != "3d":
         raise InputError('ax must be 3-D axes: make it with fig.add_subplot(projection="3d").')
-    draw_relief(ax, surface, runs, frame, *angles).show(step)
+    draw_relief(ax, surface, runs, frame_for(surface, runs, frame), *angles).show(step)
     if legend and runs:
         _legends.legend(ax, handles=handles(runs))
     return ax

@@ -9,7 +9,9 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.plane import lowest_loss
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot._levels import frame_around, inside
 
 _RUNAWAY = 1e3  # times the loss at the start
@@ -29,10 +31,12 @@ def as_runs(race: Any) -> list[Run]:
 
 
 def blew_up(run: Run) -> bool:
-    """Whether it ends far uphill and out of the domain, although every number is still finite."""
+    """Whether it ends far uphill and out of a surface's domain, although every number is still finite."""
     if run.diverged_at is not None or calm_rows(run) == len(run.loss):
         return False
-    return not inside(run.path[-1], frame_around(run.surface.domain, [run.start]))
+    if not isinstance(run.problem, Surface):
+        return True
+    return not inside(run.path[-1], frame_around(run.problem.domain, [run.start]))
 
 
 def is_lost(run: Run) -> bool:
@@ -71,7 +75,7 @@ class LossAxis(NamedTuple):
         return "loss above the minimum" if self.shift else "loss"
 
 
-def loss_axis(runs: Sequence[Run], surface: Surface, log: bool | None = None) -> LossAxis:
+def loss_axis(runs: Sequence[Run], problem: Problem, log: bool | None = None) -> LossAxis:
     """Logarithmic where the losses range widely, and fitted to the runs that did not run away."""
     healthy = [run.loss for run in runs if calm_rows(run) == len(run.loss)]
     fitted = healthy or [run.loss[: calm_rows(run)] for run in runs]
@@ -81,8 +85,8 @@ def loss_axis(runs: Sequence[Run], surface: Surface, log: bool | None = None) ->
         return LossAxis(False, 0.0, 0.0, 1.0)
     shift = 0.0
     if log is not False and losses.min() < 0:
-        best = surface.minima[0].loss if surface.minima else np.inf
-        if losses.min() >= best - 1e-6 * abs(best):
+        best = lowest_loss(problem)
+        if best is not None and losses.min() >= best - 1e-6 * abs(best):
             shift = best
         elif log:
             shift = losses.min()

@@ -11,8 +11,8 @@ from matplotlib.ticker import PercentFormatter
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError
-from nnopt._experiments.networks.landscape.preconditioners import is_adaptive
-from nnopt._experiments.networks.recording.history import History
+from nnopt._experiments.landscape.preconditioners import is_adaptive
+from nnopt._experiments.recording.history import History
 from nnopt.plot._curves import (
     Entry,
     chosen,
@@ -41,7 +41,7 @@ def training(
     fig: Any = None,
     ax: Any = None,
 ) -> Figure:
-    """Loss and accuracy of a history or recorder, or a list or dict of them.
+    """Loss and accuracy of a race, a history or a recorder, or a list or dict of them.
 
     `quantities` names the panels: "loss", "accuracy", "validation_loss", "validation_accuracy",
     "batch_loss", "lr", or a recorded metric. `ax` takes a single one.
@@ -68,6 +68,11 @@ def training(
             draw_curve(
                 panel, steps / (batches or 1), values, entry.style, label=literal(entry.title)
             )
+            if entry.failure:  # it may have no line at all
+                top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
+                panel.plot(
+                    entry.failure[1] / (batches or 1), 1, "X", color=entry.style.color, **top
+                )
         columns = [values for *_, values in lines]
         fit_axes(panel, columns, log="accuracy" not in name)
         if "accuracy" in name and not any((values > 1).any() for values in columns):
@@ -114,7 +119,10 @@ def layers(
             panel.set_title(literal(size_title(name)), fontsize="medium")
         for panel in axes[len(row) :]:
             panel.set_visible(False)
-        axes[0].set_ylabel(literal(entry.title.replace(": div", "\ndiv")) + "\nroot mean square")
+        axes[0].set_ylabel(
+            literal(entry.title.replace(f"{entry.label}: ", f"{entry.label}\n"))
+            + "\nroot mean square"
+        )
     for column in grid.T:
         [panel for panel in column if panel.get_visible()][-1].set_xlabel("step")
     named = list(look)

@@ -15,7 +15,7 @@ from PIL import Image
 import nnopt
 from nnopt._cli.main import main
 from nnopt._engine.rules import RULES
-from nnopt._experiments.surfaces.catalog import CATALOG
+from nnopt._problems.surfaces.catalog import CATALOG
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 import nnopt
 from nnopt import datasets
-from nnopt._experiments.networks.model import objective
+from nnopt._problems.networks import objective
 from tests.networks.helpers import KINDS, arrays, cubic_history, flat, moons_history, problem
 
 

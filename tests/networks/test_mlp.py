@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._experiments.networks.model import objective
+from nnopt._problems.networks import objective
 from tests.networks.helpers import KINDS, flat, plain_gradient, plain_loss, problem
 
 X = np.array([[-2.0, 0], [-1, 0.5], [1, 0.5], [2, 0]])

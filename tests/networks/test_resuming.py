@@ -7,7 +7,7 @@ import pytest
 
 import nnopt
 from nnopt import datasets
-from nnopt._experiments.networks.loop import Loop
+from nnopt._experiments.training.journal import Training
 from tests.networks.helpers import assert_same_training, moons_history
 from tests.networks.test_saving import reloaded
 
@@ -96,7 +96,7 @@ def test_one_press_stops_a_loop_of_trainings():
 
 
 def test_a_press_after_the_last_step_stops_the_next_training(monkeypatch):
-    monkeypatch.setattr(Loop, "end", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(Training, "end", lambda _: signal.raise_signal(signal.SIGINT))
     finished = []
     with pytest.raises(KeyboardInterrupt):
         for _ in range(3):

@@ -15,6 +15,10 @@ def part(view, name):
     return Page(view).parts[name]
 
 
+def fixed(view):
+    return [entrant["is_fixed"] for entrant in part(view, "scene")["entrants"]]
+
+
 @pytest.fixture
 def view():
     view = nnopt.explore_training([moons_history(nnopt.SGD(0.1)), moons_history()], *DATA)
@@ -26,11 +30,11 @@ def test_the_page_gets_the_histories_own_numbers(view):
     adam, charts = view.histories["Adam"], part(view, "curves")
     assert [chart["tab"] for chart in charts] == ["loss", "accuracy", "in plane"]
     np.testing.assert_allclose(charts[0]["series"][1]["y"], adam.loss, rtol=1e-6)
-    assert [c["tab"] for c in part(view, "layers1")][2:] == ["state m", "state v", "parameter"]
+    assert [c["tab"] for c in part(view, "layers:1")][2:] == ["state m", "state v", "parameter"]
     track = part(view, "plane")["tracks"][1]
     assert track["loss"][-1] == adam.final_loss != track["planeLoss"][-1]
 
-    film, (across, up) = part(view, "film1"), part(view, "scene")["frame"]
+    film, (across, up) = part(view, "film:1"), part(view, "samples")["frame"]
     last = film["values"].reshape(-1, film["size"], film["size"])[-1]
     logits = adam.network().outputs([[across[1], up[0]]])[0]
     unit = film["units"][-1]
@@ -84,9 +88,9 @@ def test_recorders_with_and_without_a_plane():
 def test_other_data_gets_no_sliders_and_other_networks_no_plane():
     runs = [moons_history(), moons_history(net=nnopt.MLP([2, 6, 2], activation="relu"))]
     mixed = nnopt.explore_training(runs, *DATA)
-    assert (mixed.plane, len(part(mixed, "controls")["rates"])) == (None, 2)
+    assert (mixed.plane, fixed(mixed)) == (None, [False, False])
     held_out = nnopt.explore_training(runs[0], *datasets.moons(20, seed=1))
-    assert (held_out.plane.method, part(held_out, "controls")["rates"]) == ("pca", [])
+    assert (held_out.plane.method, fixed(held_out)) == ("pca", [True])
     mixed.close()
     held_out.close()
 

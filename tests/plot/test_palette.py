@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import nnopt
-from nnopt._experiments.surfaces.catalog import CATALOG
+from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt.plot._figure import png
 from nnopt.plot._levels import clip_path, contour_levels, inside, kept_steps, sample
 from nnopt.plot._palette import COLORS, styles

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._experiments.surfaces.source import source_code
+from nnopt._problems.surfaces.source import source_code
 
 DATA = np.array([1.0, 2.0])
 EGGHOLDER = "-(y + 47) sin(sqrt(|x/2 + y + 47|)) - x sin(sqrt(|x - (y + 47)|))"
@@ -20,7 +20,7 @@ def square(half):
 
 def guarded(x, y):
     try:
-        return np.sum((DATA * x - y) ** 2)
+        return np.sum(np.sort(DATA * x - y) ** 2)
     except Exception:
         return np.inf
 

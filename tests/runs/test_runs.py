@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import nnopt
 from nnopt._base import memory
 from nnopt._engine.rules import RULES
+from nnopt._experiments.noise import normals
 from nnopt._experiments.runs import fused
-from nnopt._experiments.runs.noise import normals
 
 pytestmark = pytest.mark.filterwarnings("error")
 

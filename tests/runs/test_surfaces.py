@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import nnopt
 from nnopt._engine.rules import RULES
-from nnopt._experiments.surfaces.source import source_code
+from nnopt._problems.surfaces.source import source_code
 
 # Name: how many minima, the best loss, and the Hessian's eigenvalues at a best minimum.
 PUBLISHED = {
@@ -94,7 +94,8 @@ def test_a_function_that_cannot_be_traced_gets_careful_differences():
     "grad", [lambda x, y: (2 * x, 7), lambda x, y: np.array([2 * float(x), 7])]
 )
 def test_the_users_own_gradient_counts(function, grad):
-    surface = nnopt.Surface(function, grad=grad)
+    with pytest.warns(UserWarning, match="grad does not match"):
+        surface = nnopt.Surface(function, grad=grad)
     assert (surface(3, 1), surface.grad(3, 1).tolist()) == (4, [6, 7])
     np.testing.assert_allclose(surface.hessian(3, 1), [[2, 0], [0, 0]], atol=1e-9)
     np.testing.assert_allclose(surface.rotated(90).grad(-1, 3), [-7, 6])
@@ -139,7 +140,7 @@ def test_rotating_and_scaling_move_everything_together(degrees, gain, stretch):
         (lambda: nnopt.surfaces.himelblau, "Did you mean 'himmelblau'"),
         (lambda: nnopt.run("banana", "sgd"), "Unknown surface"),
         (lambda: nnopt.Surface(3), "formula or a function"),
-        (lambda: nnopt.Surface(lambda p: p), "fails when called as f"),
+        (lambda: nnopt.Surface(lambda x, y, z: x), "fails when called as f"),
         (lambda: nnopt.Surface(lambda x, y: (x, y)), "one number"),
         (lambda: nnopt.Surface("x", domain=((1, 0), (0, 1))), "low to high"),
         (lambda: nnopt.Surface("x", params={"x": 1}), "name of a surface's parameter"),

@@ -10,7 +10,7 @@ import pytest
 
 import nnopt
 from nnopt import schedules as s
-from nnopt._experiments.surfaces.source import source_code
+from nnopt._problems.surfaces.source import source_code
 from tests.storage.checkpoints import Signum, bits, go_on, harmonic, optimizers, tree
 
 RESUME = """

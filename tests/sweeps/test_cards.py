@@ -6,10 +6,11 @@ import pytest
 import nnopt
 from nnopt._devices.cuda import C_TYPES, kernel_text
 from nnopt._engine.rules import RULES
-from nnopt._experiments.sweeps.grid import SEED, START, Terms
+from nnopt._experiments.sweeps.grid import SEED, START
 from nnopt._experiments.sweeps.lanes.on_cuda import kernel_parts
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import Wanted
+from nnopt._experiments.trial import Trial
 from tests.sweeps.helpers import assert_agrees, forced
 
 PRECISIONS = pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-10), (np.float32, 1e-3)])
@@ -58,9 +59,9 @@ def test_tuning_and_untraceable_rules_take_a_card(cuda_device):
 
 
 def cuda_text(surface, opt, dtype, axes=(), noise=0.0):
-    terms = Terms(surface, opt, 5, noise, 0, None, np.dtype(dtype))
+    trial = Trial(surface, opt, 5, noise, 0, None, np.dtype(dtype))
     with forced("numpy"):
-        ((_, task),) = plan(terms, [*axes, {START: np.zeros((1, 2))}], Wanted((5,), 0.0), "cpu")
+        ((_, task),) = plan(trial, [*axes, {START: np.zeros((1, 2))}], Wanted((5,), 0.0), "cpu")
     return kernel_text(*kernel_parts(task.loop, C_TYPES[dtype]))
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import nnopt
 from nnopt._engine.conventions import conventions_of
 from nnopt._engine.rules import RULES
-from nnopt._experiments.runs.noise import normals
+from nnopt._experiments.noise import normals
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.javascript import dialect, function
 from nnopt._expression.printers import NUMPY, evaluator

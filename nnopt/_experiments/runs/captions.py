@@ -1,15 +1,18 @@
 """The pieces from which results write their own captions."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from nnopt._base.checks import Array, Box
+from nnopt._base.checks import Array
 from nnopt._engine.conventions import CONVENTIONS, family
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.guest import Guest
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.steppers import Guest
+from nnopt._experiments.trial import Bounds
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.surface import Surface
 
 
 def value_text(value: Any) -> str:
@@ -28,13 +31,42 @@ def setting_text(name: str, value: Any) -> str:
 
 def point_text(point: Iterable[float]) -> str:
     """As in "(-1.2, 1)"."""
-    return f"({', '.join(f'{u:.4g}' for u in point)})"
+    shown = [f"{u:.4g}" for u in itertools.islice(point, 7)]
+    return shown[0] if len(shown) == 1 else f"({', '.join(shown[:6] + ['...'] * len(shown[6:]))})"
 
 
-def surface_text(surface: Surface) -> str:
+def problem_text(problem: Problem) -> str:
     """Its name, with its parameters."""
-    params = ", ".join(setting_text(*item) for item in surface.params.items())
-    return f"{surface.name} ({params})" if params else surface.name
+    own = problem.params if isinstance(problem, Surface) else {}
+    params = ", ".join(setting_text(*item) for item in own.items())
+    return f"{problem.name} ({params})" if params else problem.name
+
+
+def start_text(problem: Problem, start: Array) -> str:
+    """A flat point. An empty one is the problem's own for each seed."""
+    if not len(start):
+        return "the seed's own start"
+    if len(start) <= 3:
+        return point_text(start)
+    is_own = np.allclose(start, problem._first, 1e-6, 0)
+    return "the problem's start" if is_own else f"a start of norm {np.linalg.norm(start):.4g}"
+
+
+def data_text(problem: Problem, seed: str) -> str:
+    """The clause on batches."""
+    count, size = problem._batches
+    if problem._data is None:
+        return ""
+    return (
+        f"batches of {size:,} from {count:,} samples, {seed}"
+        if size < count
+        else f"all {count:,} samples at every step"
+    )
+
+
+def on_vectors(problem: Problem | None, opt: Optimizer) -> bool:
+    """Whether another library's optimizer is made for matrices, and gets none."""
+    return problem is not None and isinstance(opt, Guest) and opt._misses_matrices(problem._layout)
 
 
 def values_text(name: str, values: Array) -> str:
@@ -77,7 +109,10 @@ def _changed(opt: Optimizer, silent: Collection[str]) -> str:
 
 
 def arithmetic(
-    optimizers: Mapping[str, Optimizer], varied: Collection[str] = (), told: Collection[str] = ()
+    problem: Problem | None,
+    optimizers: Mapping[str, Optimizer],
+    varied: Collection[str] = (),
+    told: Collection[str] = (),
 ) -> list[str]:
     """Clauses on clipping, conventions and each changed setting, silent on `varied` and `told`."""
     limits = {"clip_norm", "clip_value"} & {*varied}
@@ -93,13 +128,19 @@ def arithmetic(
         clause("weight decay {}", lambda o: f"{o.weight_decay:g}" if o.weight_decay else ""),
         clause("{}", lambda o: _changed(o, {*varied, *told})),
         clause("{}", lambda o: "lr scales the move" * (isinstance(o, Guest) and not o._takes_rate)),
+        clause("{}", lambda o: "no matrix, so a fallback like Adam" * on_vectors(problem, o)),
         clause("{} convention", lambda o: "" if "convention" in varied else o.convention),
     ]
 
 
-def conditions(box: Box | None, dtype: np.dtype[Any]) -> list[str]:
+def box_text(box: Bounds | None) -> str:
+    """Or "" for none."""
+    return "" if not box else str(box[0] if len(box) == 1 else box) if len(box) <= 3 else "a box"
+
+
+def conditions(box: Bounds | None, dtype: np.dtype[Any]) -> list[str]:
     """Clauses on the box and the precision."""
-    return [f"kept inside {box}" if box else "", "float32" if dtype == np.float32 else ""]
+    return [f"kept inside {box_text(box)}" if box else "", "float32" if dtype == np.float32 else ""]
 
 
 def sentence(subject: str, clauses: Iterable[str]) -> str:

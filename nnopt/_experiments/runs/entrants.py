@@ -1,20 +1,19 @@
 """Turn whatever names an optimizer into one, and give each entrant a label of its own."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import distinct
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import CLASSIC, rule_named
-from nnopt._experiments.runs.captions import setting_text
-
-if TYPE_CHECKING:
-    from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.runs.captions import on_vectors, setting_text
+from nnopt._problems.problem import Problem
 
 
-def as_optimizer(thing: Any, surface: "Surface | None" = None) -> Optimizer:
-    """A fresh optimizer. A class or a name gets the rate that suits `surface`."""
+def as_optimizer(thing: Any, problem: Problem | None = None) -> Optimizer:
+    """A fresh optimizer. A class or a name gets the rate that suits `problem`."""
     if isinstance(thing, Optimizer):
         return thing.replace()
     cls = rule_named(thing) if isinstance(thing, str) else thing
@@ -25,7 +24,7 @@ def as_optimizer(thing: Any, surface: "Surface | None" = None) -> Optimizer:
         raise InputTypeError(
             f"Give an nnopt optimizer, its class or its name, not {thing!r}.{hint}"
         )
-    made: Optimizer = cls() if surface is None else cls(lr=surface.rate_for(cls))
+    made: Optimizer = cls() if problem is None else cls(lr=problem.rate_for(cls))
     return made
 
 
@@ -49,7 +48,7 @@ def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) ->
 
 
 def entrants(
-    optimizers: Any, surface: "Surface | None" = None, varied: Collection[str] = ()
+    optimizers: Any, problem: Problem | None = None, varied: Collection[str] = ()
 ) -> dict[str, Optimizer]:
     """Fresh optimizers by label, from one, a list, a dict by label, or None for the usual seven."""
     if optimizers is None:
@@ -57,8 +56,19 @@ def entrants(
     elif isinstance(optimizers, str | type | Optimizer) or not isinstance(optimizers, Iterable):
         optimizers = [optimizers]
     named = isinstance(optimizers, Mapping)
-    made = [as_optimizer(one, surface) for one in (optimizers.values() if named else optimizers)]
+    made = [as_optimizer(one, problem) for one in (optimizers.values() if named else optimizers)]
     if not made:
         raise InputError("There are no optimizers to compare.")
     labels = distinct(map(str, optimizers)) if named else labels_for(made, varied)
     return dict(zip(labels, made, strict=True))
+
+
+def warn_of_vectors(problem: Problem, optimizers: Iterable[Optimizer]) -> None:
+    """For a verb to call: a result under such an optimizer's name would mislead."""
+    if names := [opt.name for opt in optimizers if on_vectors(problem, opt)]:
+        warnings.warn(
+            f"{problem.name} has no matrix, and on a vector {', '.join(dict.fromkeys(names))} falls "
+            "back on steps like Adam's. To see it at work, run it on a problem with a matrix, such "
+            "as a network.",
+            stacklevel=3,
+        )

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._base.checks import Array
 from nnopt._devices.jit import jit
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.whole_step import first_values
-from nnopt._experiments.runs.leg import Leg, Rows
-from nnopt._experiments.runs.planar import box_values, carried, planar_step
-from nnopt._experiments.surfaces.forms import Form, Pointwise, Traced
+from nnopt._experiments.noise import noise_rows
+from nnopt._experiments.runs.planar import box_values, carried, in_plane, planar_step
+from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMBA, NUMBA64, PYTHON, define, emit, evaluator, indent
+from nnopt._problems.forms import Form, Pointwise, Traced
 
 COMPILE_FROM = 20_000  # steps
 
@@ -53,7 +55,13 @@ def _typed_stepping(step: Graph, state: Sequence[str], arrays: int, compiled: bo
 
 @functools.lru_cache(maxsize=512)
 def _loop(
-    program: Program, surface: Graph | None, noisy: bool, boxed: bool, dtype: Any, compiled: bool
+    program: Program,
+    surface: Graph | None,
+    size: int,
+    noisy: bool,
+    boxed: bool,
+    dtype: Any,
+    compiled: bool,
 ) -> tuple[Callable[..., int], Graph, tuple[str, ...]]:
     """The loop, the graph of the surface's constants, and the names of the settings it takes.
 
@@ -61,7 +69,11 @@ def _loop(
     """
     plain = dtype == np.float64 and not compiled  # every number is a Python float
     real = "{}" if plain else "real({})"
-    state, arrays, step = carried(program), 2 + 2 * len(program.arrays), planar_step(program, boxed)
+    state, arrays, step = (
+        carried(program),
+        2 + 2 * len(program.arrays),
+        planar_step(program, boxed, size),
+    )
     settings = tuple(name for name in step.inputs if name not in (*state, "gx", "gy", "t", "lr"))
     constants, measuring = _measuring(surface, plain)
 
@@ -98,42 +110,47 @@ def _loop(
     return define(source, "kernel", dtype.type), constants, settings
 
 
-def walk(program: Program, surface: Form, leg: Leg, long: bool) -> Rows:
-    """Take the steps of `leg`. If it is part of a `long` run, compile what can be."""
+def walk(
+    program: Program, surface: Form, trial: Trial, since: Checkpoint, rates: Array
+) -> tuple[Array, Array, Array, dict[str, Array]]:
+    """The points, losses, gradients and slots. They stop early at a loss that is not finite."""
     graph, inputs = surface if isinstance(surface, Traced) else (None, {})
-    compiled = long and graph is not None
-    real = float if leg.x.dtype == np.float64 else leg.x.dtype.type
+    compiled = trial.steps >= COMPILE_FROM and graph is not None
+    opt, dtype, size = trial.optimizer, trial.dtype, len(since.x)
+    real = float if dtype == np.float64 else dtype.type
 
     def measure(x: float, y: float) -> Any:
         assert isinstance(surface, Pointwise)
-        point = float(x), float(y)
-        return map(real, (surface.loss(*point), *surface.slopes(*point)))
+        return map(real, surface.both(float(x), float(y)))
 
     loop, constants, settings = _loop(
-        program, graph, leg.noise is not None, leg.box is not None, leg.x.dtype, compiled
+        program, graph, size, bool(trial.noise), bool(trial.box), dtype, compiled
     )
-    slots = {**first_values(leg.optimizer, leg.x.copy()), **leg.slots}
-    values = setting_values(leg.optimizer) | box_values(leg.box)
-    first = leg.x.tolist()
+    slots = {**first_values(opt, since.x.copy()), **since.slots}
+    values = setting_values(opt) | box_values(trial.box)
+    first = in_plane(since.x).tolist()
     for name in program.arrays:
         first += (np.zeros(2) + slots.get(name, 0.0)).tolist()
     first += evaluator(constants)(inputs)
     first += [float(slots.get(name, 0.0)) for name in program.scalars]
-    first += [float(leg.age), *(values[name] for name in settings)]
-    noise = np.empty(0) if leg.noise is None else leg.noise.ravel()
+    first += [float(since.age), *(values[name] for name in settings)]
+    noise = noise_rows(trial.noise, trial.seed, since.step, trial.steps)
+    noise = np.empty(0) if noise is None else noise.ravel()
 
-    columns, length = _columns(program), len(leg.rates) + 1
+    columns, length = _columns(program), len(rates) + 1
     if compiled:
         flat = np.empty(length * sum(columns[-1]))
-        taken = loop(flat, np.array(first), leg.rates, noise)
+        taken = loop(flat, np.array(first), rates, noise)
         parts = [flat[at * length :][: n * taken].reshape(taken, n) for at, n in columns]
     else:
         out: list[float] = []
-        taken = loop(out, first, leg.rates.tolist(), noise.tolist(), measure)
+        taken = loop(out, first, rates.tolist(), noise.tolist(), measure)
         rows = np.frombuffer(struct.pack(f"{len(out)}d", *out)).reshape(taken, -1)
         parts = [rows[:, at : at + n].copy() for at, n in columns]
     narrow = 3 + len(program.arrays)  # scalar slots stay in float64, as they do in a step
-    loss, grad, path, *arrays = (part.astype(leg.x.dtype, copy=False) for part in parts[:narrow])
+    loss, grad, path, *arrays = (
+        part[:, :size].astype(dtype, copy=False) for part in parts[:narrow]
+    )
     values_by_slot = [*arrays, *(part[:, 0] for part in parts[narrow:])]
     state = dict(zip(program.arrays + program.scalars, values_by_slot, strict=True))
-    return Rows(path, loss[:, 0], grad, {name: state[name] for name in program.slots})
+    return path, loss[:, 0], grad, {name: state[name] for name in program.slots}

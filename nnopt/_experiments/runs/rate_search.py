@@ -10,12 +10,17 @@ import numpy as np
 
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.eager import Ends
 from nnopt._experiments.runs.entrants import as_optimizer
-from nnopt._experiments.runs.run import Run, run
-from nnopt._experiments.surfaces.minima import is_on_edge
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.runs.run import Run, run_of
+from nnopt._experiments.trial import Trial
+from nnopt._problems.plane import plane_of
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.minima import is_on_edge
+from nnopt._problems.surfaces.surface import Surface
 
 STEPS = 500
+_GLANCE = 100  # steps
 _IN_GOOD_TIME = 0.4 * STEPS
 _FINE = (1, 1.5, 2, 3, 5, 7)
 
@@ -50,12 +55,15 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
         return optimizer.lr
     # A run does not stop at the domain's edge.
     minima = np.array([m[:2] for m in surface.minima if not is_on_edge(m, surface.domain)])
+    trial = Trial.of(surface, optimizer, None, STEPS, 0, 0, None, np.float64)
     scores: dict[float, tuple[float, ...]] = {}
 
     def best(rates: list[float]) -> float:
         for lr in rates:
             if lr not in scores:
-                scores[lr] = _badness(run(surface, optimizer.replace(lr=lr), steps=STEPS), minima)
+                scores[lr] = _badness(
+                    run_of(trial._replace(optimizer=optimizer.replace(lr=lr))), minima
+                )
             if scores[lr][0] == 0 or (scores[lr][0] == 3 and min(scores.values())[0] < 3):
                 break  # the rates rise, so none beyond can be better
         return min(scores, key=scores.__getitem__)
@@ -64,11 +72,48 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
     return best([float(f"{digit}e{n}") for n in (power - 1, power) for digit in _FINE])
 
 
-def first_rate(surface: Surface, thing: Any) -> float:
+def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
+    """With no picture to judge: the rate that gets lowest soon, clear of any that fails."""
+    trial = Trial.of(problem, optimizer, None, _GLANCE, 0, 0, None, np.float64)
+    marks, ends = (0, _GLANCE // 2, _GLANCE), {}
+
+    def badness(place: int) -> tuple[bool, float]:
+        if place not in ends:
+            losses = (
+                Ends(trial._replace(optimizer=optimizer.replace(lr=rate(place))), marks)
+                .taken()
+                .losses
+            )
+            first, middle, last = (losses.get(mark, math.inf) for mark in marks)
+            ends[place] = not max(middle, last) <= first, middle + last
+        return ends[place]
+
+    def rate(place: int) -> float:
+        return float(f"{(1, 3)[place % 2]}e{place // 2}")
+
+    best = -4
+    while badness(best)[0] and best > -24:
+        best -= 2
+    for stride in (2, -2, 1, -1):
+        while -24 <= best + stride <= 8 and badness(best + stride) < badness(best):
+            best += stride
+    return rate(best - badness(best + 1)[0])
+
+
+def first_rate(problem: Problem, thing: Any) -> float:
     """From the table for built-in pairs, and from a search, made once, for the rest."""
     optimizer = as_optimizer(thing)
-    if is_built_in(type(optimizer)) and optimizer.name in surface._rates:
-        return surface._rates[optimizer.name]
-    key = type(optimizer), repr(optimizer.replace(lr=1))
-    rate: float = surface._remembered(key, lambda: searched_rate(surface._now(), optimizer))
+    known = problem._rates if isinstance(problem, Surface) else {}
+    if is_built_in(type(optimizer)) and optimizer.name in known:
+        return known[optimizer.name]
+
+    def search() -> float:
+        plane = plane_of(problem) if problem._fused_form() else None
+        return (
+            searched_rate(plane._now(), optimizer)
+            if plane
+            else lowering_rate(problem._now(), optimizer)
+        )
+
+    rate: float = problem._remembered((type(optimizer), repr(optimizer.replace(lr=1))), search)
     return rate

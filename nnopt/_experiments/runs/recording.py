@@ -1,38 +1,23 @@
 """Take a run's steps by the fastest way open, and give every way the same end at divergence."""
 
+import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._base import checks
-from nnopt._base.checks import Array, Box
-from nnopt._base.errors import LimitError
+from nnopt._base.checks import Array
 from nnopt._base.memory import require_memory
-from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import Program
 from nnopt._engine.state import Slots
-from nnopt._engine.tracing import surroundings_of
-from nnopt._experiments.runs import fused, stepwise
-from nnopt._experiments.runs.leg import Leg, Rows, scheduled_rates
-from nnopt._experiments.runs.noise import noise_rows
-from nnopt._experiments.surfaces.forms import Form, Pointwise
-from nnopt._experiments.surfaces.surface import Surface
-from nnopt._expression.surroundings import Surroundings
-
-
-class Course(NamedTuple):
-    """What all entrants of a race meet alike."""
-
-    surface: Surface
-    noise: float
-    seed: int
-    box: Box | None
+from nnopt._experiments.recording.recorder import Recorder
+from nnopt._experiments.runs import eager, fused
+from nnopt._experiments.trial import Checkpoint, Trial
+from nnopt._problems.problem import Problem
 
 
 class Recording(NamedTuple):
-    """The numbers of a run."""
+    """The numbers of a run, with flat points."""
 
     path: Array
     loss: Array
@@ -40,42 +25,42 @@ class Recording(NamedTuple):
     lr: Array
     state: Mapping[str, Array]
     diverged_at: int | None
+    costs: Array  # rows of step, evaluations and seconds; between two rows they grow evenly
+    scored: Array | None = None  # the steps of `loss` and `metrics`, unless that is all of them
+    metrics: Mapping[str, Array] = {}
+    recorder: Recorder | None = None  # if the rows would not fit, and `path` is its snapshots
 
 
-def checked_steps(steps: Any) -> int:
-    """A number of steps to record."""
-    count = checks.whole("steps", steps)
-    if count > checks.MAX_STEPS:
-        raise LimitError(f"steps is {count:,}; a run records at most {checks.MAX_STEPS:,}.")
-    return count
-
-
-def checked_box(box: Any, surface: Surface) -> Box | None:
-    """None for no box, and the surface's domain for True."""
-    if box is None or box is False:
-        return None
-    return surface.domain if box is True else checks.box("box", box)
-
-
-def _size(optimizer: Optimizer, steps: int) -> int:
+def _size(problem: Problem, optimizer: Optimizer, steps: int) -> float:
     """The bytes that a run keeps. While it is made, it needs as many again."""
-    return 8 * steps * (6 + 2 * len(optimizer._slots))
+    arrays = 2 + len(optimizer._slots)
+    if problem.size <= 2:
+        return 8 * steps * (2 + 2 * arrays)
+    return 32 * steps + min(8 * arrays * problem.size * steps, eager.BUDGET) + 16 * problem.size
 
 
-def require_room(optimizers: Collection[Optimizer], steps: int) -> None:
+def require_room(problem: Problem, optimizers: Collection[Optimizer], steps: int) -> None:
     """Refuse a race that would not fit the memory."""
-    sizes = [_size(optimizer, steps) for optimizer in optimizers]
-    need = sum(sizes) + max(sizes, default=0)
+    sizes = [_size(problem, optimizer, steps) for optimizer in optimizers]
+    need = sum(sizes) + max(sizes, default=0) + 64 * problem.size
     require_memory(need, f"A race of {len(sizes)} runs of {steps:,} steps")
 
 
-def run_state(slots: Mapping[str, Array]) -> Slots:
+def run_state(slots: Mapping[str, Array], is_whole: bool = True) -> Slots:
     """A run's slots by name."""
-    return Slots(slots, "This optimizer keeps none.")
+    too_large = "The run is too large to keep them. Their sizes are in run.recorder.sizes."
+    return Slots(slots, "This optimizer keeps none." if is_whole else too_large)
 
 
-def _first_bad_row(rows: Rows) -> int | None:
-    parts = (rows.path, rows.loss, rows.grad, *rows.state.values())
+def snapshots_of(recorder: Recorder) -> Array:
+    """As one array, of which the recorder then holds views."""
+    path = np.empty((len(recorder._kept), recorder._track()[0].size), recorder._track()[0].dtype)
+    for row, number in zip(path, recorder._kept, strict=True):
+        row[:], recorder._kept[number] = recorder._kept[number], row
+    return path
+
+
+def _first_bad_row(*parts: Array) -> int | None:
     finite = [np.isfinite(part) for part in parts]
     return min((int(p.argmin()) // (p.size // len(p)) for p in finite if not p.all()), default=None)
 
@@ -88,55 +73,110 @@ def _padded(rows: Array, kept: int, length: int) -> Array:
     return full
 
 
-def program_on(form: Form, optimizer: Optimizer) -> Program | None:
-    """The rule's program, unless it has none, or the loss may change a value that it has frozen."""
-    program = optimizer._program()
-    if not isinstance(program, Program):
-        return None
-    if isinstance(form, Pointwise) and not is_ours(optimizer):
-        shared = surroundings_of(optimizer).places & Surroundings(*form[:2]).places
-        return None if shared else program
-    return program
+def _stacked(values: list[Any]) -> Array:
+    """The rows of one slot. It may start as a scalar, or as zeros like x, and then find a shape."""
+    shape, dtype = np.shape(values[-1]), np.result_type(values[-1], 0.0)
+    rows = np.empty((len(values), *shape), dtype)
+    for i, value in enumerate(values):
+        fits = getattr(value, "shape", ()) in (shape, ())
+        rows[i] = value if fits else np.nan if value.any() else 0.0
+    return rows
 
 
-def record(
-    course: Course,
-    optimizer: Optimizer,
-    x: Array,
-    end: int,
-    first: int = 0,
-    age: int = 0,
-    slots: Mapping[str, Any] | None = None,
-) -> Recording:
-    """The steps from `first` to `end`, for an optimizer with `age` steps and `slots` behind it."""
-    require_memory(2 * _size(optimizer, end), f"A run of {end:,} steps")
-    steps = end - first
-    rates = scheduled_rates(optimizer, age, steps)
-    noise = noise_rows(course.noise, course.seed, first, end)
-    leg = Leg(optimizer.replace(), x, slots or {}, age, rates, noise, course.box)
-    form = course.surface._form()
-    program = program_on(form, leg.optimizer)
+def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Recording:
+    """Its rows may stop early, and `diverged_at` counts from the run's start."""
+    walk = eager.Rows(trial, since, recorder).taken()
+    names = walk.scored_rows[0]
+    metrics = {
+        name: np.array([row[name] for row in walk.scored_rows], trial.dtype) for name in names
+    }
+    if recorder is None:
+        points, slopes, slots = zip(*walk.rows, strict=True)
+        path, grad = np.array(points), np.array(slopes)
+        state = {name: _stacked([row.get(name, 0.0) for row in slots]) for name in slots[-1]}
+    else:
+        path, grad, state = (
+            snapshots_of(recorder),
+            np.empty((0, trial.problem.size), trial.dtype),
+            {},
+        )
+    scored = None if isinstance(walk.scored, range) else np.array(list(walk.scored))
+    rest = np.array(walk.costs, float), scored, metrics, recorder
+    return Recording(
+        path, metrics.pop("loss"), grad, np.array(walk.rates), state, walk.diverged_at, *rest
+    )
+
+
+def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) -> Recording:
+    """The steps after `since`. A `recorder` that is given goes on."""
+    problem, first, steps = trial.problem, since.step, trial.steps - since.step
+    require_memory(
+        2 * _size(problem, trial.optimizer, trial.steps), f"A run of {trial.steps:,} steps"
+    )
+    if recorder is None and not eager.fits_whole(trial):
+        recorder = eager.new_recorder(problem._layout, trial.dtype)
+    form, fresh = problem._fused_form(), trial.optimizer.replace()
     with np.errstate(all="ignore"):
-        if program:
-            rows = fused.walk(program, form, leg, long=end >= fused.COMPILE_FROM)
+        if form and (program := eager.program_on(problem, fresh)):
+            rates, began = trial.rates(since), time.perf_counter()
+            path, loss, grad, state = fused.walk(
+                program, form, trial._replace(optimizer=fresh), since, rates
+            )
+            taken = len(loss) - 1
+            costs = np.array([[first, 0, 0], [first + taken, taken, time.perf_counter() - began]])
+            found = Recording(path, loss, grad, rates, state, None, costs)
         else:
-            rows = stepwise.walk(form, leg)
-    bad = _first_bad_row(rows)
-    kept = 1 + (steps if bad is None else bad)
-    path, loss, grad = (_padded(part, kept, steps + 1) for part in rows[:3])
-    state = {name: _padded(part, kept, steps + 1) for name, part in rows.state.items()}
-    return Recording(path, loss, grad, _padded(rates, kept - 1, steps), run_state(state), bad)
+            found = _eagerly(trial, since, recorder)
+    rows = [found.loss] * (found.scored is None) + [found.path, found.grad] * (recorder is None)
+    bad = _first_bad_row(*rows, *found.state.values())
+    bad = found.diverged_at if bad is None else first + bad
+    if bad is None:
+        return found
+    kept = 1 + bad - first
+    scores = (
+        (kept, steps + 1)
+        if found.scored is None
+        else (int((found.scored <= bad).sum()), len(found.scored))
+    )
+    if recorder is None:
+        path, grad = (_padded(part, kept, steps + 1) for part in (found.path, found.grad))
+        state = {name: _padded(part, kept, steps + 1) for name, part in found.state.items()}
+        found = found._replace(path=path, grad=grad, state=state)
+    metrics = {name: _padded(part, *scores) for name, part in found.metrics.items()}
+    loss, lr = _padded(found.loss, *scores), _padded(found.lr, kept - 1, steps)
+    return found._replace(loss=loss, lr=lr, metrics=metrics, diverged_at=bad)
 
 
 def joined(earlier: Recording, later: Recording, at: int) -> Recording:
-    """The first `at` rows of one, then all of the other. A slot is NaN before it exists."""
+    """One up to step `at`, and the other from there. A slot is NaN before it exists."""
 
-    def join(old: Array | None, new: Array) -> Array:
-        if old is None or old.shape[1:] != new.shape[1:]:
-            old = np.full((at, *new.shape[1:]), np.nan, new.dtype)
-        return np.concatenate([old[:at], new])
+    def join(old: Array | None, new: Array, count: int = at) -> Array:
+        if old is None or old[0:1].size != new[0:1].size:
+            old = np.full((count, *new.shape[1:]), np.nan, new.dtype)
+        return np.concatenate([old[:count].reshape(count, *new.shape[1:]), new])
 
-    path, loss, grad, lr = map(join, earlier[:4], later[:4])
+    count, scored = at, None
+    if earlier.scored is not None and later.scored is not None:
+        count = int((earlier.scored < at).sum())
+        scored = join(earlier.scored, later.scored, count)
+    spent = [at, *(np.interp(at, earlier.costs[:, 0], column) for column in earlier.costs.T[1:])]
+    costs = np.vstack(
+        [earlier.costs[earlier.costs[:, 0] < at], later.costs + np.array([0, *spent[1:]])]
+    )
+    metrics = {
+        name: join(earlier.metrics.get(name), rows, count) for name, rows in later.metrics.items()
+    }
+    lr = np.concatenate([earlier.lr[:at], later.lr])
+    found = later._replace(
+        loss=join(earlier.loss, later.loss, count),
+        lr=lr,
+        costs=costs,
+        scored=scored,
+        metrics=metrics,
+    )
+    if later.recorder is not None:
+        return found
     state = {name: join(earlier.state.get(name), rows) for name, rows in later.state.items()}
-    diverged_at = None if later.diverged_at is None else at + later.diverged_at
-    return Recording(path, loss, grad, lr, run_state(state), diverged_at)
+    return found._replace(
+        path=join(earlier.path, later.path), grad=join(earlier.grad, later.grad), state=state
+    )

@@ -1,52 +1,54 @@
-"""One optimizer on one surface, with everything recorded."""
+"""One optimizer on one problem, with everything recorded."""
 
+import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.checks import Array, Box, Point
+from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError
 from nnopt._base.table import HasColumns
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.settings import MEANING
-from nnopt._experiments.runs.entrants import as_optimizer
-from nnopt._experiments.runs.noise import MAX_SEED, noise_rows
-from nnopt._experiments.runs.recording import (
-    Course,
-    Recording,
-    checked_box,
-    checked_steps,
-    joined,
-    record,
-)
-from nnopt._experiments.runs.stepwise import carried_slots
+from nnopt._experiments.noise import noise_rows
+from nnopt._experiments.recording.recorder import Recorder, is_recorded
+from nnopt._experiments.runs import eager
+from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
+from nnopt._experiments.runs.forks import checkpoint
+from nnopt._experiments.runs.recording import Recording, joined, record, run_state
 from nnopt._experiments.runs.tidy import run_columns
-from nnopt._experiments.surfaces.catalog import as_surface
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.trial import Bounds, Trial, checked_steps
+from nnopt._problems.problem import Problem
+from nnopt._problems.reading import as_problem
+from nnopt._problems.surfaces.surface import Surface
 
 
 @dataclass(eq=False, repr=False)
 class Run(HasColumns):
     """What `nnopt.run` gives. `path`, `loss`, `grad` and each slot have steps + 1 rows.
 
-    If a value stops being finite, `diverged_at` is that step, and all later rows are NaN.
+    On a large problem there are fewer: see `path_steps` and `loss_steps`. If a value stops being
+    finite, `diverged_at` is that step, and all later rows are NaN.
     """
 
     optimizer: Optimizer
     """Unstepped. For a fork, the one that takes over."""
     label: str
-    surface: Surface
+    surface: Any
+    """The same as `problem`."""
     noise: float
     seed: int
-    box: Box | None
+    box: Bounds | None
     path: Array
+    """Each row has the shape of the start. A tree is flattened, leaf after leaf."""
     loss: Array
+    """On all the data."""
     grad: Array
-    """The true gradient at each point."""
+    """The gradient at each point, on that step's batch, before any noise."""
     lr: Array
     """The rate of each step."""
     state: Mapping[str, Array]
@@ -54,6 +56,46 @@ class Run(HasColumns):
     forked_at: int | None = None
     _parent: "Run | None" = None
     _born: int = 0  # the step at which the optimizer's state was fresh
+    metrics: Mapping[str, Array] = field(default_factory=dict)
+    """Whichever of "accuracy", "validation_loss" and "validation_accuracy" apply, like `loss`."""
+    _costs: Array | None = None
+    _scored: Array | None = None
+    _recorder: Recorder | None = None
+
+    @classmethod
+    def _of(cls, trial: Trial, label: str, found: Recording, **more: Any) -> "Run":
+        problem, opt, _, noise, seed, box, *_ = trial
+
+        def shaped(rows: Array) -> Array:
+            is_flat = rows.shape[1:] == (problem.size,)
+            return rows.reshape(len(rows), *problem._layout.shape) if is_flat else rows
+
+        state = run_state({n: shaped(rows) for n, rows in found.state.items()}, not found.recorder)
+        rows = (
+            shaped(found.path),
+            found.loss,
+            shaped(found.grad),
+            found.lr,
+            state,
+            found.diverged_at,
+        )
+        more |= {"metrics": dict(found.metrics), "_costs": found.costs, "_scored": found.scored}
+        return cls(opt, label, problem, noise, seed, box, *rows, _recorder=found.recorder, **more)
+
+    @property
+    def problem(self) -> Problem:
+        """The problem or surface that it ran on."""
+        found: Problem = self.surface
+        return found
+
+    @property
+    def _trial(self) -> Trial:
+        terms = self.steps, self.noise, self.seed, self.box, self.path.dtype, self._points[0]
+        return Trial(self.problem, self.optimizer, *terms)
+
+    @property
+    def _points(self) -> Array:
+        return self.path.reshape(len(self.path), -1)
 
     @property
     def steps(self) -> int:
@@ -61,20 +103,76 @@ class Run(HasColumns):
         return len(self.lr)
 
     @property
-    def start(self) -> Point:
-        """The first point."""
-        return float(self.path[0, 0]), float(self.path[0, 1])
+    def start(self) -> Any:
+        """The first point, laid out like the problem's. On a surface it is a tuple."""
+        first, problem = self._points[0], self.problem
+        return tuple(first.tolist()) if isinstance(problem, Surface) else problem._tree(first)
+
+    @property
+    def final(self) -> Any:
+        """The last parameters, laid out like the start. They are NaN if the run diverged."""
+        return self.problem._tree(self._points[-1] * (1 if self.diverged_at is None else math.nan))
 
     @property
     def final_loss(self) -> float:
-        """The last loss, or infinity if the run diverged."""
+        """The last loss on all the data, or infinity if the run diverged."""
         return float(self.loss[-1]) if self.diverged_at is None else math.inf
+
+    @property
+    def loss_steps(self) -> Array:
+        """The step of each row of `loss`, `metrics`, `evaluations` and `seconds`.
+
+        That is every step, unless batches are drawn from so much data that about 100 must do.
+        """
+        return np.arange(self.steps + 1) if self._scored is None else self._scored
+
+    @property
+    def path_steps(self) -> Array:
+        """The step of each row of `path`.
+
+        That is every step, unless the rows would exceed 32 MB. Then `grad` and `state` are empty.
+        """
+        return self._recorder.snapshot_steps if self._recorder else np.arange(self.steps + 1)
+
+    def _spent(self, column: int) -> Array:
+        assert self._costs is not None
+        return np.asarray(np.interp(self.loss_steps, self._costs[:, 0], self._costs[:, column]))
+
+    @property
+    def evaluations(self) -> Array:
+        """How many gradients the optimizer had used, at each row of `loss`."""
+        return self._spent(1).round().astype(int)
+
+    @property
+    def seconds(self) -> Array:
+        """The time spent on gradients and steps, at each row of `loss`. Scoring is left out."""
+        return self._spent(2)
+
+    @functools.cached_property
+    def recorder(self) -> Recorder:
+        """Snapshots, and each layer's sizes, as for a training."""
+        if self._recorder:
+            return self._recorder
+        recorder = eager.new_recorder(self.problem._layout, self.path.dtype, self.label)
+        last, points = self.steps if self.diverged_at is None else self.diverged_at, self._points
+        losses = dict(zip(self.loss_steps.tolist(), self.loss.tolist(), strict=True))
+        for k in (k for k in range(last + 1) if is_recorded(k) or k == last):
+            slots = {
+                n: np.ravel(s[k]) if s.shape == self.path.shape else s[k]
+                for n, s in self.state.items()
+            }
+            with np.errstate(all="ignore"):
+                move = points[k] - points[k - 1] if k else None
+            eager.add_row(recorder, k, losses.get(k), points[k], self.grad[k].ravel(), move, slots)
+        return recorder
 
     @property
     def noisy_grad(self) -> Array:
         """The gradient that the optimizer is given at each point."""
-        noise = noise_rows(self.noise, self.seed, 0, self.steps + 1)
-        return self.grad.copy() if noise is None else self.grad + noise.astype(self.grad.dtype)
+        noise = noise_rows(self.noise, self.seed, 0, len(self.grad), self.problem.size)
+        return self.grad + (
+            0 if noise is None else noise.astype(self.grad.dtype).reshape(self.grad.shape)
+        )
 
     def fork(
         self,
@@ -89,7 +187,7 @@ class Run(HasColumns):
         """Another future from step `at`: a whole run, `steps` long, that shares the rows so far.
 
         Keywords change settings. The state and the schedule's clock go on, unless `reset` is
-        set or `optimizer` is of another class. The noise stays the same.
+        set or `optimizer` is of another class. The batches and the noise stay the same.
         """
         at = checks.whole("at", at, 0, self.steps)
         steps = checked_steps(self.steps if steps is None else steps)
@@ -101,25 +199,27 @@ class Run(HasColumns):
         while past._parent and past.forked_at and at < past.forked_at:
             past = past._parent
         old = past.optimizer
-        new = as_optimizer(old if optimizer is None else optimizer, self.surface)
+        new = as_optimizer(old if optimizer is None else optimizer, self.problem)
         new = new.replace(**settings)
         goes_on = not checks.flag("reset", reset) and type(new) is type(old)
         for name in MEANING:
             if goes_on and new.settings.get(name) != old.settings.get(name):
                 raise InputError(f"With another {name} the state means something else: reset=True.")
-        born = past._born if goes_on else at
-        slots = carried_slots(past, at) if goes_on and at else {}
-        course = Course(self.surface, self.noise, self.seed, self.box)
-        later = record(course, new, past.path[at], steps, at, at - born, slots)
+        trial = past._trial._replace(optimizer=new, steps=steps)
+        is_whole = eager.fits_whole(trial) and not past._recorder
+        since = checkpoint(past, at, fresh=not (goes_on and at))
+        later = record(trial, since, None if is_whole else past.recorder._before(at))
+        assert past._costs is not None
         same_slots = past.state if type(new) is type(old) else {}
-        earlier = Recording(past.path, past.loss, past.grad, past.lr, same_slots, None)
+        rows = past.path, past.loss, past.grad, past.lr, same_slots, None, past._costs
+        earlier = Recording(*rows, past._scored, past.metrics)
         if label is None:
             label = f"{self.label if type(new) is type(old) else new.name} from step {at}"
-        numbers = joined(earlier, later, at)._asdict()
-        return Run(new, str(label), *course, **numbers, forked_at=at, _parent=past, _born=born)
+        lineage = {"forked_at": at, "_parent": past, "_born": past._born if goes_on else at}
+        return Run._of(trial, str(label), joined(earlier, later, at), **lineage)
 
     def columns(self) -> dict[str, Array]:
-        """A tidy table with one row for each step, as `pandas.DataFrame` takes it.
+        """A tidy table with one row for each of `loss_steps`, as `pandas.DataFrame` takes it.
 
         `lr` is the rate of the step that led to the row.
         """
@@ -131,7 +231,13 @@ class Run(HasColumns):
         return f"diverged at step {self.diverged_at}"
 
     def __repr__(self) -> str:
-        return f"<Run of {self.label} on {self.surface.name}: {self._outcome()}>"
+        return f"<Run of {self.label} on {self.problem.name}: {self._outcome()}>"
+
+
+def run_of(trial: Trial, label: str | None = None) -> Run:
+    """A trial in full."""
+    found = record(trial, trial.beginning())
+    return Run._of(trial, trial.optimizer.name if label is None else str(label), found)
 
 
 def run(
@@ -146,10 +252,11 @@ def run(
     box: Box | bool | None = None,
     label: str | None = None,
 ) -> Run:
-    """Record a fresh copy of `optimizer` on `surface`: a Surface, name, formula or function.
+    """Record a fresh copy of `optimizer` on a Problem, a Surface, a name, a formula or a function.
 
-    `noise` is the standard deviation of normal noise on each component of the gradient. `box`
-    keeps the path inside ((x low, x high), (y low, y high)), or inside the domain if True.
+    `noise` is the standard deviation of normal noise on each component of the gradient. `seed`
+    decides that, and a problem's batches. `box` keeps the path inside ((x low, x high), (y low,
+    y high)), or inside the domain if True; on a Problem, one pair may serve all the variables.
 
     >>> from nnopt import SGD
     >>> run("(x² + y²)/2", SGD(0.5), start=(1, 1), steps=2).path
@@ -157,16 +264,9 @@ def run(
            [0.5 , 0.5 ],
            [0.25, 0.25]])
     """
-    surface = as_surface(surface)._now()
-    start = surface.start if start is None else checks.point("start", start)
-    steps, dtype = checked_steps(steps), checks.float_dtype(dtype)
-    noise, seed = checks.number("noise", noise, 0), checks.whole("seed", seed, 0, MAX_SEED)
-    walls = checked_box(box, surface)
-    if walls and not all(low <= u <= high for u, (low, high) in zip(start, walls, strict=True)):
-        raise InputError(f"The start {start} lies outside the box {walls}.")
-    optimizer = as_optimizer(optimizer, surface)
-    course = Course(surface, noise, seed, walls)
-    with np.errstate(over="ignore"):
-        x = np.array(start, dtype)
-    label = optimizer.name if label is None else str(label)
-    return Run(optimizer, label, *course, **record(course, optimizer, x, steps)._asdict())
+    problem = as_problem(surface, start)._now()
+    trial = Trial.of(
+        problem, as_optimizer(optimizer, problem), start, steps, noise, seed, box, dtype
+    )
+    warn_of_vectors(problem, [trial.optimizer])
+    return run_of(trial, label)

@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._problems.surfaces.surface import Surface
 
 if TYPE_CHECKING:
     from nnopt._experiments.runs.run import Run
 
 
 def run_columns(run: "Run") -> dict[str, Array]:
-    """The columns of one run."""
-    count = run.steps + 1
-    table: dict[str, Array] = {"optimizer": np.full(count, run.label, object)}
-    table |= {"step": np.arange(count), "x": run.path[:, 0], "y": run.path[:, 1], "loss": run.loss}
-    table |= {"grad_x": run.grad[:, 0], "grad_y": run.grad[:, 1], "lr": np.r_[np.nan, run.lr]}
-    for name, rows in run.state.items():
+    """The columns of one run. Of more than two variables, points and slots are left out."""
+    steps, size = run.loss_steps, run.problem.size
+    count, axes = len(steps), "xy"[:size] if size <= 2 else ""
+    table: dict[str, Array] = {"optimizer": np.full(count, run.label, object), "step": steps}
+    table |= dict(zip(axes, run._points.T, strict=False)) | {"loss": run.loss}
+    table |= {f"grad_{axis}": run.grad.reshape(count, -1)[:, i] for i, axis in enumerate(axes)}
+    table["lr"] = np.r_[np.nan, run.lr][steps]
+    if not isinstance(run.problem, Surface):
+        table |= {**run.metrics, "evaluations": run.evaluations, "seconds": run.seconds}
+    for name, rows in run.state.items() if axes else ():
         flat = rows.reshape(count, -1).T
         endings = {1: [""], 2: ["_x", "_y"]}.get(len(flat), [f"_{i}" for i in range(len(flat))])
         for ending, column in zip(endings, flat, strict=True):

@@ -4,19 +4,21 @@ import math
 import numbers
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.checks import Array, Box
-from nnopt._base.errors import InputError, InputTypeError, LimitError, UnknownNameError
+from nnopt._base.checks import Array
+from nnopt._base.errors import Error, InputError, InputTypeError, LimitError, UnknownNameError
 from nnopt._base.memory import require_memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.spellings import unknown_setting
-from nnopt._experiments.runs.noise import MAX_SEED
-from nnopt._experiments.runs.run import Run, run
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.noise import MAX_SEED
+from nnopt._experiments.trial import Bounds, Trial, require_inside
+from nnopt._problems.layout import to_host
+from nnopt._problems.plane import surface_of
+from nnopt._problems.problem import Problem
 
 MAX_RUNS = 2**26
 # What varies beside the optimizer's settings. No setting can have these names.
@@ -26,31 +28,15 @@ Axis = dict[str, Array]
 """The values that change together along one axis, by name."""
 
 
-class Terms(NamedTuple):
-    """What every cell is run with, unless an axis says otherwise."""
-
-    surface: Surface
-    optimizer: Optimizer
-    steps: int
-    noise: float
-    seed: int
-    box: Box | None
-    dtype: np.dtype[Any]
-
-    def with_values(self, values: Mapping[str, Any]) -> "Terms":
-        """The terms of the cells that have these values."""
-        settings = {name: value for name, value in values.items() if not name.startswith(":")}
-        return self._replace(
-            optimizer=self.optimizer.replace(**settings),
-            noise=values.get(NOISE, self.noise),
-            seed=values.get(SEED, self.seed),
-        )
-
-    def run(self, values: Mapping[str, Any], label: str | None = None) -> Run:
-        """One cell in full."""
-        surface, optimizer, steps, noise, seed, box, dtype = self.with_values(values)
-        options: dict[str, Any] = {"noise": noise, "seed": seed, "dtype": dtype, "box": box}
-        return run(surface, optimizer, values[START], steps, label=label, **options)
+def cell(trial: Trial, values: Mapping[str, Any]) -> Trial:
+    """The trial of the cells that have these values. An empty start is the problem's own."""
+    settings = {name: value for name, value in values.items() if not name.startswith(":")}
+    return trial._replace(
+        optimizer=trial.optimizer.replace(**settings),
+        noise=values.get(NOISE, trial.noise),
+        seed=values.get(SEED, trial.seed),
+        start=np.array(values[START], float) if len(values.get(START, ())) else None,
+    )
 
 
 def length(axis: Axis) -> int:
@@ -121,34 +107,52 @@ def checked_seeds(seeds: Any) -> Array:
     return given.astype(np.int64)
 
 
-def checked_starts(starts: Any, surface: Surface, box: Box | None, others: int = 1) -> Array:
-    """Points along a last axis of 2. A number n stands for n × n points that span the view."""
-    if starts is None:
-        starts = surface.start
-    if isinstance(starts, numbers.Real):
+def _trees(starts: Any, problem: Problem) -> Array:
+    """One start, or a list of them, each laid out like the problem's."""
+    try:
+        return problem._vector(starts)
+    except Error:
+        if not isinstance(starts, list | tuple) or not starts:
+            raise
+    return np.array([problem._vector(one, "Each of starts") for one in starts])
+
+
+def checked_starts(starts: Any, problem: Problem, box: Bounds | None, others: int = 1) -> Array:
+    """Flat points along a last axis, which is empty if each seed has its own start.
+
+    For two variables, a number n stands for n × n points that span the view.
+    """
+    size, shape = problem.size, problem._layout.shape
+    if starts is None and problem._draw:
+        return np.empty(0)
+    if isinstance(starts, numbers.Real) and size == 2:
         side = checks.whole("starts", starts, 2)
         check_count(side**2 * others)
         require_memory(32 * side**2, f"A grid of {side:,} × {side:,} starts")
-        lines = (np.linspace(*ends, side) for ends in box or surface.domain)
+        lines = (np.linspace(*ends, side) for ends in box or surface_of(problem, "A grid").domain)
         return np.stack(np.meshgrid(*lines), axis=-1)
-    form = "starts must be a point, an array of points with a last axis of 2, or a number"
+    if starts is None:
+        starts = problem._first.reshape(shape)
+    elif not (isinstance(problem._layout.skeleton, str) or isinstance(starts, np.ndarray)):
+        starts = _trees(starts, problem)
+    form = f"starts must be a point of shape {shape}, or an array of them"
+    if size == 2:
+        form = "starts must be a point, an array of points with a last axis of 2, or a number"
     try:
-        given = np.asarray(starts)
+        given = np.asarray(to_host(starts))
     except (TypeError, ValueError):
         raise InputError(f"{form}, not {reprlib.repr(starts)}.") from None
     if given.dtype.kind not in "iuf":
         raise InputTypeError(f"{form}, not {reprlib.repr(starts)}.")
-    if given.shape[-1:] != (2,) or not given.size:
+    if given.shape[max(given.ndim - len(shape), 0) :] != shape or not given.size:
         raise InputError(f"{form}, but it has the shape {given.shape}.")
-    check_count(given.size // 2 * others)
-    require_memory(10 * given.size, f"A copy of {given.size // 2:,} starts")
+    given = given.reshape(*given.shape[: given.ndim - len(shape)], size)
+    check_count(given.size // size * others)
+    require_memory(10 * given.size, f"A copy of {given.size // size:,} starts")
     points = np.array(given, float, order="C")
     if not np.isfinite(points).all():
         raise InputError("starts holds NaN or infinity.")
-    if box:
-        low, high = np.transpose(box)
-        for x, y in points[((points < low) | (points > high)).any(axis=-1)][:1].tolist():
-            raise InputError(f"The start {x, y} lies outside the box {box}.")
+    require_inside(points, box)
     return points
 
 
@@ -164,5 +168,10 @@ def paired(starts: Array, seeds: Array, others: int) -> tuple[Array, Array]:
     if not math.prod(shape):
         raise InputError("seed is empty.")
     check_count(math.prod(shape) * others)
-    require_memory(24 * math.prod(shape), f"{math.prod(shape):,} starts with their seeds")
-    return np.broadcast_to(starts, (*shape, 2)).copy(), np.broadcast_to(seeds, shape).copy()
+    require_memory(
+        8 * (1 + starts.shape[-1]) * math.prod(shape),
+        f"{math.prod(shape):,} starts with their seeds",
+    )
+    return np.broadcast_to(starts, (*shape, starts.shape[-1])).copy(), np.broadcast_to(
+        seeds, shape
+    ).copy()

@@ -15,14 +15,15 @@ from nnopt._engine.compiling import holds_for, is_ours
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
-from nnopt._experiments.runs.planar import box_values
-from nnopt._experiments.runs.recording import program_on
-from nnopt._experiments.surfaces.forms import Traced
-from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, Terms, length, place
+from nnopt._experiments.runs.eager import program_on
+from nnopt._experiments.runs.planar import box_values, in_plane
+from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
 from nnopt._experiments.sweeps.lanes.first_state import first_state
 from nnopt._experiments.sweeps.lanes.loop import sweep_loop
 from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, Wanted, lanes_class
+from nnopt._experiments.trial import Trial
 from nnopt._expression.printers import evaluator
+from nnopt._problems.forms import Traced
 
 COMPILE_FROM = 4_000_000  # steps, over all runs
 # From here a fifth of the time is worth more than being equal to `nnopt.run` bit for bit.
@@ -44,19 +45,22 @@ def _is_input(axis: Axis, opt: Optimizer) -> bool:
     return all(name.startswith(":") or (plain and name in opt._floats) for name in axis)
 
 
-def _method(terms: Terms, axes: Sequence[Axis], device: Any) -> _Method:
-    alike = math.prod(length(axis) for axis in axes if _is_input(axis, terms.optimizer))
-    big = (alike + _IDLE_RUNS) * terms.steps >= COMPILE_FROM
+def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
+    if trial.problem.size > 2:  # its runs go one by one, on the host
+        find_device(device if device != "auto" else "cpu")
+        return _Method("numpy", False)
+    alike = math.prod(length(axis) for axis in axes if _is_input(axis, trial.optimizer))
+    big = (alike + _IDLE_RUNS) * trial.steps >= COMPILE_FROM
     if isinstance(device, str) and device == "auto" and not (big and alike >= _APART_FROM):
         device = "cpu"
     name = find_device(device).name
     back_end = name if name != "cpu" else "numba" if big else "numpy"
-    return _Method(back_end, alike * terms.steps >= RECIPROCALS_FROM)
+    return _Method(back_end, alike * trial.steps >= RECIPROCALS_FROM)
 
 
-def _side_by_side(terms: Terms, axes: Sequence[Axis], how: _Method) -> list[bool]:
+def _side_by_side(trial: Trial, axes: Sequence[Axis], how: _Method) -> list[bool]:
     """For each axis, whether its places become lanes, or are taken one after the other."""
-    inputs = [_is_input(axis, terms.optimizer) for axis in axes]
+    inputs = [_is_input(axis, trial.optimizer) for axis in axes]
     cheap = [
         ok and axis.keys() <= {"lr", START, SEED, NOISE}
         for ok, axis in zip(inputs, axes, strict=True)
@@ -67,9 +71,9 @@ def _side_by_side(terms: Terms, axes: Sequence[Axis], how: _Method) -> list[bool
 
 
 def _together(
-    terms: Terms, program: Program, form: Traced, values: Axis, wanted: Wanted, how: _Method
+    trial: Trial, program: Program, form: Traced, values: Axis, wanted: Wanted, how: _Method
 ) -> Together:
-    opt = terms.optimizer
+    opt = trial.optimizer
     settings = {name: each for name, each in values.items() if not name.startswith(":")}
     swept = {opt._floats[name]: each for name, each in settings.items()}
     if NOISE in values:
@@ -78,18 +82,21 @@ def _together(
         program,
         form.graph,
         tuple(swept),
-        boxed=terms.box is not None,
+        size=trial.problem.size,
+        boxed=trial.box is not None,
         scheduled=opt.schedule is not None,
-        noisy=bool(terms.noise) or NOISE in values,
+        noisy=bool(trial.noise) or NOISE in values,
         seeded=SEED in values,
         reciprocals=how.reciprocals,
     )
-    fixed = {**form.values, **setting_values(opt), **box_values(terms.box)}
-    fixed |= {"noise": terms.noise, "target": wanted.target}
+    fixed = {**form.values, **setting_values(opt), **box_values(trial.box)}
+    fixed |= {"noise": trial.noise, "target": wanted.target or 0.0}
     with np.errstate(over="ignore"):
-        first, scalars = first_state(opt, program, settings, values[START].astype(terms.dtype))
+        first, scalars = first_state(
+            opt, program, settings, in_plane(values[START]).astype(trial.dtype)
+        )
     wide = np.vstack([scalars, *swept.values()])
-    seeds = values[SEED] if SEED in values else np.full(length(values), terms.seed, np.int64)
+    seeds = values[SEED] if SEED in values else np.full(length(values), trial.seed, np.int64)
     return Together(loop, how.back_end, wanted, fixed, opt.schedule, first, wide, seeds)
 
 
@@ -118,20 +125,20 @@ def _holds_throughout(program: Program, opt: Optimizer, values: Axis) -> bool:
 
 
 def _by_branch(
-    terms: Terms, cells: Array, values: Axis, wanted: Wanted, how: _Method
+    trial: Trial, cells: Array, values: Axis, wanted: Wanted, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
-    form = terms.surface._form()
+    form = trial.problem._fused_form() if values[START].shape[-1] else None
     while True:
-        leader = terms.with_values(place(values, 0))
-        program = program_on(form, leader.optimizer)
+        leader = cell(trial, place(values, 0))
+        program = program_on(trial.problem, leader.optimizer)
         if not (program and isinstance(form, Traced)):
-            yield cells, OneByOne(terms, wanted, values, not (program or is_ours(terms.optimizer)))
+            yield cells, OneByOne(trial, wanted, values, not (program or is_ours(trial.optimizer)))
             return
         fits = _fitting(program, leader.optimizer, values)
         mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
         few = how.back_end == "numpy" and length(mine) < NUMPY_FROM
         if few or not _holds_throughout(program, leader.optimizer, mine):
-            yield cells[fits], OneByOne(terms, wanted, mine)
+            yield cells[fits], OneByOne(trial, wanted, mine)
         else:
             yield cells[fits], _together(leader, program, form, mine, wanted, how)
         if mine is values:
@@ -140,18 +147,18 @@ def _by_branch(
 
 
 def plan(
-    terms: Terms, axes: Sequence[Axis], wanted: Wanted, device: Any
+    trial: Trial, axes: Sequence[Axis], wanted: Wanted, device: Any
 ) -> Iterator[tuple[Array, Task]]:
     """Each task, with the flat indices of its cells. The last axis holds the starts."""
-    how = _method(terms, axes, device)
+    how = _method(trial, axes, device)
     lengths = [length(axis) for axis in axes]
     strides = [math.prod(lengths[i + 1 :]) for i in range(len(axes))]
-    inner = [i for i, lanes in enumerate(_side_by_side(terms, axes, how)) if lanes]
+    inner = [i for i, lanes in enumerate(_side_by_side(trial, axes, how)) if lanes]
     outer = [i for i in range(len(axes)) if i not in inner]
     shape, most = [lengths[i] for i in inner], lanes_class(how.back_end).most
     for where in np.ndindex(*(lengths[i] for i in outer)):
         places = list(zip(outer, where, strict=True))
-        group = terms.with_values({k: v for i, j in places for k, v in place(axes[i], j).items()})
+        group = cell(trial, {k: v for i, j in places for k, v in place(axes[i], j).items()})
         for low in range(0, math.prod(shape), most):
             indices = np.unravel_index(np.arange(low, min(low + most, math.prod(shape))), shape)
             lanes = list(zip(inner, indices, strict=True))

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import math
 import operator
 import warnings
 from collections.abc import Sequence
@@ -20,20 +21,18 @@ from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.captions import setting_text
-from nnopt._experiments.runs.recording import program_on
-from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.forms import Traced
-from nnopt._experiments.surfaces.minima import Minimum
-from nnopt._experiments.surfaces.surface import Surface
-from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Terms, axis_key
+from nnopt._experiments.runs.eager import program_on
+from nnopt._experiments.runs.planar import in_plane
+from nnopt._experiments.runs.run import Run, run_of
+from nnopt._experiments.sweeps.grid import NOISE, SEED, START, axis_key, cell
+from nnopt._experiments.trial import Bounds, Trial
 from nnopt._expression.surroundings import Surroundings
+from nnopt._problems.forms import Traced
+from nnopt._problems.plane import plane_of
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.minima import Minimum
 
 _NEAR = 0.05  # of the domain's longer side
-
-
-def lowest_loss(surface: Surface) -> float:
-    """The loss at the lowest known minimum, or 0 if none is known."""
-    return surface.minima[0].loss if surface.minima else 0.0
 
 
 def nearest_minimum(minima: Sequence[Minimum], domain: Box, points: Array) -> Array:
@@ -52,19 +51,21 @@ def nearest_minimum(minima: Sequence[Minimum], domain: Box, points: Array) -> Ar
 class Sweep(HasColumns):
     """What `nnopt.sweep` gives. Results have an axis for each entry of `over`, then the starts'."""
 
-    surface: Surface
+    surface: Any
+    """The same as `problem`."""
     optimizer: Optimizer
     """Unstepped, with the settings that were not swept."""
     starts: Array
+    """Flat, along a last axis, which is empty if the problem draws a start for each seed."""
     over: dict[str, Array]
     steps: int
     noise: float
     seed: int | Array
-    box: Box | None
+    box: Bounds | None
     tolerance: float
     record: tuple[int, ...]
     final: Array
-    """The last point, along a last axis of 2. NaN if the run diverged."""
+    """The last point, flat, along a last axis. NaN if the run diverged."""
     loss: Array
     """The last loss. NaN if the run diverged."""
     best_loss: Array
@@ -80,6 +81,12 @@ class Sweep(HasColumns):
     _surroundings: Surroundings | None = None  # of the rule and its schedule, as the sweep began
 
     @property
+    def problem(self) -> Problem:
+        """The problem or surface that was swept."""
+        found: Problem = self.surface
+        return found
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the grid."""
         return tuple(self.loss.shape)
@@ -91,8 +98,9 @@ class Sweep(HasColumns):
 
     @functools.cached_property
     def minima(self) -> tuple[Minimum, ...]:
-        """The surface's minima, as `basin` numbers them."""
-        return self.surface.minima
+        """The minima, as `basin` numbers them. They are sought for one or two variables."""
+        plane = plane_of(self.problem)
+        return plane.minima if plane else ()
 
     @functools.cached_property
     def basin(self) -> Array:
@@ -100,7 +108,10 @@ class Sweep(HasColumns):
 
         It is -1 if the run diverged, or ended over a twentieth of the domain's width from all.
         """
-        return nearest_minimum(self.minima, self.surface.domain, self.final)
+        plane = plane_of(self.problem) if self.minima else None
+        if not plane:
+            return np.full(self.shape, -1, np.int32)
+        return nearest_minimum(self.minima, plane.domain, in_plane(self.final))
 
     def run(self, *index: Any) -> Run:
         """The cell at `index` as a full run, with the same noise.
@@ -129,11 +140,11 @@ class Sweep(HasColumns):
         values |= {axis_key(name, self.optimizer): value for name, value in chosen.items()}
         details = ", ".join(setting_text(*item) for item in chosen.items())
         label = f"{self.optimizer.name} ({details})" if details else None
-        terms = Terms(
+        trial = Trial(
             self.surface, self.optimizer, self.steps, self.noise, 0, self.box, self.loss.dtype
         )
-        run = terms.run(values | {START: self.starts[at].tolist()}, label)
-        end = run.path[-1] if run.diverged_at is None else np.full(2, np.nan)
+        run = run_of(cell(trial, values | {START: self.starts[at]}), label)
+        end = run._points[-1] * (1 if run.diverged_at is None else np.nan)
         close = np.finfo(end.dtype).eps ** 0.5 * np.abs(self.starts[at]).max(initial=1)
         if not np.allclose(end, self.final[index], close, close, True) and not self._repeats(run):
             warnings.warn(
@@ -146,11 +157,11 @@ class Sweep(HasColumns):
 
     def _repeats(self, run: Run) -> bool:
         """Whether only rounding can part a run from its cell, as it does on a chaotic path."""
-        opt, form = run.optimizer, run.surface._form()
-        if not isinstance(form, Traced) or not program_on(form, opt):
+        opt, problem = run.optimizer, run.problem
+        if not isinstance(problem._fused_form(), Traced) or not program_on(problem, opt):
             return False
         if self._surroundings is None:  # it comes from a file
-            return is_ours(opt) and opt.schedule is None and run.surface.formula is not None
+            return is_ours(opt) and opt.schedule is None and isinstance(problem._source, str)
         return not self._surroundings.changed()
 
     def _best_cells(self, count: int) -> Array:
@@ -170,10 +181,23 @@ class Sweep(HasColumns):
         def picked(values: Any) -> Array:
             return np.asarray(np.broadcast_to(values, self.shape or (1,))[index])
 
-        results = {"start_x": self.starts[..., 0], "start_y": self.starts[..., 1]}
+        axes = "xy"[: self.problem.size] if self.problem.size <= 2 else ""
+        results = {
+            f"start_{u}": self.starts[..., i] for i, u in enumerate(axes[: self.starts.shape[-1]])
+        }
+        if not axes and self.starts.ndim > 1:
+            results["start"] = np.arange(math.prod(self.starts.shape[:-1])).reshape(
+                self.starts.shape[:-1]
+            )
         results |= {"seed": np.asarray(self.seed)} if np.ndim(self.seed) else {}
-        results |= {"x": self.final[..., 0], "y": self.final[..., 1]}
-        for name in ("loss", "best_loss", "steps_to_tolerance", "diverged_at", "basin"):
+        results |= {u: self.final[..., i] for i, u in enumerate(axes)}
+        for name in (
+            "loss",
+            "best_loss",
+            "steps_to_tolerance",
+            "diverged_at",
+            *["basin"] * bool(axes),
+        ):
             results[name] = getattr(self, name)
         table = {
             "setting_" * (name in results) + name: values[i]
@@ -196,18 +220,19 @@ class Sweep(HasColumns):
         """The `top` runs by final loss."""
         found = self._columns(self._best_cells(checks.whole("top", top, 1)))
         columns = {name: values.tolist() for name, values in found.items()}
-        for name in ("steps_to_tolerance", "diverged_at", "basin"):
+        for name in columns.keys() & ("steps_to_tolerance", "diverged_at", "basin"):
             columns[name] = [None if value < 0 else value for value in columns[name]]
-        for name in ("x", "y", "loss"):
+        for name in columns.keys() & ("x", "y", "loss"):
             columns[name] = [None if value != value else value for value in columns[name]]
         return Table(list(columns), zip(*columns.values(), strict=True), self.caption)
 
     @property
     def caption(self) -> str:
         """The protocol, in a sentence fit to stand under a figure."""
-        points = self.starts.reshape(-1, 2)
-        low, high = (captions.point_text(ends) for ends in (points.min(0), points.max(0)))
-        where = low if low == high else f"{counted(len(points), 'start')} between {low} and {high}"
+        problem, points = self.problem, self.starts.reshape(math.prod(self.starts.shape[:-1]), -1)
+        low, high = (captions.start_text(problem, ends) for ends in (points.min(0), points.max(0)))
+        between = f" between {low} and {high}" * (problem.size <= 3)
+        where = low if (points == points[0]).all() else counted(len(points), "start") + between
         keys = {axis_key(name, self.optimizer) for name in self.over}
         seeds = counted(np.size(self.seed), "seed") if np.ndim(self.seed) else f"seed {self.seed}"
         noise = [f"noise {self.noise:g}"] * (NOISE not in keys) + [seeds] * (SEED not in keys)
@@ -218,13 +243,14 @@ class Sweep(HasColumns):
         settings = ", ".join(setting_text(*item) for item in own.items() if item[0] not in keys)
         who = f"{opt.name} ({settings})" if settings else opt.name
         return captions.sentence(
-            f"{who} on {captions.surface_text(self.surface)}",
+            f"{who} on {captions.problem_text(problem)}",
             [
                 f"{counted(self.steps, 'step')} from {where}",
                 *(captions.values_text(*item) for item in self.over.items()),
+                captions.data_text(problem, "in each seed's order" if SEED in keys else seeds),
                 ", ".join(noise) if self.noise or NOISE in keys else "no noise",
                 *captions.conditions(self.box, self.loss.dtype),
-                *captions.arithmetic({opt.name: opt}, keys, own),
+                *captions.arithmetic(problem, {opt.name: opt}, keys, own),
             ],
         )
 

@@ -11,14 +11,15 @@ from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._engine.tracing import surroundings_of
-from nnopt._experiments.runs.entrants import as_optimizer
-from nnopt._experiments.runs.recording import checked_box, checked_steps
-from nnopt._experiments.surfaces.catalog import as_surface
+from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
 from nnopt._experiments.sweeps import grid
-from nnopt._experiments.sweeps.grid import SEED, START, Terms
-from nnopt._experiments.sweeps.result import Sweep, lowest_loss
+from nnopt._experiments.sweeps.grid import SEED, START
+from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.sweeps.tasks import Wanted
 from nnopt._experiments.sweeps.working import carry_out
+from nnopt._experiments.trial import Trial
+from nnopt._problems.plane import lowest_loss
+from nnopt._problems.reading import as_problem, one_of
 
 
 def _checked_record(record: Any, steps: int) -> tuple[int, ...]:
@@ -66,10 +67,10 @@ def sweep(
 ) -> Sweep:
     """Run `optimizer` from every start, with every combination of the values in `over`.
 
-    `starts` is a point, an array of points, or n for n × n points across the domain. `over` maps
+    `starts` is a point, an array of points, or n for n × n points across a surface. `over` maps
     settings, "noise" or "seed" to their values. An array as `seed` gives each start its own.
     `record` lists steps at which to keep the points too. A run has arrived once its loss is within
-    `tolerance` of the surface's lowest minimum. `executor` is any from `concurrent.futures`.
+    `tolerance` of the lowest known minimum, or of 0. `executor` is any from `concurrent.futures`.
 
     >>> from nnopt import SGD
     >>> grid = sweep("(x² + y²)/2", SGD(), [(1, 0), (0, 2)], {"lr": [0.5, 1.0]}, steps=1)
@@ -77,10 +78,11 @@ def sweep(
     array([[0.125, 0.5  ],
            [0.   , 0.   ]])
     """
-    surface, steps = as_surface(surface)._now(), checked_steps(steps)
-    optimizer, walls = as_optimizer(optimizer, surface), checked_box(box, surface)
-    noise, tolerance = checks.number("noise", noise, 0), checks.number("tolerance", tolerance, 0)
-    dtype, recorded = checks.float_dtype(dtype), _checked_record(record, steps)
+    problem = as_problem(surface, one_of(surface, starts))._now()
+    trial = Trial.of(problem, as_optimizer(optimizer, problem), None, steps, noise, 0, box, dtype)
+    _, optimizer, steps, noise, _, walls, *_ = trial
+    tolerance, recorded = checks.number("tolerance", tolerance, 0), _checked_record(record, steps)
+    warn_of_vectors(problem, [optimizer])
     if not isinstance(over, Mapping | None):
         raise InputTypeError(f'over must be a dict such as {{"lr": [0.1, 0.2]}}, not {over!r}.')
     given = {
@@ -89,24 +91,27 @@ def sweep(
     }
     others = math.prod(map(len, given.values()))
     grid.check_count(others)
-    points, seeds = grid.checked_starts(starts, surface, walls, others), grid.checked_seeds(seed)
+    points, seeds = grid.checked_starts(starts, problem, walls, others), grid.checked_seeds(seed)
     if seeds.ndim:
         if SEED in given:
             raise InputError("Give the seeds either in over or as seed, not both.")
         points, seeds = grid.paired(points, seeds, others)
     axes = [{key: grid.checked_values(key, values, optimizer)} for key, values in given.items()]
-    last = {START: points.reshape(-1, 2)} | ({SEED: seeds.ravel()} if seeds.ndim else {})
+    last = {START: points.reshape(math.prod(points.shape[:-1]), -1)} | (
+        {SEED: seeds.ravel()} if seeds.ndim else {}
+    )
 
-    terms = Terms(surface, optimizer, steps, noise, 0 if seeds.ndim else int(seeds), walls, dtype)
-    wanted = Wanted(tuple(sorted({*recorded, steps})), lowest_loss(surface) + tolerance)
+    trial = trial._replace(seed=0 if seeds.ndim else int(seeds))
+    target = (lowest_loss(problem) or 0.0) + tolerance
+    wanted = Wanted(tuple(sorted({*recorded, steps})), target, problem.size)
     shape = (*map(len, given.values()), *points.shape[:-1])
     surroundings = surroundings_of(optimizer, optimizer.schedule)
-    (flat,) = carry_out([(terms, [*axes, last], wanted)], device, executor, progress)
+    (flat,) = carry_out([(trial, [*axes, last], wanted)], device, executor, progress)
     path, losses, best_loss, arrived_at, diverged_at = (
         part.reshape((*shape, *part.shape[1:])) for part in flat
     )
     return Sweep(
-        surface,
+        problem,
         optimizer,
         points,
         {key.removeprefix(":"): values for axis in axes for key, values in axis.items()},

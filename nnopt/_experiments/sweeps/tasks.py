@@ -9,13 +9,16 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.progress import Tick
 from nnopt._devices.choose import device
-from nnopt._experiments.runs.noise import normals
-from nnopt._experiments.sweeps.grid import Axis, Terms, length, place
+from nnopt._experiments.noise import normals
+from nnopt._experiments.runs.eager import Ends
+from nnopt._experiments.runs.run import run_of
+from nnopt._experiments.sweeps.grid import Axis, cell, length, place
 from nnopt._experiments.sweeps.lanes.loop import LATEST, Loop, tables
 from nnopt._experiments.sweeps.lanes.on_cuda import CudaLanes
 from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._experiments.sweeps.lanes.trig import without_calls
+from nnopt._experiments.trial import Trial
 
 _STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C
 _LONGEST_STRETCH = 1 << 13
@@ -25,22 +28,24 @@ class Wanted(NamedTuple):
     """What to keep of each run."""
 
     marks: tuple[int, ...]  # rising steps; the last is the end
-    target: float  # the loss that counts as arrived
+    target: float | None = None  # the loss that counts as arrived, if the way there matters
+    width: int = 0  # of the points to keep
 
 
 class Outcome(NamedTuple):
     """One row for each run."""
 
-    points: Array  # (runs, marks, 2)
+    points: Array  # (runs, marks, width)
     losses: Array  # (runs, marks)
     best_loss: Array
     arrived_at: Array
     diverged_at: Array
 
     @classmethod
-    def blank(cls, runs: int, marks: int, dtype: np.dtype[Any]) -> "Outcome":
+    def blank(cls, runs: int, wanted: Wanted, dtype: np.dtype[Any]) -> "Outcome":
         """Room for the results."""
-        floats = (np.empty((runs, *rest), dtype) for rest in ((marks, 2), (marks,), ()))
+        marks = len(wanted.marks)
+        floats = (np.empty((runs, *rest), dtype) for rest in ((marks, wanted.width), (marks,), ()))
         return cls(next(floats), next(floats), next(floats), *np.empty((2, runs), np.int32))
 
     def put(self, rows: Array, part: "Outcome") -> None:
@@ -101,7 +106,7 @@ class Together(NamedTuple):
         kind = lanes_class(self.how)
         where = device(self.how) if kind is CudaLanes else threaded
         lanes = kind(loop, self.first, self.wide, self.seeds, where)
-        outcome = Outcome.blank(self.runs, len(marks), dtype)
+        outcome = Outcome.blank(self.runs, self.wanted, dtype)
 
         done, stretch = 0, min(kind.first_stretch // self.runs + 1, 1024)
         with np.errstate(all="ignore"):
@@ -114,8 +119,9 @@ class Together(NamedTuple):
                     stretch = min(int(pace * _STRETCH_SECONDS) + 1, _LONGEST_STRETCH)
                     done += count
                     tick(self.runs * count / (marks[-1] + 1))
-                x, y, outcome.losses[:, j] = lanes.read(LATEST)
-                outcome.points[:, j, 0], outcome.points[:, j, 1] = x, y
+                *point, outcome.losses[:, j] = lanes.read(LATEST)
+                for axis in range(self.wanted.width):
+                    outcome.points[:, j, axis] = point[axis]
 
         outcome.best_loss[:], lived, waited = lanes.read(("best", "lived", "waited"))
         outcome.arrived_at[:] = np.where(waited < done, waited, -1)
@@ -129,7 +135,7 @@ class Together(NamedTuple):
 class OneByOne(NamedTuple):
     """Runs that `nnopt.run` takes in turn: a few, or those that can't be traced."""
 
-    terms: Terms
+    trial: Trial
     wanted: Wanted
     values: Axis
     alone: bool = False  # whether the rule may keep state that threads would share
@@ -145,18 +151,29 @@ class OneByOne(NamedTuple):
 
     def work(self, tick: Tick, threaded: bool = True) -> Outcome:
         """Take all their steps."""
-        marks = np.array(self.wanted.marks)
-        outcome = Outcome.blank(self.runs, len(marks), self.terms.dtype)
+        marks, target, width = self.wanted
+        outcome = Outcome.blank(self.runs, self.wanted, self.trial.dtype)
         for i in range(self.runs):
-            run = self.terms.run(place(self.values, i))
-            loss = run.loss[: run.diverged_at]
-            gone = marks >= len(loss)
-            outcome.points[i] = np.where(gone[:, None], np.nan, run.path[marks])
-            outcome.losses[i] = np.where(gone, np.nan, run.loss[marks])
+            trial = cell(self.trial, place(self.values, i))
+            if trial.problem._fused_form():
+                run = run_of(trial)
+                loss, diverged_at = run.loss[: run.diverged_at], run.diverged_at
+                steps, points = (
+                    np.arange(len(loss)),
+                    dict(zip(marks, run._points[[*marks]], strict=True)),
+                )
+            else:
+                ends = Ends(trial, marks, watched=target is not None).taken()
+                steps, loss = np.array([*ends.losses], int), np.array([*ends.losses.values()])
+                points, diverged_at = ends.points, ends.diverged_at
+            for j, mark in enumerate(marks):
+                is_gone = diverged_at is not None and mark >= diverged_at
+                outcome.points[i, j] = np.nan if is_gone else points[mark][:width]
+                outcome.losses[i, j] = np.nan if is_gone else loss[steps.searchsorted(mark)]
             outcome.best_loss[i] = loss.min(initial=np.inf)
-            arrived = loss <= self.wanted.target
-            outcome.arrived_at[i] = arrived.argmax() if arrived.any() else -1
-            outcome.diverged_at[i] = -1 if run.diverged_at is None else run.diverged_at
+            arrived = steps[loss <= (target or 0.0)]
+            outcome.arrived_at[i] = arrived[0] if len(arrived) else -1
+            outcome.diverged_at[i] = -1 if diverged_at is None else diverged_at
             tick(1)
         return outcome
 

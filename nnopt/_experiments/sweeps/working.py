@@ -14,16 +14,17 @@ from nnopt._base.errors import InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._base.progress import Tick, ticker
 from nnopt._devices.pickling import dumps
-from nnopt._experiments.sweeps.grid import Axis, Terms, check_count, length
+from nnopt._experiments.sweeps.grid import Axis, check_count, length
 from nnopt._experiments.sweeps.lanes.on_numba import BLOCK
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import OneByOne, Outcome, Task, Together, Wanted
+from nnopt._experiments.trial import Trial
 
 _IN_FLIGHT = 512
 # The steps, over all runs, in one job of an executor. Ctrl-C can't stop a job that has begun.
 _JOB_STEPS = {"one by one": 1 << 13, "numpy": 1 << 19, "numba": 1 << 24, "cuda": 1 << 31}
 
-Order = tuple[Terms, Sequence[Axis], Wanted]  # one sweep
+Order = tuple[Trial, Sequence[Axis], Wanted]  # one sweep
 Job = tuple[Outcome, Array, Task]  # where the results go, the rows there, and the work
 
 
@@ -82,16 +83,14 @@ def _checked_executor(executor: Any) -> Any:
 
 
 def _blank_outcomes(orders: Sequence[Order]) -> list[Outcome]:
-    sizes = [
-        (math.prod(map(length, axes)), len(wanted.marks), terms.dtype)
-        for terms, axes, wanted in orders
-    ]
+    sizes = [(math.prod(map(length, axes)), wanted, trial.dtype) for trial, axes, wanted in orders]
     total = sum(runs for runs, _, _ in sizes)
     check_count(total)
     # A result and a task's share of it exist at the same time.
     need = sum(
-        (runs + min(runs, 1 << 16)) * (dtype.itemsize * (3 * marks + 1) + 8)
-        for runs, marks, dtype in sizes
+        (runs + min(runs, 1 << 16))
+        * (dtype.itemsize * ((wanted.width + 1) * len(wanted.marks) + 1) + 8)
+        for runs, wanted, dtype in sizes
     )
     require_memory(need, f"The result of {total:,} runs")
     return [Outcome.blank(*size) for size in sizes]

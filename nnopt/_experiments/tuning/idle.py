@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._experiments.sweeps.grid import START, Axis, Terms, place
+from nnopt._experiments.runs.run import run_of
+from nnopt._experiments.sweeps.grid import START, Axis, cell, place
+from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.search import best_first
 
 _GLANCE = 5  # steps; most settings show by then
@@ -16,7 +18,7 @@ _GLANCE = 5  # steps; most settings show by then
 class Tried(NamedTuple):
     """One entrant's trials on one surface."""
 
-    terms: Terms
+    trial: Trial
     start: Any
     losses: Array  # (trials, runs of each); the first run is from `start`
 
@@ -25,10 +27,10 @@ def _moves(name: str, axis: Axis, tried: Tried) -> bool:
     """Whether the best trial takes another path when that setting alone is changed."""
     best = place(axis, int(best_first(tried.losses[:, 0])[0])) | {START: tried.start}
     ends = [end for end in np.unique(axis[name])[[0, -1]].tolist() if end != best[name]]
-    for steps in sorted({min(_GLANCE, tried.terms.steps), tried.terms.steps}):
-        terms = tried.terms._replace(steps=steps)
-        path = terms.run(best).path
-        others = (terms.run(best | {name: end}).path for end in ends)
+    for steps in sorted({min(_GLANCE, tried.trial.steps), tried.trial.steps}):
+        trial = tried.trial._replace(steps=steps)
+        path = run_of(cell(trial, best)).path
+        others = (run_of(cell(trial, best | {name: end})).path for end in ends)
         if not all(np.array_equal(path, other, equal_nan=True) for other in others):
             return True
     return False

@@ -8,26 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.checks import Array, Point
+from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._base.words import counted, distinct
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
-from nnopt._experiments.runs.recording import checked_steps
-from nnopt._experiments.surfaces.catalog import as_surface
-from nnopt._experiments.surfaces.surface import Surface
 from nnopt._experiments.sweeps import grid
+from nnopt._experiments.trial import checked_steps
+from nnopt._problems.problem import Problem
+from nnopt._problems.reading import as_problem, one_of
+from nnopt._problems.surfaces.surface import Surface
 
+STARTS, ROTATIONS = checks.Default(3), (0, 45)
 _SEEDS_UNDER_NOISE = 5
 # Steps of 1/p and 1/p², for the plastic number p, cover a square evenly however many are taken.
 _STRIDE = np.array([0.7548776662466927, 0.5698402909980532])
 
 
 class Contest(NamedTuple):
-    """One protocol. The start is given before the rotation."""
+    """One protocol. The start is given before the rotation, and is empty for a problem's own."""
 
     surface: str
-    start: Point
+    start: tuple[float, ...]
     steps: int
     rotation: float
     clip_norm: float | None
@@ -42,9 +44,11 @@ def _levels(name: str, given: Any, check: Callable[[Any], Any]) -> tuple[Any, ..
     return levels
 
 
-def _starts(given: Any, surface: Surface) -> Array:
+def _starts(given: Any, surface: Problem) -> Array:
     if not isinstance(given, numbers.Real):
-        return grid.checked_starts(given, surface, None).reshape(-1, 2)
+        points = grid.checked_starts(given, surface, None)
+        return points.reshape(math.prod(points.shape[:-1]), -1)
+    assert isinstance(surface, Surface)
     count = checks.whole("starts", given, 1, 10_000)
     low, high = np.transpose(surface.domain)
     shares = 0.05 + 0.9 * ((0.5 + np.arange(1, count)[:, None] * _STRIDE) % 1)
@@ -55,8 +59,8 @@ def _starts(given: Any, surface: Surface) -> Array:
 class Protocols(NamedTuple):
     """The levels of each factor, in the order of `Contest`'s fields."""
 
-    surfaces: tuple[Surface, ...]
-    starts: Array  # (surfaces, starts, 2)
+    surfaces: tuple[Problem, ...]
+    starts: Array  # (surfaces, starts, variables); with no variables, each problem's own
     steps: tuple[int, ...]
     rotations: tuple[float, ...]
     clip_norms: tuple[float | None, ...]
@@ -77,18 +81,31 @@ class Protocols(NamedTuple):
         """From the arguments of `nnopt.tournament`."""
         if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
             surfaces = [surfaces]
-        grounds = tuple(as_surface(one)._now() for one in grid.listed("surfaces", surfaces))
+        listed = grid.listed("surfaces", surfaces)
+        grounds = tuple(as_problem(one, one_of(one, starts))._now() for one in listed)
+        points = None
+        for other in (one for one in grounds if not isinstance(one, Surface)):
+            rotations = 0 if rotations is ROTATIONS else rotations
+            if np.any(rotations):
+                raise InputError(f"Only a surface can be rotated, and {other.name} is none.")
+            if isinstance(starts, numbers.Real):
+                if starts is not STARTS and starts != 1:
+                    raise InputError(
+                        f"{other.name} has no domain to spread starts over. List them."
+                    )
+                points = np.empty((len(grounds), 1, 0))
         noise = checks.number("noise", noise, 0)
+        is_random = noise or any(one._is_random for one in grounds)
         if seeds is None:
-            seeds = _SEEDS_UNDER_NOISE if noise else 1
+            seeds = _SEEDS_UNDER_NOISE if is_random else 1
         if isinstance(seeds, numbers.Real):
             seeds = range(checks.whole("seeds", seeds, 1, grid.MAX_RUNS))
         seeds = _levels("seeds", seeds, lambda seed: int(grid.checked_seeds(seed)))
-        if len(seeds) > 1 and not noise:
+        if len(seeds) > 1 and not is_random:
             raise InputError("Without noise all seeds give the same run. Set noise, or drop seeds.")
         return cls(
             grounds,
-            np.array([_starts(starts, surface) for surface in grounds]),
+            np.array([_starts(starts, one) for one in grounds]) if points is None else points,
             tuple(sorted(_levels("steps", steps, checked_steps))),
             _levels("rotations", rotations, lambda angle: checks.number("A rotation", angle)),
             _levels(
@@ -107,11 +124,11 @@ class Protocols(NamedTuple):
 
     def contests(self) -> tuple[Contest, ...]:
         """All of them, the last factor changing fastest."""
-        names = distinct(captions.surface_text(surface) for surface in self.surfaces)
+        names = distinct(captions.problem_text(surface) for surface in self.surfaces)
         return tuple(
             Contest(
                 names[i],
-                checks.point("start", self.starts[i, j]),
+                tuple(self.starts[i, j].tolist()),
                 self.steps[k],
                 self.rotations[turn],
                 self.clip_norms[clip],
@@ -120,11 +137,12 @@ class Protocols(NamedTuple):
             for i, j, k, turn, clip, seed in np.ndindex(self.shape)
         )
 
-    def turned(self, surface: int, rotation: int) -> tuple[Surface, Array]:
+    def turned(self, surface: int, rotation: int) -> tuple[Problem, Array]:
         """A surface and its starts, both rotated."""
         ground, angle = self.surfaces[surface], self.rotations[rotation]
-        if not angle:
-            return ground, self.starts[surface]
+        if not angle or not isinstance(ground, Surface):
+            is_fixed = not (self.starts.size or ground._draw)
+            return ground, ground._first[None] if is_fixed else self.starts[surface]
         starts = [
             ground.replace(start=point).rotated(angle).start for point in self.starts[surface]
         ]
@@ -140,11 +158,20 @@ class Protocols(NamedTuple):
         """For a caption."""
         own = self.starts[0]
         where = f"{counted(len(own), 'start')} on each surface"
-        if len(own) <= 3 and (self.starts == own).all():
+        if not own.size:
+            where = "each problem's own start"
+        elif len(own) <= 3 and (self.starts == own).all():
             where = ", ".join(map(captions.point_text, own.tolist()))
         clips = ", ".join("none" if not limit else f"{limit:g}" for limit in self.clip_norms)
         return [
             f"{', '.join(map(str, self.steps))} steps from {where}",
+            captions.for_each(
+                {
+                    one.name: captions.data_text(one, counted(len(self.seeds), "seed"))
+                    for one in self.surfaces
+                },
+                "{}",
+            ),
             f"rotated by {', '.join(f'{a:g}°' for a in self.rotations)}" * any(self.rotations),
             f"clipping to norm: {clips}" * any(self.clip_norms),
             f"noise {self.noise:g}, {counted(len(self.seeds), 'seed')}"

@@ -14,7 +14,9 @@ from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.race import Race
-from nnopt._experiments.sweeps.grid import START, Axis, Terms, place
+from nnopt._experiments.runs.run import run_of
+from nnopt._experiments.sweeps.grid import START, Axis, cell, place
+from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.protocols import Contest, Protocols
 
 _ROUNDING = 16  # losses this many units in the last place apart tie too
@@ -88,8 +90,12 @@ class Tournament(HasColumns, ShownAsTable):
         surface, starts = levels.turned(i, turn)
         rest = levels.steps[k], levels.noise, levels.seeds[seed], None, self.loss.dtype
         return Race(
-            Terms(surface, levels.clipped(opt, clip), *rest).run(
-                place(self._trials[label], trial) | {START: starts[j]}, label
+            run_of(
+                cell(
+                    Trial(surface, levels.clipped(opt, clip), *rest),
+                    place(self._trials[label], trial) | {START: starts[j]},
+                ),
+                label,
             )
             for (label, opt), trial in zip(self.optimizers.items(), self._chosen[row], strict=True)
         )
@@ -104,7 +110,7 @@ class Tournament(HasColumns, ShownAsTable):
             ", ".join(dict.fromkeys(contest.surface for contest in self.contests)),
             levels.clauses()
             + captions.conditions(None, self.loss.dtype)
-            + captions.arithmetic(self.optimizers, varied),
+            + captions.arithmetic(levels.surfaces[0], self.optimizers, varied),
         )
         score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
         outright = {winners[0] for winners in self.winners if len(winners) == 1}
@@ -157,8 +163,11 @@ class Tournament(HasColumns, ShownAsTable):
         """A tidy table with a row for each contest and entrant, as `pandas.DataFrame` takes it."""
         count = len(self.labels)
         surface, start, steps, rotation, clip, seed = zip(*self.contests, strict=True)
-        x, y = np.transpose(start)
-        each = {"surface": np.array(surface, object), "start_x": x, "start_y": y}
+        each = {"surface": np.array(surface, object)}
+        if len(start[0]) <= 2:
+            each |= dict(zip(("start_x", "start_y"), np.transpose(start), strict=False))
+        else:
+            each["start"] = np.unravel_index(range(len(start)), self._levels.shape)[1]
         each |= {"steps": np.array(steps), "rotation": np.array(rotation)}
         each |= {"clip_norm": np.array(clip, float), "seed": np.array(seed)}
         table = {name: np.repeat(column, count) for name, column in each.items()}

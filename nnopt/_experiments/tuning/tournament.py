@@ -10,12 +10,13 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import InputError
 from nnopt._base.words import counted
-from nnopt._experiments.runs.entrants import entrants
-from nnopt._experiments.sweeps.grid import SEED, START, Axis, Terms, check_count
+from nnopt._experiments.runs.entrants import entrants, warn_of_vectors
+from nnopt._experiments.sweeps.grid import SEED, START, Axis, check_count
 from nnopt._experiments.sweeps.tasks import Wanted
 from nnopt._experiments.sweeps.working import carry_out
+from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
-from nnopt._experiments.tuning.protocols import Protocols
+from nnopt._experiments.tuning.protocols import ROTATIONS, STARTS, Protocols
 from nnopt._experiments.tuning.search import Search, best_first
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tune import warn_of_edges
@@ -25,9 +26,9 @@ def tournament(
     surfaces: Any,
     optimizers: Any = None,
     *,
-    starts: Any = 3,
+    starts: Any = STARTS,
     steps: Any = (100, 500),
-    rotations: Any = (0, 45),
+    rotations: Any = ROTATIONS,
     clip_norms: Any = None,
     noise: float = 0.0,
     seeds: Any = None,
@@ -43,12 +44,14 @@ def tournament(
 
     `starts` lists points, or is how many to take: the surface's own, then others spread over its
     domain. `clip_norms` adds levels of clipping. `seeds` lists seeds or counts them; under noise
-    there are five. For each protocol every entrant is tuned as by `tune`, on its median loss over
+    or batches there are five. A Problem has by default just its own start, and is not rotated.
+    For each protocol every entrant is tuned as by `tune`, on its median loss over
     the seeds. Final losses within `tolerance` of each other tie.
     """
     levels = Protocols.of(surfaces, starts, steps, rotations, clip_norms, seeds, noise)
     optimizers = list(optimizers) if isinstance(optimizers, Iterator) else optimizers
-    field, dtype = entrants(optimizers), checks.float_dtype(dtype)
+    dtype = min(checks.float_dtype(dtype), *(one._layout.dtype for one in levels.surfaces))
+    field = entrants(optimizers)
     tolerance, search = checks.number("tolerance", tolerance, 0), Search.of(over, budget, field)
     if "lr" not in search.space and not all("lr" in opt._given for opt in field.values()):
         raise InputError("Unless lr is tuned, give each entrant with its rate, as in Adam(lr=0.1).")
@@ -57,18 +60,20 @@ def tournament(
     varied = [*search.space, *["clip_norm"] * (levels.clip_norms != (None,))]
     field = entrants(optimizers, varied=varied)
     search = search.for_labels(field)
+    for problem in levels.surfaces:
+        warn_of_vectors(problem, field.values())
     n_surfaces, n_starts, n_steps, n_turns, n_clips, n_seeds = levels.shape
     check_count(math.prod(levels.shape) // n_steps * len(field) * search.budget)
 
     # Shorter horizons are read off the longest on the way.
-    wanted = Wanted(levels.steps, 0.0)
+    wanted = Wanted(levels.steps)
     seeding: list[Axis] = [{SEED: np.array(levels.seeds)}] if n_seeds > 1 else []
     places, sweeps = [], []
     for i, turn in itertools.product(range(n_surfaces), range(n_turns)):
         surface, points = levels.turned(i, turn)
         for clip, (e, label) in itertools.product(range(n_clips), enumerate(field)):
             opt = levels.clipped(field[label], clip)
-            terms = Terms(
+            terms = Trial(
                 surface, opt, levels.steps[-1], levels.noise, levels.seeds[0], None, dtype
             )
             places.append((i, turn, clip, e, label))

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.table import Table
-from nnopt._experiments.runs.entrants import entrants
-from nnopt._experiments.runs.noise import MAX_SEED
+from nnopt._experiments.runs.entrants import entrants, warn_of_vectors
 from nnopt._experiments.runs.race import Race
-from nnopt._experiments.runs.recording import checked_box, checked_steps, require_room
-from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.catalog import as_surface
-from nnopt._experiments.sweeps.grid import START, Axis, Terms, checked_starts, place
+from nnopt._experiments.runs.recording import require_room
+from nnopt._experiments.runs.run import Run, run_of
+from nnopt._experiments.sweeps.grid import START, Axis, cell, place
 from nnopt._experiments.sweeps.tasks import Wanted
 from nnopt._experiments.sweeps.working import carry_out
+from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
 from nnopt._experiments.tuning.search import Search, best_first
+from nnopt._problems.reading import as_problem
 
 _SECOND_LOOKS = 8
 
@@ -59,7 +58,7 @@ class TunedRace(Race):
         return Table([*plain.header[:3], *names, *plain.header[3:]], rows, plain.caption)
 
 
-def _confirmed(terms: Terms, axis: Axis, loss: Array, start: Any, label: str) -> tuple[int, Run]:
+def _confirmed(terms: Trial, axis: Axis, loss: Array, start: Any, label: str) -> tuple[int, Run]:
     """The best trial, in full.
 
     A chaotic trial may not repeat its luck on another back end, so `loss` is put right and the
@@ -67,7 +66,7 @@ def _confirmed(terms: Terms, axis: Axis, loss: Array, start: Any, label: str) ->
     """
     seen: dict[int, Run] = {}
     while len(seen) < _SECOND_LOOKS and (best := int(best_first(loss)[0])) not in seen:
-        run = seen[best] = terms.run(place(axis, best) | {START: start}, label)
+        run = seen[best] = run_of(cell(terms, place(axis, best) | {START: start}), label)
         loss[best] = run.final_loss if run.diverged_at is None else np.nan
     best = next(int(trial) for trial in best_first(loss) if trial in seen)
     return best, seen[best]
@@ -109,19 +108,18 @@ def tune(
     >>> tune("(x² + y²)/2", "sgd", steps=3, over={"lr": (0.01, 100)}, budget=5)[0].optimizer
     SGD(lr=1.0)
     """
-    surface, steps = as_surface(surface)._now(), checked_steps(steps)
+    problem = as_problem(surface, start)._now()
+    shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
+    start = shared._replace(dtype=np.dtype(float)).beginning().x
     optimizers = list(optimizers) if isinstance(optimizers, Iterator) else optimizers
-    field, walls = entrants(optimizers), checked_box(box, surface)
-    start = surface.start if start is None else checks.point("start", start)
-    starts = {START: checked_starts([start], surface, walls)}
-    noise, seed = checks.number("noise", noise, 0), checks.whole("seed", seed, 0, MAX_SEED)
-    dtype, search = checks.float_dtype(dtype), Search.of(over, budget, field)
-    field = entrants(optimizers, None if "lr" in search.space else surface, search.space)
+    search, starts = Search.of(over, budget, entrants(optimizers)), {START: start[None]}
+    field = entrants(optimizers, None if "lr" in search.space else problem, search.space)
     search = search.for_labels(field)
-    require_room(field.values(), steps)
+    require_room(problem, field.values(), shared.steps)
+    warn_of_vectors(problem, field.values())
 
-    terms = {k: Terms(surface, opt, steps, noise, seed, walls, dtype) for k, opt in field.items()}
-    wanted = Wanted((steps,), 0.0)
+    terms = {label: shared._replace(optimizer=opt) for label, opt in field.items()}
+    wanted = Wanted((shared.steps,))
     orders = [(terms[k], [search.trials[k], starts], wanted) for k in field]
     outcomes = carry_out(orders, device, executor, progress)
 

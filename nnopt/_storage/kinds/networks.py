@@ -11,20 +11,20 @@ import numpy as np
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError, InputTypeError
-from nnopt._experiments.networks.landscape.line import LossLine
-from nnopt._experiments.networks.landscape.plane import LossPlane, PlanePath
-from nnopt._experiments.networks.layout import Layout
-from nnopt._experiments.networks.model.mlp import MLP
-from nnopt._experiments.networks.model.objective import checked_layers, params_of
-from nnopt._experiments.networks.recording.history import History
-from nnopt._experiments.networks.recording.recorder import Recorder
+from nnopt._experiments.landscape.line import LossLine
+from nnopt._experiments.landscape.plane import LossPlane, PlanePath
+from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.recorder import Recorder
+from nnopt._problems.layout import Layout
+from nnopt._problems.networks.mlp import MLP
+from nnopt._problems.networks.objective import checked_layers, params_of
 from nnopt._storage.values import Codec, require_shape
 
 _DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
 
 
-def _fields(thing: Any) -> dict[str, Any]:
+def fields_of(thing: Any) -> dict[str, Any]:
     """Those of a dataclass that are public."""
     names = (field.name for field in dataclasses.fields(thing))
     return {name: getattr(thing, name) for name in names if not name.startswith("_")}
@@ -94,7 +94,7 @@ def _network_from(data: dict[str, Any], _: Any) -> MLP:
     return net._with(params_of(checked_layers(data["params"], net.sizes)))
 
 
-def _layout_from(data: dict[str, Any]) -> Layout:
+def layout_from(data: dict[str, Any]) -> Layout:
     layout = Layout(**data)
     for dtype in layout.dtypes:
         checks.choice("dtype", dtype, _FLOATS)
@@ -112,7 +112,7 @@ def _recorder_data(recorder: Recorder) -> dict[str, Any]:
         "label": recorder.label,
         "memory": recorder.memory,
         "max_snapshots": recorder.max_snapshots,
-        "layout": recorder._layout and _fields(recorder._layout),
+        "layout": recorder._layout and fields_of(recorder._layout),
         "steps": recorder.steps,
         "loss": recorder.loss,
         "metrics": recorder.metrics,
@@ -127,7 +127,7 @@ def _recorder_from(data: dict[str, Any], _: Any) -> Recorder:
     recorder = Recorder(**{name: data[name] for name in ("label", "memory", "max_snapshots")})
     if data["layout"] is None:
         return recorder
-    layout, count = _layout_from(data["layout"]), len(data["steps"])
+    layout, count = layout_from(data["layout"]), len(data["steps"])
     require_shape("recorder", (count,), data["loss"], *data["metrics"].values())
     require_shape("recorder", (count, len(layout.names)), *data["sizes"].values())
     require_shape("recorder", (layout.size,), *data["snapshots"])
@@ -144,7 +144,7 @@ def _recorder_from(data: dict[str, Any], _: Any) -> Recorder:
 
 def _history_data(history: History) -> dict[str, Any]:
     own = {"position": history._position, "marks": history._marks}
-    return _fields(history) | {"network": _kind_data(history._blank)} | own
+    return fields_of(history) | {"network": _kind_data(history._blank)} | own
 
 
 def _history_from(data: dict[str, Any], _: Any) -> History:
@@ -162,13 +162,13 @@ def _history_from(data: dict[str, Any], _: Any) -> History:
 
 
 def _plane_data(plane: LossPlane) -> dict[str, Any]:
-    paths = {label: _fields(path) for label, path in plane.paths.items()}
-    own = {"paths": paths, "layout": _fields(plane._layout), "basis": plane._basis}
-    return _fields(plane) | own
+    paths = {label: fields_of(path) for label, path in plane.paths.items()}
+    own = {"paths": paths, "layout": fields_of(plane._layout), "basis": plane._basis}
+    return fields_of(plane) | own
 
 
 def _plane_from(data: dict[str, Any], _: Any) -> LossPlane:
-    layout, basis = _layout_from(data.pop("layout")), data.pop("basis")
+    layout, basis = layout_from(data.pop("layout")), data.pop("basis")
     paths = {label: PlanePath(**path) for label, path in data.pop("paths").items()}
     plane = LossPlane(**data, paths=paths, _layout=layout, _basis=basis)
     checks.choice("method", plane.method, ("pca", "random", "given"))
@@ -191,5 +191,5 @@ CODECS = [
     Codec("recorder", Recorder, _recorder_data, _recorder_from),
     Codec("history", History, _history_data, _history_from),
     Codec("loss-plane", LossPlane, _plane_data, _plane_from),
-    Codec("loss-line", LossLine, _fields, _line_from),
+    Codec("loss-line", LossLine, fields_of, _line_from),
 ]

@@ -7,11 +7,11 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import FormatError
 from nnopt._experiments.runs.race import Race
-from nnopt._experiments.runs.recording import run_state
+from nnopt._experiments.runs.recording import run_state, snapshots_of
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.catalog import CATALOG
-from nnopt._experiments.surfaces.forms import Frame
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.forms import Frame
+from nnopt._problems.surfaces.catalog import CATALOG
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._storage.values import Codec
 
 _RUN = (
@@ -25,6 +25,8 @@ def _surface_data(surface: Surface) -> dict[str, Any]:
         "name": surface.name,
         "loss": surface._source,
         "grad": surface._grad,
+        "variables": list(surface._heads),
+        "takes_vector": surface._takes_vector,
         "params": surface.params,
         "domain": surface.domain,
         "bounded": surface._bounded,
@@ -43,6 +45,8 @@ def _surface_from(data: dict[str, Any], _: Any) -> Surface:
     surface = Surface(data["loss"] if typed else "0", **frame)  # a function may be missing
     if not typed:
         surface._source, surface._typed = data["loss"], None
+        surface._takes_vector = bool(data.get("takes_vector"))
+        surface._heads = tuple(map(str, data.get("variables", "xy")))
     surface._grad, surface._bounded = data["grad"], bool(data.get("bounded"))
     surface._frame = Frame(*(checks.number("frame", value) for value in data["frame"]))
     surface._moves = tuple(
@@ -57,16 +61,39 @@ def _surface_from(data: dict[str, Any], _: Any) -> Surface:
 
 
 def _run_data(run: Run) -> dict[str, Any]:
-    history = {"state": dict(run.state), "parent": run._parent, "born": run._born}
-    return {name: getattr(run, name) for name in _RUN} | history
+    data = {name: getattr(run, name) for name in _RUN} | {"state": dict(run.state)}
+    data |= {"parent": run._parent, "born": run._born, "metrics": dict(run.metrics)}
+    data |= {"costs": run._costs, "scored": run._scored, "recorder": run._recorder}
+    return data | ({"path": None} if run._recorder else {})  # it is the recorder's snapshots
 
 
 def _run_from(data: dict[str, Any], _: Any) -> Run:
-    history = {"state": run_state(data["state"]), "_parent": data["parent"], "_born": data["born"]}
-    run = Run(**{name: data[name] for name in _RUN}, **history)
-    rows = run.steps + 1
-    shapes = [np.shape(part) for part in (run.path, run.grad, run.loss)]
-    if shapes != [(rows, 2), (rows, 2), (rows,)] or {len(s) for s in run.state.values()} - {rows}:
+    recorder, shape, steps = data.get("recorder"), data["surface"]._layout.shape, len(data["lr"])
+    if recorder:
+        data["path"] = snapshots_of(recorder).reshape(-1, *shape)
+    taken = steps if data["diverged_at"] is None else data["diverged_at"]
+    run = Run(
+        **{name: data[name] for name in _RUN},
+        state=run_state(data["state"], not recorder),
+        metrics=data.get("metrics", {}),
+        _parent=data["parent"],
+        _born=data["born"],
+        _costs=data.get("costs", np.array([[0, 0, np.nan], [taken, taken, np.nan]])),
+        _scored=data.get("scored"),
+        _recorder=recorder,
+    )
+    rows = 0 if recorder else steps + 1
+    shapes = [np.shape(part) for part in (run.path, run.grad, run.loss, *run.metrics.values())]
+    wanted = [
+        (len(run.path_steps), *shape),
+        (rows, *shape),
+        *[run.loss_steps.shape] * len(shapes[2:]),
+    ]
+    if (
+        shapes != wanted
+        or {len(s) for s in run.state.values()} - {rows}
+        or np.asarray(run._costs).shape[1:] != (3,)
+    ):
         raise FormatError(f"The arrays of the run {run.label!r} differ in length.")
     return run
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError
-from nnopt._experiments.surfaces.minima import Minimum
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.tuning.protocols import Protocols
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tune import TunedRace
+from nnopt._problems.surfaces.minima import Minimum
 from nnopt._storage.values import Codec, require_shape
 
 _SWEEP = (
@@ -43,8 +43,8 @@ def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
     shape, marks = (*map(len, sweep.over.values()), *sweep.starts.shape[:-1]), len(sweep.record)
     cells = sweep.loss, sweep.best_loss, sweep.steps_to_tolerance, sweep.diverged_at
     require_shape("sweep", shape, *cells)
-    require_shape("sweep", (*shape, 2), sweep.final)
-    require_shape("sweep", (*shape, marks, 2), sweep.path)
+    require_shape("sweep", (*shape, sweep.problem.size), sweep.final)
+    require_shape("sweep", (*shape, marks, sweep.problem.size), sweep.path)
     require_shape("sweep", (*shape, marks), sweep.path_loss)
     return sweep
 

@@ -5,28 +5,31 @@ import io
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from nnopt._base import checks
 from nnopt._base.errors import Error
 from nnopt._base.words import short_number
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.surfaces.surface import Surface
 from nnopt._experiments.tuning.search import BUDGET, RATES
+from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer import keeping
+from nnopt._widgets.explorer.menus import formula_of
+from nnopt._widgets.explorer.pictures.projection import DIRECTIONS
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.scene.tuning import tuned
 
 if TYPE_CHECKING:
-    from nnopt._widgets.explorer.view import Explorer
+    from nnopt._widgets.explorer.live import Live
 
 
 class Edits:
     """The verbs of one explorer, and what they leave for its page to show."""
 
-    def __init__(self, view: "Explorer") -> None:
+    def __init__(self, view: "Live") -> None:
         self._view, self._kinds = view, view._menus.kinds
         self._opening = view._scene
         self._name = keeping.fingerprint(view._scene, list(view._sliders.values), view._layout)
         # A formula that can't be read stays in its box, and so does the reason.
-        self._refused: tuple[Surface, str, str] | None = None
+        self._refused: tuple[Problem, str, str] | None = None
 
     def verbs(self) -> dict[str, Callable[..., object]]:
         """By name."""
@@ -50,6 +53,7 @@ class Edits:
         return {verb: view._wired(edit) for verb, edit in of_scene.items()} | {
             "slider": view._sliders.controls.enter,
             "restore": self._restore,
+            "plane": view._guarded(self._redirect),
             "dismiss": self._dismiss,
             "share": view._guarded(self._share),
         }
@@ -62,7 +66,7 @@ class Edits:
         if self._refused and not view.error:
             view._say(self._refused[2], error=True)
         memory: dict[str, Any] = {"name": self._name, "file": None}
-        if scene is not self._opening and view._watched:
+        if scene is not self._opening and view._watched and scene.is_drawn:
             memory["file"] = keeping.snapshot(scene, view._place())
             memory["sliders"] = view._sliders.places()
         return {"memory": memory, "refused": {"text": self._refused and self._refused[1]}}
@@ -72,12 +76,12 @@ class Edits:
 
     def _pick(self, scene: Scene, key: str) -> Scene:
         scene, self._refused = scene.with_surface(self._view._menus.surfaces[key]), None
-        self._view._say(scene.base.teaches)
+        self._view._say(getattr(scene.base, "teaches", ""))
         return scene
 
     def _type(self, scene: Scene, text: str) -> Scene:
         self._refused = None
-        if text == scene.base.formula:
+        if text == formula_of(scene.base):
             return scene
         try:
             scene = scene.with_formula(text)
@@ -86,6 +90,9 @@ class Edits:
             return scene
         self._view._say("These rates are not tuned, so the ranking says little yet.")
         return scene
+
+    def _redirect(self, directions: str) -> None:
+        self._view._projection.plane = checks.choice("plane", directions, DIRECTIONS)
 
     def _dismiss(self) -> None:
         self._refused = None
@@ -100,7 +107,7 @@ class Edits:
 
     def _share(self, what: str) -> None:
         """Files go to the browser, since a hosted kernel's disk does not last."""
-        view = self._view
+        view: Any = self._view
         if what == "code":
             view._tell("code", text=view.code())
         elif what == "page":
@@ -114,7 +121,9 @@ class Edits:
         known: list[Any] = [*view._menus.surfaces.values(), view._scene.base]
         known += (kind for kind in self._kinds.values() if isinstance(kind, Optimizer))
         known += (e.optimizer for scene in (self._opening, view._scene) for e in scene.entrants)
-        view._scene, page = keeping.reopened(name, content, known, view._runner)
+        scene, page = keeping.reopened(name, content, known, view._runner)
+        view._scene.reshaped(scene.base)  # refuses what this view is not laid out for
+        view._scene = scene
         view._turn_to(page)
         return view._scene
 

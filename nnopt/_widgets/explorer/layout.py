@@ -1,7 +1,7 @@
 """Which controls, views and panels an explorer shows."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from nnopt._base import checks
@@ -26,17 +26,22 @@ class Layout:
     panels: tuple[str, ...]
     movable: bool = True
     stacked: bool = False
+    titles: Mapping[str, str] = dataclasses.field(default_factory=lambda: VIEWS, repr=False)
 
     def exported(self) -> "Layout":
         """Without the controls that are of no use with no kernel."""
         kept = (name for name in self.controls if name not in ("surface", "add", "tune", "share"))
         return dataclasses.replace(self, controls=tuple(kept))
 
-    def part(self) -> dict[str, Any]:
+    def views_of(self, size: int) -> tuple[str, ...]:
+        """One variable has only its curve."""
+        return ("2d",) if size == 1 else self.views
+
+    def part(self, size: int) -> dict[str, Any]:
         """What the page needs to know."""
         return {
             "controls": self.controls,
-            "views": [(view, VIEWS[view]) for view in self.views],
+            "views": [(view, self.titles[view]) for view in self.views_of(size)],
             "panels": [(panel, PANELS.get(panel, panel)) for panel in self.panels],
             "legend": "optimizers" not in self.controls and self.panels != ("ranking",),
             "movable": self.movable,
@@ -52,9 +57,36 @@ def _names(kind: str, given: Any, known: Collection[str], default: Any) -> tuple
 
 
 def choose_layout(
-    controls: Any, views: Any, panels: Any, movable: Any, own_panels: Collection[str], rows: int
+    controls: Any,
+    views: Any,
+    panels: Any,
+    movable: Any,
+    own_panels: Collection[str],
+    rows: int,
+    projected: Mapping[str, str] | None,
 ) -> Layout:
-    """Check a lesson's choices. `rows` counts the lines above the panels."""
+    """Check a lesson's choices. `rows` counts the lines above the panels.
+
+    For more than two variables, `projected` has the views that there are, with their titles.
+    """
+    if projected is not None:
+        usual = [name for name in CONTROLS if name not in ("surface", "formula")]
+        layout = Layout(
+            _names("control", controls, usual, usual),
+            _names("view", views, projected, list(projected)),
+            _names(
+                "panel",
+                panels,
+                ["loss", "state", "ranking", *own_panels],
+                [*own_panels, "loss", "state"],
+            ),
+            titles=projected,
+        )
+        return dataclasses.replace(
+            layout,
+            stacked=len(layout.panels) == 2
+            and (rows <= _ROWS_BESIDE_TWO_PANELS or not layout.views),
+        )
     everyday = [*own_panels, "loss", "state", "step", "map"]
     layout = Layout(
         _names("control", controls, CONTROLS, CONTROLS),

@@ -11,15 +11,17 @@ from matplotlib.figure import Figure
 from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
-from nnopt._experiments.runs.captions import point_text
+from nnopt._experiments.runs.captions import start_text
 from nnopt._experiments.runs.run import Run
-from nnopt._widgets.explorer.layout import Layout
+from nnopt._widgets.explorer.edits import Edits
+from nnopt._widgets.explorer.layout import Layout, choose_layout
 from nnopt._widgets.explorer.menus import Menus
 from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
 from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.pictures.parts import Parts
+from nnopt._widgets.explorer.pictures.projection import Projection
 from nnopt._widgets.explorer.pictures.still import draw_still
-from nnopt._widgets.explorer.programs.model import Modeller
+from nnopt._widgets.explorer.programs.model import Model, Modeller
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.sliders import Sliders
@@ -50,13 +52,12 @@ class Live(View):
 
     _scene: Scene
     _layout: Layout
-    _sliders: Sliders
-    _maps: Maps
     _annotate: Any = None
     _mirroring = False
     _ready = False
 
-    def __init__(self) -> None:
+    def __init__(self, sliders: Sliders | None = None, maps: Maps | None = None) -> None:
+        self._sliders, self._maps = sliders or Sliders({}, None), maps or Maps(None, 1)
         super().__init__("explorer")
         self._forget()
         self._menus = Menus()
@@ -69,8 +70,38 @@ class Live(View):
 
     def _forget(self) -> None:
         self._runner, self._packer = Runner(), Parts()
-        self._modeller, self._memo = Modeller(), Memo()
+        self._modeller, self._memo, self._projection = Modeller(), Memo(), Projection()
         self._more_parts: Callable[[], dict[str, Any]] = dict
+
+    def _lay_out(self, controls: Any, views: Any, panels: Any, movable: Any) -> None:
+        scene, sliders = self._scene, self._sliders
+        drawing = self._drawing(self._runs())
+        rows = len(scene.listed) + len(sliders.controls) + len(drawing._texts)
+        projected = None if scene.is_drawn else self._projection.views(scene)
+        self._layout = layout = choose_layout(
+            controls, views, panels, movable, drawing._panels, rows, projected
+        )
+        self._page |= {
+            "view": next(iter(layout.views), None),
+            "panel": next(iter(layout.panels), None),
+        }
+        edits = Edits(self)
+        self._verbs |= edits.verbs()
+        self._more_parts = edits.parts
+        sliders.controls.watch(self._wired(sliders.moved), self._refresh)
+        self._lent = sliders.controls.lent()
+        self._ready = True
+        self._follow()
+        self._refresh()
+
+    def _place(self) -> dict[str, Any]:
+        return {"view": self.view, "panel": self.panel, "step": self.step}
+
+    def _turn_to(self, page: Mapping[str, Any]) -> None:
+        self._set_page("step", page["step"])
+        for name in ("view", "panel"):
+            if page[name] in self._offered(name):
+                self._set_page(name, page[name])
 
     def _wired(self, edit: Callable[..., Scene]) -> Callable[..., None]:
         """A callback that shows `edit(scene, *arguments)`, unless the scene itself is the cause.
@@ -109,6 +140,7 @@ class Live(View):
     def _values(self) -> dict[str, Any]:
         scene, chosen, step = self._scene, self._scene.chosen, self._page["step"]
         values = {name: getattr(scene, name) for name in (*_OF_PROTOCOL, "surface", "rotation")}
+        values["start"] = scene.start[0] if scene.surface.size == 1 else scene.start
         values |= {"selected": chosen and chosen.label, "lr": chosen and chosen.optimizer.lr}
         return (
             values | self._page | {"step": scene.steps if step is None else min(step, scene.steps)}
@@ -117,6 +149,8 @@ class Live(View):
     def _follow(self) -> None:
         """Set the menus, the sliders and the traits from the scene."""
         self._menus.note(self._scene)
+        if self._page["view"] not in (offered := self._offered("view")):
+            self._page["view"] = next(iter(offered), None)
         with self._mirror():
             self._sliders.show(self._scene)
         for name in (*_OF_SCENE, *_OF_PAGE):
@@ -152,9 +186,16 @@ class Live(View):
             return scene.select(scene.key_of(value))
         return scene.turned(value) if name == "rotation" else scene.with_surface(value)
 
+    def _offered(self, name: str) -> tuple[str, ...]:
+        return (
+            self._layout.panels
+            if name == "panel"
+            else self._layout.views_of(self._scene.surface.size)
+        )
+
     def _set_page(self, name: str, value: Any) -> None:
         if name in ("view", "panel"):
-            self._page[name] = checks.choice(name, value, getattr(self._layout, f"{name}s"))
+            self._page[name] = checks.choice(name, value, self._offered(name))
             return
         order: dict[str, Any] = {"step": None, "playing": False}
         if name == "step":
@@ -215,7 +256,7 @@ class Live(View):
         ample = export or self._watched or "map" in shown
         moved = (*self._sliders.settings, *self._maps.over) if ample else None
         model = self._modeller(scene, moved, "step" in (layout.panels if ample else shown))
-        drawn = (layout.exported() if export else layout).part()
+        drawn = (layout.exported() if export else layout).part(scene.surface.size)
         parts = model.parts | {"layout": drawn | {"particles": self._maps.particles}}
         parts["scene"] = model.scene | {name: self._page[name] for name in ("view", "panel")}
         parts |= {"menus": self._menus.part(scene), "sliders": self._sliders.part()}
@@ -224,23 +265,33 @@ class Live(View):
             "cursor": bool(self._observed & {"step", "playing", traitlets.All}),
             "scene": bool(self._observed - {*_OF_PAGE}),
         }
-
-        # The Step panel shows a fork's first steps as its ancestors took them.
-        watched = scene.racing if export else [scene.chosen] * bool({"step", "state"} & shown)
-        inspected = {one.key: one for last in watched if last for one in scene.lineage(last)}
-        every = runs | {key: self._runner.run_of(scene, one) for key, one in inspected.items()}
-        whole = {*inspected, *every.keys() - model.in_page}
-        parts |= self._packer.runs(every, scene.steps, whole, model.in_page)
-        if not model.scene["surface"]["code"]:
-            parts |= self._packer.grids(
-                scene.surface, scene.frame, None if export else self._window
-            )
+        parts |= (
+            self._drawn_parts(runs, model, export)
+            if scene.is_drawn
+            else self._projection.parts(scene, runs)
+        )
 
         # A fault in an extra is shown, and leaves the race on screen.
         drawing = Drawing({}, {})
         with self._showing_errors():
             drawing = self._drawing(runs)
         parts["notes"] = drawing._part() | {"annotated": self._annotate is not None}
+        return parts | ({"message": {}} if export else self._more_parts())
+
+    def _drawn_parts(self, runs: dict[int, Run], model: Model, export: bool) -> dict[str, Any]:
+        """Those of a curve or a surface."""
+        scene, layout, shown = self._scene, self._layout, self._open()
+        # The Step panel shows a fork's first steps as its ancestors took them.
+        watched = scene.racing if export else [scene.chosen] * bool({"step", "state"} & shown)
+        inspected = {one.key: one for last in watched if last for one in scene.lineage(last)}
+        every = runs | {key: self._runner.run_of(scene, one) for key, one in inspected.items()}
+        whole = {*inspected, *every.keys() - model.in_page}
+        parts: dict[str, Any] = {}
+        parts |= self._packer.runs(every, scene.steps, whole, model.in_page)
+        if not model.scene["surface"]["code"]:
+            parts |= self._packer.grids(
+                scene.plane, scene.surface.size, scene.frame, None if export else self._window
+            )
         with self._showing_errors():
             for entrant in scene.listed if "map" in layout.panels else ():
                 parts[f"axes:{entrant.key}"] = self._maps.axes_part(scene, entrant)
@@ -248,15 +299,17 @@ class Live(View):
                 in_page = parts.get(f"axes:{scene.selected}", {}).get("inPage")
                 shown &= set() if in_page else {"map"}
             parts |= self._maps.parts(scene, shown)
-
-        return parts | ({"message": {}} if export else self._more_parts())
+        return parts
 
     def _still(self) -> Figure:
         runs, scene = self._runs(), self._scene
+        figure = Figure(figsize=(10, 4.2), layout="constrained")
+        if not scene.is_drawn:
+            self._projection.draw_still(figure, scene, runs)
+            return figure
         parts = self._maps.parts(scene, self._open())
         if scene.chosen and "map" in parts:
             parts["map"] = parts["map"] | self._maps.axes_part(scene, scene.chosen)
-        figure = Figure(figsize=(10, 4.2), layout="constrained")
         with styled_together([*runs.values()], [scene.styles[key] for key in runs]):
             draw_still(figure, scene, [*runs.values()], self._drawing(runs), self._page, parts)
         return figure
@@ -267,7 +320,7 @@ class Live(View):
             return "Explorer"
         scene = self._scene
         entrants = ", ".join(entrant.label for entrant in scene.racing) or "no optimizer"
-        start = point_text(scene.start)
+        start = start_text(scene.surface, np.array(scene.start or scene.surface._first))
         return f"Explorer of {scene.surface.name}: {entrants}; {scene.steps} steps from {start}"
 
     def close(self) -> None:

@@ -5,21 +5,29 @@ from typing import Any
 from nnopt._base.words import unused
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.rules import RULES
-from nnopt._experiments.surfaces.catalog import CATALOG
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.catalog import CATALOG
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.scene.scene import Scene
 
 _OWN = "own"
+
+
+def formula_of(problem: Problem) -> str:
+    """As it was typed, or "" for a function."""
+    return problem._source if isinstance(problem._source, str) else ""
 
 
 class Menus:
     """The surfaces and optimizers on offer: those built in, and the user's own that were shown."""
 
     def __init__(self) -> None:
-        self.surfaces: dict[str, Surface] = dict(CATALOG)
+        self.surfaces: dict[str, Problem] = dict(CATALOG)
         self.kinds: dict[str, Any] = dict(RULES)
 
-    def _key(self, base: Surface) -> str:
+    def _key(self, base: Problem) -> str:
+        if not isinstance(base, Surface):
+            return _OWN
         known = CATALOG.get(base._key)
         return (
             base._key if known and (known.name, known.domain) == (base.name, base.domain) else _OWN
@@ -40,5 +48,5 @@ class Menus:
     def part(self, scene: Scene) -> dict[str, Any]:
         """What the menus and the formula's box show."""
         names = [(key, "Your own" if key == _OWN else s.name) for key, s in self.surfaces.items()]
-        shown = {"surface": self._key(scene.base), "formula": scene.base.formula or ""}
+        shown = {"surface": self._key(scene.base), "formula": formula_of(scene.base)}
         return {"surfaces": names, "kinds": list(self.kinds), **shown}

@@ -6,6 +6,7 @@ from typing import Any
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
+from nnopt._problems.reading import as_problem
 from nnopt._widgets.dial import Dial
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.ranges import setting_title
@@ -23,8 +24,10 @@ def _keys(scene: Scene, name: str) -> list[int]:
 
 
 def _read(scene: Scene, name: str) -> Any:
-    if name in scene.base.params:
-        return scene.base.params[name]
+    if name in scene.params:
+        return scene.params[name]
+    if name in ("start_x", "start_y")[scene.is_drawn * scene.surface.size :]:
+        return NO_VALUE
     if name in _OF_SCENE:
         return scene.start[name == "start_y"] if name.startswith("start") else getattr(scene, name)
     keys = _keys(scene, name)
@@ -35,13 +38,14 @@ def _read(scene: Scene, name: str) -> Any:
 
 
 def _write(scene: Scene, name: str, value: Any) -> Scene:
-    if name in scene.base.params:
-        return scene.reshaped(scene.base.replace(**{name: value}))
+    if name in scene.params:
+        return scene.reshaped(scene.base.replace(**{name: value}))  # type: ignore[attr-defined]
     if name == "rotation":
         return scene.turned(value)
     if name in ("start_x", "start_y"):
-        x, y = scene.start
-        return scene.with_protocol(start=(value, y) if name == "start_x" else (x, value))
+        start = list(scene.start)
+        start[name == "start_y"] = value
+        return scene.with_protocol(start=start)
     if name in _OF_SCENE:
         return scene.with_protocol(**{name: value})
     for key in _keys(scene, name):
@@ -83,7 +87,7 @@ class Sliders:
             value = _read(scene, name)
             if value is NO_VALUE:
                 settings = [s for entrant in scene.listed for s in entrant.optimizer._fields]
-                known = [*scene.base.params, *_OF_SCENE, *settings]
+                known = [*scene.params, *_OF_SCENE, *settings]
                 raise UnknownNameError(
                     f"The slider {name!r} moves nothing: it is no argument of setup, parameter of "
                     f"the surface or setting of an entrant. {suggestion(name, known)}"
@@ -120,8 +124,13 @@ class Sliders:
         changes = {checks.choice("result of setup", n, _FROM_SETUP): made[n] for n in made}
         if "surface" in changes:
             surface, start = changes.pop("surface"), scene.start
+            if first:  # the layout is yet to be chosen, so it may have any number of variables
+                surface = as_problem(surface, changes.get("start"))
+                if (surface.size <= 2) != scene.is_drawn:
+                    scene = scene.but(base=surface, surface=surface, box=None)
             scene = scene.with_surface(surface) if first else scene.reshaped(surface)
-            scene = scene.with_protocol(start=start) if keep_start else scene
+            is_alike = scene.is_drawn and len(start or ()) == scene.surface.size
+            scene = scene.with_protocol(start=start) if keep_start and is_alike else scene
         if "optimizers" in changes:
             scene = scene.with_optimizers(changes.pop("optimizers"))
         if scene.rotation and "start" in changes:

@@ -1,4 +1,4 @@
-"""`explore`: optimizers racing live on a surface."""
+"""`explore`: optimizers racing live on a surface, or on any problem."""
 
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -8,8 +8,6 @@ from nnopt._base.atomic import write_text
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.runs.race import Race
-from nnopt._widgets.explorer.edits import Edits
-from nnopt._widgets.explorer.layout import choose_layout
 from nnopt._widgets.explorer.live import Live
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.pictures.export import html_page
@@ -22,7 +20,7 @@ from nnopt._widgets.explorer.sliders import Sliders
 
 
 class Explorer(Live):
-    """Optimizers racing live on a surface. Show it as the last line of a notebook's cell.
+    """Optimizers racing live on a surface or any problem. Show it as a cell's last line.
 
     The first arguments are those of `compare`, and `surface` may also be a finished race or run.
     The rest are for lessons: `controls`, `views` and `panels` name those that appear; `sliders`
@@ -57,9 +55,10 @@ class Explorer(Live):
     ) -> None:
         if annotate is not None and not callable(annotate):
             raise InputTypeError(f"annotate must be a function (draw, race), not {annotate!r}.")
-        self._sliders = Sliders({} if sliders is None else sliders, setup)
-        self._maps, self._annotate = Maps(map_over, particles), annotate
-        super().__init__()
+        super().__init__(
+            Sliders({} if sliders is None else sliders, setup), Maps(map_over, particles)
+        )
+        self._annotate = annotate
         protocol = {"start": start, "steps": steps, "noise": noise, "seed": seed}
         try:
             scene = opening_scene(
@@ -70,23 +69,6 @@ class Explorer(Live):
         except BaseException:
             self.close()
             raise
-
-    def _lay_out(self, controls: Any, views: Any, panels: Any, movable: Any) -> None:
-        scene, sliders = self._scene, self._sliders
-        drawing = self._drawing(self._runs())
-        rows = len(scene.listed) + len(sliders.controls) + len(drawing._texts)
-        self._layout = layout = choose_layout(
-            controls, views, panels, movable, drawing._panels, rows
-        )
-        self._page |= {"view": layout.views[0], "panel": next(iter(layout.panels), None)}
-        edits = Edits(self)
-        self._verbs |= edits.verbs()
-        self._more_parts = edits.parts
-        sliders.controls.watch(self._wired(sliders.moved), self._refresh)
-        self._lent = sliders.controls.lent()
-        self._ready = True
-        self._follow()
-        self._refresh()
 
     @property
     def race(self) -> Race:
@@ -165,15 +147,6 @@ class Explorer(Live):
         explorer._turn_to(page)
         explorer._commit(explorer._scene)
         return explorer
-
-    def _place(self) -> dict[str, Any]:
-        return {"view": self.view, "panel": self.panel, "step": self.step}
-
-    def _turn_to(self, page: Mapping[str, Any]) -> None:
-        self._set_page("step", page["step"])
-        for name in ("view", "panel"):
-            if page[name] in getattr(self._layout, f"{name}s"):
-                self._set_page(name, page[name])
 
 
 explore = Explorer

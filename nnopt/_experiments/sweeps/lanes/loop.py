@@ -70,6 +70,7 @@ def sweep_loop(
     surface: Graph,
     swept: tuple[str, ...],
     *,
+    size: int,
     boxed: bool,
     scheduled: bool,
     noisy: bool,
@@ -85,7 +86,7 @@ def sweep_loop(
         given = {f"g{a}": given[f"g{a}"] + symbol("noise") * symbol(f"n{a}") for a in "xy"}
     if scheduled:
         given["lr"] = symbol("lr") * symbol("factor")
-    step = planar_step(program, boxed)
+    step = planar_step(program, boxed, size)
     new = step.call(given)
 
     # What shows in another value anyway needs no check of its own.

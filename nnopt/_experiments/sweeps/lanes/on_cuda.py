@@ -9,7 +9,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.cuda import C_TYPES
-from nnopt._experiments.runs.noise import GOLDEN, MIXERS
+from nnopt._experiments.noise import GOLDEN, MIXERS
 from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._expression.printers import c_dialect, emit, indent

@@ -14,7 +14,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.jit import jit
 from nnopt._devices.threads import in_parallel, thread_count
-from nnopt._experiments.runs.noise import GOLDEN, MIXERS
+from nnopt._experiments.noise import GOLDEN, MIXERS
 from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._expression.printers import NUMBA, NUMBA64, emit, indent

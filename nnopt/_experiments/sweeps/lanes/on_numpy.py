@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._experiments.runs.noise import normals
+from nnopt._experiments.noise import normals
 from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
 from nnopt._expression.printers import evaluator
 

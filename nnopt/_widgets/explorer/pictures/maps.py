@@ -15,8 +15,10 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps.sweep import sweep
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.pictures.theory import draw_theory
 from nnopt._widgets.explorer.scene.entrant import Entrant
@@ -58,23 +60,29 @@ class _Job:
     def _sweep(self, starts: Any, **options: Any) -> Any:
         protocol = {name: value for name, value in self.protocol.items() if name != "start"}
         surface, optimizer = self.scene.surface, self.entrant.optimizer
+        starts = np.reshape(starts, (*np.shape(starts)[:-1], *surface._layout.shape))
         return sweep(surface, optimizer, starts=starts, progress=False, **protocol | options)
 
     def ends(self, starts: Any, over: Mapping[str, Array]) -> Array:
         """A row of x, y and loss for each setting and start. It is NaN if the run diverged."""
         if self.entrant.parent is None:
             result = self._sweep(starts, over=over or None)
-            ends = np.column_stack([result.final.reshape(-1, 2), result.loss.ravel()])
+            ends = np.column_stack([in_plane(result.final).reshape(-1, 2), result.loss.ravel()])
             return np.where(result.diverged.reshape(-1, 1), np.nan, ends.astype(float))
         cells = zip(
             *(grid.ravel() for grid in np.meshgrid(*over.values(), indexing="ij")), strict=True
         )
         settings = [dict(zip(over, cell, strict=True)) for cell in cells] or [{}]
         runs = (
-            self._fork(s, start=start) for s in settings for start in np.reshape(starts, (-1, 2))
+            self._fork(s, start=tuple(start))
+            for s in settings
+            for start in np.reshape(starts, (-1, self.scene.surface.size))
         )
         return np.array(
-            [[*r.path[-1], r.loss[-1]] if r.diverged_at is None else [np.nan] * 3 for r in runs]
+            [
+                [*in_plane(r._points[-1]), r.loss[-1]] if r.diverged_at is None else [np.nan] * 3
+                for r in runs
+            ]
         )
 
     def paths(self, starts: Array, seeds: Iterable[int], steps: Array) -> Array:
@@ -83,7 +91,9 @@ class _Job:
             found: Array = self._sweep(starts, seed=seeds, record=steps.tolist()).path
             return found
         pairs = zip(starts, seeds, strict=True)
-        return np.array([self._fork({}, start=at, seed=seed).path[steps] for at, seed in pairs])
+        return np.array(
+            [self._fork({}, start=tuple(at), seed=seed)._points[steps] for at, seed in pairs]
+        )
 
 
 def _basins(scene: Scene, entrant: Entrant) -> dict[str, Any]:
@@ -118,7 +128,7 @@ def _rate_span(scene: Scene, entrant: Entrant) -> Span:
     rate = entrant.optimizer.lr
     job, rates = _Job(scene, entrant.but(parent=None), 1), (rate or 0.01) * np.logspace(0, 3, 13)
     job.protocol["steps"], start = min(job.steps, 200), job.protocol["start"]
-    fell = job.ends(start, {"lr": rates})[:, 2] <= scene.surface(*start)
+    fell = job.ends(start, {"lr": rates})[:, 2] <= scene.plane(*in_plane(np.array(start)))
     high = 4 * float(rates[-1 if fell.all() else fell.argmin()])
     return Span(min(high / 1000, rate / 4 or high), high, True)
 
@@ -131,7 +141,7 @@ def _outcomes(scene: Scene, entrant: Entrant, axes: Mapping[str, Span]) -> dict[
     start = job.protocol["start"]
     ends = job.ends(start, {up: centres(y_ends, rows), across: centres(x_ends, columns)})
     grid = {"rows": rows, "columns": columns, "extent": [x_ends[:2], y_ends[:2]]}
-    more = {"log": [x_ends.log, y_ends.log], "first": scene.surface(*start)}
+    more = {"log": [x_ends.log, y_ends.log], "first": scene.plane(*in_plane(np.array(start)))}
     return {"ends": ends, "horizon": job.steps, **grid, **more}
 
 
@@ -166,7 +176,7 @@ class Maps:
 
         def make() -> dict[str, Any]:
             theory = Drawing({}, {})
-            if plain:
+            if plain and isinstance(scene.base, Surface):
                 draw_theory(theory, scene.base, optimizer, axes)
             # A constructor of its own may derive anything from a setting.
             own = has_own_init(type(optimizer))

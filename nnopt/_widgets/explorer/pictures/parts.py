@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._base.checks import Box
+from nnopt._base.checks import Array, Box
+from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
 from nnopt._widgets.stage import SPARE
 from nnopt.plot._levels import kept_steps, sample
 
 _SHAPES = (0.9, 1.7)  # the usual range of the picture's width over its height
-_POINTS = 12_000  # each costs a Python call
+_POINTS, _CURVE_POINTS = 12_000, 1501  # each costs a Python call
 
 
-def _grid(surface: Surface, extent: Box) -> bytes:
+def _grid(surface: Surface, size: int, extent: Box) -> bytes:
+    if size == 1:
+        values = surface(np.linspace(*extent[0], _CURVE_POINTS), 0)
+        return pack({"values": values, "extent": extent})
     shape = (extent[0][1] - extent[0][0]) / (extent[1][1] - extent[1][0])
     columns = round(math.sqrt(_POINTS * min(max(shape, 0.2), 5))) | 1
     values = sample(surface, extent, columns, _POINTS // columns | 1)[2]
@@ -33,18 +37,34 @@ def _with_margins(frame: Box) -> Box:
     return (middle[0] - half[0], middle[0] + half[0]), (middle[1] - half[1], middle[1] + half[1])
 
 
+def _slots(run: Run) -> dict[str, Array]:
+    """Each as a number or a pair for each step. One of any other shape goes by its norm."""
+    found = {}
+    for name, rows in run.state.items():
+        flat = rows.reshape(len(rows), -1)
+        if flat.shape[1] == run.problem.size:
+            found[name] = in_plane(flat)
+        elif flat.shape[1] == 1:
+            found[name] = flat[:, 0]
+        else:
+            with np.errstate(all="ignore"):
+                found[f"‖{name}‖"] = np.linalg.norm(flat, axis=1)
+    return found
+
+
 def _rows(run: Run, steps: int, workings: bool) -> bytes:
     """Of the `workings`, row i holds the step that arrived at row i of the path."""
     shown = kept_steps(steps)
     shown = shown[shown <= run.steps]
-    found = {"path": run.path[shown], "loss": run.loss[shown], "divergedAt": run.diverged_at}
+    path = in_plane(run._points)
+    found = {"path": path[shown], "loss": run.loss[shown], "divergedAt": run.diverged_at}
     found["forkedAt"] = run.forked_at
     if workings:
         before = np.maximum(shown - 1, 0)
         found["workings"] = {
-            "gradient": run.noisy_grad[before],
+            "gradient": in_plane(run.noisy_grad.reshape(len(path), -1))[before],
             "lr": run.lr[before],
-            "before": run.path[before],
+            "before": path[before],
             "slots": [
                 {
                     "name": name,
@@ -52,7 +72,7 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
                     "values": rows[shown],
                     "before": rows[before],
                 }
-                for name, rows in run.state.items()
+                for name, rows in _slots(run).items()
             ],
         }  # type: ignore[assignment]
     return pack(found)
@@ -80,10 +100,10 @@ class Parts:
             parts[name] = self._memo.get(key, sources, functools.partial(_rows, *sources))
         return parts
 
-    def grids(self, surface: Surface, frame: Box, window: Box | None) -> dict[str, Any]:
+    def grids(self, surface: Surface, size: int, frame: Box, window: Box | None) -> dict[str, Any]:
         """The losses of a surface that the page can't compute, and those of a zoomed `window`."""
         extents = {"ground": _with_margins(frame)} | ({"detail": window} if window else {})
         return {
-            name: self._memo.get(name, (surface, box), functools.partial(_grid, surface, box))
+            name: self._memo.get(name, (surface, box), functools.partial(_grid, surface, size, box))
             for name, box in extents.items()
         }

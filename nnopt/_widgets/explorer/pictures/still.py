@@ -10,15 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.surface import Surface
 from nnopt._experiments.sweeps.result import nearest_minimum
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._figure import literal, tidy
 from nnopt.plot._legends import legend
 from nnopt.plot._palette import INK, RULE, style_at
 from nnopt.plot._paths import handles
-from nnopt.plot._races import draw_plane, losses
+from nnopt.plot._pictures import draw_picture
+from nnopt.plot._races import losses
 from nnopt.plot._relief import draw_relief
 from nnopt.plot._scales import loss_axis
 
@@ -64,10 +65,13 @@ def _picture(figure: Figure, scene: Scene, runs: list[Run], view: str, parts: Pa
     ax = figure.add_subplot(1, 2 if runs else 1, 1, projection="3d" if view == "3d" else None)
     if view in parts:
         runs = [run for run in runs if scene.chosen and run.label == scene.chosen.label]
-    draw = draw_relief if view == "3d" else draw_plane
-    draw(ax, scene.surface, [] if "cloud" in parts else runs, scene.frame).show()
+    if view == "3d":
+        draw_relief(ax, scene.plane, runs, scene.frame).show()
+    else:
+        frame = scene.frame if scene.surface.size == 2 else None
+        draw_picture(ax, scene.surface, [] if "cloud" in parts else runs, frame).show()
     if "basins" in parts:
-        _basins(ax, parts["basins"], scene.surface)
+        _basins(ax, parts["basins"], scene.plane)
     if "cloud" in parts and scene.selected is not None:
         look: dict[str, Any] = {"color": scene.styles[scene.selected].color, "alpha": 0.6, "mew": 0}
         ax.plot(*parts["cloud"]["places"][-1].clip(-1e9, 1e9).T, ".", ms=3, zorder=4, **look)
@@ -95,7 +99,7 @@ def _map(ax: Axes, part: Part, scene: Scene) -> None:
     ax.set_title(literal(title), fontsize="small", loc="left")
     losses = np.where(part["ends"][:, 2] <= part["first"], part["ends"][:, 2], np.nan)
     if np.isfinite(losses).any():
-        gaps = losses - min([np.nanmin(losses), *(m.loss for m in scene.surface.minima[:1])])
+        gaps = losses - min([np.nanmin(losses), *(m.loss for m in scene.plane.minima[:1])])
         decades = np.log10(np.maximum(gaps, gaps[gaps > 0].min(initial=1)))
         _cells(ax, part, np.sqrt(np.nanmax(decades) - decades), cmap="viridis")
     chosen = (getattr(scene.chosen.optimizer, name) for name in part["names"])

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from nnopt._engine.program import Program
-from nnopt._experiments.surfaces.forms import Traced
+from nnopt._problems.forms import Traced
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.programs.outlines import typeset_lines
 from nnopt._widgets.explorer.programs.printing import Code, fitted_code, schedule_code, surface_code
 from nnopt._widgets.explorer.programs.rules import Rule, fields, rule_for
@@ -16,7 +17,8 @@ from nnopt._widgets.packing import pack
 from nnopt._widgets.ranges import SCHEDULES
 from nnopt.plot._palette import COLORS, MARKERS
 
-_AS_THEY_ARE = ("key", "label", "place", "on", "listed", "parent", "at")
+_AS_THEY_ARE = ("key", "label", "place", "on", "listed", "parent", "at", "is_fixed")
+_KERNELS_RULE = Rule({"branches": [], "remark": ""}, [], False)
 
 
 class Model(NamedTuple):
@@ -28,7 +30,11 @@ class Model(NamedTuple):
 
 
 def _protocol(values: dict[str, Any]) -> dict[str, Any]:
-    """JavaScript's numbers hold no seed above 2⁵³."""
+    """The page's points are pairs, and JavaScript's numbers hold no seed above 2⁵³."""
+    for name in values.keys() & {"start", "framed"}:
+        values[name] = values[name] and (*values[name], 0.0)[:2]
+    if values.get("box"):
+        values["box"] = values["box"][0], values["box"][-1]
     return values | ({"seed": str(values["seed"])} if "seed" in values else {})
 
 
@@ -42,14 +48,17 @@ class Modeller:
         self, scene: Scene, entrant: Entrant, moved: Collection[str] | None
     ) -> tuple[Rule, bytes]:
         opt, protocol, memo = entrant.optimizer, scene.protocol(entrant), self._memo
+        if not scene.is_drawn:
+            return _KERNELS_RULE, pack(_KERNELS_RULE.part)
         program = memo.get(("program", entrant.key), (opt,), lambda: opt.replace()._program())
         fixed = repr([v for n, v in opt.settings.items() if n not in (*opt._floats, "schedule")])
         # A guard that names a value, as those of an own __init__ do, is part of the program.
         traced = (program.graph, program.guards) if isinstance(program, Program) else program
-        sources = (type(opt), fixed, traced, protocol["box"], protocol["dtype"], moved)
+        size = scene.surface.size
+        sources = (size, type(opt), fixed, traced, protocol["box"], protocol["dtype"], moved)
 
         def make() -> tuple[Rule, bytes]:
-            rule = rule_for(opt.replace(), protocol["box"], protocol["dtype"], moved)
+            rule = rule_for(opt.replace(), size, protocol["box"], protocol["dtype"], moved)
             return rule, pack(rule.part)
 
         return memo.get(("rule", entrant.key), sources, make)
@@ -62,17 +71,28 @@ class Modeller:
         return self._memo.get(("factor", entrant.key), sources, lambda: schedule_code(*sources))
 
     def _surface(self, scene: Scene, code: list[Code]) -> dict[str, Any]:
-        base = scene.base
-        form = self._memo.get(("form", None), (base,), base._form)
-        found = {"params": list(base.params), "values": list(base.params.values()), "code": None}
+        base, params = scene.base, scene.params
+        found: dict[str, Any] = {
+            "params": list(params),
+            "values": list(params.values()),
+            "code": None,
+        }
+        found["names"] = base._variables if scene.is_drawn else ()
+        if not scene.is_drawn:
+            return found
+        form = self._memo.get(("form", None), (base,), base._fused_form)
         if isinstance(form, Traced):
             dtypes = {"float64", scene.dtype, *(scene.protocol(e)["dtype"] for e in scene.entrants)}
             printed = {d: surface_code(form.graph, tuple(form.values), d) for d in sorted(dtypes)}
             code += printed.values()
             found["code"] = {dtype: one.name for dtype, one in printed.items()}
             found["values"] = list(form.values.values())
-        found |= {"domain": base.domain, "bounded": base._bounded}
-        return found | {"minima": scene.surface.minima}
+        upright = base if isinstance(base, Surface) else scene.plane
+        return found | {
+            "domain": upright.domain,
+            "bounded": upright._bounded,
+            "minima": scene.plane.minima,
+        }
 
     def __call__(self, scene: Scene, moved: Collection[str] | None, typeset: bool) -> Model:
         """`moved` names the settings with controls of their own. None leaves out other branches."""
@@ -113,7 +133,9 @@ class Modeller:
                 ("outlines", None), tuple(rules), lambda: pack(typeset_lines(symbols))
             )
         described = _protocol(scene.protocol()) | {"surface": surface, "entrants": entrants}
-        described |= {name: getattr(scene, name) for name in ("framed", "rotation", "selected")}
+        described |= _protocol(
+            {name: getattr(scene, name) for name in ("framed", "rotation", "selected")}
+        )
         described |= {"nextKey": scene.next_key, "colors": COLORS, "markers": MARKERS}
         described["schedules"] = {name: one.name if one else 1 for name, one in fitted.items()}
         whole = (e for e in scene.entrants if all(one.key in runs for one in scene.lineage(e)))

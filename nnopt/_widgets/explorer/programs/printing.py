@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._base.checks import Box
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.tracing import stand_in
 from nnopt._engine.whole_step import first_values
 from nnopt._experiments.runs.planar import along_both_axes, box_values, carried, planar_step
-from nnopt._experiments.surfaces.forms import Frame
+from nnopt._experiments.trial import Bounds
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.javascript import function, over_lanes
 from nnopt._expression.printers import evaluator
 from nnopt._expression.symbols import Tracer
+from nnopt._problems.forms import Frame
 from nnopt._widgets.ranges import schedule_for
 from nnopt.plot._levels import kept_steps
 
@@ -76,9 +76,9 @@ def first_slots(opt: Optimizer, program: Program) -> Graph | None:
     return graph if all(same) and not tracer.refusal else None
 
 
-def _per_lane(graph: Graph, program: Program, pairs: int) -> Graph:
+def _per_lane(graph: Graph, program: Program, pairs: int, size: int) -> Graph:
     """The first `pairs` outputs along both axes, then the others."""
-    sides = along_both_axes(graph, program.arrays)
+    sides = along_both_axes(graph, program.arrays, size)
     return Graph.of([side[i] for i in range(pairs) for side in sides] + sides[0][pairs:])
 
 
@@ -88,7 +88,8 @@ def rule_code(
     floats: tuple[str, ...],
     first: Graph | None,
     symbols: Graph,
-    box: Box | None,
+    size: int,
+    box: Bounds | None,
     dtype: str,
 ) -> Code:
     """`fits` tests the guards, `init` and `step` write `s`, and `explain` gives the `symbols`."""
@@ -105,11 +106,11 @@ def rule_code(
             graph, _OF_STEP, names, varying, rows[skip:], narrow=arrays - skip, dtype=dtype
         )
 
-    step = Graph.of(planar_step(program, box is not None).call(box_values(box)))
-    explained = _per_lane(symbols, program, len(symbols.outputs))
+    step = Graph.of(planar_step(program, box is not None, size).call(box_values(box)))
+    explained = _per_lane(symbols, program, len(symbols.outputs), size)
     return _code(
         fits=function(program.guards, "p, stride = 0, i = 0", settings),
-        init=first and lanes(_per_lane(first, program, len(program.arrays)), inputs, skip=2),
+        init=first and lanes(_per_lane(first, program, len(program.arrays), size), inputs, skip=2),
         step=lanes(step, scheduled),
         explain=function(explained, "s, f, p, t, factor, stride = 0, i = 0", scheduled),
     )

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from nnopt._base.checks import Box
 from nnopt._base.errors import Error
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.conventions import conventions_of
@@ -12,6 +11,7 @@ from nnopt._engine.equations import derivation, letters
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.settings import Setting
+from nnopt._experiments.trial import Bounds
 from nnopt._expression.graph import Graph, ancestors
 from nnopt._widgets.explorer.programs.printing import Code, first_slots, is_scalar, rule_code
 from nnopt._widgets.ranges import setting_title, stops
@@ -91,7 +91,9 @@ class Rule(NamedTuple):
     runs: bool
 
 
-def rule_for(opt: Optimizer, box: Box | None, dtype: str, moved: Collection[str] | None) -> Rule:
+def rule_for(
+    opt: Optimizer, size: int, box: Bounds | None, dtype: str, moved: Collection[str] | None
+) -> Rule:
     """Only the branch that it takes now is printed if `moved` is None, or if a constructor of its
     own may derive anything from the settings.
     """
@@ -104,7 +106,7 @@ def rule_for(opt: Optimizer, box: Box | None, dtype: str, moved: Collection[str]
         its: Any = one._program()
         symbols, graph = _symbols(one, its)
         first = first_slots(one, its)
-        code.append(rule_code(its, tuple(opt._floats.values()), first, graph, box, dtype))
+        code.append(rule_code(its, tuple(opt._floats.values()), first, graph, size, box, dtype))
         slots = {"arrays": its.arrays, "scalars": its.scalars, "slots": its.slots}
         branches.append({"code": code[-1].name, "symbols": symbols, "runs": bool(first), **slots})
     part = {"floats": list(opt._floats), "branches": branches, "remark": ""}

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Mapping
 
+from nnopt._base import nest
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import SCHEDULES
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.source import source_code
+from nnopt._problems.surfaces.source import source_code
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import fork_point
 from nnopt._widgets.explorer.scene.scene import Scene
 
-_DEFAULTS = {"noise": 0.0, "seed": 0, "box": None, "dtype": "float64"}
+_DEFAULTS = {"start": None, "noise": 0.0, "seed": 0, "box": None, "dtype": "float64"}
 _LIBRARIES = ("optax", "torch")
 _SCHEDULES = re.compile(rf"\b({'|'.join(SCHEDULES)})\(")
 
@@ -36,8 +38,11 @@ def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
 
 
 def _keywords(scene: Scene, entrant: Entrant | None = None) -> list[str]:
-    protocol = scene.protocol(entrant).items()
-    return [f"{name}={value!r}" for name, value in protocol if value != _DEFAULTS.get(name, ...)]
+    protocol = scene.protocol(entrant)
+    if protocol["start"] and not isinstance(scene.surface, Surface):
+        start = scene.keywords(entrant)["start"]
+        protocol["start"] = nest.map_leaves(lambda leaf: leaf.tolist(), start)
+    return [f"{n}={value!r}" for n, value in protocol.items() if value != _DEFAULTS.get(n, ...)]
 
 
 def _one_by_one(scene: Scene, runs: Mapping[int, Run], needs: set[str]) -> list[str]:
@@ -72,8 +77,8 @@ def scene_code(scene: Scene, runs: Mapping[int, Run], view: str) -> str:
     lines = [f"surface = {surface}"] if surface else []
     if surface is None and scene.rotation:
         lines.append(f"surface = surface.rotated({scene.rotation!r})")
-    if surface is None and scene.surface.params:
-        lines.append(f"surface = surface.replace(**{scene.surface.params!r})")
+    if surface is None and scene.params:
+        lines.append(f"surface = surface.replace(**{scene.params!r})")
     if any(entrant.parent is not None or entrant.own for entrant in scene.racing):
         lines += _one_by_one(scene, runs, needs)
     elif scene.racing:

@@ -24,6 +24,7 @@ class Entrant:
     at: int = 0
     reset: bool = False
     listed: bool = True  # a removed parent stays on, unseen, for its forks
+    is_fixed: bool = False  # a finished training that can't be trained again
     # Where a run of a finished race differs from the scene: its start, noise, seed and so on.
     own: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 

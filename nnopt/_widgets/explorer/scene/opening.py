@@ -3,24 +3,36 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from nnopt._base.errors import InputError
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
-from nnopt._experiments.surfaces.catalog import CATALOG, as_surface
+from nnopt._problems.reading import as_problem
+from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
 
 
 def _protocol(run: Run) -> dict[str, Any]:
-    shared = {"start": run.start, "steps": run.steps, "noise": run.noise, "seed": run.seed}
+    shared: dict[str, Any] = {
+        "start": tuple(run._points[0].tolist()),
+        "steps": run.steps,
+        "noise": run.noise,
+        "seed": run.seed,
+    }
+    if run.problem.size > 2 and np.allclose(
+        shared["start"], run.problem._start_for(run.seed), 1e-6, 0
+    ):
+        shared["start"] = None
     return shared | {"box": run.box, "dtype": run.path.dtype.name}
 
 
 def _scene_of(race: Race, runner: Runner) -> Scene:
     """The runs are shown as they are, until an edit calls for new ones."""
     surface, protocol = race.surface, _protocol(max(race, key=lambda run: run.steps))
-    scene = Scene(surface, surface, race[0].start, race[0].start).with_protocol(**protocol)
+    scene = Scene.on(surface).with_protocol(**protocol)
     placed: list[tuple[Run, Entrant]] = []
 
     def place(run: Run) -> Entrant:
@@ -57,6 +69,7 @@ def opening_scene(surface: Any, optimizers: Any, protocol: dict[str, Any], runne
             raise InputError("A finished race has its optimizers. Add more with view.add(...).")
         race = Race([surface] if isinstance(surface, Run) else surface)
         return _scene_of(race, runner).with_protocol(**given)
-    surface = as_surface(CATALOG["rosenbrock"] if surface is None else surface)
-    scene = Scene(surface, surface, surface.start, surface.start)
+    scene = Scene.on(
+        as_problem(CATALOG["rosenbrock"] if surface is None else surface, given.get("start"))
+    )
     return scene.with_optimizers(optimizers).with_protocol(**given)

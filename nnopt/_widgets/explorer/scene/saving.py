@@ -7,7 +7,7 @@ from typing import Any
 from nnopt._base import checks
 from nnopt._base.errors import FormatError
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._problems.problem import Problem
 from nnopt._storage.files import load, save
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.scene import Scene
@@ -55,9 +55,9 @@ def _entrant(fields: Mapping[str, Any], held: Mapping[str, Any], scene: Scene) -
 
 def _scene(described: Mapping[str, Any], held: Mapping[str, Any]) -> Scene:
     base = held["surface"]
-    if not isinstance(base, Surface):
+    if not isinstance(base, Problem):
         raise FormatError("it has no surface")
-    scene = Scene(base, base, base.start, base.start).turned(described["rotation"])
+    scene = Scene.on(base).turned(described["rotation"])
     scene = scene.with_protocol(**described["protocol"])
     entrants = tuple(_entrant(fields, held, scene) for fields in described["entrants"])
     keys = {entrant.key for entrant in entrants}
@@ -70,7 +70,7 @@ def _scene(described: Mapping[str, Any], held: Mapping[str, Any]) -> Scene:
     return scene.but(
         entrants=entrants,
         selected=described["selected"],
-        framed=checks.point("frame", described["framed"]),
+        framed=scene.with_protocol(start=described["framed"]).start,
         next_key=max(keys, default=0) + 1,
     )
 

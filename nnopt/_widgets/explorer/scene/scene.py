@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.checks import Box, Point
+from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._base.words import unused
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.entrants import entrants as labelled
-from nnopt._experiments.runs.recording import checked_box, checked_steps
-from nnopt._experiments.surfaces.catalog import as_surface
-from nnopt._experiments.surfaces.surface import Surface
+from nnopt._experiments.runs.planar import in_plane
+from nnopt._experiments.trial import Bounds, checked_box, checked_steps
+from nnopt._expression.parser import parse
+from nnopt._problems.plane import plane_of
+from nnopt._problems.problem import Problem
+from nnopt._problems.reading import as_problem
+from nnopt._problems.surfaces.catalog import is_listed
+from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.scene.entrant import Entrant, rate_source
 from nnopt._widgets.ranges import schedule_for
 from nnopt.plot._levels import frame_around
@@ -25,7 +30,6 @@ from nnopt.plot._palette import Style, places, style_at
 PROTOCOL = ("start", "steps", "noise", "seed", "box", "dtype")
 
 _CHECKS: dict[str, Any] = {
-    "start": lambda value: checks.point("start", value),
     "steps": lambda value: checks.whole("steps", checked_steps(value), 1),
     "noise": lambda value: checks.number("noise", value, 0),
     "seed": lambda value: checks.whole("seed", value),
@@ -33,23 +37,58 @@ _CHECKS: dict[str, Any] = {
 }
 
 
+def _own_start(problem: Problem) -> tuple[float, ...] | None:
+    return tuple(problem._first.tolist()) if problem.size <= 2 else None
+
+
+def _inputs(formula: str) -> tuple[str, ...]:
+    """Those of its graph. A built-in surface's name has both."""
+    return ("x0", "x1") if is_listed(formula) else parse(formula).graph.inputs
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scene:
-    """`surface` is `base` turned by `rotation`. `selected` is the key of an entrant that is on."""
+    """`surface` is `base` turned by `rotation`. `selected` is the key of an entrant that is on.
 
-    base: Surface
-    surface: Surface
-    start: Point
-    framed: Point  # the frame holds it, and so keeps still while the start is dragged
+    Points are flat. Of more than two variables, a start of None is the problem's own.
+    """
+
+    base: Problem
+    surface: Problem
+    start: Any
+    framed: Any  # the frame holds it, and so keeps still while the start is dragged
     rotation: float = 0.0
     steps: int = 500
     noise: float = 0.0
     seed: int = 0
-    box: Box | None = None
+    box: Bounds | None = None
     dtype: str = np.dtype(float).name
     entrants: tuple[Entrant, ...] = ()
     selected: int | None = None
     next_key: int = 0
+
+    @classmethod
+    def on(cls, problem: Problem) -> "Scene":
+        """With no entrants yet."""
+        start = _own_start(problem)
+        return cls(problem, problem, start, start)
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the loss itself makes the picture, as a curve or a surface."""
+        return self.surface.size <= 2
+
+    @functools.cached_property
+    def plane(self) -> Surface:
+        """The surface to draw, if the scene `is_drawn`."""
+        found = plane_of(self.surface)
+        assert found
+        return found
+
+    @property
+    def params(self) -> dict[str, float]:
+        """The surface's own parameters."""
+        return self.base.params if isinstance(self.base, Surface) else {}
 
     @functools.cached_property
     def listed(self) -> tuple[Entrant, ...]:
@@ -69,7 +108,7 @@ class Scene:
     @property
     def frame(self) -> Box:
         """What the picture shows before any zoom."""
-        return frame_around(self.surface.domain, [self.framed])
+        return frame_around(self.plane.domain, [in_plane(np.array(self.framed)).tolist()])
 
     @property
     def chosen(self) -> Entrant | None:
@@ -97,9 +136,30 @@ class Scene:
         return keys[label]
 
     def protocol(self, entrant: Entrant | None = None) -> dict[str, Any]:
-        """The keywords for `run`."""
+        """All that the entrants meet alike, as plain data."""
         own = entrant.own if entrant else {}
         return {name: own.get(name, getattr(self, name)) for name in PROTOCOL}
+
+    def keywords(self, entrant: Entrant | None = None) -> dict[str, Any]:
+        """The same as a verb takes it."""
+        found = self.protocol(entrant)
+        if found["start"] is None or isinstance(self.surface, Surface):
+            return found
+        return found | {"start": self.surface._tree(np.array(found["start"]))}
+
+    def _checked_start(self, value: Any) -> tuple[float, ...] | None:
+        size = self.surface.size
+        if value is None and not self.is_drawn:
+            return None
+        is_flat = size != 2 or not isinstance(self.surface, Surface)
+        if (
+            is_flat
+            and isinstance(value, tuple | list)
+            and len(value) == size
+            and np.isscalar(value[0])
+        ):
+            return tuple(checks.number("start", u) for u in value)
+        return tuple(self.surface._vector(value).tolist())
 
     def but(self, **changes: Any) -> "Scene":
         """A copy with some fields changed, and with a selection that is still on."""
@@ -116,6 +176,7 @@ class Scene:
     def with_protocol(self, **given: Any) -> "Scene":
         """With another start, steps, noise, seed, box or dtype, the same for every entrant."""
         checkers = _CHECKS | {"box": lambda value: checked_box(value, self.surface)}
+        checkers["start"] = self._checked_start
         values = {name: checkers[name](value) for name, value in given.items()}
         entrants = tuple(
             e.but(own={n: v for n, v in e.own.items() if n not in values}) if e.own else e
@@ -129,24 +190,43 @@ class Scene:
 
     def dragged_to(self, x: float, y: float) -> "Scene":
         """With the start under the pointer, or as near as the box allows."""
-        start = np.clip((x, y), *np.transpose(self.box)) if self.box else (x, y)
-        return self.with_protocol(start=start).but(framed=self.framed)
+        start = np.array([x, y][: self.surface.size])
+        start = np.clip(start, *np.transpose(self.box)) if self.box else start
+        return self.with_protocol(start=start.tolist()).but(framed=self.framed)
 
     def with_surface(self, given: Any) -> "Scene":
         """On a new surface, from its start, with rates that suit it for those that follow it."""
-        surface = as_surface(given)
+        surface = self._alike(given)
         scene = self.but(base=surface, surface=surface, rotation=0.0)
+        scene = scene if surface.size == self.surface.size else scene.with_protocol(box=None)
         for entrant in (entrant for entrant in self.entrants if entrant.rate_from != "given"):
             scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
             scene = scene._edit(entrant.key, rate_from="surface")
-        return scene.with_protocol(start=surface.start)
+        return scene.with_protocol(start=_own_start(surface))
+
+    def _alike(self, given: Any) -> Problem:
+        """A formula in x alone stays a curve if this is one."""
+        is_curve = self.surface.size == 1 and isinstance(given, str) and "=" not in given
+        problem = as_problem(
+            given, self.start[0] if is_curve and "x1" not in _inputs(given) else None
+        )
+        if self.entrants and (problem.size <= 2) != self.is_drawn:
+            raise InputError(
+                f"This view was laid out for {'at most' if self.is_drawn else 'more than'} two "
+                f"variables, and {problem.name} has {problem.size:,}. Open it with nnopt.explore."
+            )
+        return problem
 
     def with_formula(self, text: str) -> "Scene":
         """On a typed surface. A small edit is an experiment on the same picture, if that fits."""
         old = self.base
-        if not old.formula or difflib.SequenceMatcher(None, old.formula, text).ratio() <= 0.7:
+        was = old._source if isinstance(old._source, str) else ""
+        if difflib.SequenceMatcher(None, was, text).ratio() <= 0.7:
             return self.with_surface(text.strip())
-        params = {name: value for name, value in old.params.items() if name in text}
+        params = {name: value for name, value in self.params.items() if name in text}
+        if not isinstance(old, Surface) or len(parse(text, params).variables) != 2:
+            made = self._alike(text.strip())
+            return self.reshaped(made) if made.size == old.size else self.with_surface(made)
         new = Surface(text, params=params, domain=old.domain, start=old.start)
         fitted = Surface(text, params=params, start=old.start)
         # The same frame, but for room around the best minimum if it has left or lies on the edge.
@@ -157,9 +237,11 @@ class Scene:
 
     def reshaped(self, given: Any) -> "Scene":
         """With the surface changed, and the start, the rates and the rotation as they are."""
-        base = as_surface(given)
-        if not self.rotation:
-            return self.but(base=base, surface=base)
+        base = self._alike(given)
+        if base.size != self.surface.size:
+            return self.with_surface(base)
+        if not (self.rotation and isinstance(base, Surface)):
+            return self.but(base=base, surface=base, rotation=0.0)
         # The frame keeps its size, or the picture would breathe as it turns.
         turned = base.rotated(self.rotation)
         middles, halves = np.mean(turned.domain, axis=1).round(12), np.ptp(base.domain, axis=1) / 2
@@ -169,6 +251,10 @@ class Scene:
     def turned(self, degrees: Any) -> "Scene":
         """With the surface at another angle. The start turns with it."""
         degrees = checks.number("rotation", degrees)
+        if not isinstance(self.surface, Surface):
+            if degrees:
+                raise InputError(f"Only a surface can be rotated, and {self.base.name} is none.")
+            return self
         start = self.surface.replace(start=self.start).rotated(degrees - self.rotation).start
         return self.but(rotation=degrees).reshaped(self.base).with_protocol(start=start)
 

@@ -32,6 +32,13 @@ export function sample(measure, k, extent, points) {
   return { values, rows, columns, extent };
 }
 
+// The same along the line y = 0.
+export function sampleLine(measure, k, extent, points = 1501) {
+  const [at, [low, high]] = [probe(measure, k), extent[0]];
+  const loss = (_, i) => at(low + ((high - low) * i) / (points - 1), 0)[0];
+  return { values: Float64Array.from({ length: points }, loss), extent };
+}
+
 // Newton's steps follow curved valleys, and a shrinking compass finds kinks.
 function polished(at, [x, y], reach) {
   let [size, [loss, gx, gy]] = [reach, at(x, y)];

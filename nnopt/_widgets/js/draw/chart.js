@@ -58,7 +58,7 @@ export class Chart {
   }
 
   // { title, series, log, range, until, xName, notes, key, values }; only `series` is needed. Each series is
-  // { y, x, from, color, dash, marker, width, label, lost, stale }, and its x defaults to the clock's steps.
+  // { y, x, from, color, dash, marker, width, label, lost, failedAt, faint, stale }, and its x defaults to the clock's steps.
   // With `key`, the labels are listed beside the title, or with `values` below it, each with its
   // value at the cursor.
   set(data) {
@@ -96,12 +96,15 @@ export class Chart {
         tone(theme, line.color),
         line.width ?? 1.4,
         line.dash ?? [],
-        line.stale ? STALE : 1,
+        line.stale || line.faint ? STALE : 1,
       );
     }
     drawNotes(context, theme, notes, x, y);
     context.restore();
     for (const line of series.filter(({ lost }) => lost)) this.#drawEscape(context, line);
+    // A run that fails early may have no line at all.
+    for (const { failedAt, color } of series.filter((line) => Number.isFinite(line.failedAt)))
+      drawMarker(context, "X", x(failedAt), y.to + 3, 5, tone(theme, color), theme.paper);
   }
 
   // An arrowhead where a line leaves at the top for good, which it may do within one pixel.
@@ -166,7 +169,7 @@ export class Chart {
       const steps = line.x ?? clock.steps;
       const row = indexAt(steps, clock.step);
       const height = Math.min(this.#height(line.y[row]), y.from);
-      if (!(height >= y.to) || steps[row] > clock.step) continue;
+      if (!(height >= y.to) || steps[row] > clock.step || line.faint) continue;
       const color = tone(theme, line.color);
       context.globalAlpha = line.stale ? STALE : 1;
       drawMarker(context, line.marker, x(steps[row]), height, 3, color, theme.paper);

@@ -1,9 +1,10 @@
-// Paths over contours, at the same scale on both axes, with zoom, pan and a readout.
+// Paths over contours, at the same scale on both axes, or on a curve; with zoom, pan and a readout.
 
 import { element, iconButton, setText } from "../host/dom.js";
 import { number } from "../host/format.js";
 import { makeScale, ticks, write } from "./axes.js";
 import { drawBands, drawLevels, lossAt } from "./contours.js";
+import { drawCurve } from "./curve.js";
 import { watchGestures } from "./gestures.js";
 import { Pane } from "./pane.js";
 import { drawFutures, drawTracks } from "./tracks.js";
@@ -77,10 +78,13 @@ export class Plane {
     const [[x0, x1], [y0, y1]] = this.ground.frame;
     const { width, height } = this.pane;
     const { x = (x0 + x1) / 2, y = (y0 + y1) / 2, zoom = 1 } = this.#own ?? {};
-    const half = (0.51 * Math.max((x1 - x0) / width, (y1 - y0) / height)) / zoom;
+    const pixels = [(x1 - x0) / width, (y1 - y0) / height];
+    const [across, up] = pixels.map(
+      (own) => (0.51 * (this.ground.isCurve ? own : Math.max(...pixels))) / zoom,
+    );
     return [
-      makeScale(x - half * width, x + half * width, 0, width),
-      makeScale(y - half * height, y + half * height, height, 0),
+      makeScale(x - across * width, x + across * width, 0, width),
+      makeScale(y - up * height, y + up * height, height, 0),
     ];
   }
 
@@ -161,9 +165,12 @@ export class Plane {
     const [x, y] = this.scales();
     const at = [x.invert(px), y.invert(py)];
     const grids = [this.detail, this.ground].filter(Boolean);
-    const loss = grids.map((grid) => lossAt(grid, ...at)).find(Number.isFinite);
+    const loss = grids
+      .map((grid) => (grid.isCurve ? grid.heightAt(at[0]) : lossAt(grid, ...at)))
+      .find(Number.isFinite);
     const digits = Math.min(3 + Math.ceil(Math.log10(Math.max(this.#own?.zoom ?? 1, 1))), 15);
-    const place = `(${number(at[0], digits)}, ${number(at[1], digits)})`;
+    const [u, v] = at.map((value) => number(value, digits));
+    const place = this.ground.isCurve ? u : `(${u}, ${v})`;
     return loss === undefined ? place : `${place}  loss ≈ ${number(loss)}`;
   }
 
@@ -176,11 +183,15 @@ export class Plane {
       });
     // Until the new window has been sampled, the last sample stands in for it.
     const grid = this.detail && (covers(this.detail) || !covers(this.ground)) ? this.detail : null;
-    drawBands(context, theme, grid ?? this.ground, x, y);
-    this.hooks.under?.(context, x, y);
-    drawLevels(context, theme.contour, grid ?? this.ground, x, y);
+    if (this.ground.isCurve) {
+      drawCurve(context, theme, grid ?? this.ground, x, y);
+    } else {
+      drawBands(context, theme, grid ?? this.ground, x, y);
+      this.hooks.under?.(context, x, y);
+      drawLevels(context, theme.contour, grid ?? this.ground, x, y);
+    }
     const style = { color: theme.muted };
-    const [xName, yName] = this.ground.names ?? ["x", "y"];
+    const [xName, yName] = this.ground.names;
     const nameFrom = x.to - context.measureText(xName).width - 26;
     context.fillStyle = theme.muted;
     for (const [value, label] of ticks(x, 56)) {

@@ -26,6 +26,7 @@ function formulaBox(host, race) {
   const box = element("input", { type: "text", "aria-label": "Formula", spellcheck: false });
   box.placeholder = "a formula in x and y, then Enter";
   const params = element("span.label");
+  const el = field("f(x, y) =", box, params);
   let typing = false;
   const take = (text) => {
     if (typing || text !== box.value) host.edit(["formula", text]);
@@ -46,9 +47,13 @@ function formulaBox(host, race) {
     if (!typing && box.value !== text) box.value = text;
     box.ariaInvalid = refused === text;
     box.readOnly = host.link.isLost;
+    setText(
+      el.firstChild,
+      /[^<>=]=|:/.test(text) ? "formula" : `f(${race.scene.surface.names.join(", ")}) =`,
+    );
     setText(params, paramsText(race.scene));
   };
-  return { el: field("f(x, y) =", box, params), update };
+  return { el, update };
 }
 
 function addMenu(host) {

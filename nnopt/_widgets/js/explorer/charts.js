@@ -20,17 +20,14 @@ export function lossChart({ runs, selected, lossAxis }, notes) {
   return { title, log, range, series, notes: notes.map((note) => ({ ...note, y: above(note.y) })) };
 }
 
-export function stateCharts(run) {
+export function stateCharts(run, names) {
   const until = run.lostAt === null ? null : Math.max(run.lostAt, 5);
   const chart = (title, values, { scalar, log = spansDecades(values) } = {}) => {
     // What a runaway run reaches would flatten all that came before.
     const line = (all, look) => ({ all, y: all.slice(0, run.calmRows), color: run.color, ...look });
-    const series = scalar
-      ? [line(values, { label: "" })]
-      : [
-          line(column(values, 0), { label: "x" }),
-          line(column(values, 1), { color: null, width: 0.9, label: "y" }),
-        ];
+    const along = (label, axis) =>
+      line(column(values, axis), axis ? { color: null, width: 0.9, label } : { label });
+    const series = scalar ? [line(values, { label: "" })] : names.map(along);
     return { title, series, log, until, key: true, values: true, xName: "" };
   };
   return [

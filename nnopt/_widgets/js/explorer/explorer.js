@@ -10,6 +10,7 @@ import { drawers } from "./drawers.js";
 import { remember } from "./memory.js";
 import { Panels } from "./panels.js";
 import { Picture } from "./picture.js";
+import { ProjectedRace, Projection } from "./projection.js";
 import { Race } from "./race.js";
 import { rows } from "./rows.js";
 import { isPredicted, sliderValue } from "./scene.js";
@@ -32,6 +33,7 @@ function needs({ parts, link }, race) {
   const isDimmed = parts.notes.annotated || maps.axes?.notes.some((note) => note.stale);
   return [
     ...new Set(controls.flatMap((name) => OF_KERNEL[name] ?? [])),
+    ...(race.isProjected ? ["new runs"] : []),
     ...sliders.map(({ title }) => `“${title}”`),
     ...(isDimmed ? ["new theory"] : []),
     ...(stale.length ? [`new runs of ${stale.join(", ")}`] : isBehind ? ["this picture"] : []),
@@ -57,7 +59,10 @@ function lessonSide(host, race) {
 }
 
 function assemble(host, race) {
-  const [picture, panels] = [new Picture(host, race), new Panels(host, race)];
+  const [picture, panels] = [
+    new (race.isProjected ? Projection : Picture)(host, race),
+    new Panels(host, race),
+  ];
   const [bar, drawer] = [bars(host, race), drawers(host, race)];
   const [list, lesson] = [rows(host, race), lessonSide(host, race)];
   const [memory, sayNeeds] = [remember(host), kernelLine(host)];
@@ -69,24 +74,30 @@ function assemble(host, race) {
   const main = element(".main", {}, picture.el, playbar(host));
   const side = element(".side", {}, lesson.controls, list.el, lesson.remark);
   const grid = [bar.head, bar.actions, main, message.el, side, panels.el, bar.foot];
-  host.el.append(element(".explorer", {}, ...grid), drawer.el);
+  const explorer = element(".explorer", {}, ...grid);
+  explorer.classList.toggle("nnopt-projected", Boolean(race.isProjected));
+  explorer.classList.toggle("nnopt-bare", !host.parts.layout.views.length);
+  host.el.append(explorer, drawer.el);
   return () => {
     for (const part of [picture, panels, bar, drawer, list, lesson]) part.update();
     const said = race.refused
       ? { text: race.refused, error: true }
-      : currentMessage(host, ([verb]) => BUSY[verb]);
+      : currentMessage(
+          host,
+          ([verb]) => BUSY[verb] ?? (race.isProjected && race.isBehind && "Running…"),
+        );
     message.show(memory.offer() ?? said);
     sayNeeds(host.link.state === "live" ? [] : needs(host, race));
-    host.el.dataset.working = race.workshop.isBusy;
+    host.el.dataset.working = race.isWorking;
   };
 }
 
 export function build(host) {
-  const race = new Race(host);
   const obeyCursor = shareCursor(host);
-  let show;
+  let race, show;
   host.onTheme(() => show?.());
   host.onUpdate((changed) => {
+    race ??= host.parts.projection ? new ProjectedRace(host) : new Race(host);
     race.update(changed);
     (show ??= assemble(host, race))();
     obeyCursor();

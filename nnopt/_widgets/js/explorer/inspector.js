@@ -40,13 +40,13 @@ export class Inspector {
     const { clock, parts, theme } = this.host;
     const leg = this.race.legAtCursor;
     if (!leg) return fill(this.el, null, () => []);
-    const { run } = leg;
+    const [{ run }, { names }] = [leg, this.race.scene.surface];
     const row = Math.min(clock.index, run.loss.length - 1);
     const step = clock.steps[row];
     const lines = linesAt(this.race.workshop.code, leg, row, step);
     const written = lines.map(({ text, latex }) => [text, Boolean(parts.outlines?.lines[latex])]);
-    fill(this.el, [run.label, run.color, theme.dark, written, leg.remark], () =>
-      this.#table(leg, lines),
+    fill(this.el, [run.label, run.color, theme.dark, written, leg.remark, names], () =>
+      this.#table(leg, lines, names),
     );
     this.el.classList.toggle("nnopt-stale", Boolean(run.stale));
     const failed = run.divergedAt !== null && step >= run.divergedAt;
@@ -59,27 +59,33 @@ export class Inspector {
   };
 
   // A line with a value along each axis has a row of its own. Those between them share one.
-  #table({ run, remark }, lines) {
+  #table({ run, remark }, lines, names) {
     const body = element("tbody");
     let shared = null;
     this.#cells = lines.map((line) => {
       const [head, name] = [formula(line, this.host.parts.outlines), { "data-name": line.name }];
       if (!line.scalar) {
-        const cells = [element("td"), element("td")];
+        const cells = names.map(() => element("td"));
         body.append(element("tr", name, element("th", { scope: "row" }, head), ...cells));
         shared = null;
         return cells;
       }
       if (!shared)
         body.append(
-          element("tr", {}, element("td", { colspan: 3 }, (shared = element(".between")))),
+          element(
+            "tr",
+            {},
+            element("td", { colspan: 1 + names.length }, (shared = element(".between"))),
+          ),
         );
       const cell = element("output");
       shared.append(element("span", name, head, "=", cell));
       return [cell];
     });
     const title = [swatch(this.host, run), `${run.label}: `, this.#heading];
-    const heads = [title, ["along x"], ["along y"]].map((it) => element("th", {}, ...it));
+    const heads = [title, ...names.map((name) => [`along ${name}`])].map((it) =>
+      element("th", {}, ...it),
+    );
     const table = element("table", {}, element("thead", {}, element("tr", {}, ...heads)), body);
     return remark ? [table, element("p", {}, remark)] : [table];
   }

@@ -7,13 +7,14 @@ import { lossChart, stateCharts } from "./charts.js";
 import { Inspector } from "./inspector.js";
 import { Legend, swatch } from "./legend.js";
 import { Outcomes } from "./outcomes.js";
+import { curvesPanel, layersPanel } from "./tabbed.js";
 
 function statePanel(host, race) {
   const el = element(".state");
   const charts = [];
   const update = () => {
     const run = race.inspected.at(-1)?.run;
-    const wanted = run ? stateCharts(run) : [];
+    const wanted = run ? stateCharts(run, race.scene.surface.names) : [];
     el.classList.toggle("nnopt-stale", Boolean(run?.stale));
     while (charts.length < wanted.length) {
       charts.push(new Chart(host, "State"));
@@ -30,6 +31,8 @@ function statePanel(host, race) {
 
 function makePanel(host, race, key) {
   const showing = (view, data) => ({ el: view.el, update: () => view.set(data()) });
+  if (race.isProjected && key === "loss") return curvesPanel(host, race);
+  if (race.isProjected && key === "state") return layersPanel(host, race);
   if (key === "state") return statePanel(host, race);
   if (key === "ranking") return new Legend(host, race, true);
   if (key === "step") return new Inspector(host, race);

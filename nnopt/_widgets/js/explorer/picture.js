@@ -3,6 +3,7 @@
 import { Tabs } from "../controls/tabs.js";
 import { roundStep, write } from "../draw/axes.js";
 import { drawCells } from "../draw/cells.js";
+import { drawTangent, onCurve } from "../draw/curve.js";
 import { drawMarker } from "../draw/markers.js";
 import { drawNotes } from "../draw/notes.js";
 import { Plane } from "../draw/plane.js";
@@ -57,8 +58,9 @@ export class Picture {
     let tracks = runs.map((run) => ({ ...run, selected: run === selected }));
     if (view === "basins")
       tracks = selected ? [{ ...selected, selected: true, color: null, from: 0 }] : [];
+    if (surface.isCurve) tracks = tracks.map(onCurve);
     this.plane.setTracks(view === "cloud" ? [] : tracks);
-    this.relief.set({ ground, tracks, start, minima: stars });
+    if (!surface.isCurve) this.relief.set({ ground, tracks, start, minima: stars });
     setText(this.#caption, this.#describe(view, solid));
     this.el.dataset.runs = maps.shown[view]?.ends?.length / 3 || maps.shown[view]?.particles || 0;
   }
@@ -71,7 +73,7 @@ export class Picture {
 
   #pick(x, y) {
     this.#inviting = false;
-    this.host.edit(["start", [x, y]]);
+    this.host.edit(["start", [x, this.race.surface.isCurve ? 0 : y]]);
   }
 
   // Alt and an arrow move the start by about a hundredth of the picture.
@@ -120,21 +122,24 @@ export class Picture {
 
   #drawMoving(context, x, y) {
     const { theme, clock } = this.host;
-    const { scene, selected, maps, isInspecting } = this.race;
+    const { scene, selected, maps, surface, isInspecting } = this.race;
     if (maps.shown.cloud?.places && selected) {
       drawCloud(context, tone(theme, selected.color), maps.shown.cloud, clock, x, y);
     }
     drawNotes(context, theme, this.race.notesOn("surface"), x, y);
-    drawMarker(context, "o", x(scene.start[0]), y(scene.start[1]), 4.5, theme.paper, theme.ink);
-    const leg = isInspecting && this.race.legAtCursor;
+    const [u, v] = surface.placeOf(scene.start);
+    drawMarker(context, "o", x(u), y(v), 4.5, theme.paper, theme.ink);
+    const track = surface.isCurve && this.plane.tracks.find((one) => one.selected);
+    if (track) drawTangent(context, theme, track, clock, (at) => surface.slopeAt(at), x, y);
+    const leg = isInspecting && !surface.isCurve && this.race.legAtCursor;
     if (leg) drawArrows(context, theme, leg.run, clock.index, x, y);
   }
 
   // On the side that the paths lead away from.
   #invite(context, x, y) {
     const { theme } = this.host;
-    const [px, py] = this.race.scene.start;
-    const ahead = this.race.selected?.path.subarray(2, 4) ?? [px, py];
+    const [px, py] = this.race.surface.placeOf(this.race.scene.start);
+    const ahead = this.plane.tracks.find((one) => one.selected)?.path.subarray(2, 4) ?? [px, py];
     const [left, top] = [x(px), y(py)];
     const side = ahead[0] >= px ? -1 : 1;
     const style = { color: theme.ink, halo: theme.paper, align: side < 0 ? "right" : "left" };

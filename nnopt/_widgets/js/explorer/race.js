@@ -22,27 +22,17 @@ function essence(scene) {
   );
 }
 
-export class Race {
+// What is the same for any number of variables.
+export class Standing {
   runs = []; // of the entrants that are on
-  inspected = []; // the selected run's legs, each with its gradients and state
-  #made = new Map(); // by key, the last run that was computed here
-  #last = new Map(); // by key, the last run that was shown
-  #total = -1;
 
   constructor(host) {
     this.host = host;
-    this.workshop = new Workshop(host);
-    this.surface = new Surface(host, this.workshop);
-    this.maps = new Maps(host, this);
   }
 
   get openPanels() {
     const { stacked, panels } = this.host.parts.layout;
     return panels.map(([key]) => key).filter((key) => stacked || key === this.scene.panel);
-  }
-
-  get isInspecting() {
-    return this.openPanels.includes("step");
   }
 
   get chosen() {
@@ -53,28 +43,57 @@ export class Race {
     return this.runs.find(({ key }) => key === this.scene.selected);
   }
 
-  // The leg that took the step to the cursor.
-  get legAtCursor() {
-    return this.inspected.findLast(({ from }, i) => !i || from < this.host.clock.step);
-  }
-
   notesOn(target) {
     const own = this.host.parts.notes.lines.filter(({ on }) => on === target);
     return own.map((note) => ({ ...note, stale: this.isTheoryStale }));
+  }
+
+  // Take in the edits that the kernel has yet to confirm.
+  predict() {
+    const { parts, link } = this.host;
+    const edits = link.pending.map(({ edit }) => edit);
+    const { scene, unknown, refused } = predict(parts, edits);
+    Object.assign(this, { scene, refused });
+    this.isTheoryStale = unknown || essence(scene) !== essence(parts.scene);
+    return { scene, unknown, edits };
+  }
+}
+
+export class Race extends Standing {
+  inspected = []; // the selected run's legs, each with its gradients and state
+  #made = new Map(); // by key, the last run that was computed here
+  #last = new Map(); // by key, the last run that was shown
+  #total = -1;
+
+  constructor(host) {
+    super(host);
+    this.workshop = new Workshop(host);
+    this.surface = new Surface(host, this.workshop);
+    this.maps = new Maps(host, this);
+  }
+
+  get isInspecting() {
+    return this.openPanels.includes("step");
+  }
+
+  // The leg that took the step to the cursor.
+  get legAtCursor() {
+    return this.inspected.findLast(({ from }, i) => !i || from < this.host.clock.step);
   }
 
   planOf(entrant) {
     return planOf(this.host.parts, this.workshop.code, this.scene, entrant);
   }
 
+  get isWorking() {
+    return this.workshop.isBusy;
+  }
+
   update(changed) {
     const { parts, link } = this.host;
     if ([...changed].some((name) => name.startsWith("code:") && !parts[name]))
       this.workshop.prune();
-    const edits = link.pending.map(({ edit }) => edit);
-    const { scene, unknown, refused } = predict(parts, edits);
-    Object.assign(this, { scene, refused });
-    this.isTheoryStale = unknown || essence(scene) !== essence(parts.scene);
+    const { scene, unknown, edits } = this.predict();
     this.surface.update(scene);
 
     const looksInside = this.openPanels.some((key) => key === "step" || key === "state");

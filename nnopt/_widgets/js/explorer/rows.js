@@ -14,7 +14,11 @@ function result(run) {
   if (run.forksAt !== null) return ["span.unborn", "forks at", `step ${count(run.forksAt)}`];
   if (run.divergedAt !== null)
     return ["span.diverged", "diverged at", `step ${count(run.divergedAt)}`];
+  // A network whose units have died may end on a low loss.
+  if (run.lostAt !== null && !run.path)
+    return ["span.diverged", "blew up at", `step ${count(run.lostAt)}`];
   if (run.lostAt !== null) return ["span.diverged", "blew up to", number(loss, 2)];
+  if (Number.isNaN(loss)) return ["span"];
   return ["span", number(loss, Math.abs(loss) >= 1e-9 && Math.abs(loss) < 1e5 ? 3 : 2)];
 }
 
@@ -25,7 +29,7 @@ function row(host, race, key) {
     type: "button",
     onclick: () => host.edit(["select", key]),
   });
-  const rate = new Slider(host, (value) => host.edit(["rate", key, value]));
+  const rate = new Slider(host, (value) => host.edit(["rate", key, value]), race.isProjected);
   rate.limits = { low: 0 };
   const el = element(".row", {}, on, mark, name, rate.el, outcome);
   const update = (entrant, alone) => {
@@ -40,7 +44,12 @@ function row(host, race, key) {
     rate.name = `Learning rate of ${label}`;
     // A rate from elsewhere must have room on both sides of it.
     if (!rate.reaches(lr, 10)) rate.stops = rateStops(lr);
+    // A finished run must be within reach again.
+    if (race.isProjected && !rate.stops.includes(lr) && lr)
+      rate.stops = [...rate.stops, lr].sort((a, b) => a - b);
     rate.set(lr);
+    rate.disabled = entrant.is_fixed || (race.isProjected && host.link.isLost);
+    rate.el.style.visibility = entrant.is_fixed && !lr ? "hidden" : "";
     const own = host.parts.notes.marks.filter(([on]) => on === "lr" || on === `${label}.lr`);
     rate.mark(
       own.flatMap(([, marks]) => marks),

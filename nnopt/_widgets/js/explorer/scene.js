@@ -231,7 +231,7 @@ const EDITS = {
   slider,
   show: (scene, name, value) => ({ ...scene, [name]: value }),
   ...Object.fromEntries(
-    ["cursor", "window", "refuse", "dismiss", "share"].map((verb) => [verb, unchanged]),
+    ["cursor", "window", "refuse", "dismiss", "share", "plane"].map((verb) => [verb, unchanged]),
   ),
 };
 

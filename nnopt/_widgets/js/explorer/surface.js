@@ -1,6 +1,7 @@
 // The surface on screen: its contours, and its minima.
 
-import { findMinima, probe, sample } from "../compute/landscape.js";
+import { findMinima, probe, sample, sampleLine } from "../compute/landscape.js";
+import { curveOf } from "../draw/curve.js";
 import { groundOf } from "../draw/ground.js";
 import { memo, text } from "./memo.js";
 import { surfaceNumbers } from "./plans.js";
@@ -35,6 +36,8 @@ export class Surface {
     const k = Float64Array.from(surfaceNumbers(scene));
     const [measure, shape] = [name && this.workshop.code(name).measure, text(name, ...k)];
     this.stale = text(surfaceNumbers(scene)) !== text(surfaceNumbers(predicted));
+    const { names } = scene.surface;
+    this.isCurve = names.length === 1;
     this.domain = domainOf(scene);
     this.frame = frameAround(this.domain, scene.framed);
     this.at = measure && probe(measure, k);
@@ -43,12 +46,24 @@ export class Surface {
     this.#moving = this.host.link.holding && (this.#moving || shape !== this.#shape);
     this.#shape = shape;
     const points = this.#moving ? WHILE_DRAGGED : POINTS;
-    this.ground = this.#memo("ground", [parts.ground, shape, points, text(this.frame)], () => {
-      const grid = parts.ground ?? sample(measure, k, withMargins(this.frame), points);
-      return groundOf({ ...grid, grain: this.#moving ? 3 : 1 }, this.frame);
-    });
+    this.ground = this.#memo(
+      "ground",
+      [parts.ground, shape, points, text(this.frame, names)],
+      () => {
+        if (this.isCurve) {
+          const grid = parts.ground ?? sampleLine(measure, k, withMargins(this.frame));
+          return { ...curveOf(grid, this.frame[0]), names: [names[0], "loss"] };
+        }
+        const grid = parts.ground ?? sample(measure, k, withMargins(this.frame), points);
+        return groundOf({ ...grid, names, grain: this.#moving ? 3 : 1 }, this.frame);
+      },
+    );
     const window = this.#window;
     this.detail = this.#memo("detail", [parts.detail, this.ground, window], () => {
+      if (this.isCurve) {
+        const grid = window && (measure ? sampleLine(measure, k, window.extent) : parts.detail);
+        return grid ? curveOf(grid, grid.extent[0]) : null;
+      }
       const grid = window && (measure ? sample(measure, k, window.extent, points) : parts.detail);
       return grid ? groundOf(grid, grid.extent, window.zoomed ? null : this.ground) : null;
     });
@@ -72,10 +87,28 @@ export class Surface {
     else this.host.edit(["window", window?.extent ?? null], { aside: true });
   }
 
+  // Of a curve.
+  slopeAt(x) {
+    if (this.at) return this.at(x, 0)[1];
+    const { heightAt, xAt } = this.detail ?? this.ground;
+    const h = xAt(1) - xAt(0);
+    return (heightAt(x + h) - heightAt(x - h)) / (2 * h);
+  }
+
+  // Where the picture shows a point.
+  placeOf([x, y]) {
+    return this.isCurve ? [x, this.at ? this.at(x, 0)[0] : this.ground.heightAt(x)] : [x, y];
+  }
+
   // Each minimum's place, colour (none of its own) and size, which is full if it ties with the best.
   get stars() {
     const best = this.minima[0]?.[2];
     const ties = (loss) => loss <= best + 1e-9 * Math.max(1, Math.abs(best));
-    return this.minima.map(([x, y, loss]) => [x, y, null, ties(loss) ? 1 : 0.6]);
+    return this.minima.map(([x, y, loss]) => [
+      x,
+      this.isCurve ? loss : y,
+      null,
+      ties(loss) ? 1 : 0.6,
+    ]);
   }
 }

@@ -1,0 +1,145 @@
+"""Sharpness: the top eigenvalue of the loss's Hessian, from Hessian-vector products."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._devices.choose import device
+from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.landscape.evaluation import LossFunction, checked_function
+from nnopt._experiments.landscape.lanczos import top_eigenvalue
+from nnopt._experiments.landscape.preconditioners import divisor, is_adaptive
+from nnopt._experiments.recording.restoring import restoring
+from nnopt._experiments.recording.tracks import Recorded, recorder_of, track_of
+from nnopt._problems.layout import Layout, to_host, tree_of
+from nnopt._problems.networks.mlp import MLP
+from nnopt._problems.networks.objective import Objective, checked_layers, params_of
+from nnopt._problems.problem import Problem
+
+Product = Callable[[Any], Any]
+
+
+def sharpness(
+    loss_fn: LossFunction,
+    params: Any,
+    *,
+    preconditioner: Any = None,
+    grad: Callable[[Any], Any] | None = None,
+    tolerance: float = 1e-5,
+    seed: int = 0,
+) -> float:
+    """The largest eigenvalue of the Hessian H of `loss_fn` at `params`, or NaN if H is not finite.
+
+    `params` is a network, a tree, or a history or recorder, whose last snapshot counts. Products
+    with H are exact for `MLP.loss_fn` and for a PyTorch function. Any other function needs `grad`,
+    from a tree to a tree, of which central differences are taken.
+
+    With `preconditioner` it is the largest eigenvalue of P⁻¹H, where P is what an optimizer
+    divides its steps by (√v̂ + ε for Adam). Pass the nnopt or torch.optim optimizer that is
+    training `params`, or P as a tree of positive arrays.
+    """
+    loss_fn = checked_function(loss_fn)
+    if grad is None and isinstance(loss_fn, Problem):
+        grad = loss_fn.grad
+    tolerance, seed = checks.number("tolerance", tolerance, 1e-15, 1), checks.whole("seed", seed)
+    if isinstance(params, Recorded):
+        recorder_of(params)._track()  # refuses an empty one
+        params = recorder_of(params).snapshots[-1]
+    tree = tree_of(params)
+    track = track_of(tree if isinstance(params, Iterator) else params)
+    layout, point, where = track.layout, track.vectors[0], device("cpu")
+    exact = isinstance(loss_fn, Objective) and grad is None
+
+    with nullcontext() if exact else restoring(track.live), np.errstate(all="ignore"):
+        if grad is not None:
+            times, slope = _differences(grad, layout, point)
+        elif isinstance(loss_fn, Objective):
+            where = loss_fn._device
+            times, slope = _by_hand(loss_fn, layout, tree)
+        elif layout.home.startswith("torch:"):
+            times, slope = _by_autograd(loss_fn, layout, point)
+        else:
+            raise InputTypeError(
+                "sharpness can't differentiate this loss_fn. Pass net.loss_fn(X, y), a function of "
+                "PyTorch tensors, or the gradient's function as grad=."
+            )
+        scale = None
+        if preconditioner is not None:
+            scale = where.put(divisor(preconditioner, layout, tree, slope) ** -0.5)
+        with where:
+            scaled = times if scale is None else lambda vector: scale * times(scale * vector)
+            return top_eigenvalue(scaled, layout.size, where, tolerance, seed)
+
+
+def tracker(objective: Objective, optimizer: Optimizer) -> Callable[[MLP, Optimizer], float]:
+    """The measure behind `train(sharpness=True)`."""
+    preconditioner = optimizer if is_adaptive(optimizer) else None
+    return lambda net, _: sharpness(objective, net, preconditioner=preconditioner, tolerance=1e-3)
+
+
+def _by_hand(
+    objective: Objective, layout: Layout, tree: Any
+) -> tuple[Product, Callable[[], Array]]:
+    with objective._device as where:
+        hessian = objective._hessian(objective._placed(tree))
+
+    def times(vector: Any) -> Any:
+        along = checked_layers(layout.tree(vector), objective._sizes)
+        leaves = layout.leaves(params_of(hessian(along)))
+        return where.xp.concatenate([leaf.reshape(-1) for leaf in leaves]).astype(np.float64)
+
+    return times, lambda: layout.vector(objective.grad(tree))
+
+
+def _by_autograd(
+    loss_fn: LossFunction, layout: Layout, point: Array
+) -> tuple[Product, Callable[[], Array]]:
+    torch = sys.modules["torch"]
+    with torch.enable_grad():
+        flat = layout.place(point).requires_grad_()
+        loss = loss_fn(layout.tree(flat))
+        slope = None
+        if getattr(loss, "requires_grad", False) and loss.numel() == 1:
+            (slope,) = torch.autograd.grad(loss, flat, create_graph=True, allow_unused=True)
+    if slope is None:
+        raise InputError(
+            "loss_fn must return a one-number tensor computed from the parameters that it is "
+            "given: use torch.func.functional_call(model, params, X), and no .item()."
+        )
+
+    def times(vector: Array) -> Array:
+        product = None
+        if slope.requires_grad:  # it does not where the loss is linear
+            along = layout.place(vector.astype(layout.dtype))
+            (product,) = torch.autograd.grad(
+                slope, flat, along, retain_graph=True, allow_unused=True
+            )
+        return np.zeros_like(vector) if product is None else np.array(to_host(product), np.float64)
+
+    return times, lambda: np.array(to_host(slope), np.float64)
+
+
+def _differences(
+    grad: Callable[[Any], Any], layout: Layout, point: Array
+) -> tuple[Product, Callable[[], Array]]:
+    if not callable(grad):
+        raise InputTypeError("grad must be a function from a parameter tree to its gradient.")
+
+    def slope_at(vector: Array) -> Array:
+        tree = grad(layout.tree(layout.place(vector.astype(layout.dtype))))
+        return layout.vector(tree, "grad's results")
+
+    def times(vector: Array) -> Array:
+        # The step that balances rounding against the third derivative.
+        reach = np.finfo(layout.dtype).eps ** (1 / 3) * max(1.0, float(np.abs(point).max()))
+        step = reach / np.abs(vector).max()
+        difference: Array = slope_at(point + step * vector) - slope_at(point - step * vector)
+        return difference / (2 * float(step))
+
+    return times, lambda: slope_at(point)

@@ -1,0 +1,79 @@
+"""Call a user's loss function at many points, and leave the user's model as it was."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputTypeError
+from nnopt._base.progress import ticker
+from nnopt._experiments.landscape.grid import network_grid
+from nnopt._experiments.recording.recorder import scalar
+from nnopt._experiments.recording.restoring import restoring
+from nnopt._problems.layout import Layout
+from nnopt._problems.networks.objective import Objective
+from nnopt._problems.networks.sources import NetworkLoss
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.surface import Surface
+
+LossFunction = Callable[[Any], Any]
+
+
+def checked_function(loss_fn: Any) -> LossFunction:
+    """A network's problem gives way to its objective, which is quicker on a plane."""
+    if isinstance(loss_fn, Surface):
+        return lambda point: loss_fn(*point)
+    if isinstance(loss_fn, Problem) and isinstance(loss := loss_fn._loss(), NetworkLoss):
+        return loss.objective
+    if not callable(loss_fn) or hasattr(loss_fn, "named_parameters"):
+        raise InputTypeError(
+            "loss_fn must be a function from a parameter tree to a number, such as "
+            f"net.loss_fn(X, y), not {type(loss_fn).__name__}."
+        )
+    function: LossFunction = loss_fn
+    return function
+
+
+class Evaluator:
+    """The loss at vectors in `layout`."""
+
+    def __init__(self, loss_fn: LossFunction, layout: Layout, tick: Callable[[], None]) -> None:
+        self._loss_fn, self._layout, self._tick = loss_fn, layout, tick
+
+    def place(self, vector: Array) -> Any:
+        """A copy where the recorded parameters lived."""
+        return self._layout.place(vector.astype(self._layout.dtype))
+
+    def __call__(self, placed: Any) -> float:
+        value = self._loss_fn(self._layout.tree(placed))
+        if value is None:
+            raise InputTypeError("loss_fn must return the loss, but it returned None.")
+        self._tick()
+        return scalar("loss_fn's result", value)
+
+    def grid(self, basis: list[Array], xs: Array, ys: Array) -> Array:
+        """The loss at basis[0] + x basis[1] + y basis[2], with a row for each y."""
+        origin, across, up = map(self.place, basis)
+        if isinstance(self._loss_fn, Objective):
+            trees = [self._layout.tree(vector) for vector in (origin, across, up)]
+            return network_grid(self._loss_fn, trees, xs, ys, self._tick)
+        rows = (origin + y * up for y in ys.tolist())
+        return np.array([[self(row + x * across) for x in xs.tolist()] for row in rows])
+
+
+@contextmanager
+def evaluating(
+    loss_fn: LossFunction, layout: Layout, live: list[Any], total: int, progress: bool
+) -> Iterator[Evaluator]:
+    """An evaluator with a progress bar for `total` calls, no autograd, and no NumPy warnings."""
+    torch = sys.modules.get("torch")
+    with (
+        restoring([] if isinstance(loss_fn, Objective) else live),
+        torch.no_grad() if torch else nullcontext(),
+        np.errstate(all="ignore"),
+        ticker(progress, total, "point") as tick,
+    ):
+        yield Evaluator(loss_fn, layout, tick)

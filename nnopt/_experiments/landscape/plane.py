@@ -1,0 +1,234 @@
+"""The loss on a plane through weight space, with an account of what the plane leaves out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box
+from nnopt._base.errors import InputError
+from nnopt._base.memory import require_memory
+from nnopt._base.table import ShownAsTable, Table
+from nnopt._experiments.landscape import directions as find
+from nnopt._experiments.landscape.evaluation import (
+    LossFunction,
+    checked_function,
+    evaluating,
+)
+from nnopt._experiments.recording.tracks import Recorded, blew_up_at, labelled, track_of
+from nnopt._problems.layout import Layout
+
+_RUNAWAY = 100  # times the largest starting loss
+_MARGIN = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class PlanePath:
+    """A trajectory's shadow on the plane, with a row for each snapshot.
+
+    `points` are its coordinates. `loss` is the true loss of the snapshot, `plane_loss` the loss
+    at its shadow, and `distance` how far apart the two are in weight space. `fitted` is False for
+    snapshots that had run away, which did not count towards the plane or its frame.
+    """
+
+    steps: Array
+    points: Array
+    loss: Array
+    plane_loss: Array
+    distance: Array
+    fitted: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LossPlane(ShownAsTable):
+    """The result of `loss_plane`. `loss[i, j]` is the loss at `params_at(x[j], y[i])`.
+
+    `method` is "pca", "random" or "given". `explained` is the share of the snapshots' variance
+    that each axis holds. `paths` has a `PlanePath` for each label.
+    """
+
+    x: Array
+    y: Array
+    loss: Array
+    paths: dict[str, PlanePath]
+    method: str
+    seed: int
+    explained: tuple[float, float]
+    _layout: Layout
+    _basis: Array  # the center and the two directions
+
+    def _tree(self, vector: Array) -> Any:
+        return self._layout.tree(self._layout.place(vector.astype(self._layout.dtype)))
+
+    @property
+    def center(self) -> Any:
+        """The parameters at (0, 0)."""
+        return self._tree(self._basis[0])
+
+    @property
+    def directions(self) -> tuple[Any, Any]:
+        """The two axes, as parameter trees."""
+        return self._tree(self._basis[1]), self._tree(self._basis[2])
+
+    def params_at(self, x: float, y: float) -> Any:
+        """The parameter tree at a point of the plane."""
+        return self._tree(np.array([1, checks.number("x", x), checks.number("y", y)]) @ self._basis)
+
+    @property
+    def caption(self) -> str:
+        """How the plane was chosen, and how much of the paths it holds."""
+        how = {
+            "pca": "the first two principal components of the snapshots",
+            "random": f"two filter-normalised random directions (seed {self.seed})",
+            "given": "two given directions",
+        }[self.method]
+        text = f"A plane through {self._layout.size:,} parameters, along {how}."
+        if np.isfinite(self.explained).all():
+            text += f" It holds {percent(sum(self.explained))} of the paths' variance."
+        if lost := sum(int((~path.fitted).sum()) for path in self.paths.values()):
+            text += f" Runaway snapshots left out: {lost}."
+        return text
+
+    def table(self) -> Table:
+        """Where each path ends: its true loss, the loss that the plane shows there, and the gap."""
+        rows = [
+            (label, float(path.loss[-1]), float(path.plane_loss[-1]), float(path.distance[-1]))
+            for label, path in self.paths.items()
+        ]
+        return Table(
+            ("Path", "True loss", "In-plane loss", "Distance to plane"), rows, self.caption
+        )
+
+
+def percent(share: float) -> str:
+    """Never rounds a little to none, or nearly all to all."""
+    if 0 < share < 0.0005:
+        return "under 0.1%"
+    return "over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
+
+
+def loss_plane(
+    loss_fn: LossFunction,
+    trajectories: Any,
+    directions: str | Sequence[Any] = "pca",
+    *,
+    center: Any = None,
+    resolution: int = 41,
+    extent: Any = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> LossPlane:
+    """The loss on a `resolution` × `resolution` grid over a plane, with the paths projected on it.
+
+    `loss_fn` takes a parameter tree like those recorded and returns a number, as a Problem
+    does. `trajectories` is a race, a run, a history or a recorder, or a list or dict of them;
+    a network or a tree counts as one point.
+
+    `directions` is "pca", "random" (filter-normalised, from `seed`) or a pair of trees. The plane
+    passes through `center`: by default the end of the first trajectory, except that PCA of several
+    passes through their mean, which favours none. `extent` is ((x low, x high), (y low, y high)),
+    and by default holds the paths.
+    """
+    loss_fn = checked_function(loss_fn)
+    resolution, seed = checks.whole("resolution", resolution, 2), checks.whole("seed", seed)
+    box = None if extent is None else checks.box("extent", extent)
+    things = labelled(trajectories)
+    tracks = {label: track_of(thing) for label, thing in things.items()}
+    layout = next(iter(tracks.values())).layout
+    tracks = {key: t.fitted(layout, f"The parameters of {key!r}") for key, t in tracks.items()}
+    if layout.size < 2:
+        raise InputError("A plane needs at least two parameters. For one, use loss_line.")
+    require_memory(8 * (14 * layout.size + 5 * resolution**2), "The plane")
+    method, axes = _method(directions, layout)
+    live = [array for track in tracks.values() for array in track.live]
+    origin = None
+    if center is not None:
+        given = track_of(center).fitted(layout, "The center's parameters")
+        origin, live = given.vectors[-1], live + given.live
+
+    calls = resolution**2 + 2 * sum(len(track.vectors) for track in tracks.values())
+    with evaluating(loss_fn, layout, live, calls, checks.flag("progress", progress)) as loss_at:
+        true = {
+            label: np.array(
+                [loss_at(loss_at.place(v)) if _finite(v) else np.nan for v in t.vectors]
+            )
+            for label, t in tracks.items()
+        }
+        fitted = _calm(true)
+        for label, thing in things.items():
+            if isinstance(thing, Recorded) and (step := blew_up_at(thing)) is not None:
+                fitted[label] &= tracks[label].steps < step
+        calm = [
+            v for k, t in tracks.items() for v, ok in zip(t.vectors, fitted[k], strict=True) if ok
+        ]
+        if origin is None and method == "pca" and len(tracks) > 1:
+            origin = find.mean_of(calm)
+        elif origin is None:
+            origin = calm[next(int(ok.sum()) for ok in fitted.values() if ok.any()) - 1]
+        origin = origin.astype(np.float64)
+        if not _finite(origin):
+            raise InputError("The center's parameters are not all finite.")
+        if axes is None:
+            pca = method == "pca"
+            axes = (
+                find.principal(calm, seed) if pca else find.filter_normalised(layout, origin, seed)
+            )
+
+        project, paths = find.projector(axes), {}
+        for label, track in tracks.items():
+            rows = np.full((len(track.vectors), 4), np.nan)
+            for row, vector in zip(rows, track.vectors, strict=True):
+                if _finite(vector):
+                    row[:2] = project @ (vector - origin)
+                    shadow = origin + row[:2] @ axes
+                    row[2:] = loss_at(loss_at.place(shadow)), np.linalg.norm(vector - shadow)
+            paths[label] = PlanePath(
+                track.steps, rows[:, :2], true[label], rows[:, 2], rows[:, 3], fitted[label]
+            )
+        box = box or _frame(np.concatenate([p.points[p.fitted] for p in paths.values()]), method)
+        xs, ys = (np.linspace(*side, resolution) for side in box)
+        grid = loss_at.grid([origin, *axes], xs, ys)
+
+    if (grid == grid.flat[0]).all() and all((t == grid.flat[0]).all() for t in true.values()):
+        raise InputError(
+            f"loss_fn returned {grid.flat[0]:g} everywhere. It must use the parameters that it is "
+            "given; in PyTorch, through torch.func.functional_call(model, params, X)."
+        )
+    explained = find.explained(calm, axes)
+    return LossPlane(
+        xs, ys, grid, paths, method, seed, explained, layout, np.array([origin, *axes])
+    )
+
+
+def _finite(vector: Array) -> bool:
+    return bool(np.isfinite(vector).all())
+
+
+def _method(directions: Any, layout: Layout) -> tuple[str, Array | None]:
+    if isinstance(directions, str):
+        return checks.choice("directions", directions, ("pca", "random")), None
+    if not isinstance(directions, list | tuple | np.ndarray) or len(directions) != 2:
+        raise InputError('directions must be "pca", "random", or a pair of parameter trees.')
+    return "given", np.array([layout.vector(tree, "The directions") for tree in directions])
+
+
+def _calm(losses: dict[str, Array]) -> dict[str, Array]:
+    """Which snapshots have not run away. One that has would decide the whole picture."""
+    starts = [abs(loss[0]) for loss in losses.values() if np.isfinite(loss[0])]
+    if not starts:
+        raise InputError("loss_fn is not finite at the first snapshot.")
+    limit = _RUNAWAY * max(starts) or np.inf
+    return {label: np.isfinite(loss) & (np.abs(loss) <= limit) for label, loss in losses.items()}
+
+
+def _frame(points: Array, method: str) -> Box:
+    """Around the paths and the center. Neither side is so short that equal scales squash it."""
+    reach = 1.0 if method == "random" or not points.any() else 0.0
+    low, high = np.minimum(points.min(axis=0), -reach), np.maximum(points.max(axis=0), reach)
+    if reach and np.abs(points).max() <= reach:
+        return (-1.0, 1.0), (-1.0, 1.0)
+    middle, sides = (low + high) / 2, high - low
+    half = np.maximum(sides, 0.7 * sides.max()) / 2 + _MARGIN * sides.max()
+    return checks.box("extent", np.column_stack([middle - half, middle + half]))

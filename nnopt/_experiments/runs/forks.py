@@ -1,0 +1,45 @@
+"""Where a finished run stood at some step, so that another future can begin there."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnopt._engine.conventions import is_built_in
+from nnopt._engine.program import Program
+from nnopt._experiments.runs.eager import Walk
+from nnopt._experiments.trial import Checkpoint
+
+if TYPE_CHECKING:
+    from nnopt._experiments.runs.run import Run
+
+
+def _is_in_rows(run: "Run") -> bool:
+    """A rule that can't be traced, or another library's, may keep more than the rows show."""
+    opt = run.optimizer
+    is_known = is_built_in(type(opt)) or isinstance(opt.replace()._program(), Program)
+    return is_known and run._recorder is None and len(run.problem._layout.names) == 1
+
+
+def checkpoint(run: "Run", at: int, fresh: bool) -> Checkpoint:
+    """Read from its rows, or else found by taking its steps again. If `fresh`, with no state."""
+    if fresh and run._recorder is None:
+        return Checkpoint(at, run._points[at])
+    stretches = [(run, at)]
+    while not _is_in_rows(run) and run._parent and run.forked_at:
+        if run.forked_at == run._born and run._recorder is None:
+            break
+        run, at = run._parent, run.forked_at or 0
+        stretches.append((run, at))
+    found = Checkpoint(run.forked_at or 0, run._points[0 if run._recorder else run.forked_at or 0])
+    for run, at in reversed(stretches):
+        if _is_in_rows(run):
+            shape = run.problem._layout.shape
+            slots = {
+                n: np.ravel(s[at]) if s.shape[1:] == shape != () else s[at]
+                for n, s in run.state.items()
+            }
+            found = Checkpoint(at, run._points[at], at - run._born, slots)
+        else:
+            since = found.afresh() if found.step == run._born else found
+            found = Walk(run._trial._replace(steps=at), since).taken().checkpoint()
+    return found.afresh() if fresh else found

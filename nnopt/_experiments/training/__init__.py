@@ -1,0 +1,1 @@
+"""`train`: an MLP trained in place, for whole epochs."""

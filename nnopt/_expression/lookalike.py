@@ -1,0 +1,179 @@
+"""What passes for a NumPy array while a loss is traced: NumPy's functions from a few primitives."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from nnopt._expression.symbols import Untraceable
+
+# These only pick and arrange elements, so each can be done on the elements' places instead.
+_ARRANGING = {"reshape", "ravel", "transpose", "squeeze", "expand_dims", "swapaxes", "moveaxis"}
+_ARRANGING |= {"flip", "diagonal", "broadcast_to", "atleast_1d", "atleast_2d"}
+_ARRANGING |= {"roll", "tile", "repeat", "take", "take_along_axis"}
+_JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
+_METHODS = {"sum", "mean", "max", "min", "prod", "var", "std", "dot", "clip", "trace", "copy"}
+_METHODS |= {"cumsum", "ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take"}
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+
+
+class Lookalike(NDArrayOperatorsMixin):
+    """A subclass gives `shape`, and the methods that raise NotImplementedError here."""
+
+    shape: tuple[int, ...]
+    is_shared = False  # whether NumPy would let it share memory with another
+    __array_priority__ = 2000  # above pandas'
+
+    def elementwise(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """A ufunc, `np.where` or `np.clip` of operands, some of which are like this one."""
+        raise NotImplementedError
+
+    def reduced(self, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
+        """As `ufunc.reduce`."""
+        raise NotImplementedError
+
+    def arranged(self, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
+        """The elements that `function` picks from the list `parts`."""
+        raise NotImplementedError
+
+    def refuse(self, reason: str) -> NoReturn:
+        """End the trace."""
+        raise Untraceable(reason)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        """a @ b."""
+        if np.ndim(b) == 1:
+            return np.sum(np.multiply(a, b), axis=-1)
+        return np.sum(np.expand_dims(a, -1) * (b if np.ndim(a) == 1 else np.expand_dims(b, -3)), -2)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Any:
+        return self._view(lambda array: array.transpose(*axes))
+
+    def reshape(self, *shape: Any) -> Any:
+        return self._view(lambda array: array.reshape(*shape))
+
+    def flatten(self) -> Any:
+        return self.reshape(-1).copy()
+
+    def _view(self, function: Callable[[Any], Any]) -> Any:
+        return self.sharing(self.arranged(lambda parts: function(parts[0]), [self]))
+
+    def sharing(self, view: Any) -> Any:
+        """`view`, after noting that a change to either would show in the other."""
+        if isinstance(view, Lookalike) and view.shape:
+            self.is_shared = view.is_shared = True
+        return view
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._view(lambda array: array[index])
+
+    def __len__(self) -> int:
+        return len(np.broadcast_to(0, self.shape))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return functools.partial(getattr(np, name), self)
+        raise AttributeError(name)
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        self.refuse("it makes a plain array of x (np.asarray, SciPy, or A.dot(x) for A @ x)")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        (out,) = options.pop("out", [None])
+        if method == "reduce" and ufunc.__name__ in _REDUCTIONS and out is None:
+            return getattr(np, _REDUCTIONS[ufunc.__name__])(*args, **{"axis": 0} | options)
+        if method != "__call__" or options:
+            self.refuse(f"it calls np.{ufunc.__name__} with options")
+        result = self.matmul(*args) if ufunc is np.matmul else self.elementwise(ufunc, *args)
+        if out is None or not np.shape(out):
+            return result
+        if type(out) is not type(result) or out.is_shared or out.shape != result.shape:
+            self.refuse("it writes into an array (a += b); a = a + b can be traced")
+        vars(out).update(vars(result))
+        return out
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
+        name = function.__name__
+        if name in _JOINING:
+            return self.arranged(lambda parts: function(parts, *args[1:], **options), args[0])
+        if name in _ARRANGING and args[0] is self:
+            return self._view(lambda array: function(array, *args[1:], **options))
+        if name in ("where", "clip") and len(args) == 3 and not options:
+            return self.elementwise(function, *args)
+        if name not in _COMPOSED:
+            self.refuse(f"it calls np.{name}")
+        return _COMPOSED[name](*args, **options)
+
+
+def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
+    def reduce(a: Lookalike, axis: Any = None, *, keepdims: bool = False) -> Any:
+        return a.reduced(ufunc, axis, keepdims)
+
+    return reduce
+
+
+def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes = range(a.ndim) if axis is None else np.atleast_1d(axis)
+    return np.sum(a, axis, keepdims=keepdims) / math.prod(a.shape[i] for i in axes)
+
+
+def _var(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _mean((a - _mean(a, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord in (None, "fro") or (ord == 2 and (x.ndim == 1 or isinstance(axis, int))):
+        return np.sqrt(np.sum(x**2, axis, keepdims=keepdims))
+    if x.ndim != 1 and not isinstance(axis, int):
+        x.refuse("it takes a matrix norm")
+    if ord == math.inf:
+        return np.max(abs(x), axis, keepdims=keepdims)
+    return np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _dot(a: Any, b: Any) -> Any:
+    if max(np.ndim(a), np.ndim(b)) > 2:
+        raise Untraceable("it calls np.dot on more than two axes")
+    return np.matmul(a, b) if np.ndim(a) and np.ndim(b) else a * b
+
+
+def _diff(a: Any, *, axis: int = -1) -> Any:
+    places = np.arange(a.shape[axis])
+    return np.take(a, places[1:], axis) - np.take(a, places[:-1], axis)
+
+
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    **{name: _reduction(getattr(np, ufunc)) for ufunc, name in _REDUCTIONS.items()},
+    **{"amax": _reduction(np.maximum), "amin": _reduction(np.minimum), "mean": _mean, "var": _var},
+    **{"norm": _norm, "dot": _dot, "diff": _diff},
+    "std": lambda *args, **options: np.sqrt(_var(*args, **options)),
+    "vdot": lambda a, b: np.ravel(a) @ np.ravel(b),
+    "inner": lambda a, b: _dot(a, np.transpose(b)),
+    "outer": lambda a, b: np.reshape(a, (-1, 1)) * np.ravel(b),
+    "trace": lambda a: np.sum(np.diagonal(a), -1),
+    "cumsum": lambda a: np.tri(a.size) @ a.ravel(),
+    "copy": lambda a: a * 1,
+    "shape": lambda a: a.shape,
+    "ndim": lambda a: a.ndim,
+    "size": lambda a: a.size,
+    "zeros_like": lambda a: np.zeros(a.shape),
+    "ones_like": lambda a: np.ones(a.shape),
+}

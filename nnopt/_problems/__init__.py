@@ -1,0 +1,1 @@
+"""What optimizers are run on: any loss, and the ready-made ones."""

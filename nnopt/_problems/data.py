@@ -1,0 +1,186 @@
+"""Users' tables and labels as checked arrays."""
+
+import numbers
+import reprlib
+import sys
+import warnings
+from collections.abc import Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._problems.layout import to_host
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """The names of a data frame's columns."""
+    return tuple(map(str, table.columns)) if hasattr(table, "columns") else None
+
+
+def _is_missing(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    if value is None or (pandas is not None and value is pandas.NA):
+        return True
+    return (value != value) is True or (isinstance(value, np.generic) and bool(value != value))
+
+
+def _row(table: Any, position: int) -> str:
+    """A frame's row goes by its label, since a split or a filter changes its position."""
+    if (
+        not hasattr(table, "iloc")
+        or (label := table.index[position : position + 1].tolist()[0]) == position
+    ):
+        return f"row {position}"
+    return f"the row with the index {label!r}"
+
+
+def warn_of_scales(x: Array, names: Sequence[str] | None) -> None:
+    """A network's first weights suit inputs of about 1. Far larger ones unsettle descent."""
+    sizes = np.sqrt(np.mean(np.square(x[:: len(x) // 1000 + 1], dtype=float), axis=0))
+    if sizes.max() > 30:
+        column = repr(names[sizes.argmax()]) if names else sizes.argmax()
+        warnings.warn(
+            f"Column {column} of X has values of about {sizes.max():.3g}, and the network starts "
+            "out suited to about 1, so training may blow up. Scale the columns first, as in "
+            "(X - X.mean(axis=0)) / X.std(axis=0).",
+            stacklevel=3,
+        )
+
+
+def plain(name: str, values: Any) -> Any:
+    """A NumPy array, or a list where NumPy would have to guess."""
+    if hasattr(values, "toarray"):
+        return values.toarray()
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), None, values.data.astype(object))  # type: ignore[call-overload]
+    if hasattr(values, "to_numpy"):
+        return values.to_numpy()
+    if getattr(values, "ndim", 0) > 0:
+        return np.asarray(to_host(values))
+    if isinstance(values, str | bytes) or not isinstance(values, Sequence):
+        raise InputTypeError(
+            f"{name} must be an array, a list or a pandas object with one row for each sample, "
+            f"not {reprlib.repr(values)}."
+        )
+    return list(values)
+
+
+def _stacked(name: str, rows: list[Any]) -> Array:
+    try:
+        table = np.asarray(rows)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+        odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
+        detail = "" if odd is None else f": row 0 has {lengths[0]}, row {odd} has {lengths[odd]}"
+        raise InputError(f"{name}'s rows hold unequal numbers of values{detail}.") from None
+    # One word among numbers would make words of them all, and hide the one at fault.
+    return np.asarray(rows, dtype=object) if table.dtype.kind in "US" else table
+
+
+def numeric_table(name: str, values: Any, dtype: Any) -> Array:
+    """Finite numbers, one row for each sample. Images are flattened."""
+    names, table = column_names(values), plain(name, values)
+    if isinstance(table, list):
+        table = _stacked(name, table)
+    if table.size == 0:
+        raise InputError(f"{name} is empty.")
+    table = table.reshape(len(table), -1)
+
+    def place(row: int, column: int) -> str:
+        if names is None and table.shape[1] == 1:
+            return _row(values, row)
+        return f"{_row(values, row)}, column {repr(names[column]) if names else column}"
+
+    if table.dtype.kind not in "biuf":
+        cells, table = table, np.full(table.shape, np.nan)
+        for (row, column), cell in np.ndenumerate(cells):
+            if _is_missing(cell):
+                continue
+            real = isinstance(cell, numbers.Number | np.bool_) and cells.dtype.kind == "O"
+            if not real or isinstance(cell, complex):
+                shown = reprlib.repr(str(cell))
+                raise InputTypeError(f"{name} must hold numbers: {place(row, column)} is {shown}.")
+            table[row, column] = cell
+    with np.errstate(over="ignore"):
+        result = np.ascontiguousarray(table, dtype=dtype)
+    if not np.isfinite(result).all():
+        faults = np.argwhere(~np.isfinite(result))
+        value = table[tuple(faults[0])]
+        huge = f"a value too large for {result.dtype}"
+        fault = "a missing value" if np.isnan(value) else huge
+        fault = "an infinite value" if np.isinf(value) else fault
+        more = f", and {len(faults) - 1:,} more bad values" if len(faults) > 1 else ""
+        raise InputError(f"{name} has {fault} at {place(*faults[0])}{more}.")
+    return result
+
+
+def label_array(name: str, values: Any) -> Array:
+    """Labels of any hashable kind, one for each sample."""
+    labels = plain(name, values)
+    if isinstance(labels, list):
+        kinds = set(map(type, labels))
+        alike = len(kinds) == 1 and not isinstance(labels[0], tuple)
+        if alike or all(issubclass(kind, numbers.Real) for kind in kinds):
+            labels = _stacked(name, labels) if list in kinds else np.asarray(labels)
+        else:
+            labels = np.fromiter(labels, dtype=object, count=len(labels))
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise InputError(
+            f"{name} must hold one label for each sample, but its shape is {labels.shape}. "
+            f"For one-hot rows pass {name}.argmax(axis=1)."
+        )
+    missing = list(map(_is_missing, labels)) if labels.dtype == object else labels != labels
+    if len(rows := np.flatnonzero(missing)):
+        more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        raise InputError(f"{name} has a missing value at {_row(values, rows[0])}{more}.")
+    return np.asarray(labels)
+
+
+def classes_in(name: str, labels: Array) -> tuple[Array, Array]:
+    """The different labels, sorted where they can be, and each sample's index among them."""
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    try:
+        seen = list(dict.fromkeys(labels))
+    except TypeError as error:
+        raise InputTypeError(f"{name} holds something that can't be a label: {error}.") from None
+    try:
+        seen = sorted(seen)
+    except TypeError:
+        seen = sorted(seen, key=lambda label: (type(label).__name__, repr(label)))
+    index = {label: i for i, label in enumerate(seen)}
+    return np.fromiter(seen, object, len(seen)), np.array([index[label] for label in labels])
+
+
+def encoded(name: str, labels: Array, classes: Array) -> Array:
+    """Each label's index in `classes`."""
+    found, inverse = classes_in(name, labels)
+    index = {label: i for i, label in enumerate(classes.tolist())}
+    for label in found.tolist():
+        if label not in index:
+            raise InputError(
+                f"{name} holds the label {label!r}, which is not among the network's classes, "
+                f"{reprlib.repr(classes.tolist())}."
+            )
+    return np.array([index[label] for label in found.tolist()], dtype=np.intp)[inverse]
+
+
+def is_flat(values: Any) -> bool:
+    """Whether each sample has a single value."""
+    shape = getattr(values, "shape", None)
+    if shape is not None:
+        return tuple(shape[1:]) in ((), (1,))
+    first = values[0] if isinstance(values, Sequence) and len(values) else None
+    return not isinstance(first, list | tuple | np.ndarray) or len(first) == 1
+
+
+def require_equal_lengths(names: tuple[str, str], first: Sized, second: Sized) -> None:
+    if len(first) != len(second):
+        raise InputError(
+            f"{names[0]} has {len(first):,} rows and {names[1]} has {len(second):,}: "
+            "their lengths must be equal."
+        )

@@ -1,0 +1,299 @@
+"""A user's loss as a function of one flat vector, with each way to get its gradient."""
+
+import contextlib
+import copy
+import dataclasses
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from nnopt._base import nest
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._expression.symbols import Untraceable
+from nnopt._expression.tape import taped_gradient
+from nnopt._problems.batches import taken
+from nnopt._problems.differences import FINEST, differences, probed
+from nnopt._problems.layout import Layout
+
+MOST_DIFFERENCES = 100  # variables; each costs four calls of the loss
+_torch_lock = threading.RLock()  # its generator is global
+
+
+def guarded(function: Callable[..., Any], *args: Any) -> Any:
+    """As NumPy would, give NaN where Python's own arithmetic raises."""
+    try:
+        return function(*args)
+    except ArithmeticError:
+        return math.nan
+    except ValueError as error:
+        if str(error).startswith(("math domain", "expected a", "cannot convert float")):
+            return math.nan
+        raise
+
+
+def one_number(value: Any) -> float:
+    """What a loss returned."""
+    if isinstance(value, float):
+        return float(value)
+    shape = getattr(value, "shape", None)
+    number = value.item() if shape is not None and math.prod(shape) == 1 else value
+    if not isinstance(number, int | float):
+        what = f"an array of shape {tuple(shape)}. Sum or average it" if shape else f"{value!r:.60}"
+        raise InputTypeError(f"The loss must return one number, not {what}.")
+    return float(number)
+
+
+class Loss:
+    """`rows` picks a batch, and `key` seeds whatever else is random in that step."""
+
+    how = ""  # the gradient is had
+    hessian_share = FINEST  # the step for differences of the gradient
+
+    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
+        """The loss."""
+        raise NotImplementedError
+
+    def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
+        """The loss, and a new flat array."""
+        raise NotImplementedError
+
+    def scores(self, x: Array) -> dict[str, float]:
+        """The loss on all the data, and any other measure of it."""
+        return {"loss": self.value(x)}
+
+    def on(self, data: Any) -> Self:
+        """The same loss of other data."""
+        raise NotImplementedError
+
+    def afresh(self) -> Self:
+        """Without anything compiled, since the function's globals may have changed."""
+        return self
+
+
+@dataclasses.dataclass
+class Called(Loss):
+    """`function(params)`, or `function(params, batch)` if there is `data`."""
+
+    function: Callable[..., Any]
+    layout: Layout
+    data: Any = None
+
+    def on(self, data: Any) -> Self:
+        twin = copy.copy(self)
+        twin.data = data
+        return twin
+
+    def params(self, x: Array) -> Any:
+        """A copy, so that the function may write to it."""
+        return self.layout.given(x.copy())
+
+    def call(self, function: Callable[..., Any], params: Any, rows: Array | None) -> Any:
+        """Whatever it returns."""
+        if self.data is None:
+            return guarded(function, params)
+        return guarded(function, params, taken(self.data, rows))
+
+    @contextlib.contextmanager
+    def setting(self, key: int) -> Iterator[None]:
+        """What a library needs around a call."""
+        yield
+
+    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
+        return one_number(self.call(self.function, self.params(x), rows))
+
+
+@dataclasses.dataclass
+class Given(Loss):
+    """With the user's own gradient."""
+
+    loss: Called
+    grad: Callable[..., Any]
+    how = "its gradient is given"
+
+    def on(self, data: Any) -> Self:
+        return dataclasses.replace(self, loss=self.loss.on(data))
+
+    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
+        return self.loss.value(x, rows, key)
+
+    def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
+        loss = self.loss
+        if type(loss) is Called:
+            found = loss.call(self.grad, loss.params(x), rows)
+        else:
+            with loss.setting(key):
+                found = loss.call(self.grad, loss.params(x), rows)
+        if found is math.nan:
+            return math.nan, np.full_like(x, math.nan)
+        return loss.value(x, rows, key), loss.layout.flat(found, "grad's result", x.dtype)
+
+
+@dataclasses.dataclass
+class Differenced(Loss):
+    """By differences, which are refused where they can't be trusted."""
+
+    loss: Called
+    start: Array
+    reason: str  # why nothing better will do
+    scale: float = 1.0
+    share: float | None = None  # of a variable's size, as a step
+
+    @property
+    def how(self) -> str:  # type: ignore[override]
+        return f"its gradient comes from differences, because {self.reason}"
+
+    @property
+    def hessian_share(self) -> float:  # type: ignore[override]
+        return self.step_share()
+
+    def on(self, data: Any) -> Self:
+        return dataclasses.replace(self, loss=self.loss.on(data))
+
+    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
+        return self.loss.value(x, rows, key)
+
+    def _refuse(self, problem: str) -> None:
+        raise NoGradientError(
+            f"The loss has no gradient to go by: {self.reason}, and {problem}. Give grad=, or "
+            "write the loss with NumPy's, PyTorch's or JAX's own operations."
+        )
+
+    def step_share(self, rows: Array | None = None) -> float:
+        """Found once, beside the start."""
+        if self.share is None:
+            if (count := self.start.size) > MOST_DIFFERENCES:
+                self._refuse(f"differences serve {MOST_DIFFERENCES} variables, not {count:,}")
+            for seed in range(3):  # one direction may happen to be level
+                probe = probed(lambda x: self.value(x, rows), self.start, self.scale, seed)
+                if not probe or probe.is_trusted:
+                    break
+            else:
+                self._refuse("its values are random, or have too few digits for differences")
+            self.share = probe.share if probe else FINEST
+        return self.share
+
+    def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
+        if not np.isfinite(x).all():
+            return math.nan, np.full_like(x, math.nan)
+        share = self.step_share(rows)
+        found = differences(lambda at: self.value(at, rows, key), x, self.scale, share)
+        return self.value(x, rows, key), found.astype(x.dtype)
+
+
+class NoGradientError(InputError):
+    """Differences can't be trusted."""
+
+
+@dataclasses.dataclass
+class Taped(Called):
+    """By tracing NumPy's operations. A branch that can't be traced takes differences."""
+
+    how = "its gradient comes from tracing its NumPy operations"
+
+    def traced(self, x: Array, rows: Array | None) -> tuple[float, Array]:
+        """Raises Untraceable."""
+        layout = self.layout
+        value, slopes = taped_gradient(
+            lambda leaves: self.call(self.function, layout.holding(leaves), rows),
+            layout.parts(x.astype(layout.dtype)),
+        )
+        return one_number(value), layout.pack(slopes, x.dtype)
+
+    def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
+        try:
+            return self.traced(x, rows)
+        except Untraceable as refusal:
+            if not math.isfinite(value := self.value(x, rows)):
+                return value, np.full_like(x, math.nan)
+            return Differenced(self, x, str(refusal)).gradient(x, rows)
+
+
+class Torch(Called):
+    """By PyTorch's autograd."""
+
+    how = "its gradient comes from PyTorch"
+    hessian_share = 2.0**-7  # it may compute in float32
+
+    @contextlib.contextmanager
+    def setting(self, key: int) -> Iterator[None]:
+        """Dropout draws alike for all entrants, and the user's generator stays as it is."""
+        generator = sys.modules["torch"].default_generator
+        with _torch_lock:
+            before = generator.get_state()
+            generator.manual_seed(key)
+            try:
+                yield
+            finally:
+                generator.set_state(before)
+
+    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
+        with self.setting(key):
+            return super().value(x, rows)
+
+    def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
+        torch, params = sys.modules["torch"], self.params(x)
+        leaves = [leaf.requires_grad_() for leaf in self.layout.leaves(params)]
+        with self.setting(key), torch.enable_grad():
+            loss = self.call(self.function, params, rows)
+            if not getattr(loss, "requires_grad", False):  # a branch that is level
+                return one_number(loss), np.zeros_like(x)
+            value = one_number(loss)
+            slopes = torch.autograd.grad(loss.sum(), leaves, materialize_grads=True)
+        return value, self.layout.pack([slope.to_dense() for slope in slopes], x.dtype)
+
+
+@contextlib.contextmanager
+def jax_precision(dtype: Any) -> Iterator[None]:
+    """float64 where it is asked for, whatever the user's own switch says."""
+    jax = sys.modules["jax"]
+    with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(dtype == np.float64):
+        yield
+
+
+class Jax(Called):
+    """By JAX, compiled if the function allows it."""
+
+    how = "its gradient comes from JAX"
+    hessian_share = 2.0**-7
+    compiles = False
+    _both: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_both": None}
+
+    def afresh(self) -> Self:
+        return copy.copy(self)
+
+    def setting(self, key: int) -> Any:
+        return jax_precision(self.layout.dtype)
+
+    def params(self, x: Array) -> Any:
+        return nest.map_leaves(sys.modules["jax"].numpy.asarray, super().params(x))
+
+    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
+        if self.compiles:
+            return float(self.gradient(x, rows)[0])
+        with self.setting(key):
+            return super().value(x, rows)
+
+    def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
+        jax, layout, function = sys.modules["jax"], self.layout, self.function
+        if self._both is None:
+            both = jax.value_and_grad(lambda *args: function(*args).sum())
+            self._both = jax.jit(both) if self.compiles else both
+        with self.setting(key):
+            params = layout.given(x.copy()) if self.compiles else self.params(x)
+            found = self.call(self._both, params, rows)
+        if found is math.nan:
+            return math.nan, np.full_like(x, math.nan)
+        return float(found[0]), layout.flat(found[1], "The gradient", x.dtype)
+
+
+def is_jax(value: Any) -> bool:
+    """Whether it is a JAX array."""
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))

@@ -1,0 +1,253 @@
+"""The ready-made problems of any size."""
+
+import copy
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks, nest
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.memory import require_memory
+from nnopt._problems import data as tables
+from nnopt._problems.layout import Layout, to_host
+from nnopt._problems.losses import Called, Given, Loss
+from nnopt._problems.networks.mlp import MLP
+from nnopt._problems.networks.sources import OfModule, OfNetwork, module_data
+from nnopt._problems.problem import Problem, Source
+
+_VALIDATION = ("The validation X", "the validation y")
+
+
+class _WithGradient(Source):
+    """A subclass gives `value` and `grad`."""
+
+    value: Any
+    grad: Any
+
+    def loss(self, layout: Layout, data: Any) -> Loss:
+        return Given(Called(self.value, layout, data), self.grad)
+
+
+def _turned(x: Array) -> Array:
+    """The Hartley transform: an orthogonal map that mixes all the variables, and undoes itself."""
+    waves = np.fft.fft(x, norm="ortho")
+    return np.asarray(waves.real - waves.imag)
+
+
+@dataclass(eq=False)
+class Quadratic(_WithGradient):
+    curvatures: Array
+    rotated: bool
+
+    def value(self, x: Array) -> Any:
+        x = _turned(x) if self.rotated else x
+        return (self.curvatures * x) @ x / 2
+
+    def grad(self, x: Array) -> Any:
+        return _turned(self.curvatures * _turned(x)) if self.rotated else self.curvatures * x
+
+    def lowest(self, data: Any) -> float:
+        return 0.0
+
+
+@dataclass(eq=False)
+class Rosenbrock(_WithGradient):
+    def value(self, x: Array) -> Any:
+        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    def grad(self, x: Array) -> Any:
+        gap = 200 * (x[1:] - x[:-1] ** 2)
+        return np.concatenate([-2 * x[:-1] * gap - 2 * (1 - x[:-1]), [0]]) + np.concatenate(
+            [[0], gap]
+        )
+
+    def lowest(self, data: Any) -> float:
+        return 0.0
+
+
+@dataclass(eq=False)
+class LeastSquares(_WithGradient):
+    def value(self, w: Array, batch: Any) -> Any:
+        X, y = batch
+        return np.sum((X @ w - y) ** 2) / (2 * len(X))
+
+    def grad(self, w: Array, batch: Any) -> Any:
+        X, y = batch
+        return X.T @ (X @ w - y) / len(X)
+
+    def lowest(self, data: Any) -> float:
+        return float(self.value(np.linalg.lstsq(*data)[0], data))
+
+
+class _Classifier(Given):
+    def scores(self, x: Array) -> dict[str, float]:
+        (X, y), w = self.loss.data, self.loss.params(x)
+        right = (X @ w > 0) == y if w.ndim == 1 else (X @ w).argmax(axis=1) == y.argmax(axis=1)
+        return {"loss": self.value(x), "accuracy": float(right.mean())}
+
+
+@dataclass(eq=False)
+class Logistic(_WithGradient):
+    """`y` is 0 or 1, or one-hot. `l2` has a number for each row of the weights."""
+
+    l2: Array
+    has_metrics = True
+
+    def loss(self, layout: Layout, data: Any) -> Loss:
+        return _Classifier(Called(self.value, layout, data), self.grad)
+
+    def value(self, w: Array, batch: Any) -> Any:
+        X, y = batch
+        z = X @ w
+        total = np.logaddexp(0, z) if w.ndim == 1 else np.logaddexp.reduce(z, axis=1)
+        return (total.sum() - (y * z).sum()) / len(X) + np.sum(self.l2 * w.T**2) / 2
+
+    def grad(self, w: Array, batch: Any) -> Any:
+        X, y = batch
+        z = X @ w
+        total = np.logaddexp(0, z) if w.ndim == 1 else np.logaddexp.reduce(z, 1, keepdims=True)
+        return X.T @ (np.exp(z - total) - y) / len(X) + (self.l2 * w.T).T
+
+
+SOURCES = {
+    cls.__name__: cls
+    for cls in (Quadratic, Rosenbrock, LeastSquares, Logistic, OfNetwork, OfModule)
+}
+
+
+def _count(n: Any, least: int) -> int:
+    n = checks.whole("n", n, least)
+    require_memory(64 * n, f"A problem of {n:,} variables")
+    return int(n)
+
+
+def quadratic(n: int, condition: float, *, rotated: bool = False) -> Problem:
+    """The bowl ½ Σ λᵢxᵢ² from all ones, with curvatures λ spaced evenly in the logarithm from 1
+    to `condition`. If `rotated`, the bowl and its start are turned away from the axes."""
+    n, condition = _count(n, 1), checks.number("condition", condition, 1)
+    source = Quadratic(np.geomspace(1, condition, n), checks.flag("rotated", rotated))
+    name = f"Quadratic (n={n}, condition={condition:g}{', rotated' * rotated})"
+    return Problem(source, _turned(np.ones(n)) if rotated else np.ones(n), name=name)
+
+
+def rosenbrock(n: int) -> Problem:
+    """Rosenbrock's chained valley, as SciPy's `rosen`, from (−1.2, 1, −1.2, 1, ...)."""
+    n = _count(n, 2)
+    return Problem(Rosenbrock(), np.resize([-1.2, 1.0], n), name=f"Rosenbrock (n={n})")
+
+
+def _both(read: Any, X: Any, y: Any, validation: Any) -> dict[str, Any]:
+    """`read(X, y, names)` of the data and of the validation data."""
+    pair = isinstance(validation, tuple | list) and len(validation) == 2
+    if validation is not None and not pair:
+        raise InputTypeError("validation must be a pair (X, y). nnopt.datasets.split makes one.")
+    return {
+        "data": read(X, y, ("X", "y")),
+        "validation": validation and read(*validation, _VALIDATION),
+    }
+
+
+def _linear(source: Any, name: str, intercept: bool, batch_size: Any, found: Any) -> Problem:
+    width = found["data"][0].shape[1]
+    for key, (X, y) in ((key, pair) for key, pair in found.items() if pair):
+        if X.shape[1] != width:
+            raise InputError(f"X has {width} columns, and the validation X has {X.shape[1]}.")
+        found[key] = (np.column_stack([X, np.ones(len(X))]) if intercept else X), y
+    start = np.zeros((width + checks.flag("intercept", intercept), *found["data"][1].shape[1:]))
+    made = Problem(source, start, batch_size=batch_size, name=name, **found)
+    made._heads = ("w",)
+    return made
+
+
+def least_squares(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = False,
+    batch_size: int | None = None,
+    validation: Any = None,
+) -> Problem:
+    """Half the mean of (Xw − y)², from w = 0. With `intercept`, X gains a last column of ones."""
+
+    def read(X: Any, y: Any, names: tuple[str, str]) -> tuple[Array, Array]:
+        x, target = (
+            tables.numeric_table(n, part, float) for n, part in zip(names, (X, y), strict=True)
+        )
+        tables.require_equal_lengths(names, x, target)
+        return x, target[:, 0] if target.shape[1] == 1 else target
+
+    return _linear(
+        LeastSquares(), "Least squares", intercept, batch_size, _both(read, X, y, validation)
+    )
+
+
+def logistic(
+    X: Any,
+    y: Any,
+    l2: float = 0,
+    *,
+    intercept: bool = False,
+    batch_size: int | None = None,
+    validation: Any = None,
+) -> Problem:
+    """Logistic regression from w = 0: the mean cross-entropy, plus ½ `l2` ‖w‖².
+
+    Of two labels, Xw > 0 predicts the greater. For more, w has a column for each. With
+    `intercept`, X gains a last column of ones, whose weight is not penalised.
+    """
+    l2, classes = checks.number("l2", l2, 0), tables.classes_in("y", tables.label_array("y", y))[0]
+    if len(classes) < 2:
+        raise InputError("y must hold at least two different labels.")
+
+    def read(X: Any, y: Any, names: tuple[str, str]) -> tuple[Array, Array]:
+        x, labels = tables.numeric_table(names[0], X, float), tables.label_array(names[1], y)
+        tables.require_equal_lengths(names, x, labels)
+        index = tables.encoded(names[1], labels, classes)
+        return x, (index if len(classes) == 2 else index[:, None] == np.arange(len(classes))) * 1.0
+
+    found = _both(read, X, y, validation)
+    penalties = np.r_[np.full(found["data"][0].shape[1], l2), [0.0] * bool(intercept)]
+    name = "Logistic regression" + f" (l2={l2:g})" * bool(l2)
+    return _linear(Logistic(penalties), name, intercept, batch_size, found)
+
+
+def network(
+    net: Any,
+    X: Any,
+    y: Any,
+    *,
+    loss: Any = None,
+    batch_size: int | None = None,
+    validation: Any = None,
+) -> Problem:
+    """Training `net` from its present parameters, which stay as they are.
+
+    It is an `MLP`, or a PyTorch module with `loss(outputs, y)`, a mean over the batch.
+    """
+    source: Source
+    if isinstance(net, MLP) and loss is None:
+        net = net.copy()
+        net.params = nest.map_leaves(to_host, net.params)
+        net.classes, net._columns = net._encode(X, y)[2], net._columns or tables.column_names(X)
+        found = _both(lambda *given: net._encode(*given)[:2], X, y, validation)
+        tables.warn_of_scales(found["data"][0], net._columns)
+        source, start, name = OfNetwork(net), net.params, "MLP " + "-".join(map(str, net.sizes))
+    elif hasattr(net, "named_parameters") and callable(loss):
+        net = copy.deepcopy(net)
+        start = {key: leaf for key, leaf in net.named_parameters() if leaf.requires_grad}
+        if not start:
+            raise InputError("The module has no parameters that require a gradient.")
+        like = next(iter(start.values()))
+        found = _both(
+            lambda *given: module_data(sys.modules["torch"], like, *given), X, y, validation
+        )
+        source, name = OfModule(net, loss), type(net).__name__
+    else:
+        raise InputTypeError(
+            "network takes an nnopt.MLP, which has its loss, or a PyTorch module with loss=, such "
+            "as torch.nn.functional.cross_entropy."
+        )
+    return Problem(source, start, batch_size=batch_size, name=name, **found)

@@ -1,0 +1,93 @@
+"""What is shown of more than two variables: curves, layers, a plane, and what a network does."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from nnopt._experiments.landscape.plane import LossPlane
+from nnopt._experiments.recording.tracks import Recorded
+from nnopt._problems.networks.mlp import MLP
+from nnopt._problems.networks.sources import OfNetwork
+from nnopt._widgets.explorer.pictures import charts
+from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.memo import Memo
+from nnopt._widgets.packing import pack
+from nnopt.plot import _planes, _training
+from nnopt.plot._boundary import Samples, has_picture
+from nnopt.plot._curves import Entry
+from nnopt.plot._pictures import plane_through
+
+DIRECTIONS = {"pca": "principal components", "random": "random, filter-normalised"}
+
+
+class Projection:
+    """`plane` is a kind of directions, a finished plane, or None. `tabs` open first."""
+
+    def __init__(self, plane: LossPlane | str | None = "pca", tabs: Sequence[str] = ()) -> None:
+        self.plane, self.tabs, self._memo = plane, tabs, Memo()
+
+    def loss_fn(self, scene: Scene) -> Any:
+        """Of the parameters, or None if there is none to be had."""
+        return scene.surface
+
+    def samples(self, scene: Scene) -> Samples | None:
+        """The data of a network that has a picture."""
+        source, data = scene.surface._source, scene.surface._data or ()
+        if not (isinstance(source, OfNetwork) and has_picture(source.net)):
+            return None
+        return Samples(source.net, data[0], data[1], source.net.classes)
+
+    def network(self, scene: Scene, source: Any) -> MLP | None:
+        """Whose parameters a run's snapshots are."""
+        net: MLP = scene.surface._source.net
+        return net
+
+    def views(self, scene: Scene) -> dict[str, str]:
+        """The titles of the pictures, by key."""
+        samples = self._samples(scene)
+        found = {"boundary": "decision boundary" if samples.classes else "fit"} if samples else {}
+        has_plane = isinstance(self.plane, LossPlane) or (self.plane and self.loss_fn(scene))
+        return found | ({"plane": "loss plane"} if has_plane else {})
+
+    def _samples(self, scene: Scene) -> Samples | None:
+        return self._memo.get("samples", (scene.surface,), lambda: self.samples(scene))
+
+    def plane_of(self, scene: Scene, runs: Mapping[int, Recorded]) -> LossPlane | None:
+        """The plane through these runs."""
+        kind, paths = self.plane, {scene[key].label: run for key, run in runs.items()}
+        if not isinstance(kind, str) or not paths or not (loss_fn := self.loss_fn(scene)):
+            return kind if isinstance(kind, LossPlane) else None
+        return self._memo.get("plane", (kind, paths), lambda: plane_through(loss_fn, paths, kind))
+
+    def parts(self, scene: Scene, runs: Mapping[int, Recorded]) -> dict[str, Any]:
+        """For `explorer/projection.js`. Each is packed again only if it would differ."""
+        drawn = {key: Entry(scene[key].label, run, scene.styles[key]) for key, run in runs.items()}
+        memo, plane, samples = self._memo, self.plane_of(scene, runs), self._samples(scene)
+        memo.keep(lambda name: ":" not in name or int(name.partition(":")[2]) in drawn)
+
+        def packed(name: str, make: Any, *sources: Any) -> dict[str, bytes]:
+            return {name: memo.get(f"packed {name}", sources, lambda: pack(make(*sources)))}
+
+        menu = [*DIRECTIONS.items()] if isinstance(self.plane, str) and plane else []
+        parts: dict[str, Any] = {"projection": {"open": self.tabs, "planes": menu}}
+        parts["projection"]["plane"] = self.plane if menu else None
+        parts |= packed("runs", charts.runs, drawn) | packed("curves", charts.curves, drawn, plane)
+        parts |= packed("plane", charts.plane_part, drawn, plane) if plane else {}
+        parts |= packed("samples", charts.samples_part, samples) if samples else {}
+        for key, entry in drawn.items():
+            parts |= packed(f"layers:{key}", charts.layers, entry)
+            if samples and (net := self.network(scene, entry.source)):
+                parts |= packed(f"film:{key}", functools.partial(charts.film, net), samples, entry)
+        return parts
+
+    def draw_still(self, figure: Figure, scene: Scene, runs: Mapping[int, Recorded]) -> None:
+        """The plane, or else the curves."""
+        sources = {scene[key].label: run for key, run in runs.items()}
+        if plane := self.plane_of(scene, runs):
+            _planes.loss_plane(plane, fig=figure)
+        elif any(Entry("", run, scene.styles[key]).curves() for key, run in runs.items()):
+            _training.training(sources, fig=figure)
+        elif runs:
+            _training.layers(sources, fig=figure)

@@ -1,0 +1,107 @@
+// More than two variables. The kernel computes the runs, and the picture is a plane through them,
+// or what a network has learnt. The parts come from pictures/projection.py.
+
+import { field, menu } from "../controls/fields.js";
+import { Tabs } from "../controls/tabs.js";
+import { Boundaries } from "../draw/boundary.js";
+import { groundOf } from "../draw/ground.js";
+import { Plane } from "../draw/plane.js";
+import { indexAt } from "../host/clock.js";
+import { element, fill, setText } from "../host/dom.js";
+import { number } from "../host/format.js";
+import { recipe } from "./plans.js";
+import { Standing } from "./race.js";
+import { racing, styleAt } from "./scene.js";
+import { keyItem } from "./tabbed.js";
+
+export class ProjectedRace extends Standing {
+  isProjected = true;
+  isWorking = false;
+  maps = {};
+
+  update(changed) {
+    const { parts, link, clock } = this.host;
+    const { scene, edits } = this.predict();
+    if (changed.has("runs") || !this.isTimed) clock.setSteps(parts.runs.steps);
+    this.isTimed = true;
+    this.runs = racing(scene).flatMap(({ key, label, place, settings, parent, at }) => {
+      const run = parts.runs.runs.find((one) => one.key === key);
+      const stale = recipe(scene, key) !== recipe(parts.scene, key);
+      const forksAt = parent !== null && at >= scene.steps ? at : null;
+      return run
+        ? { ...run, ...styleAt(scene, place), label, rate: settings.lr, stale, forksAt }
+        : [];
+    });
+    this.isBehind = this.isTheoryStale;
+    // A drag of the steps or the noise is reported when it rests, since each report costs a race.
+    if (edits.length && !link.holding) link.hurry();
+  }
+
+  // The kernel's lines or tracks, without those of a run that has since been switched off.
+  current(lines) {
+    const runOf = ({ key }) => this.runs.find((run) => run.key === key);
+    return lines
+      .filter((line) => line.key === undefined || runOf(line))
+      .map((line) => ({ ...line, stale: runOf(line)?.stale, run: runOf(line) }));
+  }
+}
+
+export class Projection {
+  #caption = element(".remark.small");
+  #values = element(".remark.small", { role: "status" });
+  #part;
+
+  constructor(host, race) {
+    Object.assign(this, { host, race });
+    this.plane = new Plane(host, "Loss plane");
+    this.boundaries = new Boundaries(host);
+    this.tabs = new Tabs("View", (view) => host.edit(["show", "view", view], { aside: true }));
+    this.directions = menu("Directions of the plane", (key) => host.edit(["plane", key]));
+    this.menu = field("along", this.directions.el);
+    const bar = element(".bar", {}, this.tabs.el, this.menu);
+    this.el = element(
+      ".picture.projection",
+      {},
+      bar,
+      this.plane.el,
+      this.boundaries.el,
+      this.#values,
+      this.#caption,
+    );
+    host.clock.on(() => host.schedule(this.#readOut));
+  }
+
+  update() {
+    const [{ parts, link, theme }, { race }] = [this.host, this];
+    const [{ plane, samples, projection }, { view, selected }] = [parts, race.scene];
+    this.tabs.set(parts.layout.views, view);
+    this.plane.el.hidden = this.#values.hidden = view !== "plane";
+    this.boundaries.el.hidden = view !== "boundary";
+    this.menu.hidden = view !== "plane" || !projection.plane;
+    this.directions.set(projection.planes, this.host.pendingValue("plane") ?? projection.plane);
+    this.directions.el.disabled = link.isLost;
+    if (plane !== this.#part) this.plane.setGround(plane && groundOf(plane.grid));
+    this.#part = plane;
+    const tracks = race.current(plane?.tracks ?? []);
+    this.plane.setTracks(tracks.map((track) => ({ ...track, selected: track.key === selected })));
+    const tiles = race.runs.map((run) => ({ run, film: parts[`film:${run.key}`] }));
+    this.boundaries.set(
+      samples,
+      tiles.filter(({ film }) => film),
+    );
+    const classes = view === "boundary" ? samples.classes : [];
+    fill(this.#caption, [view, plane?.caption, theme.dark], () =>
+      view === "plane" ? [plane?.caption ?? ""] : classes.map((kind) => keyItem(theme, kind)),
+    );
+    this.#readOut();
+  }
+
+  // The contours under a path are the plane's, so the run's own loss is always said beside them.
+  #readOut = () => {
+    const track = this.plane.tracks.find(({ selected }) => selected);
+    const row = track && indexAt(track.steps, this.host.clock.step);
+    const losses =
+      track && `true loss ${number(track.loss[row])}, in plane ${number(track.planeLoss[row])}`;
+    setText(this.#values, track ? `${track.run.label}: ${losses}` : "");
+  };
+}

@@ -1,0 +1,71 @@
+// The panels for more than two variables: one chart out of several, with its values at the cursor.
+
+import { Tabs } from "../controls/tabs.js";
+import { Chart } from "../draw/chart.js";
+import { markerShape } from "../draw/markers.js";
+import { indexAt } from "../host/clock.js";
+import { element, fill, icon, setText } from "../host/dom.js";
+import { number } from "../host/format.js";
+import { tone } from "../host/theme.js";
+
+export function keyItem(theme, { color, marker, dash, label }, ...more) {
+  const line = dash?.length ? "M0 7h4v2H0zM6 7h4v2H6zM12 7h4v2h-4z" : "M0 7h16v2H0z";
+  const mark = icon(marker ? markerShape(marker, 8, 8, 5) : line);
+  mark.style.fill = tone(theme, color);
+  return element("span.item", {}, mark, label, ...more);
+}
+
+// The choice is by name, so it outlasts new data.
+function tabbedChart(host, race, name, chartsNow) {
+  const [chart, key] = [
+    new Chart(host, name),
+    element(".remark.small", { "aria-label": `${name} at the cursor` }),
+  ];
+  let [wanted, named, cells] = [null, [], []];
+  const readOut = () =>
+    named.forEach(({ x, y }, i) => setText(cells[i], number(y[indexAt(x, host.clock.step)])));
+  const update = () => {
+    const charts = chartsNow();
+    const find = (tab) => charts.find((one) => one.tab === tab);
+    const shown = find(wanted) ?? host.parts.projection.open.map(find).find(Boolean) ?? charts[0];
+    tabs.set(
+      charts.map(({ tab }) => [tab, tab]),
+      shown?.tab,
+    );
+    const lines = race.current(shown?.series ?? []);
+    const series = lines.map((line) => ({
+      ...line,
+      label: line.label ?? line.run?.label,
+      failedAt: line.run?.lostAt,
+    }));
+    chart.set(
+      shown && { ...shown, series, notes: shown.tab === "loss" ? race.notesOn("loss") : [] },
+    );
+    // A run has two lines in the plane's chart, and the picture gives both their values.
+    named = series.filter((line, i) => line.label && series[i - 1]?.label !== line.label);
+    fill(key, [named.map(({ label, color }) => [label, color]), host.theme.dark], () => {
+      cells = named.map(() => element("output"));
+      return named.map((line, i) => keyItem(host.theme, line, cells[i]));
+    });
+    readOut();
+  };
+  const tabs = new Tabs(name, (tab) => {
+    wanted = tab;
+    update();
+  });
+  host.clock.on(() => host.schedule(readOut));
+  return { update, el: element(".tabbed", {}, tabs.el, chart.el, key) };
+}
+
+export function curvesPanel(host, race) {
+  return tabbedChart(host, race, "Curves", () => host.parts.curves);
+}
+
+export function layersPanel(host, race) {
+  return tabbedChart(host, race, "Sizes by layer", () => {
+    const { projection, curves } = host.parts;
+    // Of two curves that were asked for, the second opens here.
+    const asked = projection.open.flatMap((name) => curves.filter(({ tab }) => tab === name));
+    return [...asked.slice(1, 2), ...(host.parts[`layers:${race.scene.selected}`] ?? [])];
+  });
+}

@@ -1,1 +1,0 @@
-"""The view that plays back training."""

@@ -1,0 +1,107 @@
+"""The picture that runs are drawn on: a curve, contours, or a plane through many variables."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from nnopt._base import checks
+from nnopt._base.checks import Array, Box
+from nnopt._base.errors import InputError
+from nnopt._base.words import shortened
+from nnopt._experiments.landscape.plane import LossPlane, loss_plane
+from nnopt._experiments.runs.run import Run
+from nnopt._problems.plane import plane_of
+from nnopt._problems.problem import Problem
+from nnopt._problems.surfaces.surface import Surface
+from nnopt.plot._contours import draw_contours
+from nnopt.plot._figure import literal, tidy
+from nnopt.plot._levels import sample
+from nnopt.plot._palette import INK, MUTED
+from nnopt.plot._paths import Paths, frame_for
+from nnopt.plot._planes import axis_names
+
+_PLANE_SECONDS = 1.0
+
+
+def plane_through(loss_fn: Any, paths: Mapping[str, Any], directions: str = "pca") -> LossPlane:
+    """As fine as a problem allows in about a second."""
+    side = 41
+    if isinstance(loss_fn, Problem):
+        began = time.perf_counter()
+        loss_fn._loss().value(loss_fn._first)
+        side = int(np.clip((_PLANE_SECONDS / (time.perf_counter() - began)) ** 0.5, 11, 41)) | 1
+    options: dict[str, Any] = {"resolution": side, "progress": False}
+    try:
+        return loss_plane(loss_fn, paths, directions, **options)
+    except InputError:  # no run got anywhere, or all the weights are 0
+        try:
+            return loss_plane(loss_fn, paths, "random", **options)
+        except InputError:
+            if not isinstance(loss_fn, Problem):
+                raise
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((loss_fn.size, 2)))[0].T
+    return loss_plane(loss_fn, paths, [loss_fn._tree(axis) for axis in axes], **options)
+
+
+def curve_frame(losses: Array, across: Any) -> Box:
+    """With the losses from their lowest to their highest, bar a pole."""
+    known = losses[np.isfinite(losses)] if np.isfinite(losses).any() else np.zeros(1)
+    (low, high), (near, far) = (known.min(), known.max()), np.quantile(known, [0.05, 0.95])
+    low, high = max(low, near - 3 * (far - near)), min(high, far + 3 * (far - near))
+    margin = 0.08 * (high - low) or 1.0
+    return tuple(across), (float(low - margin), float(high + margin))
+
+
+class _OnCurve(Paths):
+    """The first run's tangent moves along."""
+
+    def __init__(self, ax: Axes, plane: Surface, runs: Sequence[Run], frame: Any) -> None:
+        xs = np.linspace(*frame_for(plane, runs, frame)[0], 801)
+        losses = np.asarray(plane(xs, 0))
+        frame = frame or curve_frame(losses, xs[[0, -1]])
+        ax.plot(xs, np.where(abs(losses) < 1e30, losses, np.nan), color=MUTED, lw=2.2, alpha=0.6)
+        ax.set(xlim=frame[0], ylim=frame[1], xlabel=literal(plane._variables[0]), ylabel="loss")
+        tidy(ax)
+        tracks = [(run.path_steps, np.column_stack([run._points, run.loss])) for run in runs]
+        super().__init__(
+            ax, [(x, loss, loss) for x, _, loss in plane.minima], runs, frame, tracks=tracks
+        )
+        for line, *_ in self._drawn:
+            line.set(marker="o", ms=2.5, lw=0.9)
+        self._plane, self._tangent = plane, self._line(color=INK, lw=0.9, ls="--", zorder=3)
+        self.moving.append(self._tangent)
+
+    def show(self, step: int | None = None) -> None:
+        super().show(step)
+        if step is not None and self._tracks:
+            x, loss = self._tracks[0][1][: step + 1][-1]
+            reach = np.array([-0.12, 0.12]) * np.ptp(self._frame[0])
+            self._tangent.set_data(x + reach, loss + reach * self._plane.grad(x, 0)[0])
+
+
+def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any) -> Paths:
+    if not runs or frame is not None:
+        raise InputError(
+            f"{problem.name} has {problem.size:,} variables, so its picture needs runs, and takes no frame."
+        )
+    plane = plane_through(problem, {run.label: run for run in runs})
+    draw_contours(ax, plane.x, plane.y, plane.loss)
+    ax.set(**dict(zip(("xlabel", "ylabel"), axis_names(plane), strict=True)))
+    frame = checks.box("frame", (plane.x[[0, -1]], plane.y[[0, -1]]))
+    return Paths(ax, (), runs, frame, tracks=[(p.steps, p.points) for p in plane.paths.values()])
+
+
+def draw_picture(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any = None) -> Paths:
+    """Draw the loss, and make ready to draw the runs."""
+    ax.set_title(literal(shortened(problem.name)), fontsize="medium", loc="left")
+    if not (plane := plane_of(problem)):
+        return _on_projection(ax, problem, runs, frame)
+    if problem.size == 1:
+        return _OnCurve(ax, plane, runs, frame)
+    frame = frame_for(plane, runs, frame)
+    draw_contours(ax, *sample(plane, frame))
+    ax.set(xlabel=literal(plane._variables[0]), ylabel=literal(plane._variables[1]))
+    return Paths(ax, plane.minima, runs, frame)
