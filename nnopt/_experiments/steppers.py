@@ -39,7 +39,7 @@ class Stepper:
         raise NotImplementedError
 
     def slots(self) -> dict[str, Any]:
-        """The state as it is now, as `flat_slots` gives it. Later steps leave these values alone."""
+        """The state, as `flat_slots` gives it. Later steps leave these values alone."""
         return {}
 
     def solution(self, x: Array) -> Array:
@@ -143,10 +143,11 @@ class OnVector(Stepper):
     def __init__(self, opt: Optimizer, program: Program, layout: Layout, since: Checkpoint) -> None:
         self.opt, self.program = opt, program
         self.inputs: dict[str, Any] = setting_values(opt) | {"t": float(since.age)}
-        self.real: Any = since.x.dtype.type
+        real: Any = since.x.dtype.type
+        self.real = real
         self.names = [*map(slot_input, program.arrays + program.scalars)]
         self.uniforms = [f"u{i}" for i in range(program.kernel.uniforms)]
-        self.kernel = evaluator(program.kernel.graph, self.real)
+        self.kernel = evaluator(program.kernel.graph, real)
         first = {**first_values(opt, since.x.reshape(layout.shape).copy()), **since.slots}
         self.state: dict[str, Any] = {
             name: np.zeros_like(since.x) + np.ravel(first.get(name, 0.0)).astype(self.real)

@@ -97,13 +97,15 @@ class Lookalike(NDArrayOperatorsMixin):
         self.refuse("it makes a plain array of x (np.asarray, SciPy, or A.dot(x) for A @ x)")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        if method == "__call__" and not options:
+            return self.matmul(*args) if ufunc is np.matmul else self.elementwise(ufunc, *args)
         (out,) = options.pop("out", [None])
         if method == "reduce" and ufunc.__name__ in _REDUCTIONS and out is None:
             return getattr(np, _REDUCTIONS[ufunc.__name__])(*args, **{"axis": 0} | options)
         if method != "__call__" or options:
             self.refuse(f"it calls np.{ufunc.__name__} with options")
-        result = self.matmul(*args) if ufunc is np.matmul else self.elementwise(ufunc, *args)
-        if out is None or not np.shape(out):
+        result = ufunc(*args)
+        if not np.shape(out):
             return result
         if type(out) is not type(result) or out.is_shared or out.shape != result.shape:
             self.refuse("it writes into an array (a += b); a = a + b can be traced")

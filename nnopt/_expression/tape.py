@@ -4,6 +4,8 @@ The function runs on real numbers at every call, so it may branch and loop as it
 """
 
 import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -24,6 +26,7 @@ _SLOPES: dict[str, Callable[[int, Sequence[Any], Any], Any]] = {
     "add": lambda i, args, result: 1.0,
     "subtract": lambda i, args, result: -1.0 if i else 1.0,
     "multiply": lambda i, args, result: args[1 - i],
+    "divide": lambda i, args, result: -result / args[1] if i else np.divide(1, args[1]),
     "positive": lambda i, args, result: 1.0,
     "logaddexp": lambda i, args, result: np.exp(args[i] - result),
     "expit": lambda i, args, result: result * (1 - result),
@@ -63,6 +66,7 @@ class Tape:
     def __init__(self) -> None:
         self.steps: list[tuple[tuple[int, ...], list[tuple[int, Any, _Back]]]] = []
         self.refusal, self.is_running = "", True
+        self.floats: list[Taped] = []  # those that were made plain numbers, and so left the tape
 
     def noted(self, value: Any, ways: list[tuple[int, Any, _Back]]) -> "Taped":
         """Each way is an earlier value's number, the index that was read of it, and `back`."""
@@ -71,21 +75,23 @@ class Tape:
 
     def gradients(self, result: "Taped", count: int) -> list[Array]:
         """Those of the first `count` values."""
-        for times in (np.multiply, _zero_wins):
+        for times in (operator.mul, _zero_wins):
             found = {result.number: np.ones(result.shape)}
             for number in range(result.number, count - 1, -1):
                 if (g := found.pop(number, None)) is None:
                     continue
                 for earlier, index, back in self.steps[number][1]:
                     shape = self.steps[earlier][0]
-                    if earlier not in found:
-                        found[earlier] = np.zeros(shape)
-                    if index is ...:
+                    if index is not ...:
+                        if earlier not in found:
+                            found[earlier] = np.zeros(shape)
+                        np.add.at(found[earlier], index, g)
+                    elif earlier in found:
                         found[earlier] += _summed_to(shape, back(g, times))
                     else:
-                        np.add.at(found[earlier], index, back(g, times))
-            slopes = [found.get(i, np.zeros(self.steps[i][0])) for i in range(count)]
-            if not any(np.isnan(slope).any() for slope in slopes):
+                        found[earlier] = np.array(_summed_to(shape, back(g, times)), float)
+            slopes = [found[i] if i in found else np.zeros(self.steps[i][0]) for i in range(count)]
+            if not math.isnan(sum(np.vdot(slope, slope) for slope in slopes)):
                 break
         return slopes
 
@@ -93,7 +99,8 @@ class Tape:
 def _value(operand: Any) -> Any:
     if type(operand) is Taped:
         return operand.value
-    return operand if operand is None or np.isscalar(operand) else np.asarray(operand)
+    is_plain = type(operand) in (np.ndarray, float, int) or operand is None
+    return operand if is_plain else np.asarray(operand)[()]
 
 
 class Taped(Lookalike):
@@ -133,6 +140,8 @@ class Taped(Lookalike):
         left, right = _value(a), _value(b)
 
         def back(i: int, g: Any, _: Any) -> Any:
+            if right.ndim == 1 and left.ndim < 3:  # the commonest, at the least cost
+                return np.dot(g, left) if i else np.multiply.outer(g, right)
             g = g[..., None] if right.ndim == 1 else g
             g = g[..., None, :] if left.ndim == 1 else g
             if i:
@@ -148,16 +157,16 @@ class Taped(Lookalike):
         kept = ufunc.reduce(value, axis, keepdims=True)
 
         def back(_: int, g: Any, times: Any) -> Any:
-            g = np.broadcast_to(g.reshape(kept.shape), value.shape)
+            g = g.reshape(kept.shape)
             if ufunc is np.add:
-                return g
+                return np.full(value.shape, g)
             if ufunc is np.multiply:  # the product of the others, also beside zeros
                 zeros, rest = (value == 0), np.where(value == 0, 1.0, value)
                 others = rest.prod(axis, keepdims=True) / rest
                 return times(g, others * (zeros.sum(axis, keepdims=True) == zeros))
             return g * (value == kept) / (value == kept).sum(axis, keepdims=True)
 
-        return self._from(kept if keepdims else np.squeeze(kept, axis)[()], [self], back)
+        return self._from(kept if keepdims else kept.squeeze(axis)[()], [self], back)
 
     def arranged(self, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
         values = [np.asarray(_value(part)) for part in parts]
@@ -188,9 +197,10 @@ class Taped(Lookalike):
         return bool(self.value)
 
     def __float__(self) -> float:
-        if self.tape.is_running:
-            self.refuse("it needs a plain number (float, the math module, an array's element)")
-        return float(self.value)
+        self.tape.floats.append(self)
+        return float(self.value.item())
+
+    item = __float__
 
     def __array__(self, *args: Any, **options: Any) -> Any:
         return (
@@ -209,6 +219,12 @@ def taped_gradient(function: Callable[..., Any], leaves: Sequence[Any]) -> tuple
     tape = Tape()
     try:
         result = function([tape.noted(leaf, []) for leaf in leaves])
+        if tape.floats:  # harmless only if that is the result itself, as in `return float(loss)`
+            last = tape.floats[-1]
+            is_result = result is last or (type(result) is float and result == last.value)
+            if not is_result or any(one is not last for one in tape.floats):
+                last.refuse("it needs a plain number (float, the math module, an array's element)")
+            result = last
         if type(result) is not Taped or result.size != 1:
             found = _value(result), [np.zeros(leaf.shape) for leaf in leaves]
         else:

@@ -84,10 +84,13 @@ def probed(function: Function, x: Array, scale: float, seed: int = 0) -> Probe |
         return None
     if not noise and not slope(along, FINEST) and _is_stairs(along):
         return Probe(point, direction, 0.0, math.inf, 1.0)
-    tried, share, coarser = [], FINEST, slope(along, FINEST)
+    tried: list[Probe] = []
+    share, coarser = FINEST, slope(along, FINEST)
     while share < 2**10 and math.isfinite(found := coarser):
         coarser = slope(along, 2 * share)
         rounding, bending = 3 * noise / share, abs(found - coarser)
+        if any(abs(found - finer.slope) > 2 * finer.error + rounding for finer in tried):
+            break  # so wide a step smooths over something that is really there
         tried.append(Probe(point, direction, found, rounding + bending, share))
         if rounding <= 1e-7 * abs(found) or (bending > 30 * rounding and noise):
             break

@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._base import nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import Error, InputError, caret_hint
 from nnopt._devices.base import is_tensor
 from nnopt._expression.symbols import Untraceable
 from nnopt._problems.differences import differences, probed
-from nnopt._problems.layout import Layout
 from nnopt._problems.losses import Called, Differenced, Given, Jax, Loss, Taped, Torch, is_jax
 
 _EACH_CHECKED = 20  # variables; of more, a few directions are
@@ -68,15 +66,6 @@ def at_the_start(what: str) -> Iterator[None]:
         raise InputError(message + caret_hint(error)) from error
 
 
-def _with_tensors(data: Any, layout: Layout) -> Any:
-    def tensor(part: Any) -> Any:
-        if not isinstance(part, np.ndarray) or part.dtype.kind not in "biuf":
-            return part
-        return layout.place(part.astype(layout.dtype if part.dtype.kind == "f" else part.dtype))
-
-    return nest.map_leaves(tensor, data)
-
-
 def _in_libraries(plain: Called, torch: bool, jax: bool) -> Iterator[Called]:
     """The loss with tensors or JAX's arrays for arguments."""
     function, layout = plain.function, plain.layout
@@ -86,7 +75,7 @@ def _in_libraries(plain: Called, torch: bool, jax: bool) -> Iterator[Called]:
         dict.fromkeys([layout.dtypes, narrow]) if torch and "torch" in sys.modules else ()
     ):
         theirs = dataclasses.replace(layout, home=home, dtypes=dtypes)
-        yield Torch(function, theirs, _with_tensors(plain.data, theirs))
+        yield Torch(function, theirs).on(plain.data)
     if jax and "jax" in sys.modules:
         yield Jax(function, layout, plain.data)
 

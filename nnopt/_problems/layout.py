@@ -147,6 +147,8 @@ class Layout:
 
     def holding(self, leaves: Iterable[Any]) -> Any:
         """The tree with these float leaves."""
+        if isinstance(self.skeleton, str):
+            return next(iter(leaves))
         return nest.map_leaves(dict(zip(self.names, leaves, strict=True)).get, self.skeleton)
 
     @cached_property

@@ -219,6 +219,17 @@ class Torch(Called):
     how = "its gradient comes from PyTorch"
     hessian_share = 2.0**-7  # it may compute in float32
 
+    def on(self, data: Any) -> Self:
+        """NumPy's data become tensors like the parameters."""
+
+        def tensor(part: Any) -> Any:
+            if not isinstance(part, np.ndarray) or part.dtype.kind not in "biuf":
+                return part
+            dtype = self.layout.dtype if part.dtype.kind == "f" else part.dtype
+            return self.layout.place(part.astype(dtype))
+
+        return super().on(nest.map_leaves(tensor, data))
+
     @contextlib.contextmanager
     def setting(self, key: int) -> Iterator[None]:
         """Dropout draws alike for all entrants, and the user's generator stays as it is."""

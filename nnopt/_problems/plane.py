@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from nnopt._base import checks
 from nnopt._base.errors import InputError, MissingCodeError
 from nnopt._problems.forms import Form
 from nnopt._problems.problem import Problem, Source
-from nnopt._problems.surfaces.minima import within_reach
 from nnopt._problems.surfaces.surface import Surface
 
 
@@ -13,23 +13,23 @@ class _Picture(Surface):
     """The loss on all the data. With one variable, its curve is the line y = 0."""
 
     def __init__(self, problem: Problem) -> None:
-        self._shown = problem._form()
+        self._shown, self._names = problem._form(), (*problem._variables, "y")[:2]
         x, y = [*problem._first.tolist(), 0.0][:2]
-        domain = None
-        if problem.size == 1:  # the start, the minima, and as much of the far side
-            lows = [u for u, _ in within_reach(self._shown, (x, y))] or [x + 1]
-            ends = np.array([x, *lows, max(lows) + min(lows) - x])
-            middle, half = (ends.min() + ends.max()) / 2, 0.58 * np.ptp(ends) or 1.0
-            domain = (middle - half, middle + half), (-half, half)
-        super().__init__("0", start=(x, y), domain=domain, name=problem.name)
-        self._bounded, self._heads = False, (*problem._variables, "y")[:2]
+        super().__init__("0", start=(x, y), name=problem.name)
+        # The frame closes in on the start, the minima, and as much of the far side.
+        lows = np.reshape(self.minima, (-1, 3))[:, :2]
+        ends = np.vstack([(x, y), lows, lows.max(0) + lows.min(0) - (x, y)]) if len(lows) else None
+        if ends is not None and np.ptp(ends, axis=0).max() > 1e-6:
+            halves = 0.58 * np.maximum(np.ptp(ends, axis=0), 0.7 * np.ptp(ends, axis=0).max())
+            middle = (ends.min(0) + ends.max(0)) / 2
+            self._domain = checks.box("domain", np.column_stack([middle - halves, middle + halves]))
 
     def _form(self) -> Form:
         return self._shown
 
     @property
     def _variables(self) -> tuple[str, ...]:
-        return self._heads
+        return self._names
 
 
 def plane_of(problem: Problem) -> Surface | None:

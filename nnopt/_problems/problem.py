@@ -11,16 +11,14 @@ from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._engine.program import Execution
-from nnopt._expression.elements import elements_of, vector_of
-from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.parser import parse
-from nnopt._expression.symbols import Untraceable
 from nnopt._expression.variables import pretty
 from nnopt._problems.batches import Batches, checked_data, taken
-from nnopt._problems.forms import Form, Frame, Pointwise, Traced, trace_function, with_gradient
+from nnopt._problems.forms import Form, Traced
 from nnopt._problems.gradients import at_the_start, differentiated, warn_of_mismatch
-from nnopt._problems.layout import Layout, as_arrays, named_leaves, tree_of
-from nnopt._problems.losses import Called, Differenced, Given, Loss, Taped, is_jax
+from nnopt._problems.layout import Layout, as_arrays, tree_of
+from nnopt._problems.losses import Called, Loss, is_jax
+from nnopt._problems.small import form_of
 from nnopt._problems.written import OfFormula, Spread, arguments_of, name_for, without_sympy
 
 
@@ -74,7 +72,8 @@ class Problem:
         if isinstance(loss, str) and not (data is None and grad is None):
             raise InputTypeError("A formula takes no data and no grad. Write it as a function.")
         is_drawn = callable(start) and not hasattr(start, "named_parameters")
-        first = tree_of(start(0) if is_drawn else start)
+        with at_the_start("start, as a function of the seed,"):
+            first = tree_of(start(0) if is_drawn else start)
         on_jax = any(is_jax(leaf) for _, leaf in nest.flatten(first))
         layout = Layout.of(first := as_arrays(first, "start"))
         if not np.isfinite(layout.vector(first)).all():
@@ -103,7 +102,8 @@ class Problem:
             self._heads = tuple(arguments_of(source)[0][:1])
 
     def _set_data(self, data: Any, batch_size: Any, validation: Any) -> None:
-        self._data = self._validation = None
+        self._data: Any = None
+        self._validation: Any = None
         self._batches = Batches()
         if data is not None:
             self._data, count = checked_data("data", data)
@@ -204,44 +204,8 @@ class Problem:
         """The loss on all the data, of at most two variables. For one, y² is added to it."""
         if self._pinned:
             return self._pinned  # type: ignore[no-any-return]
-        loss = self._loss()
-        try:
-            graphs = self._graphs(loss)
-        except Untraceable as refusal:
-            return Pointwise(loss, self.size, Frame(), str(refusal))
-        if self.size == 1:
-            y = symbol("y")
-            graphs = (
-                Graph.of([graphs[0].call()[0] + y * y]),
-                graphs[1] and Graph.of([*graphs[1].call(), 2 * y]),
-            )
-        return Traced(with_gradient(*graphs, False), {})
-
-    def _graphs(self, loss: Loss) -> tuple[Graph, Graph | None]:
-        if isinstance(loss, OfFormula):
-            return Graph.of(loss.graph.call({"x0": symbol("x"), "x1": symbol("y")})[:1]), None
-        called = loss.loss if isinstance(loss, Given | Differenced) else loss
-        if type(called) not in (Called, Taped) or self._layout.dtype != np.float64:
-            raise Untraceable(loss.how)
-        assert isinstance(called, Called)
-        layout, passed = self._layout, self._found.setdefault("trials", set())
-
-        def trace(function: Any, watched: Any, results: int) -> Graph:
-            def call(x: Any, y: Any) -> list[Any]:
-                parts = layout.parts(vector_of(*(x, y)[: self.size]))
-                params = layout.holding(
-                    part[()] if type(part) is np.ndarray else part for part in parts
-                )
-                found = function(params, *[self._data] * (self._data is not None))
-                leaves = named_leaves(found)
-                order = layout.names if leaves.keys() == {*layout.names} else leaves
-                return [one for name in order for one in elements_of(leaves[name])]
-
-            start = tuple([*self._first.tolist(), 0.0][:2])
-            return trace_function(call, (watched, self._data), {}, results, [start], passed)  # type: ignore[list-item]
-
-        slopes = trace(loss.grad, self._grad, self.size) if isinstance(loss, Given) else None
-        return trace(called.function, self._source, 1), slopes
+        passed = self._found.setdefault("trials", set())
+        return form_of(self._loss(), self._first, (self._source, self._grad), passed)
 
     def _fused_form(self) -> Form | None:
         """What a generated loop can step on: one or two variables, with no batches to draw."""

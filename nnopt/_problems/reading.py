@@ -24,6 +24,13 @@ def _from_anywhere(loss: Any) -> Problem:
     return Problem(loss, _STARTS[-1])
 
 
+def _is_pair(start: Any) -> bool:
+    """Whether it could be a surface's."""
+    return start is None or (
+        hasattr(start, "__len__") and getattr(start, "ndim", 1) == 1 and len(start) == 2
+    )
+
+
 def as_problem(thing: Any, start: Any = None) -> Problem:
     """From itself, a surface's name, a formula or a function, which `start` may explain."""
     if isinstance(thing, Problem):
@@ -42,7 +49,9 @@ def as_problem(thing: Any, start: Any = None) -> Problem:
             if variables == ("x", "y") and "x1" not in graph.inputs and is_curve
             else len(variables)
         )
-    elif callable(loss) and takes_one(loss):
+    elif callable(loss) and (
+        takes_one(loss) or (arguments_of(loss)[1] == 1 and not _is_pair(start))
+    ):
         count = 1
         with contextlib.suppress(Error, TypeError):
             if start is None and np.ndim(Problem(loss, [0.6, 0.3]).start):

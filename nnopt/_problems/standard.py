@@ -125,12 +125,16 @@ def _count(n: Any, least: int) -> int:
 
 
 def quadratic(n: int, condition: float, *, rotated: bool = False) -> Problem:
-    """The bowl ½ Σ λᵢxᵢ² from all ones, with curvatures λ spaced evenly in the logarithm from 1
-    to `condition`. If `rotated`, the bowl and its start are turned away from the axes."""
+    """The bowl ½ Σ λᵢxᵢ², with curvatures λ spaced evenly in the logarithm from 1 to `condition`.
+
+    The start is one fixed draw of normal numbers. If `rotated`, the bowl and its start are turned
+    away from the axes.
+    """
     n, condition = _count(n, 1), checks.number("condition", condition, 1)
     source = Quadratic(np.geomspace(1, condition, n), checks.flag("rotated", rotated))
     name = f"Quadratic (n={n}, condition={condition:g}{', rotated' * rotated})"
-    return Problem(source, _turned(np.ones(n)) if rotated else np.ones(n), name=name)
+    start = np.random.default_rng(0).standard_normal(n)  # from equal numbers, one sign step wins
+    return Problem(source, _turned(start) if rotated else start, name=name)
 
 
 def rosenbrock(n: int) -> Problem:

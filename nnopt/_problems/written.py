@@ -1,5 +1,6 @@
 """A loss as people write it: a formula, a SymPy expression, or a function of any arguments."""
 
+import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Collection
@@ -59,13 +60,12 @@ def takes_one(function: Function, params: Any = None) -> bool:
     names, needed = arguments_of(function, params or ())
     if needed != 1 or len(names) == 1:
         return needed == 1
-    try:  # its second argument has a default, and may be either y or a constant
-        with np.errstate(all="ignore"):
-            function(np.float64(0.6), np.float64(0.3), **params or {})
-    except (IndexError, TypeError):
-        return True
-    except Exception:
-        pass
+    # Its second argument has a default, and may be either y or a constant.
+    point = np.array([0.6, 0.3])
+    for arguments in (point, [point]):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            function(*arguments, **params or {})
+            return arguments is not point
     return False
 
 

@@ -27,7 +27,7 @@ class View(Stage):
     def __init__(self, entry: str) -> None:
         super().__init__(entry)
         self._message = {"text": "", "error": False}
-        self._fault: Exception | None = None
+        self._fault: BaseException | None = None
         self._verbs: dict[str, Callable[..., object]] = {
             "refuse": lambda text: self._say(text, error=True),
             "dismiss": lambda: self._say(""),
@@ -62,6 +62,9 @@ class View(Stage):
             self._say(str(error), error=True)
         except Exception as error:
             self._say(f"{type(error).__name__}: {error}", error=True)
+            self._fault = error
+        except KeyboardInterrupt as error:
+            self._say("Stopped, so the view stays as it was.", error=True)
             self._fault = error
 
     def _guarded(self, callback: Callable[..., object]) -> Callable[..., None]:

@@ -84,7 +84,7 @@ def _subdivided(points: Array, frame: Box) -> Array:
     return np.concatenate([between, points[-1:]])
 
 
-def _first_own_step(run: Run, runs: Sequence[Run]) -> int:
+def first_own_step(run: Run, runs: Sequence[Run]) -> int:
     """A fork shares its first rows with its parent, which draws them if it is among `runs`."""
     at = run.forked_at or 0
     elders = [one for one in runs if (one.forked_at or 0) < at]
@@ -158,7 +158,7 @@ class Paths:
         ):
             last = len(steps) if step is None else int(np.searchsorted(steps, step, "right"))
             rows = kept_steps(last - 1, MOST_POINTS)
-            path = points[rows[steps[rows] >= _first_own_step(run, self._runs)]].astype(float)
+            path = points[rows[steps[rows] >= first_own_step(run, self._runs)]].astype(float)
             if is_lost(run):  # swinging across the frame from far outside, it would paint it over
                 path = path[: np.flatnonzero(inside(path, self._frame)).max(initial=0) + 2]
             seen, leaving = clip_path(path, self._frame)

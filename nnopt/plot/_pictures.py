@@ -84,12 +84,13 @@ class _OnCurve(Paths):
 
 def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any) -> Paths:
     if not runs or frame is not None:
-        raise InputError(
-            f"{problem.name} has {problem.size:,} variables, so its picture needs runs, and takes no frame."
-        )
+        raise InputError(f"A picture of {problem.size:,} variables needs runs, and takes no frame.")
     plane = plane_through(problem, {run.label: run for run in runs})
     draw_contours(ax, plane.x, plane.y, plane.loss)
     ax.set(**dict(zip(("xlabel", "ylabel"), axis_names(plane), strict=True)))
+    ax.set_title(
+        literal(f"{shortened(problem.name, 30)}, projected"), fontsize="medium", loc="left"
+    )
     frame = checks.box("frame", (plane.x[[0, -1]], plane.y[[0, -1]]))
     return Paths(ax, (), runs, frame, tracks=[(p.steps, p.points) for p in plane.paths.values()])
 

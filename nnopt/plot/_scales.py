@@ -31,7 +31,7 @@ def as_runs(race: Any) -> list[Run]:
 
 
 def blew_up(run: Run) -> bool:
-    """Whether it ends far uphill and out of a surface's domain, although every number is still finite."""
+    """Whether it ends far uphill and out of any domain, although every number is finite."""
     if run.diverged_at is not None or calm_rows(run) == len(run.loss):
         return False
     if not isinstance(run.problem, Surface):

@@ -68,11 +68,10 @@ def training(
             draw_curve(
                 panel, steps / (batches or 1), values, entry.style, label=literal(entry.title)
             )
-            if entry.failure:  # it may have no line at all
-                top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
-                panel.plot(
-                    entry.failure[1] / (batches or 1), 1, "X", color=entry.style.color, **top
-                )
+        failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
+        for i, (style, step) in enumerate(failed):  # such a run may have no line at all
+            top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
+            panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, **top)
         columns = [values for *_, values in lines]
         fit_axes(panel, columns, log="accuracy" not in name)
         if "accuracy" in name and not any((values > 1).any() for values in columns):

@@ -21,6 +21,17 @@ def sweeping(runs):
     return lambda: nnopt.sweep("himmelblau", nnopt.Adam(0.01), starts=starts, steps=200)
 
 
+def on_a_problem(variables=100, steps=200):
+    problem = nnopt.problems.quadratic(variables, 100)
+    return lambda: nnopt.run(problem, nnopt.Adam(0.01), steps=steps)
+
+
+def on_samples(count):
+    X = np.random.default_rng(0).normal(size=(count, 30))
+    problem = nnopt.problems.logistic(X, X[:, 0] > 0, batch_size=32)
+    return lambda: nnopt.run(problem, nnopt.Adam(0.01))
+
+
 def bench_growth():
     for what, size, make in [
         ("parameters", 1 << 22, lambda n: stepping(1, n)),
@@ -29,6 +40,9 @@ def bench_growth():
         ("steps in Python", 1000, running),
         ("compiled steps", 50_000, running),
         ("runs of a sweep", 20_000, sweeping),
+        ("variables of a problem", 100_000, on_a_problem),
+        ("steps on a problem", 500, lambda n: on_a_problem(steps=n)),
+        ("samples of a problem", 10_000, on_samples),
     ]:
         times = medians({f"{n:,}": make(n) for n in (size, 10 * size)})
         show(f"Ten times the {what}", times)

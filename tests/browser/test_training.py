@@ -50,7 +50,7 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
 
     # Violet is the first class and green the second, wherever the network is sure.
     places = [(across, down) for across in np.arange(0.1, 1, 0.2) for down in (0.2, 0.5, 0.8)]
-    (left, right), (bottom, top) = notebook.ask("view._scene.frame")
+    (left, right), (bottom, top) = notebook.ask("view._projection.samples(view._scene).frame")
     points = [
         [float(left + a * (right - left)), float(top + d * (bottom - top))] for a, d in places
     ]
@@ -68,12 +68,18 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
     assert notebook.sent == []
 
     view.get_by_role("button", name="loss plane").click()
-    adam = view.get_by_role("group", name="Runs").get_by_role("button").last
-    expect(adam).to_contain_text("in plane")
-    expect(view.locator(".nnopt-training-caption")).to_contain_text("of the paths' variance")
+    view.get_by_role("button", name="Select Adam").click()
+    picture = view.locator(".nnopt-picture")
+    adam = picture.get_by_role("status")
+    expect(adam).to_contain_text("Adam: true loss")
+    expect(picture).to_contain_text("of the paths' variance")
     said = float(adam.inner_text().split("true loss ")[1].split(",")[0].replace("−", "-"))
     assert said == pytest.approx(notebook.ask("view.histories['Adam'].final_loss"), rel=0.006)
-    adam.click()
+    view.get_by_role("button", name="validation accuracy").click()
+    accuracy = notebook.ask("view.histories['Adam'].validation_accuracy[-1]")
+    value = view.get_by_label("Curves at the cursor").locator("output").last
+    assert float(value.inner_text()) == pytest.approx(accuracy, abs=1e-3)
+    assert view.bounding_box()["height"] < 520  # at 1366 x 768, with the names in sight
     view.get_by_role("button", name="state v").click()
     expect(view.get_by_role("img", name="Adam: root mean square of state v")).to_be_visible()
 
@@ -84,7 +90,7 @@ def test_boundaries_form_and_a_slider_trains_again(notebook):
     changes(paths, lambda: slider.press("ArrowLeft"))
     assert notebook.ask(rates) == [0.3, 0.1, 0.028]
     view.get_by_role("combobox", name="Directions of the plane").select_option(index=1)
-    expect(view.locator(".nnopt-training-caption")).to_contain_text("random directions (seed 0)")
+    expect(picture).to_contain_text("random directions (seed 0)")
     expect(view.get_by_role("alert")).to_have_count(0)
 
 
@@ -99,13 +105,13 @@ runs = {
 }
 nnopt.explore_training(runs, X, y, show=["loss plane", "sharpness"])""",
     )
-    runs = view.get_by_role("group", name="Runs")
+    runs = view.locator(".nnopt-rows")
     expect(runs).to_contain_text("<i>$calm$</i>")
-    expect(runs).to_contain_text("wild: diverged at step")
-    pressed = view.locator(".nnopt-tabs [aria-pressed=true]")
+    expect(runs).to_contain_text("diverged at")
+    pressed = view.locator(".nnopt-tabs [aria-pressed=true]:visible")
     expect(pressed).to_have_text(["loss plane", "sharpness", "gradient"])
-    runs.get_by_role("button").last.click()
-    for tab in view.locator(".nnopt-tabs button").all():
+    runs.get_by_role("button", name="Select wild").click()
+    for tab in view.locator(".nnopt-tabs button:visible").all():
         tab.click()
         expect(tab).to_have_attribute("aria-pressed", "true")
     assert view.locator("i").count() == 0

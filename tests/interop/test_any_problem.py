@@ -9,8 +9,8 @@ import nnopt
 
 pytestmark = pytest.mark.peer
 X, Y = nnopt.datasets.moons(40)
-BOWL = nnopt.problems.quadratic(3, 9)
 CURVATURES = np.array([1.0, 3, 9])
+BOWL = nnopt.Problem(lambda x: CURVATURES @ x**2 / 2, np.ones(3))
 
 
 def network():

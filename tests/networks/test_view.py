@@ -1,5 +1,7 @@
 """The kernel's side of explore_training."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -116,3 +118,93 @@ def test_no_epochs_and_no_arguments():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(nnopt.Error, match=message):
         nnopt.explore_training(*arguments)
+
+
+def test_a_slider_keeps_the_validation_curves_the_metrics_and_the_rates_course():
+    net, opt, held = nnopt.MLP([2, 6, 2]), nnopt.SGD(0.4), datasets.moons(20, seed=1)
+    given = {
+        "validation": held,
+        "measure": {"first": lambda net, _: net.params["layer1"]["bias"][0]},
+    }
+    history = nnopt.train(net, *DATA, opt, 2, **given)
+    opt.lr = 0.1
+    history = nnopt.train(net, *DATA, opt, 2, history=history, **given)
+    view = nnopt.explore_training(history, *DATA)
+    view.lr = 0.05
+    halved = view.histories["SGD"]
+    np.testing.assert_allclose(halved.lr, [0.2] * 6 + [0.05] * 6)
+    assert halved.validation_loss[-1] == pytest.approx(halved.network().loss(*held))
+    assert list(halved.recorder.metrics) == ["first"]
+    view.lr = 0.1
+    assert view.histories["SGD"] is history
+    view.close()
+
+
+def test_stop_during_a_sliders_training_leaves_the_run_as_it_was():
+    presses = []
+
+    def press(*_):
+        return signal.raise_signal(signal.SIGINT) if presses and presses.pop() else 0
+
+    history = moons_history(measure={"press": press})
+    view = nnopt.explore_training(history, *DATA)
+    page = Page(view)
+    presses += [True, False, False]  # after two steps
+    page.edit("rate", 0, 0.5)
+    assert "Stopped" in view.error and view.histories["Adam"] is history
+    page.edit("rate", 0, 0.25)
+    assert (view.error, view.histories["Adam"].steps) == ("", history.steps)
+    view.close()
+
+
+def test_unscaled_columns_are_told_and_a_run_that_blew_up_is_marked_and_left_out_of_the_plane():
+    random = np.random.default_rng(0)
+    X = random.normal([45, 200, 4000], [12, 40, 900], (200, 3))
+    y, net = X[:, 0] > 45, nnopt.MLP([3, 16, 2], activation="relu")
+    with pytest.warns(UserWarning, match="Column 2 of X .* Scale the columns"):
+        field = nnopt.SGD(1.0), nnopt.SGD(1e-7), nnopt.Adam(1e-3)
+        runs = [nnopt.train(net.copy(), X, y, opt, 10) for opt in field]
+    assert runs[0].diverged_at is None
+    view = nnopt.explore_training(runs, X, y)
+    assert list(view.histories) == ["SGD (lr=1)", "SGD (lr=1e-07)", "Adam"]
+    assert [run["lostAt"] for run in part(view, "runs")["runs"]] == [1, None, None]
+    assert "SGD (lr=1): blew up at step 1" in repr(view) and abs(view.plane.x).max() < 5
+    marks = [line for line in nnopt.plot.training(runs).axes[0].lines if line.get_marker() == "X"]
+    assert len(marks) == 1
+    view.close()
+
+
+def test_a_history_is_a_table():
+    history = moons_history()
+    assert history.table().columns()["loss"] == history.loss.tolist()
+    assert history.to_csv().splitlines()[1] == f"Adam,0,0,{history.loss[0]},{history.accuracy[0]}"
+    assert "5 epochs, 15 steps; batches of 32, seed 0" in history.caption
+
+
+@pytest.mark.peer
+def test_a_missing_value_is_named_by_the_frames_index():
+    import pandas
+
+    frame, labels = pandas.DataFrame(DATA[0], columns=["a", "b"]), pandas.Series(DATA[1])
+    frame.loc[41, "b"] = np.nan
+    (X, y), _ = datasets.split(frame, labels)
+    with pytest.raises(ValueError, match="the row with the index 41, column 'b'"):
+        nnopt.train(nnopt.MLP([2, 2]), X, y, nnopt.SGD())
+
+
+def test_state_may_have_any_shape():
+    class Gram(nnopt.Optimizer):
+        def update(self, x, g, gram, t):
+            g2 = g.reshape(len(g), -1)
+            return x - self.lr * g, g2 @ g2.T + (gram if t > 1 else 0)
+
+    sizes = moons_history(Gram(0.1)).recorder.sizes["gram"]
+    assert all(column[-1] > 0 for column in sizes.values())
+    race = nnopt.compare("booth", [Gram(0.01)], steps=5)
+    assert (
+        race[0].state["gram"].shape == (6, 2, 2) and len(nnopt.plot.state(race).axes[1].lines) == 4
+    )
+    view = nnopt.explore(race, panels=["state"])
+    (slot,) = Page(view).run("Gram")["workings"]["slots"]
+    assert slot["values"][-1] == pytest.approx(np.linalg.norm(race[0].state["gram"][-1]))
+    view.close()

@@ -90,6 +90,17 @@ def test_branches_side_effects_and_writes_behave_as_in_plain_python():
     assert np.array(seen).tolist() == run.path.tolist()
 
 
+def test_the_result_may_be_made_a_float():
+    logged = []
+    for loss in (
+        lambda x: float(x @ x),
+        lambda x: (x @ x).item(),
+        lambda x: (logged.append(float(value := x @ x)), value)[1],
+    ):
+        assert nnopt.Problem(loss, np.ones(300)).grad(np.ones(300)).tolist() == [2] * 300
+    assert nnopt.run(np.linalg.norm, nnopt.SGD(1), [0, 0, 4], 1).final.tolist() == [0, 0, 3]
+
+
 def through_a_view(x):
     head = x[:2]
     head *= 2
@@ -110,6 +121,7 @@ def swallowed(x):
         (swallowed, [2 + math.cos(1), 4, 6]),
         (lambda x: np.sum(np.asarray(x) ** 2), [2, 4, 6]),
         (lambda x: np.sum(x**2) * (1 if isinstance(x, np.ndarray) else 5), [2, 4, 6]),
+        (lambda x: float(x @ x) ** 2 / 28, [2, 4, 6]),
         (lambda x: np.einsum("i,i", x, x), [2, 4, 6]),
     ],
 )
@@ -128,6 +140,11 @@ def test_differences_suit_the_digits_or_are_refused():
     for loss, start, words in [
         (lambda x: round(single(x), 1), X, "too few digits"),
         (lambda x: single(x) + noise(), X, "random"),
+        (
+            lambda x: single(x) + np.sum(np.asarray(x) ** 2) + noise() / 50,
+            X,
+            "random",
+        ),  # too wide a step would do
         (single, np.ones(101), r"np.asarray.*100 variables, not 101. Give grad="),
     ]:
         with pytest.raises(ValueError, match=words):
@@ -204,6 +221,7 @@ def square(x, *_):
         (lambda: nnopt.Problem(square, [1, np.nan, 2]), "start holds NaN"),
         (lambda: nnopt.run(nnopt.Problem(square, X), "sgd", X * np.nan), "start holds NaN"),
         (lambda: nnopt.run(nnopt.Problem(square, X), "sgd", X[:3]), r"start has the shape \(3,\)"),
+        (lambda: nnopt.Problem(square, lambda: X), "as a function of the seed"),
         (lambda: nnopt.Problem(square, ["a", "b"]), "must hold numbers"),
         (lambda: nnopt.Problem(square, [[1, 2], [3]]), "unequal lengths"),
         (lambda: nnopt.Problem(lambda x: np.log(x).sum(), -np.ones(3)), "loss is nan at the start"),
@@ -224,3 +242,17 @@ def square(x, *_):
 def test_bad_input_is_named(make, words):
     with pytest.raises(nnopt.Error, match=words):
         make()
+
+
+@pytest.mark.peer
+def test_numpys_data_reach_a_pytorch_loss_as_tensors():
+    import torch
+
+    def loss(w, batch):
+        return ((batch[0] @ w - batch[1]) ** 2).mean()
+
+    problem = nnopt.Problem(
+        loss, torch.zeros(6), data=(A, X), batch_size=2, validation=(A[:3], X[:3])
+    )
+    run = nnopt.run(problem, nnopt.SGD(0.01), steps=0)
+    assert run.metrics["validation_loss"][0] == pytest.approx(np.mean(X[:3] ** 2), rel=1e-6)

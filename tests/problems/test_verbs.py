@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import multiprocessing
 import sys
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
@@ -31,7 +32,10 @@ def network(**options):
 def test_descent_on_a_quadratic_follows_its_closed_form(rotated):
     curvatures = np.geomspace(1, 100, 50)
     run = nnopt.run(problems.quadratic(50, 100, rotated=rotated), nnopt.SGD(0.015), steps=30)
-    expected = (curvatures * (1 - 0.015 * curvatures) ** (2 * np.arange(31)[:, None])).sum(1) / 2
+    squares = problems.quadratic(50, 100).start ** 2
+    expected = (
+        squares * curvatures * (1 - 0.015 * curvatures) ** (2 * np.arange(31)[:, None])
+    ).sum(1) / 2
     np.testing.assert_allclose(run.loss, expected, 1e-12)
     assert run.evaluations.tolist() == list(range(31))
     assert run.seconds[0] == 0 and (np.diff(run.seconds) > 0).all()
@@ -198,7 +202,7 @@ def test_divergence_is_a_result_at_any_size(monkeypatch):
     for budget in (32e6, 3000):
         monkeypatch.setattr("nnopt._experiments.runs.eager.BUDGET", budget)
         race = nnopt.compare(
-            problems.quadratic(30, 1e4), [nnopt.SGD(1), nnopt.SGD(1e-4)], steps=100
+            problems.quadratic(30, 1e4), [nnopt.SGD(1), nnopt.SGD(1e-4)], np.ones(30), 100
         )
         wild = race.ranking()[-1]
         assert wild.diverged_at == 39  # the first k with 1e4 · 9999^2k / 2 above 1.8e308
@@ -233,7 +237,7 @@ def test_sweeps_tuning_and_tournaments():
     assert grid.steps_to_tolerance[1].tolist() == [20, 0]  # the first k with 5 · 0.64^k < 0.001
     assert reloaded(grid).run(1, 0).final_loss == grid.loss[1, 0]
     assert grid.columns()["start"].tolist() == [0, 1] * 3 and "2 starts" in grid.table().caption
-    assert nnopt.tune(bowl, "sgd", steps=99, over={"lr": rates})[0].optimizer.lr == 0.2
+    assert nnopt.tune(bowl, "sgd", np.ones(3), steps=99, over={"lr": rates})[0].optimizer.lr == 0.2
 
     field = [network(batch_size=16), problems.logistic(X, Y, batch_size=8)]
     result = nnopt.tournament(field, ["sgd", "adam"], steps=(3, 10), seeds=2, budget=4)
@@ -251,7 +255,7 @@ def test_a_sweep_over_seeds_draws_each_start_and_runs_in_other_processes():
     problem = nnopt.Problem(
         lambda p: np.sum(p["w"] ** 2), lambda seed: {"w": np.full((2, 2), seed)}
     )
-    with ProcessPoolExecutor(1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         grid = nnopt.sweep(
             problem, nnopt.SGD(0.25), over={"seed": [1, 2, 4]}, steps=1, executor=pool
         )
@@ -318,6 +322,7 @@ def test_the_command_line(tmp_path, capsys, monkeypatch):
             [
                 "quadratic(4, 1, rotated=true)",
                 "sgd:lr=0.5",
+                "--start=1,1,1,1",
                 "-o",
                 "a.npz",
                 "-o",

@@ -129,7 +129,7 @@ def test_three_variables_as_a_formula_and_as_arguments():
     ):
         run = nnopt.run(loss, nnopt.SGD(0.1), (1, 1, 1), 2)
         np.testing.assert_allclose(run.final, np.array([0.8, 0.6, 0.4]) ** 2)
-        with pytest.raises(nnopt.Error, match="3 variables. Give a start"):
+        with pytest.raises(nnopt.Error, match=r"3 variables\. Give a start"):
             nnopt.run(loss, "sgd")
 
 

@@ -108,3 +108,11 @@ def test_errors_can_be_caught_by_name(kind, call):
     assert kind in nnopt.__all__
     with pytest.raises(getattr(nnopt, kind)):
         call()
+
+
+def test_the_sample_of_runs_on_problems():
+    held = nnopt.load(SAMPLES / "v1-problems.npz", code={"loss": lambda p: p["a"] @ p["a"] / 2})
+    assert held["own"].fork(1, lr=1).final["a"].tolist() == [0, 0, 0]  # SGD(0.5) from (1, 2, 4)
+    assert held["own"].final["a"].tolist() == [0.25, 0.5, 1] and held["own"].evaluations[-1] == 2
+    # Least squares with X = (1, 1) and y = (2, 2), one sample at a time, by SGD(0.5).
+    assert held["ready"].fork(1, steps=3).path[:, 0].tolist() == [0, 1, 1.5, 1.75]

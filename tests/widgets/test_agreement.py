@@ -48,6 +48,12 @@ def assert_agree(node, view, *edits, rtol=1e-9):
         sound = rows[rows < (run.steps + 1 if run.diverged_at is None else run.diverged_at)]
         slots = {slot["name"]: slot["values"] for slot in shown["workings"]["slots"]}
         assert list(slots) == list(run.state)
+        if run.problem.size == 1:  # the page's points are pairs
+            shown["path"], shown["workings"]["gradient"] = (
+                shown["path"][::2],
+                shown["workings"]["gradient"][::2],
+            )
+            slots = {name: values[:: len(values) // len(rows)] for name, values in slots.items()}
         pairs = [(shown["path"], run.path), (shown["loss"], run.loss)]
         pairs += [(slots[name], values) for name, values in run.state.items()]
         pairs += [(shown["workings"]["gradient"], run.noisy_grad[np.r_[0, : run.steps]])]
@@ -347,3 +353,22 @@ def test_with_no_kernel_an_edit_that_no_run_can_follow_is_not_made(explore, node
     found = node.predict(view, ["start", [2, 0]], ["rate", 0, 0.3])
     assert (found["scene"]["start"], found["isBehind"]) == ([1, 1], False)
     np.testing.assert_array_equal(found["runs"]["SGD"]["loss"], view.race[0].loss)
+
+
+@pytest.mark.parametrize("name", TRACED)
+def test_one_variable(node, explore, name):
+    opt = RULES[name](0.02, clip_norm=3, weight_decay=0.1)
+    view = explore("f(w) = w^4 - 3w^2", [opt], noise=0.5, box=(-2.3, 2.3), **INSIDE)
+    assert_agree(node, view, ("start", [3, 0]), ("fork", 0, 9, "", False), ("rate", 1, 0.01))
+    assert view.start == 2.3
+
+
+def test_a_tree_of_two_and_a_loss_over_samples(node, explore):
+    size, price = np.array([1.0, 2, 4]), np.array([3.0, 5, 8])
+
+    def loss(p, batch):
+        return np.mean((p["w"] * batch[0] + p["b"] - batch[1]) ** 2)
+
+    view = explore(nnopt.Problem(loss, {"w": 0, "b": 0}, data=(size, price)), ["adam"], **INSIDE)
+    assert_agree(node, view, ("start", [1, 2]))
+    assert view.race[0].start == {"w": 1, "b": 2}

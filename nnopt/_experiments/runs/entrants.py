@@ -67,8 +67,8 @@ def warn_of_vectors(problem: Problem, optimizers: Iterable[Optimizer]) -> None:
     """For a verb to call: a result under such an optimizer's name would mislead."""
     if names := [opt.name for opt in optimizers if on_vectors(problem, opt)]:
         warnings.warn(
-            f"{problem.name} has no matrix, and on a vector {', '.join(dict.fromkeys(names))} falls "
-            "back on steps like Adam's. To see it at work, run it on a problem with a matrix, such "
-            "as a network.",
+            f"{problem.name} has no matrix, and on a vector {', '.join(dict.fromkeys(names))} "
+            "falls back on steps like Adam's. To see it at work, run it on a problem with a "
+            "matrix, such as a network.",
             stacklevel=3,
         )

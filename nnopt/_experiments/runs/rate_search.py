@@ -14,13 +14,14 @@ from nnopt._experiments.runs.eager import Ends
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.trial import Trial
+from nnopt._problems.losses import Differenced
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.minima import is_on_edge
 from nnopt._problems.surfaces.surface import Surface
 
 STEPS = 500
-_GLANCE = 100  # steps
+_GLANCE = 100  # steps, where each is dear
 _IN_GOOD_TIME = 0.4 * STEPS
 _FINE = (1, 1.5, 2, 3, 5, 7)
 
@@ -73,9 +74,13 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
 
 
 def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
-    """With no picture to judge: the rate that gets lowest soon, clear of any that fails."""
-    trial = Trial.of(problem, optimizer, None, _GLANCE, 0, 0, None, np.float64)
-    marks, ends = (0, _GLANCE // 2, _GLANCE), {}
+    """With no picture to judge: the rate that gets lowest soon, and with no leap uphill."""
+    is_dear = (
+        problem._data is not None or problem.size > 1000 or isinstance(problem._loss(), Differenced)
+    )
+    steps = _GLANCE if is_dear else STEPS
+    trial = Trial.of(problem, optimizer, None, steps, 0, 0, None, np.float64)
+    marks, ends = (0, 1, 2, 4, steps // 5, steps), {}
 
     def badness(place: int) -> tuple[bool, float]:
         if place not in ends:
@@ -84,8 +89,9 @@ def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
                 .taken()
                 .losses
             )
-            first, middle, last = (losses.get(mark, math.inf) for mark in marks)
-            ends[place] = not max(middle, last) <= first, middle + last
+            first, *early, middle, last = (losses.get(mark, math.inf) for mark in marks)
+            leaps = max(early) > first + abs(first) / 2
+            ends[place] = leaps or max(middle, last) > first, middle + last
         return ends[place]
 
     def rate(place: int) -> float:

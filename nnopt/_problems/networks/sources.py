@@ -115,8 +115,7 @@ class OfModule(Source):
     criterion: Any
 
     def loss(self, layout: Layout, data: Any) -> Loss:
-        data = tuple(part if hasattr(part, "detach") else layout.place(part) for part in data)
-        return _ModuleLoss(self, layout, data)
+        return _ModuleLoss(self, layout).on(data)
 
     def outputs(self, params: Any, inputs: Any, training: bool) -> Any:
         torch, module = sys.modules["torch"], self.module

@@ -19,9 +19,14 @@ def starts_to_try(domain: Box) -> list[Point]:
     return [(float(f"{x:.12g}"), float(f"{y:.12g}")) for x, y in points]
 
 
-def widened(form: Form, start: Point) -> Box:
-    """`DOMAIN`, grown to take in the start and the minima that descents from it reach."""
+def widened(form: Form, start: Point, roomy: bool = False) -> Box:
+    """`DOMAIN`, grown to take in the start and the minima that descents from it reach.
+
+    If `roomy`, it also has room for a path that overshoots a distant one.
+    """
     points = [start, *within_reach(form, start)]
+    if roomy and (reach := max(math.dist(start, point) for point in points)) > 12:
+        points += [(x + way * reach / 6, y + way * reach / 6) for x, y in points for way in (-1, 1)]
     x, y = (
         (min(low, math.floor(min(us) * 1.2)), max(high, math.ceil(max(us) * 1.2)))
         for us, (low, high) in zip(zip(*points, strict=True), DOMAIN, strict=True)

@@ -116,7 +116,7 @@ class Surface(Problem):
             warn_of_mismatch(self._loss(), self._first, scale=self._scale)
         if domain is None:
             with contextlib.suppress(NoGradientError):  # it can still be drawn
-                self._domain = widened(self._form(), self._start)
+                self._domain = widened(self._form(), self._start, self._variables != ("x", "y"))
 
     def _read(self, source: Any) -> None:
         """Find the variables' names, and how the loss takes them."""

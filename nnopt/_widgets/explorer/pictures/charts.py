@@ -7,11 +7,13 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._experiments.landscape.plane import LossPlane
+from nnopt._experiments.runs.run import Run
 from nnopt._problems.networks.mlp import MLP
 from nnopt.plot._boundary import Samples
 from nnopt.plot._curves import Entry, curve_title, layer_styles, size_title, value_range
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import class_style
+from nnopt.plot._paths import first_own_step
 from nnopt.plot._planes import IN_PLANE, axis_names
 
 _GRID = 40  # the page interpolates logits, so a coarse grid still gives a smooth boundary
@@ -35,6 +37,13 @@ def _chart(
 
 def _look(entry: Entry) -> dict[str, Any]:
     return {"color": entry.style.color, "marker": entry.style.marker, "dash": entry.style.dash}
+
+
+def _own_part(steps: Array, key: int, drawn: Drawn) -> dict[str, int]:
+    """The row from which a fork is drawn, where its parent draws those before."""
+    runs = {key: entry.source for key, entry in drawn.items() if isinstance(entry.source, Run)}
+    first = first_own_step(runs[key], [*runs.values()]) if key in runs else 0
+    return {"from": max(int(np.searchsorted(steps, first, "right")) - 1, 0)}
 
 
 def runs(drawn: Drawn) -> dict[str, Any]:
@@ -77,6 +86,7 @@ def curves(drawn: Drawn, plane: LossPlane | None) -> list[dict[str, Any]]:
         ):
             continue
         series = [_line(*curve, key=key, **_look(drawn[key])) for key, curve in lines.items()]
+        series = [line | _own_part(line["x"], line["key"], drawn) for line in series]
         title = tab = curve_title(name)
         for entry in (drawn[key] for key in lines if name == "sharpness"):
             if limit := entry.limit():
@@ -124,7 +134,7 @@ def plane_part(drawn: Drawn, plane: LossPlane) -> dict[str, Any]:
             "steps": path.steps,
             **_look(entry),
         }
-        | {"loss": path.loss, "planeLoss": path.plane_loss}
+        | {"loss": path.loss, "planeLoss": path.plane_loss, **_own_part(path.steps, key, drawn)}
         for key, entry in drawn.items()
         if (path := plane.paths.get(entry.label))
     ]

@@ -10,6 +10,7 @@ import numpy as np
 from nnopt._base.checks import Array, Box
 from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
+from nnopt._problems.plane import plane_of
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
@@ -59,6 +60,8 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
     path = in_plane(run._points)
     found = {"path": path[shown], "loss": run.loss[shown], "divergedAt": run.diverged_at}
     found["forkedAt"] = run.forked_at
+    if run.problem.size == 1 and not run.problem._fused_form():  # the page can't find the tangent
+        found["slopes"] = plane_of(run.problem).grad(*path[shown].T)[:, 0]  # type: ignore[union-attr]
     if workings:
         before = np.maximum(shown - 1, 0)
         found["workings"] = {

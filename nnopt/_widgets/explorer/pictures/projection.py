@@ -34,7 +34,7 @@ class Projection:
 
     def samples(self, scene: Scene) -> Samples | None:
         """The data of a network that has a picture."""
-        source, data = scene.surface._source, scene.surface._data or ()
+        source, data = scene.surface._source, scene.surface._data
         if not (isinstance(source, OfNetwork) and has_picture(source.net)):
             return None
         return Samples(source.net, data[0], data[1], source.net.classes)

@@ -103,8 +103,21 @@ export class Chart {
     context.restore();
     for (const line of series.filter(({ lost }) => lost)) this.#drawEscape(context, line);
     // A run that fails early may have no line at all.
-    for (const { failedAt, color } of series.filter((line) => Number.isFinite(line.failedAt)))
-      drawMarker(context, "X", x(failedAt), y.to + 3, 5, tone(theme, color), theme.paper);
+    const failed = series.filter((line) => Number.isFinite(line.failedAt));
+    failed.forEach(({ failedAt, color }, i) => {
+      const before = failed
+        .slice(0, i)
+        .filter((line) => Math.abs(x(line.failedAt) - x(failedAt)) < 9);
+      drawMarker(
+        context,
+        "X",
+        x(failedAt) + 9 * before.length,
+        y.to + 3,
+        5,
+        tone(theme, color),
+        theme.paper,
+      );
+    });
   }
 
   // An arrowhead where a line leaves at the top for good, which it may do within one pixel.

@@ -52,8 +52,8 @@ export function onCurve(run) {
   return { ...run, path: run.path.map((u, i) => (i % 2 ? run.loss[i >> 1] : u)) };
 }
 
-// A dot for each step so far, and the tangent at the cursor. `slopeAt(x)` gives its slope.
-export function drawTangent(context, theme, track, clock, slopeAt, x, y) {
+// A dot for each step so far, and the tangent at the cursor. `at` measures the loss, if the page can.
+export function drawTangent(context, theme, track, clock, at, x, y) {
   const [{ path, from = 0 }, bounds] = [track, [0, 0, x.to, y.from]];
   const { row } = headOf(track, clock);
   context.fillStyle = tone(theme, track.color);
@@ -62,7 +62,11 @@ export function drawTangent(context, theme, track, clock, slopeAt, x, y) {
     context.arc(x(path[2 * i]), y(path[2 * i + 1]), 2.4, 0, 2 * Math.PI);
     context.fill();
   }
-  const [u, loss, slope] = [path[2 * row], path[2 * row + 1], slopeAt(path[2 * row])];
+  const [u, loss, slope] = [
+    path[2 * row],
+    path[2 * row + 1],
+    track.slopes?.[row] ?? at?.(path[2 * row], 0)[1],
+  ];
   const [left, top] = [x(u), y(loss)];
   if (!contains(bounds, left, top) || !Number.isFinite(slope)) return;
   const angle = Math.atan2(y(loss + slope) - top, x(u + 1) - left);

@@ -24,7 +24,7 @@ function surfaceMenu(host) {
 // A formula that was refused stays in the box, marked, until it is mended or Escape is pressed.
 function formulaBox(host, race) {
   const box = element("input", { type: "text", "aria-label": "Formula", spellcheck: false });
-  box.placeholder = "a formula in x and y, then Enter";
+  box.placeholder = "a formula, then Enter";
   const params = element("span.label");
   const el = field("f(x, y) =", box, params);
   let typing = false;

@@ -130,7 +130,7 @@ export class Picture {
     const [u, v] = surface.placeOf(scene.start);
     drawMarker(context, "o", x(u), y(v), 4.5, theme.paper, theme.ink);
     const track = surface.isCurve && this.plane.tracks.find((one) => one.selected);
-    if (track) drawTangent(context, theme, track, clock, (at) => surface.slopeAt(at), x, y);
+    if (track) drawTangent(context, theme, track, clock, surface.at, x, y);
     const leg = isInspecting && !surface.isCurve && this.race.legAtCursor;
     if (leg) drawArrows(context, theme, leg.run, clock.index, x, y);
   }

@@ -87,14 +87,6 @@ export class Surface {
     else this.host.edit(["window", window?.extent ?? null], { aside: true });
   }
 
-  // Of a curve.
-  slopeAt(x) {
-    if (this.at) return this.at(x, 0)[1];
-    const { heightAt, xAt } = this.detail ?? this.ground;
-    const h = xAt(1) - xAt(0);
-    return (heightAt(x + h) - heightAt(x - h)) / (2 * h);
-  }
-
   // Where the picture shows a point.
   placeOf([x, y]) {
     return this.isCurve ? [x, this.at ? this.at(x, 0)[0] : this.ground.heightAt(x)] : [x, y];

@@ -38,14 +38,23 @@ function tabbedChart(host, race, name, chartsNow) {
       label: line.label ?? line.run?.label,
       failedAt: line.run?.lostAt,
     }));
+    const title = shown?.title === shown?.tab && charts.length > 1 ? "" : shown?.title;
     chart.set(
-      shown && { ...shown, series, notes: shown.tab === "loss" ? race.notesOn("loss") : [] },
+      shown && { ...shown, title, series, notes: shown.tab === "loss" ? race.notesOn("loss") : [] },
     );
     // A run has two lines in the plane's chart, and the picture gives both their values.
     named = series.filter((line, i) => line.label && series[i - 1]?.label !== line.label);
     fill(key, [named.map(({ label, color }) => [label, color]), host.theme.dark], () => {
       cells = named.map(() => element("output"));
-      return named.map((line, i) => keyItem(host.theme, line, cells[i]));
+      return named.map((line, i) => {
+        // The rows above have the runs' names.
+        const item = keyItem(
+          host.theme,
+          line.run && named.length > 3 ? { ...line, label: "" } : line,
+          cells[i],
+        );
+        return Object.assign(item, { title: line.label });
+      });
     });
     readOut();
   };
