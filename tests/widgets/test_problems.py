@@ -116,3 +116,11 @@ def test_stop_during_a_run_leaves_the_view_as_it_was(explore):
     with pytest.raises(KeyboardInterrupt):
         page.edit("rate", 0, 0.2)
     assert "Stopped" in page.message and view.lr == page.entrant("SGD")["settings"]["lr"] == 0.1
+
+
+def test_running_the_cell_again_restores_a_scene_of_many_variables(explore):
+    first, again = (explore(PROBLEMS["network"](), ["sgd"], steps=5) for _ in "ab")
+    page = Page(first)
+    page.edit("rate", 0, 0.125)
+    Page(again).edit("restore", page.parts["memory"] | {"edits": []})
+    assert again.error == "" and again.race[0].path.tolist() == first.race[0].path.tolist()

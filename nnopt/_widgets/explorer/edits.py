@@ -66,7 +66,7 @@ class Edits:
         if self._refused and not view.error:
             view._say(self._refused[2], error=True)
         memory: dict[str, Any] = {"name": self._name, "file": None}
-        if scene is not self._opening and view._watched and scene.is_drawn:
+        if scene is not self._opening and view._watched and view._can_keep():
             memory["file"] = keeping.snapshot(scene, view._place())
             memory["sliders"] = view._sliders.places()
         return {"memory": memory, "refused": {"text": self._refused and self._refused[1]}}

@@ -8,7 +8,7 @@ import numpy as np
 import traitlets
 from matplotlib.figure import Figure
 
-from nnopt._base import checks
+from nnopt._base import checks, nest
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
 from nnopt._experiments.runs.captions import start_text
@@ -93,6 +93,12 @@ class Live(View):
         self._ready = True
         self._follow()
         self._refresh()
+
+    def _can_keep(self) -> bool:
+        """Whether the scene is small enough for the browser to remember."""
+        problem = self._scene.base
+        held = nest.flatten([problem._first, problem._data, problem._validation])
+        return sum(getattr(part, "nbytes", 0) for _, part in held) <= 200_000
 
     def _place(self) -> dict[str, Any]:
         return {"view": self.view, "panel": self.panel, "step": self.step}

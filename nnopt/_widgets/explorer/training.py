@@ -106,6 +106,9 @@ class TrainingView(Live):
         """The loss plane, if there is one."""
         return self._projection.plane_of(self._scene, self._runs())
 
+    def _can_keep(self) -> bool:
+        return False
+
     def _with_trait(self, scene: Scene, name: str, value: Any) -> Scene:
         if name in ("surface", "start", "steps", "noise", "seed", "rotation"):
             raise InputError(
