@@ -207,11 +207,14 @@ class Problem:
         passed = self._found.setdefault("trials", set())
         return form_of(self._loss(), self._first, (self._source, self._grad), passed)
 
+    def _may_fuse(self) -> bool:
+        """One or two variables, with no batches to draw and nothing else to score."""
+        is_plain = self.size <= 2 and self._batches.per_epoch == 1 and self._validation is None
+        return is_plain and not (isinstance(self._source, Source) and self._source.has_metrics)
+
     def _fused_form(self) -> Form | None:
-        """What a generated loop can step on: one or two variables, with no batches to draw."""
-        is_plain = self._batches.per_epoch == 1 and self._validation is None
-        is_plain &= not isinstance(self._source, Source) or not self._source.has_metrics
-        form = self._form() if self.size <= 2 and is_plain else None
+        """What a generated loop can step on."""
+        form = self._form() if self._may_fuse() else None
         return form if isinstance(form, Traced) else None
 
     def _now(self) -> Self:
@@ -220,7 +223,7 @@ class Problem:
             return self
         twin = copy.copy(self)
         twin._made = self._loss().afresh()
-        twin._pinned = self.size <= 2 and twin._form()
+        twin._pinned = self._may_fuse() and twin._form()
         return twin
 
     def _remembered(self, what: Any, work: Any) -> Any:

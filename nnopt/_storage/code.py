@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from nnopt._base.errors import InputTypeError, MissingCodeError
+from nnopt._base.words import unused
 from nnopt._engine.optimizer import Optimizer
 
 
@@ -37,7 +38,10 @@ def supplied(code: Any) -> dict[str, Any]:
         pieces = dict(code)
     else:
         listed = code if isinstance(code, Iterable) and not isinstance(code, str) else [code]
-        pieces = {code_name(piece): piece for piece in listed if piece is not None}
+        pieces = {}
+        for piece in listed:  # a file numbers those of one name, such as lambdas, in this way
+            if piece is not None and not any(piece is known for known in pieces.values()):
+                pieces[unused(code_name(piece), pieces, "#")] = piece
     for piece in pieces.values():
         if not (callable(piece) or isinstance(piece, Optimizer)):
             raise InputTypeError(f"code takes functions, classes and optimizers, not {piece!r}.")

@@ -38,7 +38,7 @@ def test_many_variables_follow_the_rows_and_play_in_an_exported_page(notebook, b
         np.geomspace(1, 10, 20),
     )
     loss = curvatures @ (start * (1 - 0.05 * curvatures) ** 50) ** 2 / 2
-    assert float(view.results()[0]) == pytest.approx(loss, rel=0.006)
+    assert float(view.results()[0].replace("−", "-")) == pytest.approx(loss, rel=0.006)
     view.type("Steps", "20")
     view.confirmed()
     assert view.step() == 20

@@ -30,6 +30,7 @@ from nnopt._widgets.ranges import Span, setting_title, span
 MOST_STEPS = 5000
 _FUSED_WORK = 12_000_000  # steps of all the runs of one picture
 _UNFUSED_WORK = 40_000
+_SET_UP = 60  # what it costs to begin an unfused run, in steps
 _CLOUD_FRAMES = 100
 
 
@@ -48,7 +49,8 @@ class _Job:
         swept = paths == ("fused", "fused") and entrant.parent is None
         self.steps = min(self.protocol["steps"], MOST_STEPS if swept else 500)
         self.protocol["steps"] = self.steps
-        self.count = min(wanted, max((_FUSED_WORK if swept else _UNFUSED_WORK) // self.steps, 64))
+        affordable = _FUSED_WORK // self.steps if swept else _UNFUSED_WORK // (self.steps + _SET_UP)
+        self.count = min(wanted, max(affordable, 64))
         self.region = np.array(self.protocol["box"] or scene.frame)
 
     def _fork(self, settings: Mapping[str, float], **protocol: Any) -> Run:
