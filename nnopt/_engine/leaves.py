@@ -90,6 +90,8 @@ def _checked_leaf(path: Path, parameter: Any, gradient: Any) -> Leaf:
 
 def _own_their_memory(leaves: list[Leaf]) -> bool:
     """Whether each array lies in an allocation of its own: the quick proof of no overlap."""
+    if len(leaves) == 1 and (x := leaves[0].x).base is (g := leaves[0].g).base is None:
+        return x is not g
     owners = set()
     for leaf in leaves:
         for array in leaf.x, leaf.g:

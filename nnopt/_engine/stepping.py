@@ -125,12 +125,11 @@ def _fused(
     groups: dict[tuple[Any, ...], tuple[list[list[Any]], list[LeafState]]] = {}
     renewed, gathered = {}, []
     for leaf in leaves:
-        state = _state(opt, leaf)
-        if state.ready_for != (program, leaf.device):
+        state, device = _state(opt, leaf), leaf.device
+        if state.ready_for != (program, device):
             state = renewed[leaf.path] = _made_ready(opt, program, leaf, state)
         before = tuple(state.slots[name] for name in scalars) if scalars else ()
-        key = leaf.device, state.dtype, state.t, before
-        arrays, states = groups.get(key) or groups.setdefault(key, ([], []))
+        arrays, states = groups.setdefault((device, state.dtype, state.t, before), ([], []))
         arrays.append([leaf.gs, leaf.xs, *state.flat])
         states.append(state)
         if leaf.gathered:
