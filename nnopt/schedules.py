@@ -3,21 +3,29 @@
 from nnopt._engine.schedules import (
     Constant,
     Cosine,
+    CosineRestarts,
     Exponential,
     Function,
+    LinearDecay,
+    OneCycle,
     Schedule,
     Sequence,
     StepDecay,
     Warmup,
+    WarmupStableDecay,
 )
 
 __all__ = [
     "Constant",
     "Cosine",
+    "CosineRestarts",
     "Exponential",
     "Function",
+    "LinearDecay",
+    "OneCycle",
     "Schedule",
     "Sequence",
     "StepDecay",
     "Warmup",
+    "WarmupStableDecay",
 ]

@@ -15,12 +15,14 @@ class Elementwise(NamedTuple):
     """A kernel in no particular language.
 
     The graph's inputs are `g`, which is only read, the arrays in `written`, the uniform numbers
-    u0, u1, ..., and perhaps `clip`, an array of one number. Its outputs go to `written`.
+    u0, u1, ..., and perhaps `clip`, an array of one number. Its outputs go to `written`. If there
+    are `totals`, nothing is written: each output is a "sum" or an "amax" over all the elements.
     """
 
     graph: Graph
     written: tuple[str, ...]
     uniforms: int
+    totals: tuple[str, ...] = ()
 
     @property
     def arrays(self) -> tuple[str, ...]:
@@ -32,6 +34,7 @@ class Elementwise(NamedTuple):
 # It gives the work, to be called. Called again after an interrupt, that does just what is left.
 Work = Callable[[], Any]
 Launch = Callable[[Sequence[Sequence[Any]], Sequence[float]], Work]
+Reduce = Callable[[Sequence[Sequence[Any]], Sequence[float]], Sequence[float]]  # gives the totals
 
 
 def is_tensor(value: Any) -> bool:
@@ -141,6 +144,10 @@ class Device:
         raise NotImplementedError
 
     def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
+        raise NotImplementedError
+
+    def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
+        """They are added up in float64, in an order that the number of threads does not change."""
         raise NotImplementedError
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._devices.base import Device, Elementwise, Launch, Work, host_array
+from nnopt._devices.base import Device, Elementwise, Launch, Reduce, Work, host_array
 from nnopt._devices.jit import jit, unchecked
 from nnopt._devices.threads import in_parallel, resumable
 from nnopt._expression.printers import NUMBA, emit, indent
@@ -14,6 +14,7 @@ from nnopt._expression.printers import NUMBA, emit, indent
 # Below this many elements, waking a thread costs more than it saves. The size is fixed, so that
 # a sum does not depend on the number of threads.
 PIECE = 1 << 18
+_LANES = 256
 
 # Reading four quarters side by side keeps more loads in flight, and takes a fifth less time.
 _SUM_SQUARES = """\
@@ -40,6 +41,32 @@ def _pieces(array: Any) -> list[Any]:
     return [array[first : first + PIECE] for first in range(0, array.size, PIECE)]
 
 
+def _jobs(leaves: Sequence[Sequence[Any]], whole: int, uniforms: Sequence[float]) -> list[Any]:
+    """The arguments of each call. What follows the first `whole` arrays is never cut."""
+    jobs: list[Sequence[Any]] = []
+    for arrays in leaves:
+        if arrays[0].size <= PIECE:
+            jobs.append((*arrays, *uniforms))
+        else:
+            pieces = zip(*map(_pieces, arrays[:whole]), strict=True)
+            jobs += [(*piece, *arrays[whole:], *uniforms) for piece in pieces]
+    return jobs
+
+
+def _totals_body(totals: Sequence[str], loop: list[str], results: Sequence[str]) -> list[str]:
+    """Many running totals side by side vectorise, with no licence to regroup the rule's lines."""
+    first, last = [], []
+    for k, (total, result) in enumerate(zip(totals, results, strict=True)):
+        first.append(f"total{k} = np.full({_LANES}, {0.0 if total == 'sum' else '-np.inf'})")
+        cell, value = f"total{k}[j]", f"np.float64({result})"
+        new = NUMBA.ops["add" if total == "sum" else "max"].format(cell, value)
+        loop = [*loop, f"{cell} = {new}"]
+        last.append(f"total{k}.{total.removeprefix('a')}(),")
+    inner = [f"for j in range(min({_LANES}, g.size - low)):", "    i = np.uint64(low + j)"]
+    outer = [f"for low in range(0, g.size, {_LANES}):", *indent([*inner, *indent(loop)])]
+    return [*first, *outer, f"return {' '.join(last)}"]
+
+
 class Cpu(Device):
     """The host."""
 
@@ -57,30 +84,42 @@ class Cpu(Device):
         names = {name: f"{name}_i" for name in kernel.arrays} | {"clip": "clip[0]"}
         lines, results = emit(kernel.graph, NUMBA, names)
         loop = [f"{name}_i = {name}[i]" for name in ("g", *kernel.written)] + lines
-        loop += [f"{name}[i] = {r}" for name, r in zip(kernel.written, results, strict=True)]
-        body = ["for i in range(g.size):", *indent(loop)]
+        if kernel.totals:
+            body = _totals_body(kernel.totals, loop, results)
+        else:
+            pairs = zip(kernel.written, results, strict=True)
+            loop += [f"{name}[i] = {result}" for name, result in pairs if result != names[name]]
+            body = ["for i in range(g.size):", *indent(loop)]
         head = f"def kernel({', '.join([*kernel.arrays, *uniforms])}):  # real = {dtype.name}"
         return "\n".join([head, *indent(body), ""])
 
-    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
+    def _machine_code(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Callable[..., Any]:
         kinds = ["const real[]" if name == "g" else "real[]" for name in kernel.arrays]
         arguments = ", ".join(kinds + ["real"] * kernel.uniforms)
-        compiled = unchecked(jit(self._source(kernel, dtype), arguments, dtype.name))
-        whole = 1 + len(kernel.written)  # what follows these, the clip factor, is never cut
+        return unchecked(jit(self._source(kernel, dtype), arguments, dtype.name))
+
+    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
+        compiled, whole = self._machine_code(kernel, dtype), 1 + len(kernel.written)
 
         def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
-            jobs: list[Sequence[Any]] = []
-            large = False
-            for arrays in leaves:
-                if arrays[0].size <= PIECE:
-                    jobs.append((*arrays, *uniforms))
-                else:
-                    pieces = zip(*map(_pieces, arrays[:whole]), strict=True)
-                    jobs += [(*piece, *arrays[whole:], *uniforms) for piece in pieces]
-                    large = True
-            return resumable(compiled, jobs, large)
+            jobs = _jobs(leaves, whole, uniforms)
+            return resumable(compiled, jobs, len(jobs) > len(leaves))
 
         return launch
+
+    def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
+        compiled, whole = self._machine_code(kernel, dtype), 1 + len(kernel.written)
+
+        def reduce(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Sequence[float]:
+            jobs = _jobs(leaves, whole, uniforms)[::-1]  # the step finds the start in the cache
+            large = len(jobs) > len(leaves)
+            parts = in_parallel(compiled, jobs) if large else [compiled(*job) for job in jobs]
+            return [
+                sum(sorted(column)) if total == "sum" else float(np.max(column))
+                for total, column in zip(kernel.totals, zip(*parts, strict=True), strict=True)
+            ]
+
+        return reduce
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
         parts: list[float] = []

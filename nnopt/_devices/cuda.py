@@ -9,7 +9,16 @@ import numpy as np
 
 from nnopt._base.errors import LimitError
 from nnopt._base.interrupts import Uninterrupted
-from nnopt._devices.base import Device, Elementwise, Launch, Work, host_array, is_cupy, is_tensor
+from nnopt._devices.base import (
+    Device,
+    Elementwise,
+    Launch,
+    Reduce,
+    Work,
+    host_array,
+    is_cupy,
+    is_tensor,
+)
 from nnopt._expression.printers import c_dialect, emit, indent
 
 BLOCK = 256
@@ -44,9 +53,16 @@ def step_parts(kernel: Elementwise, ctype: str) -> tuple[list[tuple[str, str]], 
     parameters += [(ctype, f"u{i}") for i in range(kernel.uniforms)]
     names = {name: f"{name}_i" for name in kernel.arrays} | {"clip": "clip[0]"}
     lines, results = emit(kernel.graph, c_dialect(ctype), names)
-    loop = [f"const {ctype} {name}_i = {name}[i];" for name in ("g", *kernel.written)] + lines
-    loop += [f"{name}[i] = {r};" for name, r in zip(kernel.written, results, strict=True)]
-    return parameters, loop
+    read = [name for name in ("g", *kernel.written) if name in kernel.graph.inputs]
+    loop = [f"const {ctype} {name}_i = {name}[i];" for name in read] + lines
+    if not kernel.totals:
+        pairs = zip(kernel.written, results, strict=True)
+        return parameters, loop + [f"{name}[i] = {r};" for name, r in pairs if r != names[name]]
+    for k, (total, result) in enumerate(zip(kernel.totals, results, strict=True)):
+        cell = f"totals[{k * _SUM_BLOCKS * BLOCK} + first]"  # each thread's own, as in `sum_parts`
+        operation = c_dialect("double").ops["add" if total == "sum" else "max"]
+        loop.append(f"{cell} = {operation.format(cell, f'(double){result}')};")
+    return [*parameters, ("double* __restrict__", "totals")], loop
 
 
 def sum_parts(ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
@@ -140,6 +156,23 @@ class Cuda(Device):
             return work
 
         return launch
+
+    def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
+        compiled = self._kernel(*step_parts(kernel, C_TYPES[dtype.name]), blocks=_SUM_BLOCKS)
+        is_sum = [total == "sum" for total in kernel.totals]
+
+        def reduce(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Sequence[float]:
+            with self:
+                totals = self.xp.zeros((len(is_sum), _SUM_BLOCKS * BLOCK), np.float64)
+                for k in (k for k, adds in enumerate(is_sum) if not adds):
+                    totals[k] = -np.inf
+                for arrays in leaves:
+                    compiled(arrays[0].size, *arrays, *uniforms, totals)
+                rows = zip(totals, is_sum, strict=True)
+                found = self.xp.stack([row.sum() if adds else row.max() for row, adds in rows])
+                return list(found.get().tolist())
+
+        return reduce
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
         with self:

@@ -35,6 +35,11 @@ def view(leaf: Any, name: str) -> Any:
     return tensor_view(leaf, name) if is_tensor(leaf) else leaf
 
 
+def as_tensor(array: Any, like: Any) -> Any:
+    """The reverse, for a function that expects tensors such as `like`."""
+    return sys.modules["torch"].from_dlpack(array).requires_grad_(like.requires_grad)
+
+
 def hand_back(written: Sequence[Any], read: Iterable[Any] = ()) -> None:
     """Tell PyTorch that tensors were changed, and order its later work after ours."""
     if not (torch := sys.modules.get("torch")):

@@ -1,25 +1,33 @@
 """An optimizer's program, or the reason why a graph of its rule would be wrong."""
 
+import contextlib
 import itertools
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._engine.conventions import is_built_in
-from nnopt._engine.program import Program, setting_values, slot_input, sorted_program
+from nnopt._engine.program import Program, kernel_program, setting_values, slot_input, small_program
 from nnopt._engine.state import Derived
 from nnopt._engine.tracing import (
+    ANY_VECTOR,
+    PROBE,
+    Operand,
     Trace,
+    first_shapes,
     first_slots,
     own_attributes,
-    scalars_among,
+    settled,
     stand_in,
     surroundings_of,
     trace,
+    usual_operand,
 )
-from nnopt._engine.trials import agrees, real_step
+from nnopt._engine.trials import agrees, agrees_on_arrays, real_step
+from nnopt._expression.algebra import Found, has_algebra
 from nnopt._expression.graph import Graph
 from nnopt._expression.observing import DIFFERS, check_branches, on_trial, without_effects
 from nnopt._expression.surroundings import Surroundings
@@ -29,7 +37,7 @@ if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
 _FIXED = ("int", "bool", "choice")  # the kinds of setting that are no arguments of a kernel
-_BUILT_IN: dict[tuple[Any, ...], list[Program]] = {}
+_BUILT_IN: dict[tuple[Any, ...], list[Program | str]] = {}
 _LOSSES = ("loss", "closure", "objective", "cost", "fx", "f_x", "fval", "f_val")
 
 
@@ -41,8 +49,8 @@ def is_ours(opt: "Optimizer") -> bool:
 def _warn_of_empty_slot(opt: "Optimizer", name: str) -> None:
     warnings.warn(
         f"In {opt.name}.update, {name} is a state slot that starts at zero, like every name "
-        "between g and t. It is not the loss: for that a rule would need the objective f, and it "
-        "gets only x and g.",
+        "between g and t. It is not the loss: for that, write update(self, x, g, t, *, f) and "
+        "call f(x).",
         stacklevel=1,
     )
 
@@ -64,52 +72,85 @@ def _warn_of_slips(opt: "Optimizer", graph: Graph, starts: Mapping[str, Any]) ->
             )
 
 
-def _sorted(opt: "Optimizer", traced: Trace, starts: Mapping[str, Any]) -> Program:
+def _sorted(opt: "Optimizer", like: Operand, traced: Trace) -> Program:
+    guards = Graph.of(traced.tracer.guards)
+    if like.dtype:
+        shapes = tuple(traced.shapes.items())
+        return small_program(traced.graph, shapes, guards, like.shape, opt._solution, traced.calls)
+    starts = first_slots(opt)
     maybe = frozenset(name for name in opt._slots if np.ndim(starts.get(name, 0)) == 0)
-    return sorted_program(traced.graph, opt._slots, maybe, Graph.of(traced.tracer.guards))
+    return kernel_program(traced.graph, opt._slots, maybe, guards, like != usual_operand(opt))
 
 
-def _built_in(opt: "Optimizer") -> Program:
+def trusted_trace(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) -> Trace:
+    """Of a rule that is ours, or has passed its checks."""
+    if is_ours(opt) and not like.dtype:
+        with contextlib.suppress(Untraceable):
+            return trace(opt, like, None, named)
+    return settled(opt, like, named)
+
+
+def _trusted(opt: "Optimizer", like: Operand) -> Program | str:
+    try:
+        return _sorted(opt, like, trusted_trace(opt, like))
+    except Untraceable as refusal:
+        return str(refusal)
+
+
+def _built_in(opt: "Optimizer", like: Operand) -> Program | str:
     cls = type(opt)
     fixed = (getattr(opt, f.name) for f in opt._fields.values() if f.kind in _FIXED)
-    known = _BUILT_IN.setdefault((cls, cls.update, *fixed), [])
+    known = _BUILT_IN.setdefault((cls, cls.update, like, *fixed), [])
     settings = setting_values(opt)
     for program in known:
-        if program.fits(settings):
+        if isinstance(program, str) or program.fits(settings):
             return program
-    known.append(program := _sorted(opt, trace(opt), first_slots(opt)))
+    known.append(program := _trusted(opt, like))
     return program
 
 
-def _checked(opt: "Optimizer", surroundings: Surroundings) -> Program:
+def _agrees(opt: "Optimizer", like: Operand, traced: Trace) -> bool:
+    if like.dtype or has_algebra(traced.graph) or "size" in traced.graph.inputs:
+        return agrees_on_arrays(opt, like, traced)
+    return agrees(opt, traced.graph, first_slots(opt), opt._slots)
+
+
+def _checked(opt: "Optimizer", like: Operand, surroundings: Surroundings) -> Program:
     for name, value in own_attributes(opt).items():
         if not (isinstance(value, float | int | str | tuple | None) or callable(value)):
             raise Untraceable(f"self.{name} may change between steps")
     twin = stand_in(opt, {})  # first, since this settles `decay`, by trials of its own
     with on_trial(surroundings):
-        starts = first_slots(opt)
-        scalars = scalars_among(starts)
-        first = later = without_effects(lambda: trace(opt, scalars), surroundings)
+        x = like.probe() if like.dtype else PROBE
+        starts = first_slots(opt, x)
+        shapes = first_shapes(opt, like, starts)
+        first = later = without_effects(lambda: trace(opt, like, shapes), surroundings)
         check_branches(
             first.tracer,
-            lambda n: trace(opt, scalars, provoke=n),
-            lambda: real_step(twin, starts),
+            lambda n: trace(opt, like, shapes, provoke=n),
+            lambda: real_step(twin, starts, 1, x),
             surroundings,
         )
-        seen = set()
-        while later.scalars not in seen:  # a slot may start as a float and turn into an array
-            seen.add(later.scalars)
-            later = trace(opt, later.scalars, foreign=True)
+        seen: list[Any] = []
+        while not like.dtype and later.shapes not in seen:  # a float may turn into an array
+            seen.append(later.shapes)
+            later = trace(opt, like, later.shapes, foreign=True)
             if later.graph != first.graph:
                 raise Untraceable(DIFFERS)
-        if not agrees(opt, first.graph, starts, opt._slots):
+        if like.dtype:
+            first = without_effects(lambda: settled(opt, like), surroundings)
+        if not _agrees(opt, like, first):
             raise Untraceable(DIFFERS)
-    _warn_of_slips(opt, first.graph, starts)
-    return _sorted(opt, first, starts)
+    if not like.dtype:
+        _warn_of_slips(opt, first.graph, starts)
+    return _sorted(opt, like, first)
 
 
-def holds_for(opt: "Optimizer", program: Program) -> bool:
+def holds_for(opt: "Optimizer", program: Program, dtype: Any) -> bool:
     """Whether a program that was made under other settings gives the results of `opt`'s rule."""
+    if program.shape is not None:
+        own = for_shape(opt, program.shape, dtype)
+        return isinstance(own, Program) and own.graph == program.graph
     try:
         with on_trial(surroundings_of(opt)):
             return agrees(opt, program.graph, first_slots(opt), program.arrays + program.scalars)
@@ -117,20 +158,43 @@ def holds_for(opt: "Optimizer", program: Program) -> bool:
         return False
 
 
-def _compile(opt: "Optimizer", derived: Derived) -> Program | str:
+def _program(opt: "Optimizer", like: Operand, surroundings: Surroundings | None) -> Program | str:
     """Only the built-in rules are remembered: a user's may read a global that has since changed."""
-    derived.inputs, derived.surroundings = setting_values(opt), None
-    for name in (name for name in opt._slots if name in _LOSSES):
-        _warn_of_empty_slot(opt, name)
     if not opt.fuse:
         return "its class sets fuse = False"
     try:
-        if is_ours(opt):
-            return _built_in(opt)
-        program = _checked(opt, surroundings := surroundings_of(opt))
+        return _checked(opt, like, surroundings) if surroundings else _built_in(opt, like)
     except Untraceable as refusal:
         return str(refusal)
-    derived.surroundings = surroundings
+
+
+def elementwise_program(opt: "Optimizer") -> Program | None:
+    """If it is the whole step, for parameters of any layout."""
+    program = opt._program()
+    is_plain = not (opt._solution or opt._looks_first)
+    return program if isinstance(program, Program) and program.is_elementwise and is_plain else None
+
+
+def for_shape(opt: "Optimizer", shape: tuple[int, ...], dtype: Any) -> Program | str:
+    """The whole step of a small x that is all the parameters, or why it can't be traced."""
+    if program := elementwise_program(opt):
+        return program
+    like = Operand((math.prod(shape),) if opt._joint else shape, np.dtype(dtype))
+    return _program(opt, like, None if is_ours(opt) else surroundings_of(opt))
+
+
+def _compile(opt: "Optimizer", derived: Derived) -> Program | str:
+    derived.inputs, derived.surroundings = setting_values(opt), None
+    for name in (name for name in opt._slots if name in _LOSSES and not opt._takes_f):
+        _warn_of_empty_slot(opt, name)
+    if opt._takes_f and opt.fuse:
+        return "it calls f"
+    surroundings = None if is_ours(opt) or not opt.fuse else surroundings_of(opt)
+    program = _program(opt, usual_operand(opt), surroundings)
+    if surroundings and not opt._joint and isinstance(program, str) and "shape" in program:
+        other = _program(opt, ANY_VECTOR, surroundings)  # on a vector, g @ g is a sum
+        program = other if isinstance(other, Program) and other.passes else program
+    derived.surroundings = surroundings if isinstance(program, Program) else None
     return program
 
 

@@ -12,7 +12,12 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 def has_own_init(cls: Any) -> bool:
     """Whether the user wrote the constructor, or `dataclass` did."""
-    return bool(cls.__init__.__module__ != "nnopt._engine.optimizer")
+    return bool(not cls.__init__.__module__.startswith("nnopt._engine."))
+
+
+def derives_from_settings(cls: Any) -> bool:
+    """Whether a constructor may have worked out attributes from the settings as they were."""
+    return has_own_init(cls._innermost())
 
 
 def argument_settings(cls: Any, known: Mapping[str, Setting]) -> dict[str, Setting]:

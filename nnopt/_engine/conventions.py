@@ -1,7 +1,7 @@
 """Each library's arithmetic and defaults, as the settings in which it differs from the class.
 
-A class's own defaults are PyTorch's, or Optax's for Lion and AdaBelief. A library that has no
-row for an optimizer does not offer it here.
+A class's own defaults are those of the first library that has a row for it. One that has no row
+anywhere follows PyTorch or a package written for it, and offers no other convention.
 """
 
 import functools
@@ -40,7 +40,7 @@ CONVENTIONS: dict[str, dict[str, Row]] = {
         "NAdam": {"momentum_decay": 1e6},  # so fast that the momentum is constant from step 1
         "RAdam": {"eps_at": "outside", "threshold": math.nextafter(5, 0)},  # that is, r ≥ 5
         "AdaBelief": {},
-        "Lion": {},
+        **{name: {} for name in ("Lion", "LAMB", "AdEMAMix", "Polyak", "Backtracking")},
     },
     "keras": {
         "SGD": {**_KERAS, "lr": 1e-2},
@@ -75,14 +75,15 @@ CONVENTIONS: dict[str, dict[str, Row]] = {
 }
 
 
-def is_built_in(cls: type) -> bool:
+def is_built_in(cls: Any) -> bool:
     """Whether it is one of the classes in `rules`, and so can't change or keep hidden state."""
-    return cls.__module__ == "nnopt._engine.rules"
+    is_ours = cls.__module__.startswith("nnopt._engine.rules.")
+    return bool(is_ours and (not cls._inside or is_built_in(cls._inside)))
 
 
-def family(cls: type) -> str | None:
-    """The name of the built-in optimizer that `cls` is, or derives from."""
-    return next((base.__name__ for base in cls.__mro__ if is_built_in(base)), None)
+def family(cls: Any) -> str | None:
+    """The name of the built-in optimizer that `cls` is, derives from, or is a wrapper around."""
+    return next((base.__name__ for base in cls._innermost().__mro__ if is_built_in(base)), None)
 
 
 @functools.cache

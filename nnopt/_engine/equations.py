@@ -2,14 +2,21 @@
 
 import sys
 import types
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from nnopt._base.escaping import markdown_text
-from nnopt._engine.program import Program, slot_input
-from nnopt._engine.tracing import trace
-from nnopt._expression.graph import ancestors
-from nnopt._expression.symbols import Expr, as_expr
+from nnopt._engine.compiling import for_shape, trusted_trace
+from nnopt._engine.program import Pass, Program, slot_input
+from nnopt._engine.state import ITERATE
+from nnopt._engine.tracing import ANY_VECTOR, Operand, usual_operand
+from nnopt._expression.algebra import Found
+from nnopt._expression.graph import Graph, ancestors
+from nnopt._expression.symbols import Expr
+from nnopt._expression.typed import Typed
 from nnopt._expression.typeset import Math, as_letter, typeset
 
 if TYPE_CHECKING:
@@ -24,73 +31,123 @@ class Equation(NamedTuple):
     text: str
 
 
-def _trace_with_names(opt: "Optimizer") -> tuple[list[Expr], dict[str, Any]]:
-    """The results of a trace, and the local variables of `update` as it returns."""
-    names: dict[str, Any] = {}
+def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
+    """The results, and each value of each local variable, by its name and how many follow it."""
+    seen: dict[str, list[Expr]] = {}
 
-    def watch(frame: types.FrameType, event: str, _: Any) -> None:
-        if frame.f_code.co_name == "update" and event in ("call", "return"):
-            values = dict(frame.f_locals)
-            if event == "call":  # g and x, if the engine has changed them
-                x, g = frame.f_code.co_varnames[1:3]
-                values = {"x'": values.get(x), "g'": values.get(g)}
-            names.update(values)
+    def watch(frame: types.FrameType, event: str, _: Any) -> Any:
+        code = frame.f_code
+        if code.co_name not in ("update", "_look", "_after"):
+            return None
+        values = dict(frame.f_locals)
+        if event == "call" and code.co_name == "update":  # g and x, if the engine has changed them
+            values = {"x'": values.get(code.co_varnames[1]), "g'": values.get(code.co_varnames[2])}
+        for name, value in values.items():
+            value = value.expr if type(value) is Typed else value
+            if type(value) is Expr and all(value is not old for old in seen.get(name, ())):
+                seen.setdefault(name, []).append(value)
+        return watch
 
-    # A thread has one profile function, and this one's may belong to a profiler.
-    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(watch,)) as thread:
-        results = thread.submit(trace, opt).result().results
-    return [as_expr(result) for result in results], names
+    def named() -> Found:
+        found: Found = {(n, i): v for n, each in seen.items() for i, v in enumerate(each[::-1])}
+        seen.clear()
+        return found
+
+    # A thread has one trace function, and this one's may belong to a debugger.
+    with ThreadPoolExecutor(1, initializer=sys.settrace, initargs=(watch,)) as thread:
+        found = thread.submit(trusted_trace, opt, like, named).result().found
+    return dict(zip(found, Graph.of(found.values()).call(), strict=True))
+
+
+def _point_name(opt: "Optimizer") -> str:
+    return "y" if "x" in opt._slots else "x"
 
 
 def letters(opt: "Optimizer", parts: list[Expr]) -> dict[int, Math]:
     """The letter for each input among `parts`."""
-    own = {"x": as_letter("x", "t-1"), "g": as_letter("g", "t")}
+    own = {"x": as_letter(_point_name(opt), "t-1"), "g": as_letter("g", "t"), "size": ("n", "n")}
     own |= {key: as_letter(name) for name, key in opt._floats.items()}
     own |= {slot_input(name): as_letter(name, "t-1") for name in opt._slots}
     inputs = (e for e in parts if e.op == "in")
     return {e.serial: Math(*own.get(e.payload) or as_letter(e.payload)) for e in inputs}
 
 
-def legend(opt: "Optimizer", program: Program, comment: str) -> str:
-    """Comment lines that say what the uniforms of the rule's kernel stand for."""
-    uniforms = program.host.call()[: program.kernel.uniforms]
+def legend(opt: "Optimizer", one: Pass, comment: str) -> str:
+    """Comment lines that say what the uniforms of one of the rule's kernels stand for."""
+    uniforms = one.host.call()[: one.kernel.uniforms]
     known = letters(opt, ancestors(uniforms))
-    lines = ["Computed once a step, on the host, in float64:"]
+    lines = [f"A pass that only reads, for {', '.join(one.names)}."] * bool(one.names)
+    lines += ["Computed once a step, on the host, in float64:"]
     lines += [f"  u{i} = {typeset(value, known).text}" for i, value in enumerate(uniforms)]
     return "".join(f"{comment} {line}\n" for line in lines)
 
 
 def equations(opt: "Optimizer") -> list[Equation]:
-    """The step in the order in which it is computed. Empty if the rule can't be traced."""
-    return [line for line, _ in derivation(opt)]
+    """The step in the order in which it is computed. Empty if the rule can't be traced.
 
-
-def derivation(opt: "Optimizer") -> list[tuple[Equation, Expr]]:
-    """Each equation, with the expression that gives its value."""
+    One that depends on its parameter's shape is written for a matrix with more columns than rows,
+    if it takes one.
+    """
     program = opt._program()
-    if not isinstance(program, Program):
-        return []
-    results, local = _trace_with_names(opt)
-    outputs = dict(zip(("x", *opt._slots), results, strict=True))
-    lines = {name: outputs[name] for name in (*program.slots, "x")}
-    needed = ancestors(lines.values())
-    unnamed = {e.serial for e in needed if e.args} - {e.serial for e in lines.values()}
-    for name, value in local.items():
-        if isinstance(value, Expr) and value.serial in unnamed and name not in outputs:
-            unnamed.remove(value.serial)
-            lines[name + "'" if name == "g" else name] = value
+    shapes = [(2,)] if opt._joint else [(3, 4), (2, 2), (2,)]
+    for shape in shapes if isinstance(program, str) or opt._looks_first else ():
+        if isinstance(program := for_shape(opt, shape, np.float64), Program):
+            break
+    return [line for line, _ in derivation(opt, program)] if isinstance(program, Program) else []
 
-    known = letters(opt, needed)
+
+def _lines(opt: "Optimizer", program: Program, found: Found) -> list[tuple[str, str, Expr]]:
+    """The name, the subscript and the value of each equation.
+
+    A variable's last value gets one, and an earlier value does if it is used more than once.
+    """
+    outputs = {name: found[i] for i, name in enumerate((_point_name(opt), *opt._slots))}
+    kept = [name for name in program.slots if name != ITERATE or not program.solution]
+    kept = [
+        name
+        for name in kept
+        if (outputs[name].op, outputs[name].payload) != ("in", slot_input(name))
+    ]
+    lines = [(name, "t", outputs[name]) for name in (*kept, _point_name(opt))]
+    needed = ancestors(value for *_, value in lines)
+    uses = Counter(arg.serial for part in needed for arg in part.args)
+    unnamed = {e.serial for e in needed if e.args} - {value.serial for *_, value in lines}
+    local: dict[str, list[Expr]] = {}
+    keys = [key for key in found if isinstance(key, tuple)]
+    for name, later in sorted(keys, key=lambda key: key[1] > 0 or key[0] in outputs):
+        value = found[name, later]
+        if value.serial in unnamed and (uses[value.serial] > 1 or not (later or name in outputs)):
+            unnamed.remove(value.serial)
+            local.setdefault(name + "'" * (name in ("g", *outputs)), []).append(value)
+    for name, values in local.items():
+        values.sort(key=lambda value: value.serial)
+        lines += [(name, str(i) * (len(values) > 1), value) for i, value in enumerate(values, 1)]
+    return lines
+
+
+def derivation(
+    opt: "Optimizer", program: Program, dtype: Any = np.float64
+) -> list[tuple[Equation, Expr]]:
+    """Each equation of one of its programs, with the expression that gives its value."""
+    like = ANY_VECTOR if program.for_vectors else usual_operand(opt)
+    if program.shape is not None:
+        like = Operand(program.shape, np.dtype(dtype))
+    lines = _lines(opt, program, _trace_with_names(opt, like))
+    known = letters(opt, ancestors(value for *_, value in lines))
+    used = {arg.serial for part in ancestors(v for *_, v in lines) for arg in part.args}
+    last = [(_point_name(opt), "t")]
+    lines.sort(key=lambda line: (line[:2] in last and line[2].serial not in used, line[2].serial))
     found = []
-    for name, value in sorted(lines.items(), key=lambda line: (line[0] == "x", line[1].serial)):
-        left = Math(*as_letter(name, "t" if name in outputs else ""))
+    for name, lowered, value in lines:
+        left = Math(*as_letter(name, "t") if lowered == "t" else as_letter(name + lowered))
         if name.endswith("'"):
-            left = Math(rf"\tilde{{{name[0]}}}", name[0] + "\u0303")
+            latex, text = as_letter(name[:-1] + lowered)
+            left = Math(rf"\tilde{{{latex}}}", text[0] + "\u0303" + text[1:])
         right = typeset(value, known)
         if value.args:
             known[value.serial] = left
-        line = Equation(name, f"{left.latex} = {right.latex}", f"{left.text} = {right.text}")
-        found.append((line, value))
+        latex, text = f"{left.latex} = {right.latex}", f"{left.text} = {right.text}"
+        found.append((Equation(name + lowered.strip("t"), latex, text), value))
     return found
 
 

@@ -7,20 +7,23 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError
+from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError, suggestion
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.compiling import current_program
 from nnopt._engine.decay import ObservedDecay
 from nnopt._engine.equations import Equation, equations, legend, markdown
-from nnopt._engine.program import Execution, Program, setting_input
+from nnopt._engine.program import Execution, Pass, Program
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.settings import REQUIRED, Setting, Size
 from nnopt._engine.spellings import unknown_setting
-from nnopt._engine.state import Derived, Memory, Slots
+from nnopt._engine.state import ITERATE, WHOLE, Derived, Memory, Slots
 from nnopt._engine.tracing import NoMemory
-from nnopt._engine.whole_step import slot_names
+from nnopt._engine.whole_step import signature_of
+
+Value = Any  # an array, or a symbol that stands for one
+Step = tuple[Value, ...]  # the new x, and the new slots
 
 
 def _is_collection(value: Any) -> bool:
@@ -45,6 +48,10 @@ class Optimizer:
     >>> x
     array([ 0.75, -0.75])
 
+    With `class Rule(Optimizer, joint=True)`, x is all the parameters as one vector. So it is for
+    `update(self, x, g, t, *, f)`, which may call `f(x)`, `f.grad(x)`, `f.hessian(x)` and
+    `f.hvp(x, v)`. `solution="mean"` names a slot that holds the point to draw, score and keep.
+
     Before the rule, the engine applies `rescale_grad`, `clip_norm`, `clip_value` and
     `weight_decay`, in that order. `schedule` scales the rate. `convention` takes another
     library's arithmetic and defaults. `check_finite` refuses NaN and infinite gradients.
@@ -66,6 +73,12 @@ class Optimizer:
     _fields: ClassVar[dict[str, Setting]] = {}
     _floats: ClassVar[dict[str, str]] = {}  # float settings, and their names in graphs
     _slots: ClassVar[tuple[str, ...]] = ()
+    _joint: ClassVar[bool] = False
+    _takes_f: ClassVar[bool] = False
+    _solution: ClassVar[str] = ""
+    _finds_rate: ClassVar[bool] = False  # whether an lr of 1 suits nearly every problem
+    _inside: ClassVar["type[Optimizer] | None"] = None  # the class that a wrapper is around
+    _looks_first: ClassVar[bool] = False  # whether `_gradient` changes g
     _given: dict[str, Any]
     _memory: Memory
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
@@ -81,17 +94,30 @@ class Optimizer:
         """First values, by name, for the slots that should not start at zero."""
         return {}
 
-    def __init_subclass__(cls) -> None:
+    def _gradient(self, x: Any, g: Any, f: Any) -> Any:
+        return g
+
+    @classmethod
+    def _innermost(cls) -> "type[Optimizer]":
+        return cls._inside._innermost() if cls._inside else cls
+
+    def __init_subclass__(cls, joint: bool | None = None, solution: str | None = None) -> None:
         inherited: dict[str, Setting] = {}
         for base in reversed(cls.__bases__):
             inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
-        if "update" in vars(cls):
-            cls._slots = slot_names(cls)
+        if "update" in vars(cls) and "_slots" not in vars(cls):
+            cls._slots, cls._takes_f = signature_of(cls)
+        cls._joint = cls._takes_f or (cls._joint if joint is None else checks.flag("joint", joint))
+        cls._solution = cls._solution if solution is None else solution
+        if cls._solution and (cls._solution not in cls._slots or ITERATE in cls._slots):
+            raise RuleError(
+                f"{cls.__name__}'s solution, {cls._solution!r}, must be a slot of update, and no "
+                f"slot may then be named {ITERATE!r}. {suggestion(str(cls._solution), cls._slots)}"
+            )
         cls._fields = settings.declared(cls, inherited)
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
-        cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
-        cls._fields = settings.with_checked_defaults(cls, Optimizer)
+        settings.assign(cls, settings.with_checked_defaults(cls, Optimizer))
         if "update" in vars(cls) and "decay" not in vars(cls) and not conventions.is_built_in(cls):
             cls.decay = ObservedDecay()  # type: ignore[assignment]
         signature = None if constructors.has_own_init(cls) else settings.signature(cls._fields)
@@ -171,14 +197,15 @@ class Optimizer:
         vars(fresh).update(given, _given=fresh._given | given)  # whatever its __init__ assigned
         return fresh
 
-    def step(self, params: Any, grads: Any) -> None:
+    def step(self, params: Any, grads: Any, *, f: Any = None) -> None:
         """Update `params` in place: an array, or nested dicts, lists and tuples of arrays.
 
         `grads` has the same layout; None skips a leaf. A step that is refused changes nothing,
-        and one that is interrupted is taken whole or not at all.
+        and one that is interrupted is taken whole or not at all. `f` is for rules that evaluate the
+        loss themselves: `f(params)` is this batch's, and `f.grad(params)` its gradient.
         """
         with self._memory.lock:
-            stepping.step(self, params, grads)
+            stepping.step(self, params, grads, f)
 
     def next_epoch(self) -> None:
         """Advance the clock of schedules that count epochs."""
@@ -206,10 +233,10 @@ class Optimizer:
     def state(self) -> Mapping[str, Any]:
         """The slots by name, each laid out like the parameters. These are the live arrays."""
         memory = self._memory
-        held = {name for leaf in memory.leaves.values() for name in leaf.slots}
+        held = {name.removesuffix(WHOLE) for leaf in memory.leaves.values() for name in leaf.slots}
 
         def slot(name: str) -> Any:
-            return memory.tree(lambda leaf: leaf.slots.get(name))
+            return memory.tree(lambda leaf: leaf.slots.get(name, leaf.slots.get(name + WHOLE)))
 
         why = "The first step makes the state." if self._slots else f"{self.name} keeps none."
         return Slots({name: slot(name) for name in self._slots if name in held}, why)
@@ -223,7 +250,10 @@ class Optimizer:
         program = self._program()
         if isinstance(program, str):
             return Execution("array", program)
-        return Execution("fused", "its rule is elementwise arithmetic")
+        if not program.passes:
+            return Execution("fused", "its rule is elementwise arithmetic")
+        scope = ", if every parameter is a vector" * program.for_vectors
+        return Execution("fused", f"its sums take {len(program.passes) + 1} passes in all{scope}")
 
     def equations(self) -> list[Equation]:
         """The rule as (name, latex, text) lines. Empty if it can't be traced."""
@@ -234,9 +264,10 @@ class Optimizer:
         program, dtype = self._program(), checks.float_dtype(dtype)
         if isinstance(program, str):
             raise InputError(f"{self.name} has no kernel, because {program}.")
-        if checks.choice("device", device, ("cpu", "cuda")) == "cuda":
-            return legend(self, program, "//") + step_source(program.kernel, dtype)
-        return legend(self, program, "#") + CPU._source(program.kernel, dtype)
+        on_card = checks.choice("device", device, ("cpu", "cuda")) == "cuda"
+        source, comment = (step_source, "//") if on_card else (CPU._source, "#")
+        passes = [*program.passes, Pass(program.host, program.kernel, ())]
+        return "\n".join(legend(self, one, comment) + source(one.kernel, dtype) for one in passes)
 
     def state_dict(self, format: str = "nnopt") -> dict[str, Any]:
         """A copy of the settings, clocks and state. `format="pytorch"` gives PyTorch's layout."""

@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnopt._devices.base import Elementwise
-from nnopt._expression.graph import Graph
+from nnopt._engine.state import ITERATE
+from nnopt._expression.algebra import has_algebra
+from nnopt._expression.expansion import OBJECTIVE
+from nnopt._expression.graph import LEAVES, Graph, symbol
 from nnopt._expression.printers import evaluator
+from nnopt._expression.symbols import Expr, Untraceable, apply
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -35,12 +39,38 @@ def setting_values(opt: "Optimizer") -> dict[str, float]:
     return {key: getattr(opt, name) for name, key in opt._floats.items()}
 
 
+class Pass(NamedTuple):
+    """One reading of the arrays before the step, which gives the inputs `names`."""
+
+    host: Graph
+    kernel: Elementwise
+    names: tuple[str, ...]
+
+
+def _cut(graph: Graph) -> tuple[Graph, dict[str, tuple[str, Expr]]]:
+    """The graph with an input for each sum or maximum, and what each of those is taken of."""
+    values: list[Expr] = []
+    totals: dict[str, tuple[str, Expr]] = {}
+    for op, *operands in graph.nodes:
+        if op in LEAVES:
+            values.append(Expr(op, (), operands[0]))
+        elif op in ("sum", "amax"):
+            values.append(symbol(name := f"total{len(totals)}"))
+            totals[name] = op, values[operands[0]]
+        else:
+            values.append(apply(op, *(values[i] for i in operands)))
+    return Graph.of(values[i] for i in graph.outputs) if totals else graph, totals
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A traced step.
 
-    The inputs of `graph` are x, g, clip, t, the float settings and the slots. Its outputs are
+    The inputs of `graph` are x, g, clip, t, size, the float settings and the slots. Its outputs are
     the new x, then the new `arrays`, then the new `scalars`. Unused slots are in neither.
+
+    One that has a `shape` is for that small x alone, and has no kernel. There, whatever depends on
+    x counts among the `arrays`, as does the `ITERATE` of a rule with a solution.
     """
 
     graph: Graph
@@ -48,13 +78,46 @@ class Program:
     arrays: tuple[str, ...]
     scalars: tuple[str, ...]
     guards: Graph  # conditions on the settings; the graph is right while all of them hold
+    for_vectors: bool = False  # whether the kernel is right only for them
+    shape: tuple[int, ...] | None = None
+    shapes: tuple[tuple[int, ...], ...] = ()  # those of the arrays, if there is a `shape`
+    solution: str = ""
+    calls: int = 0  # of f, in each step
+
+    @functools.cached_property
+    def is_elementwise(self) -> bool:
+        """Whether each element steps by itself, whatever tensor it is in."""
+        return not (
+            has_algebra(self.graph) or "size" in self.graph.inputs or self.shape is not None
+        )
+
+    @functools.cached_property
+    def looks(self) -> bool:
+        """Whether a step needs more of the loss than the gradient at the point that is drawn."""
+        return bool(self.solution) or any(node[0] in OBJECTIVE for node in self.graph.nodes)
+
+    def _kernel(self, graph: Graph, totals: tuple[str, ...] = ()) -> tuple[Graph, Elementwise]:
+        written = ("x", *map(slot_input, self.arrays))
+        shared, each = graph.split({*written, "g", "clip"})
+        return shared, Elementwise(each, written, len(shared.outputs), totals)
 
     @functools.cached_property
     def _parts(self) -> tuple[Graph, Elementwise]:
-        written = ("x", *map(slot_input, self.arrays))
-        shared, each = self.graph.select(range(len(written))).split({*written, "g", "clip"})
-        shared_and_scalars = Graph.of(shared.call() + self.graph.call()[len(written) :])
-        return shared_and_scalars, Elementwise(each, written, len(shared.outputs))
+        graph, count = _cut(self.graph)[0], 1 + len(self.arrays)
+        shared, kernel = self._kernel(graph.select(range(count)))
+        return Graph.of(shared.call() + graph.call()[count:]), kernel
+
+    @functools.cached_property
+    def passes(self) -> list[Pass]:
+        """Each takes all the sums and maxima that need no later one."""
+        waiting, found = _cut(self.graph)[1], []
+        while waiting:
+            ready = [
+                n for n, (_, e) in waiting.items() if not waiting.keys() & Graph.of([e]).inputs
+            ]
+            ops, operands = zip(*map(waiting.pop, ready), strict=True)
+            found.append(Pass(*self._kernel(Graph.of(operands), ops), tuple(ready)))
+        return found
 
     @property
     def host(self) -> Graph:
@@ -81,11 +144,9 @@ class Program:
         return all(evaluator(self.guards)(settings))
 
 
-@functools.lru_cache(maxsize=512)
-def sorted_program(
-    graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], guards: Graph
-) -> Program:
-    """Sort the slots into unused, scalar and array. `maybe` are those that start as scalars."""
+def _sorted_slots(
+    graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], cut: bool
+) -> tuple[Graph, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
     position = {name: i for i, name in enumerate(slots, 1)}
 
     def is_used(name: str) -> bool:
@@ -93,12 +154,40 @@ def sorted_program(
         untouched = graph.nodes[graph.outputs[position[name]]] == ("in", slot_input(name))
         return not untouched or slot_input(name) in others.inputs
 
-    used = tuple(filter(is_used, slots))
+    used, each = tuple(filter(is_used, slots)), _cut(graph)[0] if cut else graph
     arrays = set(used) - maybe
     for _ in used:  # a slot that reads an array becomes one, which may turn another
-        varies = graph.depends({"x", "g", "clip", *map(slot_input, arrays)})
-        arrays |= {name for name in used if varies[graph.outputs[position[name]]]}
+        varies = each.depends({"x", "g", "clip", *map(slot_input, arrays)})
+        arrays |= {name for name in used if varies[each.outputs[position[name]]]}
     first = tuple(name for name in used if name in arrays)
     last = tuple(name for name in used if name not in arrays)
-    kept = graph.select([0, *(position[name] for name in first + last)])
-    return Program(kept, used, first, last, guards)
+    return graph.select([0, *(position[name] for name in first + last)]), used, first, last
+
+
+@functools.lru_cache(maxsize=512)
+def kernel_program(
+    graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], guards: Graph, for_vectors: bool
+) -> Program:
+    """Sort the slots into unused, scalar and array. `maybe` are those that start as scalars."""
+    return Program(*_sorted_slots(graph, slots, maybe, cut=True), guards, for_vectors)
+
+
+@functools.lru_cache(maxsize=512)
+def small_program(
+    graph: Graph,
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    guards: Graph,
+    shape: tuple[int, ...],
+    solution: str,
+    calls: int,
+) -> Program:
+    """The same for an x of that `shape`, given the slots' own."""
+    known = dict(shapes)
+    if solution:
+        graph, known = graph.select([*range(1 + len(known)), 0]), known | {ITERATE: shape}
+    maybe = frozenset(name for name, own in known.items() if not own and name != solution)
+    graph, slots, arrays, scalars = _sorted_slots(graph, tuple(known), maybe, cut=False)
+    if solution and solution not in arrays:
+        raise Untraceable("it never changes its solution")
+    sizes = tuple(known[name] for name in arrays)
+    return Program(graph, slots, arrays, scalars, guards, False, shape, sizes, solution, calls)

@@ -22,7 +22,8 @@ from nnopt._expression.symbols import Expr
 
 # PyTorch's keywords, and ours.
 _SPELLINGS = {"T_max": "length", "total_iters": "length", "step_size": "every", "eta_min": "end"}
-_SPELLINGS |= {"start_factor": "start", "lr_lambda": "function"}
+_SPELLINGS |= {"start_factor": "start", "lr_lambda": "function", "pct_start": "rise"}
+_SPELLINGS |= {"total_steps": "length", "T_0": "length", "T_mult": "growth", "end_factor": "end"}
 
 
 def _either(plain: Callable[..., float], traced: Callable[..., Any]) -> Callable[..., float]:
@@ -32,7 +33,8 @@ def _either(plain: Callable[..., float], traced: Callable[..., Any]) -> Callable
 
 _power = _either(NAMESPACE["power"], operator.pow)  # overflows to inf
 _quotient = _either(operator.floordiv, lambda a, b: np.floor(a / b))
-_min, _cos = _either(min, np.minimum), _either(math.cos, np.cos)
+_min, _max = _either(min, np.minimum), _either(max, np.maximum)
+_cos = _either(math.cos, np.cos)
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,6 +151,90 @@ class Cosine(Schedule):
 
 
 @dataclass(frozen=True, repr=False)
+class LinearDecay(Schedule):
+    """Fall in a straight line from 1 to `end` over `length` ticks, then stay."""
+
+    length: int
+    end: float = 0.0
+
+    _checked = Cosine._checked  # type: ignore[assignment]
+
+    def __call__(self, n: int) -> float:
+        return self.end + (1 - self.end) * (1 - _min(n, self.length) / self.length)
+
+
+@dataclass(frozen=True, repr=False)
+class WarmupStableDecay(Schedule):
+    """Rise from 0 over `warmup` ticks, stay at 1 for `stable`, and fall to `end` over `decay`."""
+
+    warmup: int
+    stable: int
+    decay: int
+    end: float = 0.0
+
+    def _checked(self) -> dict[str, Any]:
+        lowest = {"warmup": 0, "stable": 0, "decay": 1}
+        ticks = {name: checks.whole(name, getattr(self, name), low) for name, low in lowest.items()}
+        return ticks | {"end": checks.number("end", self.end, 0)}
+
+    def __call__(self, n: int) -> float:
+        late = _max(n - self.warmup - self.stable, 0)
+        return Warmup(self.warmup)(n) * LinearDecay(self.decay, self.end)(late)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, repr=False)
+class OneCycle(Schedule):
+    """Rise from `start` to 1 in the first `rise` of `length` ticks, then fall to `end`.
+
+    Both are half cosines, as in PyTorch's OneCycleLR, whose max_lr is the optimizer's `lr`.
+    """
+
+    length: int
+    rise: float = 0.3
+    start: float = 0.04
+    end: float = 4e-6
+
+    def _checked(self) -> dict[str, Any]:
+        shares = {
+            name: checks.number(name, getattr(self, name), 0) for name in ("rise", "start", "end")
+        }
+        if shares["rise"] >= 1:
+            raise InputError(f"rise is a share of the length, so below 1, not {self.rise!r}.")
+        return shares | {"length": checks.whole("length", self.length, 2)}
+
+    def __call__(self, n: int) -> float:
+        peak, last = self.rise * self.length - 1, self.length - 1
+        up = _cos(math.pi * _min(_max(peak - n, 0) / _max(peak, 1e-9), 1))
+        down = _cos(math.pi * _min(_max(n - peak, 0) / (last - peak), 1))
+        return (self.start + (1 - self.start) * (1 + up) / 2) * (
+            self.end + (1 - self.end) * (1 + down) / 2
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class CosineRestarts(Schedule):
+    """Fall along half a cosine from 1 to `end`, again and again. The first fall takes `length`
+    ticks, and each later one `growth` times as many as the one before."""
+
+    length: int
+    growth: int = 1
+    end: float = 0.0
+
+    def _checked(self) -> dict[str, Any]:
+        return Cosine._checked(self) | {"growth": checks.whole("growth", self.growth, 1)}  # type: ignore[arg-type]
+
+    def __call__(self, n: int) -> float:
+        length, begun = self.length, n - n % self.length
+        if self.growth > 1:  # the half keeps rounding away from a restart
+            falls = np.floor(
+                np.log(1 + (n + 0.5) * (self.growth - 1) / length) / math.log(self.growth)
+            )
+            length = length * _power(float(self.growth), falls)  # type: ignore[assignment]
+            begun = (length - self.length) / (self.growth - 1)  # type: ignore[assignment]
+        return self.end + (1 - self.end) * (1 + _cos(math.pi * (n - begun) / length)) / 2
+
+
+@dataclass(frozen=True, repr=False)
 class Sequence(Schedule):
     """One schedule after another, changing over at the `milestones`.
 
@@ -221,7 +307,4 @@ class Function(Schedule):
         return f"Function({name}{'' if self.per == 'step' else f', per={self.per!r}'})"
 
 
-SCHEDULES: dict[str, type[Schedule]] = {
-    cls.__name__: cls
-    for cls in (Constant, StepDecay, Exponential, Warmup, Cosine, Sequence, Function)
-}
+SCHEDULES: dict[str, type[Schedule]] = {cls.__name__: cls for cls in Schedule.__subclasses__()}

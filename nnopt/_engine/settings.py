@@ -11,6 +11,7 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import Error, InputError, InputTypeError, RuleError
+from nnopt._engine.program import setting_input
 from nnopt._engine.schedules import Schedule
 from nnopt._engine.spellings import unknown_setting
 
@@ -120,7 +121,13 @@ def declared(cls: type, inherited: Mapping[str, Setting]) -> dict[str, Setting]:
             fields[name] = inherited[name]._replace(default=default)
         elif name in hints or isinstance(default, numbers.Real | tuple):
             fields[name] = _setting(name, hint, default)
-    return dict(sorted(fields.items(), key=lambda item: item[1].group == "engine"))
+    return fields
+
+
+def assign(cls: Any, fields: Mapping[str, Setting]) -> None:
+    """Make these the settings of `cls`, with the engine's last."""
+    cls._fields = dict(sorted(fields.items(), key=lambda item: item[1].group == "engine"))
+    cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
 
 
 def with_checked_defaults(cls: Any, base: type) -> dict[str, Setting]:

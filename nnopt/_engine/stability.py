@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nnopt._engine import rules
+from nnopt._engine import rules, variants
 
 # By update method, so that a subclass with a rule of its own is not mistaken for its parent.
 _WITHOUT_MEMORY = (rules.SGD.update, rules.Adagrad.update, rules.Adadelta.update)
@@ -23,7 +23,7 @@ def stability_limit(optimizer: Any) -> float | None:
     elif rule is rules.Nesterov.update:
         limit = (2 + 2 * optimizer.momentum) / (1 + 2 * optimizer.momentum)
     elif rule is rules.Momentum.update:
-        limit = (2 + 2 * optimizer.momentum) / rules.share(optimizer, t=2)
+        limit = (2 + 2 * optimizer.momentum) / variants.share(optimizer, t=2)
     elif rule in _AVERAGING:
         limit = (2 + 2 * optimizer.beta1) / (1 - optimizer.beta1)
     else:

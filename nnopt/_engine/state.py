@@ -10,6 +10,9 @@ from typing import Any
 from nnopt._base.errors import InputError, UnknownNameError, suggestion
 from nnopt._base.nest import Path, children, map_with_paths, path_text, rebuild
 
+WHOLE = " (whole)"  # ends the name of a joint rule's slot that can't be parted among the leaves
+ITERATE = "iterate"  # where the gradient is taken, when the parameters shown are the solution
+
 _forks: list[None] = []  # one entry for each fork that led to this process
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _forks.append(None))
@@ -78,6 +81,7 @@ class Memory:
         self.unfinished: Callable[[], None] | None = None  # the writing of a step under way
         self.launches: dict[Any, Any] = {}
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
+        self.alone = True  # whether the latest step had just one leaf
         self.guest: Any = None  # what `train` has stepped for another library's optimizer
         self._locks: dict[int, Any] = {}
 

@@ -10,16 +10,17 @@ import numpy as np
 from nnopt._base.errors import InputError, InputTypeError, NonFiniteError, RuleError
 from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.nest import Path, path_text
-from nnopt._devices.base import Device, Work
+from nnopt._devices.base import Device, Elementwise, Work
 from nnopt._devices.cpu import CPU
 from nnopt._devices.views import hand_back
-from nnopt._engine import norms
+from nnopt._engine import joint, norms
 from nnopt._engine.compiling import current_program, is_ours
 from nnopt._engine.leaves import Leaf, checked_leaves, flat
 from nnopt._engine.program import Program, slot_input
 from nnopt._engine.state import LeafState, Memory, merged
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import first_values, starts_by_itself, whole_step
+from nnopt._engine.whole_step import first_values, looked_up, starts_by_itself, whole_step
+from nnopt._expression.printers import evaluator
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -83,7 +84,7 @@ def _state(opt: "Optimizer", leaf: Leaf) -> LeafState:
 
 def _slots_so_far(opt: "Optimizer", state: LeafState, x: Any, names: Any) -> dict[str, Any]:
     """The leaf's slots, with those of `names` that `init` gives and it does not have yet."""
-    if state.slots.keys() >= set(names):
+    if state.slots.keys() >= set(names) or (opt._joint and state.slots):
         return dict(state.slots)
     starts = first_values(
         opt, x.copy() if starts_by_itself(opt) else x
@@ -117,19 +118,52 @@ def _made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) 
     return state
 
 
+def _begun_jointly(opt: "Optimizer", leaves: list[Leaf]) -> dict[Path, LeafState]:
+    """`init` sees the whole vector."""
+    one = joint.as_one(leaves)
+    with one.device as device:
+        slots = {n: _as_slot(s, one.x, device) for n, s in first_values(opt, one.x).items()}
+    return joint.parted(leaves, LeafState(one.x.shape, one.x.dtype, 0, slots))
+
+
+def _with_clip(kernel: Elementwise, arrays: list[list[Any]], device: Device, clip: Any) -> Any:
+    if "clip" not in kernel.arrays:
+        return arrays
+    with device:
+        factor = device.xp.asarray(clip, arrays[0][0].dtype).reshape(1)
+    return [[*leaf_arrays, factor] for leaf_arrays in arrays]
+
+
+def _add_totals(
+    memory: Memory, program: Program, inputs: dict[str, float], group: Any, clip: Any
+) -> None:
+    """The passes that only read, so that the step is still all or nothing."""
+    device, dtype, arrays = group
+    inputs["size"] = float(sum(leaf_arrays[0].size for leaf_arrays in arrays))
+    for i, (host, kernel, names) in enumerate(program.passes):
+        if (key := (program, device, dtype, i)) not in memory.launches:
+            memory.launches[key] = device._compile_totals(kernel, dtype)
+        totals = memory.launches[key](
+            _with_clip(kernel, arrays, device, clip), evaluator(host)(inputs)
+        )
+        inputs.update(zip(names, totals, strict=True))
+
+
 def _fused(
     opt: "Optimizer", program: Program, inputs: dict[str, float], leaves: list[Leaf], clip: Any
 ) -> _Writes:
-    memory, scalars = opt._memory, program.scalars
-    # Leaves that share a device, a type and their scalar state share one set of uniforms.
+    memory, scalars, is_whole = opt._memory, program.scalars, not program.is_elementwise
+    # Leaves that share a device, a type, their scalar state and their sums share their uniforms.
     groups: dict[tuple[Any, ...], tuple[list[list[Any]], list[LeafState]]] = {}
     renewed, gathered = {}, []
+    begun = _begun_jointly(opt, leaves) if opt._joint and leaves and not memory.leaves else None
     for leaf in leaves:
-        state, device = _state(opt, leaf), leaf.device
+        state, device = begun[leaf.path] if begun else _state(opt, leaf), leaf.device
         if state.ready_for != (program, device):
             state = renewed[leaf.path] = _made_ready(opt, program, leaf, state)
         before = tuple(state.slots[name] for name in scalars) if scalars else ()
-        arrays, states = groups.setdefault((device, state.dtype, state.t, before), ([], []))
+        key = device, state.dtype, state.t, before, is_whole and (opt._joint or leaf)
+        arrays, states = groups.setdefault(key, ([], []))
         arrays.append([leaf.gs, leaf.xs, *state.flat])
         states.append(state)
         if leaf.gathered:
@@ -139,17 +173,17 @@ def _fused(
     ready = []
     kernel = program.kernel
     uniforms = kernel.uniforms
-    for (device, dtype, t, before), (arrays, states) in groups.items():
+    for (device, dtype, t, before, _), (arrays, states) in groups.items():
         launch = memory.launches.get((program, device, dtype))
         if launch is None:
             launch = memory.launches[program, device, dtype] = device._compile(kernel, dtype)
-        if program.clips:
-            with device:
-                factor = device.xp.asarray(clip, dtype).reshape(1)
-            arrays = [[*leaf_arrays, factor] for leaf_arrays in arrays]
         inputs["t"] = t + 1.0
         if scalars:
             inputs.update(zip(map(slot_input, scalars), before, strict=True))
+        if is_whole:
+            _add_totals(memory, program, inputs, (device, dtype, arrays), clip)
+        if program.clips:
+            arrays = _with_clip(kernel, arrays, device, clip)
         values = program.on_host(inputs)
         after = None
         if scalars:
@@ -159,7 +193,7 @@ def _fused(
 
 
 def _as_slot(value: Any, x: Any, device: Device) -> Any:
-    if type(value) in (float, int) or (np.isscalar(value) and x.ndim):
+    if type(value) in (float, int) or (x.ndim and not np.ndim(value)):
         return float(value)
     return device.xp.array(device.put(value), x.dtype, order="C")  # a copy: rules may write to it
 
@@ -173,18 +207,23 @@ def starting_slots(opt: "Optimizer", state: LeafState, x: Any, device: Device) -
     ]
 
 
-def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any) -> _Writes:
+def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any) -> _Writes:
     """The rule gets copies, so that it can fail, or write to its arguments, and harm nothing."""
     points, states, before = [], {}, dict(vars(opt))
-    rule = opt
+    rule, opt._memory.alone = opt, len(leaves) == 1
     if opt.schedule is not None:  # only the rule may see the scheduled rate as `lr`
         rule = object.__new__(type(opt))
         before |= {"lr": opt.current_lr, "schedule": None}
         vars(rule).update(before)
     try:
         with np.errstate(all="ignore"):
-            for leaf in leaves:
-                new, states[leaf.path] = _stepped(rule, leaf, clip)
+            if opt._joint and leaves and (leaves[1:] or leaves[0].x.ndim != 1):
+                state = joint.joined(leaves, [_state(opt, leaf) for leaf in leaves])
+                new, state = _stepped(rule, joint.as_one(leaves), state, clip, f)
+                points += zip(leaves, joint.parts(leaves, new), strict=True)
+                states = joint.parted(leaves, state)
+            for leaf in leaves[len(points) :]:
+                new, states[leaf.path] = _stepped(rule, leaf, _state(opt, leaf), clip, f)
                 points.append((leaf, new))
     except BaseException:
         for name in own_attributes(rule).keys() - before.keys():
@@ -198,18 +237,24 @@ def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any) -> _Writes:
     return [], points, states
 
 
-def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any) -> tuple[Any, LeafState]:
-    x, state = leaf.x, _state(opt, leaf)
+def _stepped(
+    opt: "Optimizer", leaf: Leaf, state: LeafState, clip: Any, f: Any
+) -> tuple[Any, LeafState]:
+    x = leaf.x
     with leaf.device as device:
         slots = starting_slots(opt, state, x, device)
         factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
-        new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, state.t + 1, factor)
+        new = x
+        if x.size:  # an empty array has no mean or maximum
+            new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, state.t + 1, factor, f)
         if np.shape(new) != x.shape:
             raise RuleError(
                 f"{opt.name}.update returned an x of shape {np.shape(new)} for "
                 f"{path_text(leaf.path)}, whose shape is {x.shape}."
             )
         kept = {n: _as_slot(s, x, device) for n, s in zip(opt._slots, slots, strict=True)}
+        if opt._solution and (shape := np.shape(kept[opt._solution])) != x.shape:
+            raise RuleError(f"{opt.name}'s solution must be shaped like x, {x.shape}, not {shape}.")
         return device.xp.asarray(new, x.dtype), LeafState(x.shape, x.dtype, state.t + 1, kept)
 
 
@@ -253,7 +298,17 @@ def _commit(memory: Memory, writes: _Writes, outline: Any, tensors: list[Any]) -
         raise
 
 
-def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
+def _with_new_gradients(opt: "Optimizer", leaves: list[Leaf], f: Any) -> list[Leaf]:
+    if opt.check_finite:
+        _refuse_non_finite(leaves)
+    one = joint.as_one(leaves)
+    with one.device, np.errstate(all="ignore"):
+        slopes = joint.parts(leaves, looked_up(opt, one.x, one.g, f).astype(one.g.dtype))
+    pairs = zip(leaves, slopes, strict=True)
+    return [Leaf(leaf.path, leaf.x, g, leaf.device, False) for leaf, g in pairs]
+
+
+def step(opt: "Optimizer", params: Any, grads: Any, f: Any = None, fuse: bool = True) -> None:
     """Update `params` in place. Without `fuse`, as in a run, no kernel of the rule is compiled."""
     memory = opt._memory
     leaves, tensors = checked_leaves(params, grads, memory)
@@ -262,14 +317,22 @@ def step(opt: "Optimizer", params: Any, grads: Any, fuse: bool = True) -> None:
         if leaf.path not in memory.leaves:
             outline = merged(outline, params)
             break
+    if (opt._joint or opt._looks_first) and leaves:
+        leaves = joint.in_order(opt, leaves)
+        if opt._takes_f or opt._looks_first:
+            f = joint.objective(opt, f, params, leaves)
+        if opt._looks_first:
+            leaves = _with_new_gradients(opt, leaves, f)
     clip = _clip_factor(opt, leaves) if opt.check_finite or opt.clip_norm else 1.0
     derived = memory.derived
     program = derived.program if fuse else None
     if fuse and (program is None or derived.surroundings):
         program = current_program(opt, derived)
-    if isinstance(program, Program):
+    if isinstance(program, Program) and not (
+        program.for_vectors and any(leaf.x.ndim != 1 for leaf in leaves)
+    ):
         _commit(memory, _fused(opt, program, derived.inputs, leaves, clip), outline, tensors)
         return
     # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
     with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
-        _commit(memory, _on_arrays(opt, leaves, clip), outline, tensors)
+        _commit(memory, _on_arrays(opt, leaves, clip, f), outline, tensors)

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import io
+import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,19 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.program import setting_values, slot_input
-from nnopt._engine.tracing import PROBE, stand_in, surroundings_of, trace
-from nnopt._engine.whole_step import first_values, whole_step
-from nnopt._expression.graph import Graph
+from nnopt._engine.tracing import (
+    PROBE,
+    Operand,
+    Trace,
+    first_slots,
+    settled,
+    stand_in,
+    surroundings_of,
+    usual_operand,
+)
+from nnopt._engine.whole_step import first_values, lone_step, whole_step
+from nnopt._expression.expansion import cells, expanded
+from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.observing import agree, without_effects
 from nnopt._expression.printers import evaluator
 
@@ -25,22 +36,79 @@ _GRADIENTS = np.array([0.01, -0.65, 0.35, 0.0, 1.0, -3.0, 0.0, -1e-9, 1e4, 0.2, 
 _BY_STEP = [np.roll(_GRADIENTS, shift) for shift in range(len(_GRADIENTS))]
 
 
+class _Bowl:
+    """An `f` to try rules with, on numbers or on arrays of expressions."""
+
+    def __call__(self, x: Any) -> Any:
+        x = np.ravel(x)
+        return ((x * x) @ (x * x) / 2 + x @ np.ones(x.size) * (x @ np.ones(x.size))) / 2
+
+    def grad(self, x: Any) -> Any:
+        flat = np.ravel(x)
+        return (flat * flat * flat + flat.sum(keepdims=True)).reshape(np.shape(x))
+
+    def hessian(self, x: Any) -> Any:
+        return np.eye(np.size(x)) * (3 * np.ravel(x) * np.ravel(x)) + 1
+
+    def hvp(self, x: Any, v: Any) -> Any:
+        return self.hessian(x) @ v
+
+
 def _arguments(opt: "Optimizer", x: Array, slots: Mapping[str, Any], t: int) -> list[Any]:
     """x, g and the slots, as the array path would hand them to the rule."""
     held = (slots.get(name, np.zeros(x.shape)) for name in opt._slots)
-    g = _BY_STEP[(t - 1) % len(_BY_STEP)].reshape(x.shape)
-    return [x, g, *(float(np.real(value)) if np.isscalar(value) else value for value in held)]
+    g = np.resize(_BY_STEP[(t - 1) % len(_BY_STEP)], x.shape)
+    return [x, g, *(value if np.ndim(value) else float(np.real(value)) for value in held)]
+
+
+def _tried(step: Any, opt: "Optimizer", arguments: list[Any], t: int) -> tuple[Any, ...] | None:
+    x, g, *slots = (v if type(v) is float else np.array(v) for v in arguments)
+    try:
+        return tuple(step(opt, x, g, slots, t, _CLIP, _Bowl()))
+    except (ArithmeticError, np.linalg.LinAlgError):
+        return None
 
 
 def real_step(
     opt: "Optimizer", slots: Mapping[str, Any], t: int = 1, x: Array = PROBE
 ) -> tuple[Any, ...] | None:
-    """The new x and slots. None where Python's own numbers raise, and NumPy's give inf or NaN."""
-    own = [v if type(v) is float else np.array(v) for v in _arguments(opt, x, slots, t)]
-    try:
-        return whole_step(opt, own[0], own[1], own[2:], t, _CLIP)
-    except ArithmeticError:
-        return None
+    """The new x and slots. None where real numbers raise, and a graph gives inf or NaN."""
+    return _tried(whole_step, opt, _arguments(opt, x, slots, t), t)
+
+
+def agrees_on_arrays(opt: "Optimizer", like: Operand, traced: Trace) -> bool:
+    """`agrees` for a graph with sums or matrices, where rounding is relative to a whole array."""
+    x, twin = like.probe(), stand_in(opt, {})
+    sizes = (traced.shapes[name] if like.dtype else like.shape for name in opt._slots)
+    shapes = dict(
+        zip(("x", "g", *map(slot_input, opt._slots)), (x.shape, x.shape, *sizes), strict=True)
+    )
+    names = {key: [f"{key} {i}" for i in range(math.prod(shape))] for key, shape in shapes.items()}
+    given = {key: cells(list(map(symbol, names[key])), shape) for key, shape in shapes.items()}
+    results = expanded(traced.graph, given, _Bowl(), None if like.dtype else like.shape)
+    evaluate = evaluator(Graph.of(cell for result in results for cell in result.flat))
+    slots, compared = first_slots(opt, x), 0
+    for t, scale in {1: 1.0, 2: -0.6, 3: 40.0, 4: 0.0, _LATE: 1e-3, _LATE + 1: 1.0}.items():
+        vars(twin)["lr"] = opt.lr if t < 3 else _RATE
+        arguments = _arguments(opt, x, slots, t)
+        arguments[1] = scale * np.cos(t + 1.7 * np.arange(x.size)).reshape(x.shape)
+        if not (new := _tried(lone_step if like.dtype else whole_step, twin, arguments, t)):
+            continue
+        inputs = setting_values(twin) | {"t": float(t), "clip": _CLIP, "size": float(x.size)}
+        for (key, shape), value in zip(shapes.items(), arguments, strict=True):
+            value = value if shape or not np.ndim(value) else np.ravel(value)[0]
+            inputs.update(
+                zip(names[key], np.broadcast_to(value, shape).ravel().tolist(), strict=True)
+            )
+        values = iter(evaluate(inputs))
+        for result, real in zip(results, new, strict=True):
+            ours = np.reshape([next(values) for _ in result.flat], result.shape)
+            size = np.max(np.abs(ours), initial=0, where=np.isfinite(ours))
+            if not np.allclose(ours, real, 0, 1e-8 * size, equal_nan=True):
+                return False
+        slots, compared = dict(zip(opt._slots, new[1:], strict=True)), compared + 1
+        x = np.array(new[0]) if (abs(new[0]) < 1e3).all() else x
+    return compared > 1
 
 
 def agrees(opt: "Optimizer", graph: Graph, slots: Mapping[str, Any], shown: Iterable[str]) -> bool:
@@ -98,7 +166,12 @@ def decays_by_itself(opt: "Optimizer") -> bool:
     usual, tried = opt.weight_decay or 0.01, False
     with surroundings.restored(), contextlib.suppress(Exception):
         twin = with_decay(usual)
-        if "p_weight_decay" in without_effects(lambda: trace(twin), surroundings).graph.inputs:
+        if (
+            "p_weight_decay"
+            in without_effects(
+                lambda: settled(twin, usual_operand(twin)), surroundings
+            ).graph.inputs
+        ):
             return True
     if not named:  # real calls may have effects, so they need a reason
         return False
@@ -108,7 +181,8 @@ def decays_by_itself(opt: "Optimizer") -> bool:
         contextlib.redirect_stderr(muted),
         np.errstate(all="ignore"),
     ):
-        for shape in ((12,), (3, 4), (2, 1, 2, 3)):  # many rules decay only some shapes
+        # Many rules decay only some shapes.
+        for shape in ((12,), (3, 4), (2, 1, 2, 3))[: 1 if opt._joint else 3]:
             courses = []
             for decay in (usual, 0.0, usual / 2):
                 with surroundings.restored(), contextlib.suppress(Exception):

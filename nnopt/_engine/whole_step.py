@@ -12,28 +12,33 @@ import numpy as np
 
 from nnopt._base.errors import RuleError, caret_hint, suggestion
 from nnopt._base.origins import package_of
+from nnopt._engine.objective import Regularised
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
 
-def slot_names(cls: Any) -> tuple[str, ...]:
-    """The names between g and t in `update`."""
-    parameters = inspect.signature(cls.update).parameters.values()
+def signature_of(cls: Any) -> tuple[tuple[str, ...], bool]:
+    """The names between g and t in `update`, and whether it takes the keyword f."""
+    parameters = list(inspect.signature(cls.update).parameters.values())
+    listed = ", ".join(p.name for p in parameters)
+    takes_f = any((p.name, p.kind) == ("f", p.KEYWORD_ONLY) for p in parameters[-1:])
+    parameters = parameters[: len(parameters) - takes_f]
     plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
     names = [p.name for p in parameters]
     swapped = names[1:2] in (["g"], ["grad"])
     if not plain or swapped or len(names) < 4 or names[-1] != "t":
+        hint = " For the objective, end with (t, *, f)." * (names[-2:] == ["t", "f"])
         raise RuleError(
             f"{cls.__name__}.update must take (self, x, g, any state slots, t), with t last, "
-            f"but it takes ({', '.join(names)})."
+            f"but it takes ({listed}).{hint}"
         )
-    return tuple(names[3:-1])
+    return tuple(names[3:-1]), takes_f
 
 
 def starts_by_itself(opt: "Optimizer") -> bool:
     """Whether the user wrote its `init`. Ours are plain arithmetic on the settings."""
-    return package_of(type(opt).init.__module__) != "nnopt"
+    return package_of(type(opt).init.__module__) != "nnopt" or opt._inside is not None
 
 
 def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
@@ -46,12 +51,13 @@ def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
             f"{opt.name}.init returns {name!r}, which is not among the slots that update takes. "
             + suggestion(name, opt._slots)
         )
-    return values
+    return {opt._solution: x, **values} if opt._solution else values
 
 
-def _call_update(opt: "Optimizer", *args: Any) -> tuple[Any, ...]:
+def call_update(opt: "Optimizer", *args: Any, **f: Any) -> tuple[Any, ...]:
+    """What `update` returns, checked."""
     try:
-        results = opt.update(*args)
+        results = opt.update(*args, **f)
     except NameError as error:
         raise RuleError(
             f"{opt.name}.update: {error}. If that is a state slot, list it between g and t; "
@@ -99,7 +105,30 @@ def prepared(opt: "Optimizer", x: Any, g: Any, clip: Any) -> tuple[Any, Any]:
 
 
 def whole_step(
-    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any
+    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any, f: Any = None
 ) -> tuple[Any, ...]:
     """The new x and the new slots."""
-    return _call_update(opt, *prepared(opt, x, g, clip), *slots, t)
+    if not opt._takes_f:
+        return call_update(opt, *prepared(opt, x, g, clip), *slots, t)
+    decay = opt.weight_decay if opt.decay == "coupled" else 0
+    if decay or opt.rescale_grad != 1:
+        f = Regularised(f, opt.rescale_grad, decay)
+    return call_update(opt, *prepared(opt, x, g, clip), *slots, t, f=f)
+
+
+def looked_up(opt: "Optimizer", x: Any, g: Any, f: Any) -> Any:
+    """The gradient that a wrapper such as SAM puts in g's place, before all else."""
+    if opt.rescale_grad < 0:  # it climbs
+        return -opt._gradient(x, -g, Regularised(f, -1, 0))
+    return opt._gradient(x, g, f)
+
+
+def lone_step(
+    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any, f: Any
+) -> tuple[Any, ...]:
+    """`whole_step` with `looked_up`, for an array that is all the parameters."""
+    if opt._looks_first:
+        g = looked_up(opt, x, g, f)
+        if opt.clip_norm:
+            clip = np.minimum(opt.clip_norm / abs(opt.rescale_grad * np.linalg.norm(g)), 1)
+    return whole_step(opt, x, g, slots, t, clip, f)

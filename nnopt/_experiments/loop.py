@@ -13,6 +13,9 @@ class Journal(Protocol):
     def measure(self, step: int, x: Any) -> tuple[Any, Any]:
         """The loss and the gradient, with that step's batch and noise."""
 
+    def objective(self, step: int, loss: Any) -> Any:
+        """The `f` of a rule that takes one."""
+
     def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool] | None:
         """The step's rate and whether it ends an epoch, or None to stop."""
 
@@ -27,5 +30,6 @@ def descend(x: Any, steps: Iterable[int], stepper: Stepper, journal: Journal) ->
         loss, g = measure(x)
         if (clock := journal.before(step, loss, g)) is None:
             return
-        stepper.step(x, g, Step(clock[0], loss, measure, clock[1]))
+        f = journal.objective(step, loss) if stepper.takes_f else None
+        stepper.step(x, g, Step(clock[0], loss, measure, clock[1], f))
         journal.after(step)

@@ -29,10 +29,13 @@ class Step(NamedTuple):
     loss: Any
     measure: Callable[[Any], tuple[Any, Any]]  # at any other point, with this batch and noise
     ends_epoch: bool
+    f: Any = None
 
 
 class Stepper:
     """Unless a subclass says otherwise, it moves one flat vector."""
+
+    takes_f = False
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         """Move x in place."""
@@ -79,24 +82,13 @@ def slots_by_leaf(layout: Layout, slots: Mapping[str, Any]) -> dict[str, list[An
     return found
 
 
-class InPlace(Stepper):
-    """The user's own optimizer on the user's own tree."""
-
-    def __init__(self, optimizer: Optimizer) -> None:
-        self.optimizer = optimizer
-
-    def step(self, x: Any, g: Any, step: Step) -> None:
-        with self.optimizer._memory.lock:  # a save sees both clocks, or neither
-            self.optimizer.step(x, g)
-            if step.ends_epoch:
-                self.optimizer.next_epoch()
-
-
 class OnTree(Stepper):
     """The optimizer's own `update`, on each leaf in its own shape."""
 
     def __init__(self, given: Optimizer, layout: Layout, since: Checkpoint, epochs: int) -> None:
+        layout = Layout.of(since.x) if given._joint else layout
         self.given, self.layout, self.optimizer = given, layout, given.replace()
+        self.takes_f = given._takes_f or given._looks_first
         opt, memory, earlier = self.optimizer, self.optimizer._memory, since.stepper
         if isinstance(earlier, OnTree):
             vars(opt).update(earlier._kept_on_self(opt))
@@ -104,6 +96,7 @@ class OnTree(Stepper):
         self.shown = program.slots if isinstance(program, Program) else opt._slots
         tree, slots = self._tree(since.x), slots_by_leaf(layout, since.slots)
         leaves = [pair for pair in nest.flatten(tree) if pair[1] is not None]
+        memory.alone = len(leaves) == 1
         for i, (path, x) in enumerate(leaves):
             own = {name: values[i] for name, values in slots.items() if values[i] is not None}
             state = memory.leaves[path] = LeafState(x.shape, x.dtype, since.age, own)
@@ -132,9 +125,20 @@ class OnTree(Stepper):
         return flat_slots(self.layout, {n: [leaf.slots[n] for leaf in leaves] for n in self.shown})
 
     def step(self, x: Array, g: Array, step: Step) -> None:
-        stepping.step(self.optimizer, self._tree(x), self._tree(g), fuse=x.size >= _KERNEL_FROM)
+        try:
+            stepping.step(
+                self.optimizer, self._tree(x), self._tree(g), step.f, x.size >= _KERNEL_FROM
+            )
+        except np.linalg.LinAlgError:  # where a traced rule gets NaN, NumPy raises
+            x[:] = np.nan
         if step.ends_epoch:
             self.optimizer.next_epoch()
+
+    def solution(self, x: Array) -> Array:
+        if not (name := self.optimizer._solution):
+            return x
+        leaves = self.optimizer._memory.leaves.values()
+        return np.concatenate([leaf.slots[name] for leaf in leaves], None, dtype=x.dtype)
 
 
 class OnVector(Stepper):
@@ -214,6 +218,7 @@ def stepper_for(
     """For a flat vector. `opt` stays as it is."""
     if isinstance(opt, Guest):
         return opt._stepper(layout, since, seed)
-    if program and layout.size < _KERNEL_FROM and not (layout.names[1:] and starts_by_itself(opt)):
+    is_small = layout.size < _KERNEL_FROM and not (layout.names[1:] and starts_by_itself(opt))
+    if program and program.is_elementwise and is_small:
         return OnVector(opt.replace(), program, layout, since)
     return OnTree(opt, layout, since, since.age // per_epoch)

@@ -114,7 +114,8 @@ class Checkpoint(NamedTuple):
     age: int = 0  # the steps that the optimizer has behind it
     slots: Mapping[str, Any] = {}  # those that are not to start afresh
     stepper: "Stepper | None" = None  # the one that got here, which may hold more than the slots
+    point: Array | None = None  # the one that is drawn, if that is not x
 
     def afresh(self) -> "Checkpoint":
         """At the same place, with no state."""
-        return Checkpoint(self.step, self.stepper.solution(self.x) if self.stepper else self.x)
+        return Checkpoint(self.step, self.x if self.point is None else self.point)

@@ -15,8 +15,8 @@ _OPS = {
     "arctan2": "Math.atan2({0}, {1})",
     "hypot": "Math.hypot({0}, {1})",
     "sign": "Math.sign({0}) + 0",  # NumPy's sign of -0 is 0
-    "max": "Math.max({0}, {1})",
-    "min": "Math.min({0}, {1})",
+    "max": "{0} > {1} || {0} !== {0} ? {0} : {1}",
+    "min": "{0} < {1} || {0} !== {0} ? {0} : {1}",
     # JavaScript's 1 ** Infinity is NaN, and its remainder has the sign of the dividend.
     "pow": "{0} === 1 || ({0} === -1 && 1 / {1} === 0) ? 1 : Math.pow({0}, {1})",
     "mod": f"{_REST} === 0 ? 0 / {{1}} : {_REST} < 0 !== {{1}} < 0 ? {_REST} + {{1}} : {_REST}",

@@ -11,12 +11,12 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from nnopt._expression.symbols import Untraceable
 
 # These only pick and arrange elements, so each can be done on the elements' places instead.
-_ARRANGING = {"reshape", "ravel", "transpose", "squeeze", "expand_dims", "swapaxes", "moveaxis"}
-_ARRANGING |= {"flip", "diagonal", "broadcast_to", "atleast_1d", "atleast_2d"}
-_ARRANGING |= {"roll", "tile", "repeat", "take", "take_along_axis"}
-_JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
-_METHODS = {"sum", "mean", "max", "min", "prod", "var", "std", "dot", "clip", "trace", "copy"}
-_METHODS |= {"cumsum", "ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take"}
+ARRANGING = {"reshape", "ravel", "transpose", "squeeze", "expand_dims", "swapaxes", "moveaxis"}
+ARRANGING |= {"flip", "diagonal", "broadcast_to", "atleast_1d", "atleast_2d"}
+ARRANGING |= {"roll", "tile", "repeat", "take", "take_along_axis"}
+JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
+METHODS = {"sum", "mean", "max", "min", "prod", "var", "std", "dot", "clip", "trace", "copy"}
+METHODS |= {"cumsum", "ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take"}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
 
@@ -89,7 +89,7 @@ class Lookalike(NDArrayOperatorsMixin):
         return map(self.__getitem__, range(len(self)))
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
+        if name in METHODS:
             return functools.partial(getattr(np, name), self)
         raise AttributeError(name)
 
@@ -114,15 +114,15 @@ class Lookalike(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
         name = function.__name__
-        if name in _JOINING:
+        if name in JOINING:
             return self.arranged(lambda parts: function(parts, *args[1:], **options), args[0])
-        if name in _ARRANGING and args[0] is self:
+        if name in ARRANGING and args[0] is self:
             return self._view(lambda array: function(array, *args[1:], **options))
         if name in ("where", "clip") and len(args) == 3 and not options:
             return self.elementwise(function, *args)
-        if name not in _COMPOSED:
+        if name not in COMPOSED:
             self.refuse(f"it calls np.{name}")
-        return _COMPOSED[name](*args, **options)
+        return COMPOSED[name](*args, **options)
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -133,8 +133,8 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    axes = range(a.ndim) if axis is None else np.atleast_1d(axis)
-    return np.sum(a, axis, keepdims=keepdims) / math.prod(a.shape[i] for i in axes)
+    count = a.size if axis is None else math.prod(a.shape[i] for i in np.atleast_1d(axis))
+    return np.sum(a, axis, keepdims=keepdims) / count
 
 
 def _var(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -162,7 +162,7 @@ def _diff(a: Any, *, axis: int = -1) -> Any:
     return np.take(a, places[1:], axis) - np.take(a, places[:-1], axis)
 
 
-_COMPOSED: dict[str, Callable[..., Any]] = {
+COMPOSED: dict[str, Callable[..., Any]] = {
     **{name: _reduction(getattr(np, ufunc)) for ufunc, name in _REDUCTIONS.items()},
     **{"amax": _reduction(np.maximum), "amin": _reduction(np.minimum), "mean": _mean, "var": _var},
     **{"norm": _norm, "dot": _dot, "diff": _diff},

@@ -28,10 +28,10 @@ _SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _COMMON = {op: f"{{0}} {sign} {{1}}" for op, sign in _SIGNS.items()}
 _COMMON |= {"neg": "-{0}", "square": "{0} * {0}", "fill": "{0}"}
 
-# max, min and sign hand a NaN on, as NumPy's do.
+# As NumPy's do, max, min and sign hand a NaN on, and of 0 and -0, max and min take the second.
 _SCALAR_PYTHON = {
-    "max": "{0} if {0} >= {1} or {0} != {0} else {1}",
-    "min": "{0} if {0} <= {1} or {0} != {0} else {1}",
+    "max": "{0} if {0} > {1} or {0} != {0} else {1}",
+    "min": "{0} if {0} < {1} or {0} != {0} else {1}",
     "sign": "{one} if {0} > {zero} else -{one} if {0} < {zero} else abs({0})",
     "where": "{1} if {0} else {2}",
     "abs": "abs({0})",
@@ -111,8 +111,8 @@ def c_dialect(ctype: str) -> Dialect:
         # C's remainder has the sign of the dividend; Python's has that of the divisor.
         "mod": f"{rest} != 0 && ({rest} < 0) != ({{1}} < 0) ? {rest} + {{1}} "
         f": copysign{f}({rest}, {{1}})",
-        "max": "{0} >= {1} || {0} != {0} ? {0} : {1}",
-        "min": "{0} <= {1} || {0} != {0} ? {0} : {1}",
+        "max": "{0} > {1} || {0} != {0} ? {0} : {1}",
+        "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
         "sign": f"{{0}} > {{zero}} ? {{one}} : {{0}} < {{zero}} ? -{{one}} : fabs{f}({{0}})",
         "where": "{0} ? {1} : {2}",
         "not": "!{0}",

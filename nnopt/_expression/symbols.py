@@ -151,6 +151,11 @@ def as_expr(value: Any) -> Expr:
     return constant(float(value))
 
 
+def is_elementwise(op: str) -> bool:
+    """Whether every printer knows the operation. The others work on whole arrays."""
+    return op in _ELEMENTWISE
+
+
 def is_constant(expr: Expr, value: float) -> bool:
     """Whether `expr` is that literal."""
     return expr.op == "const" and float(expr.payload) == value
@@ -190,8 +195,8 @@ def apply(op: str, *operands: Any) -> Expr:
 
 
 def _clip(value: Any, low: Any, high: Any) -> Expr:
-    value = value if low is None else apply("max", value, low)
-    return as_expr(value if high is None else apply("min", value, high))
+    value = value if low is None else apply("max", low, value)
+    return as_expr(value if high is None else apply("min", high, value))
 
 
 _NUMPY_OPS = {
@@ -203,6 +208,7 @@ _NUMPY_OPS = {
     **{"logical_and": "and", "logical_or": "or", "logical_not": "not"},
     **{"bitwise_and": "and", "bitwise_or": "or"},
 }
+_ELEMENTWISE = {*_NUMPY_OPS.values(), "in", "const", "fill"}
 _NUMPY_COMPOSITES: Mapping[str, Callable[..., Expr]] = {
     "square": lambda a: apply("pow", a, 2),
     "reciprocal": lambda a: apply("div", 1, a),

@@ -9,7 +9,7 @@ import functools
 import operator
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,22 @@ class TypedTracer(Tracer):
     def like(self, name: str, example: Any) -> Expr:
         """A new input of the type of `example`."""
         return Typed(self.symbol(name), example)
+
+    def attribute(self, value: "Typed", name: str) -> Any:
+        """`value.name`. This and the next three are for a tracer of arrays to extend."""
+        return Expr.__getattr__(value, name)
+
+    def function(self, value: "Typed", function: Any, args: Any, options: Any) -> Any:
+        """One of NumPy's that is no ufunc."""
+        return Expr.__array_function__(value, function, None, args, options)
+
+    def item(self, value: "Typed", index: Any) -> Any:
+        """`value[index]`."""
+        value._refuse_array()
+
+    def branch(self, value: "Typed") -> bool:
+        """`if value`."""
+        return bool(plain(value))
 
     def _note_risk(self) -> None:
         self._count += 1
@@ -122,12 +138,13 @@ class TypedTracer(Tracer):
 class Typed(Expr):
     """One Python object of the traced code. Several may hold the same expression."""
 
-    __slots__ = ("example", "expr", "overwritten")
+    __slots__ = ("example", "expr", "is_shared", "overwritten")
     tracer: TypedTracer
 
     def __init__(self, expr: Expr, example: Any) -> None:
         super().__init__(expr.op, expr.args, expr.payload, expr.tracer)
         self.serial, self.expr, self.example, self.overwritten = expr.serial, expr, example, False
+        self.is_shared = False  # whether NumPy would let it share memory with another
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -136,7 +153,27 @@ class Typed(Expr):
         return Typed if kind is np.ndarray and self.tracer.foreign else kind
 
     def __bool__(self) -> bool:
-        return bool(plain(self))
+        return self.tracer.branch(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return self.tracer.attribute(self, name)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
+        return self.tracer.function(self, function, args, options)
+
+    def __getitem__(self, index: Any) -> Any:  # type: ignore[override]
+        return self.tracer.item(self, index)
+
+    def __len__(self) -> int:  # type: ignore[override]
+        return len(np.empty(self.shape))
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        return map(self.__getitem__, range(len(self)))
+
+    def sharing(self, view: "Typed") -> "Typed":
+        """`view`, after noting that a change to either would show in the other."""
+        self.is_shared = view.is_shared = True
+        return view
 
     def __copy__(self, *_: Any) -> Expr:
         return Typed(plain(self), self.example)
@@ -176,6 +213,8 @@ def _method(function: Callable[..., Any], way: str = "") -> Callable[..., Expr]:
             function, *((*others, self) if way == "r" else (self, *others))
         )
         self.overwritten = way == "i" and type(self.example) is np.ndarray
+        if self.overwritten and self.is_shared:
+            self.refuse("it changes an array in place, and has another view of it")
         return result
 
     return method
@@ -183,7 +222,7 @@ def _method(function: Callable[..., Any], way: str = "") -> Callable[..., Expr]:
 
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
     setattr(Typed, f"__{_name}__", _method(getattr(operator, _name)))
-for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or"):
+for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or", "matmul"):
     for _way in ("", "r", "i"):
         _function = getattr(operator, f"__{_way.strip('r')}{_name}__")
         setattr(Typed, f"__{_way}{_name}__", _method(_function, _way))

@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from nnopt._expression.algebra import details_of
 from nnopt._expression.graph import ancestors
-from nnopt._expression.symbols import Expr, is_constant
+from nnopt._expression.symbols import Expr, is_constant, is_elementwise
 
 _GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau"
 GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθκλμνξρστ", strict=True))
@@ -31,6 +34,22 @@ _INFIX = {
     "and": (r"\wedge", "and", _CONDITION),
     "or": (r"\vee", "or", _CONDITION),
 }
+_NORMS = {
+    ("sum", "pow"): (r"\|#0\|^{2}", "‖#0‖²", _POWER),
+    ("sum", "abs"): (r"\|#0\|_{1}", "‖#0‖₁", _POWER),
+    ("amax", "abs"): (r"\|#0\|_{\infty}", "‖#0‖∞", _POWER),
+    ("sum", "mul"): (r"\langle #0,\ #1\rangle", "⟨#0, #1⟩", _ATOM),
+}
+_CALLS = {
+    "loss": ("f(#0)", "f(#0)"),
+    "grad": (r"\nabla f(#0)", "∇f(#0)"),
+    "hessian": (r"\nabla^{2} f(#0)", "∇²f(#0)"),
+    "hvp": (r"\nabla^{2} f(#0)\,(#1)", "∇²f(#0) (#1)"),
+    "solve": ("(#0)^{-1}(#1)", "(#0)⁻¹(#1)"),
+    "I": ("I", "I"),
+}
+_RAISED = {"transpose": (r"\mathsf{T}", "ᵀ"), "inv": ("-1", "⁻¹")}
+_WORDS = {"amax": "max", "qr_q": "orthonormal", "qr_r": "triangular", "take": "reordered"}
 _TOO_LONG = 20_000  # a loop can make a graph whose written form grows exponentially
 
 
@@ -95,7 +114,7 @@ def _operation(op: str, args: list[Math]) -> Math:
     a, b = args[0], args[-1]
     if op in _INFIX:
         latex, text, binding = _INFIX[op]
-        a, b = _held(a, binding), _held(b, binding + 1)
+        a, b = _held(a, binding + (op == "mod")), _held(b, binding + 1)
         return Math(f"{a.latex} {latex} {b.latex}", f"{a.text} {text} {b.text}", binding)
     match op:
         case "neg":
@@ -132,6 +151,50 @@ def _operation(op: str, args: list[Math]) -> Math:
     return Math(name + inside.latex, op + inside.text)
 
 
+def _of_arrays(part: Expr, written: Mapping[int, Math], names: Mapping[int, Math]) -> Math | None:
+    """Norms, products and the like. None for what is written as it is for scalars."""
+
+    def inside(outer: Expr, op: str) -> list[Expr]:
+        inner = outer.args[0]
+        fits = inner.op == op and (op != "pow" or is_constant(inner.args[1], 2))
+        return list(inner.args) if fits and inner.serial not in names else []
+
+    def filled(latex: str, text: str, parts: Sequence[Expr], binding: int = _ATOM) -> Math:
+        forms = [written[one.serial] for one in parts]
+        latex = re.sub("#(.)", lambda match: forms[int(match[1])].latex, latex)
+        return Math(latex, re.sub("#(.)", lambda match: forms[int(match[1])].text, text), binding)
+
+    name, details = details_of(part.op)
+    if name == "sqrt" and inside(part, "sum") and (found := inside(part.args[0], "pow")):
+        return filled(r"\|#0\|", "‖#0‖", found)
+    if is_elementwise(name):
+        return None
+    for (outer, inner), (latex, text, binding) in _NORMS.items():
+        if name == outer and (found := inside(part, inner)):
+            return filled(latex, text, found, binding)
+    args = [written[arg.serial] for arg in part.args]
+    a, b = _held(args[0], _PRODUCT), _held(args[-1], _PRODUCT)
+    name = details[0] if name in ("pick", "along") else name
+    if name in _CALLS:
+        return filled(*_CALLS[name], part.args)
+    if name == "matmul":
+        b = args[1] if part.args[1].op.startswith("matmul") else _held(args[1], _POWER)
+        return Math(rf"{a.latex}\,{b.latex}", f"{a.text} {b.text}", _PRODUCT)
+    if name == "sum":
+        axis = "".join("ijkl"[i] for i in details[1]) if details else ""
+        latex, text = (f"_{{{axis}}}", f"_{axis}") if axis else ("", "")
+        return Math(rf"\Sigma{latex}\,{a.latex}", f"Σ{text} {a.text}", _SUM)
+    if name in _RAISED:
+        a = _held(args[0], _ATOM)
+        return Math(f"{{{a.latex}}}^{{{_RAISED[name][0]}}}", a.text + _RAISED[name][1], _POWER)
+    if name in ("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d", "atleast_2d"):
+        return args[0]
+    if name == "index" and (np.size(details[1]) > 1 or not np.ndim(details[1])):
+        places, a = ",".join(map(str, np.ravel(details[1]))), _held(args[0], _ATOM)
+        return Math(f"{a.latex}[{places}]", f"{a.text}[{places}]")
+    return _operation(_WORDS.get(name, name).replace("_", ""), args)
+
+
 def typeset(expr: Expr, names: Mapping[int, Math] | None = None) -> Math:
     """`expr` written out. `names` gives, by serial number, parts that stand as a letter."""
     written: dict[int, Math] = {}
@@ -146,6 +209,7 @@ def typeset(expr: Expr, names: Mapping[int, Math] | None = None) -> Math:
             test = written[part.args[0].serial]
             form = Math(f"[{test.latex}]", f"[{test.text}]")
         else:
-            form = _operation(part.op, [written[arg.serial] for arg in part.args])
+            args = [written[arg.serial] for arg in part.args]
+            form = _of_arrays(part, written, names or {}) or _operation(part.op, args)
         written[part.serial] = form if len(form.latex) < _TOO_LONG else Math(r"\ldots", "…")
     return written[expr.serial]

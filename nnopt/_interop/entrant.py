@@ -123,7 +123,7 @@ class Wrapped(Guest):
     def _program(self) -> str:
         return f"{self._source} takes the steps itself"
 
-    def step(self, params: Any, grads: Any) -> None:
+    def step(self, params: Any, grads: Any, *, f: Any = None) -> None:
         """Refused: its library steps a user's own parameters better."""
         raise RuleError(
             f"{self.name} is an entrant for run, compare, sweep, tune, train and explore. To step "

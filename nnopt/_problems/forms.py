@@ -140,7 +140,8 @@ def with_gradient(loss: Graph, gradient: Graph | None, framed: bool) -> Graph:
 
 
 @functools.lru_cache(maxsize=512)
-def _order(graph: Graph, order: int) -> Graph:
+def of_order(graph: Graph, order: int) -> Graph:
+    """The loss, its slopes, or its four second derivatives and whether the point is on a kink."""
     if order < 2:
         return graph.select([[0], [1, 2]][order])
     slopes = graph.select([1, 2])
@@ -156,7 +157,7 @@ class Traced(NamedTuple):
 
     def derivative(self, order: int, x: Array, y: Array) -> Array:
         """The loss, gradient or Hessian, with its 1, 2 or 4 numbers along a last axis."""
-        result = _evaluated(_order(self.graph, order), self.values, x, y)
+        result = _evaluated(of_order(self.graph, order), self.values, x, y)
         if order == 2:
             result, on_kink = result[..., :4].copy(), result[..., 4] != 0
             if on_kink.any():
@@ -167,7 +168,7 @@ class Traced(NamedTuple):
         """A smooth loss may have parts that are not, as |x|² has. The chain rule then fails on
         the kink itself, and the second derivatives are those that all points around it share."""
         dx, dy = _AROUND[..., None] * np.maximum(1, np.abs([x, y]))[:, None]
-        around = _evaluated(_order(self.graph, 2), self.values, x + dx, y + dy)[..., :4]
+        around = _evaluated(of_order(self.graph, 2), self.values, x + dx, y + dy)[..., :4]
         limit = around.mean(axis=0)
         gap = abs(hessians - limit)
         shared = np.ptp(around, axis=0) <= 1e-4 * np.fmax(abs(limit), gap)

@@ -11,7 +11,18 @@ from nnopt._engine import schedules
 from nnopt._engine.settings import Setting
 from nnopt._expression.typeset import as_letter
 
-SCHEDULES = ("none", "cosine", "step decay", "exponential", "warm-up", "warm-up, then cosine")
+SCHEDULES = (
+    "none",
+    "cosine",
+    "step decay",
+    "exponential",
+    "warm-up",
+    "warm-up, then cosine",
+    "linear decay",
+    "warm-up, stable, decay",
+    "one cycle",
+    "cosine with restarts",
+)
 
 _FRACTIONS = (
     *(k / 20 for k in range(16)),
@@ -104,4 +115,10 @@ def schedule_for(name: str, steps: Any) -> schedules.Schedule | None:
         "exponential": schedules.Exponential(np.floor(0.01 ** (1 / steps) * 1e9 + 0.5) / 1e9),
         "warm-up": schedules.Warmup(warm),
         "warm-up, then cosine": schedules.Sequence(both, [warm]),
+        "linear decay": schedules.LinearDecay(steps),
+        "warm-up, stable, decay": schedules.WarmupStableDecay(
+            warm, np.maximum(steps - 3 * warm, 0), 2 * warm
+        ),
+        "one cycle": schedules.OneCycle(steps),
+        "cosine with restarts": schedules.CosineRestarts(np.maximum(np.floor(steps / 4), 1)),
     }[name]

@@ -11,6 +11,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
+from nnopt._engine.objective import Objective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import loop
 from nnopt._experiments.steppers import stepper_for
@@ -28,7 +29,8 @@ class _Path:
     """The journal of `descend`."""
 
     def __init__(self, opt: Optimizer, gradient: Any, x: Array, steps: int) -> None:
-        self.opt, self.gradient, self.x = opt, gradient, x
+        self.opt, self.gradient, self.x, self.flat = opt, gradient, x, x.reshape(-1)
+        self.stepper = stepper_for(opt, None, Layout.of(x), Checkpoint(0, self.flat))
         self.path = np.full((steps + 1, *x.shape), np.nan)
         self.path[0] = x
 
@@ -36,11 +38,19 @@ class _Path:
         point = x.reshape(self.x.shape).copy()
         return 0.0, np.ravel(np.zeros_like(point) + self.gradient(point, step + 1))
 
+    def objective(self, step: int, loss: Any) -> Objective:
+        def f(_: Array) -> float:
+            raise InputError(f"{self.opt.name} needs the loss, not just a gradient. Use nnopt.run.")
+
+        f.grad = lambda x: self.measure(step, x)[1]  # type: ignore[attr-defined]
+        return Objective(f, self.flat)
+
     def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool] | None:
         return None if np.isnan(self.path[step]).any() else (self.opt.lr, False)
 
     def after(self, step: int) -> None:
-        self.path[step + 1] = np.where(np.isfinite(self.x), self.x, np.nan)
+        point = self.stepper.solution(self.flat).reshape(self.x.shape)
+        self.path[step + 1] = np.where(np.isfinite(point), point, np.nan)
 
 
 def descend(
@@ -57,10 +67,9 @@ def descend(
     opt, steps = _fresh(optimizer), checks.whole("steps", steps, 0)
     x = np.array(start, dtype=float)
     require_memory((steps + 1) * x.nbytes, "The path")
-    journal, flat = _Path(opt, gradient, x, steps), x.reshape(-1)
-    stepper = stepper_for(opt, None, Layout.of(x), Checkpoint(0, flat))
+    journal = _Path(opt, gradient, x, steps)
     with np.errstate(all="ignore"):
-        loop.descend(flat, range(steps), stepper, journal)
+        loop.descend(journal.flat, range(steps), journal.stepper, journal)
     return journal.path
 
 

@@ -16,7 +16,18 @@ from nnopt._devices.choose import card_names
 from nnopt._devices.threads import thread_count
 from tests.benchmarks import harness
 
-AREAS = ("step", "race", "problems", "sweeps", "storage", "networks", "growth", "start", "browser")
+AREAS = (
+    "step",
+    "rules",
+    "race",
+    "problems",
+    "sweeps",
+    "storage",
+    "networks",
+    "growth",
+    "start",
+    "browser",
+)
 
 
 def machine():

@@ -66,7 +66,7 @@ def _unwrap(value, hosts_allowed=False):
 
 def _wrap(result, sources):
     if isinstance(result, tuple | list):
-        return type(result)(_wrap(item, sources) for item in result)
+        return (list if type(result) is list else tuple)(_wrap(item, sources) for item in result)
     if not isinstance(result, np.ndarray | np.generic):
         return result
     for source in sources:

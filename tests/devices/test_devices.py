@@ -1,5 +1,7 @@
 """Choosing a device, moving data, and what is special to CUDA."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -150,7 +152,7 @@ def test_the_harness_catches_a_kernel_that_overruns(monkeypatch):
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("name", [n for n in RULES if n != "Muon"])
+@pytest.mark.parametrize("name", [n for n in RULES if RULES[n]().execution.path == "fused"])
 def test_nvrtc_compiles_every_kernel_and_float32_stays_float32(name):
     from nnopt._engine.conventions import conventions_of
 
@@ -162,7 +164,10 @@ def test_nvrtc_compiles_every_kernel_and_float32_stays_float32(name):
     )
     for dtype in ("float32", "float64"):
         for source in {opt.kernel_source("cuda", dtype) for opt in variants}:
-            nvrtc.check(source, only_float32=dtype == "float32")
+            *sums, last = re.split(r"(?<=\n}\n)\n", source)
+            nvrtc.check(last, only_float32=dtype == "float32")
+            for one in sums:  # which add up in float64
+                nvrtc.check(one)
 
 
 @pytest.mark.peer

@@ -13,6 +13,11 @@ pytestmark = pytest.mark.parametrize("cls", RULES.values(), ids=RULES)
 ENGINE = {"weight_decay": 0.1, "rescale_grad": 0.5, "clip_value": 0.4, "clip_norm": 1.5}
 
 
+OWN_SHAPES = {"NAdam": "mu_product", "Adafactor": "r c v", "Shampoo": "L R", "SOAP": "L R P Q"}
+OWN_SHAPES |= {"ScheduleFreeSGD": "w", "ScheduleFreeAdamW": "w", "Prodigy": "r d"}
+OWN_SHAPES |= {"Backtracking": "a", "LBFGS": "S Y"}
+
+
 def problem(dtype, seed=0):
     rng = np.random.default_rng(seed)
     shapes = {"w": (3, 4), "rest": [(300,), (), (0, 2), (2, 1, 3)]}
@@ -20,23 +25,34 @@ def problem(dtype, seed=0):
     return {"w": make(shapes["w"]), "rest": [make(shape) for shape in shapes["rest"]]}
 
 
+def f(params):
+    """For the rules that take one."""
+    return sum((leaf**2).sum() for leaf in nnopt.tree.leaves(params)) / 2
+
+
+f.grad, f.hvp = nnopt.tree.copy, lambda params, v: v
+
+
 def stepped(opt, device, dtype, steps=8):
     params = device.put(problem(dtype))
     for seed in range(steps):
-        opt.step(params, device.put(problem(dtype, seed + 1)))
+        opt.step(params, device.put(problem(dtype, seed + 1)), f=f)
     return nnopt.tree.leaves(device.get(params))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_descends_and_keeps_shape_and_dtype(cls, dtype, any_device):
-    opt, params = cls(3.0 if cls is nnopt.Adadelta else 0.05), any_device.put(problem(dtype))
+    opt, params = (
+        cls({"Adadelta": 3.0, "Prodigy": 1.0}.get(cls.__name__, 0.05)),
+        any_device.put(problem(dtype)),
+    )
     before = nnopt.tree.norm(params["w"])
     for _ in range(60):
-        opt.step(params, nnopt.tree.copy(params))
+        opt.step(params, nnopt.tree.copy(params), f=f)
     assert nnopt.tree.norm(params["w"]) < 0.8 * before
     layout = [(leaf.shape, leaf.dtype) for leaf in nnopt.tree.leaves(problem(dtype))]
     for name, tree in {"x": params, **opt.state}.items():
-        if name != "mu_product":
+        if name not in OWN_SHAPES.get(cls.__name__, "").split():
             assert [(leaf.shape, leaf.dtype) for leaf in nnopt.tree.leaves(tree)] == layout
 
 
@@ -46,6 +62,7 @@ def test_the_kernel_agrees_with_the_rule_on_plain_arrays(cls, dtype, any_device)
     assert plain.execution.path == "array"
     expected = stepped(plain, nnopt.device("cpu"), dtype)
     tolerance = {"rtol": 0, "atol": 2e-5 if dtype == np.float32 else 1e-13}
+    tolerance["atol"] *= 100 if cls is nnopt.Shampoo else 1  # its L has a condition of 10^7
     for opt in (cls(0.7, **ENGINE), plain.replace()):
         for ours, theirs in zip(stepped(opt, any_device, dtype), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, **tolerance)
@@ -54,10 +71,19 @@ def test_the_kernel_agrees_with_the_rule_on_plain_arrays(cls, dtype, any_device)
 def test_in_float64_the_paths_give_the_same_bits(cls):
     cpu, plain = nnopt.device("cpu"), type(cls.__name__, (cls,), {"fuse": False})
     both = stepped(cls(0.7), cpu, np.float64), stepped(plain(0.7), cpu, np.float64)
-    assert all(map(np.array_equal, *both))
+    has_sums = "passes" in cls().execution.reason  # a kernel adds in another order than NumPy
+    for ours, theirs in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-13 * has_sums)
 
 
 def test_a_run_takes_the_same_steps_as_step(cls):
+    if cls._takes_f or cls._looks_first or cls._solution or cls in (nnopt.Shampoo, nnopt.SOAP):
+        opt, f = cls(0.02, schedule=nnopt.schedules.Cosine(30), **ENGINE), nnopt.surfaces.rosenbrock
+        run, x = nnopt.run(f, opt, steps=25), np.array(f.start)
+        for point in run.path[1:]:
+            opt.step(x, f.grad(x), f=f)
+            np.testing.assert_allclose(nnopt.solution(opt, x), point, rtol=1e-8)
+        return
     opt = cls(0.02, schedule=nnopt.schedules.Cosine(30), **ENGINE)
     run = nnopt.run("rosenbrock", opt, steps=25, noise=0.3)
     x = run.path[0].copy()
@@ -65,7 +91,7 @@ def test_a_run_takes_the_same_steps_as_step(cls):
         assert opt.current_lr == run.lr[k - 1]
         opt.step(x, g)
         np.testing.assert_allclose(x, run.path[k], rtol=1e-12)
-    assert list(opt.state) == list(run.state)
+    assert list(run.state) == (["v"] if cls is nnopt.Adafactor else list(opt.state))
     for name, rows in run.state.items():
         np.testing.assert_allclose(opt.state[name], rows[-1], rtol=1e-11)
 
@@ -73,7 +99,7 @@ def test_a_run_takes_the_same_steps_as_step(cls):
 @pytest.mark.parametrize("fault", ["nan", "shape", "dtype", "missing"])
 def test_a_refusal_leaves_everything_untouched(cls, fault, any_device):
     opt, params = cls(0.1), any_device.put(problem(np.float64))
-    opt.step(params, any_device.put(problem(np.float64, 1)))
+    opt.step(params, any_device.put(problem(np.float64, 1)), f=f)
     grads = problem(np.float64, 2)
     last = grads["rest"].pop()
     wrong = {"nan": [last * np.nan], "shape": [last.T], "dtype": [last.astype("f4")], "missing": []}
@@ -81,17 +107,17 @@ def test_a_refusal_leaves_everything_untouched(cls, fault, any_device):
 
     def everything():
         arrays = nnopt.tree.leaves(any_device.get([params, dict(opt.state)]))
-        return [array.tobytes() for array in arrays], opt.steps
+        return [np.asarray(array).tobytes() for array in arrays], opt.steps
 
     before = everything()
     with pytest.raises(nnopt.Error, match=r"\['rest'\]"):
-        opt.step(params, any_device.put(grads))
+        opt.step(params, any_device.put(grads), f=f)
     assert everything() == before
 
 
 def test_gradients_are_never_modified(cls, any_device):
     grads = any_device.put(problem(np.float64, 1))
-    cls(0.1, **ENGINE).step(any_device.put(problem(np.float64)), grads)
+    cls(0.1, **ENGINE).step(any_device.put(problem(np.float64)), grads, f=f)
     untouched = nnopt.tree.leaves(problem(np.float64, 1))
     assert all(map(np.array_equal, nnopt.tree.leaves(any_device.get(grads)), untouched))
 
@@ -113,6 +139,6 @@ def test_it_shows_itself(cls):
     assert eval(repr(opt), vars(nnopt) | RULES).settings == opt.settings
     assert cls.__name__ in opt._repr_markdown_()
     names = [line.name for line in opt.equations()]
-    assert (names[-1] == "x") if cls is not nnopt.Muon else not names
+    assert (names[-1] == "x") if cls not in (nnopt.Backtracking, nnopt.LBFGS) else not names
     for line in opt.equations():
         assert MathTextParser("path").parse(f"${line.latex}$").width > 0

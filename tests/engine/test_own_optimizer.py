@@ -92,12 +92,10 @@ def counting(self, x, g, t):
 
 
 UNTRACEABLE = {
-    "norm": (lambda self, x, g, t: x - g / np.linalg.norm(g), [-1.2, -1.6], "np.norm"),
-    "if on t": (branching, [-33, -44], "branches"),
+    "median": (lambda self, x, g, t: x - g / np.median(g), [-12 / 7, -16 / 7], "np.median"),
     "math": (lambda self, x, g, t: x - math.sqrt(t * t) * g, [-9, -12], "math module"),
-    "swallowed": (swallowing, [-1.5, -2], r"\.max"),
+    "swallowed": (swallowing, [-1.5, -2], "float"),
     "aliasing": (aliasing, [-9, -12], "same thing"),
-    "in place": (writing, [-12, -16], r"\.size"),
     "own counter": (counting, [-9, -12], "self.calls"),
     "clock": (lambda self, x, g, t: x - self.steps * g, [-3, -4], "steps"),
     "type test": (lambda self, x, g, t: x - isinstance(g, np.ndarray) * g, [-6, -8], "same thing"),
@@ -114,8 +112,23 @@ def test_what_cannot_be_traced_still_runs_rightly(update, expected, reason):
     assert nnopt.run("3x + 4y", opt, (0, 0), 2).path[2] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("update", "expected"),
+    [
+        (lambda self, x, g, t: x - g / np.linalg.norm(g), [-1.2, -1.6]),
+        (branching, [-33, -44]),
+        (writing, [-12, -16]),
+    ],
+)
+def test_norms_sizes_and_branches_on_the_step_are_traced(update, expected):
+    opt = rule(update)()
+    assert opt.execution.path == "fused"
+    assert after(opt, [3, 4], [3, 4]) == pytest.approx(expected)
+    assert nnopt.run("3x + 4y", opt, (0, 0), 2).path[2] == pytest.approx(expected)
+
+
 def test_an_untraceable_rule_on_the_device_sees_the_scheduled_rate(any_device):
-    opt = rule(lambda self, x, g, t: x - self.lr * g / np.linalg.norm(g))(
+    opt = rule(lambda self, x, g, t: x - self.lr * g / float(np.linalg.norm(g)))(
         schedule=nnopt.schedules.Exponential(0.5)
     )
     assert after(opt, [3, 4], [3, 4], device=any_device) == pytest.approx([-0.45, -0.6])

@@ -115,7 +115,7 @@ AWKWARD = {
     "d = 2 * g if type(t) is int and t == 50 else g": "type of a value",
     "d = np.where(t == 50, 0, g) if type(g) is np.ndarray else g": "type of a value",
     "d = np.where(t == 50, 0, g) if isinstance(g, np.ndarray) else g": "same thing",
-    "d = 2 * g if isinstance(t, int) and t == 50 else g": "branches",
+    "d = 2 * g if isinstance(t, int) and t == 50 and g.any() else g": "any",
     "LOG.append(1)\nd = g * len(LOG)": "changes LOG",
     "NOTE()\nd = g * (len(LOG) > 40)": "changes",
     "COUNT += 1\nd = g * (COUNT > 40)": "changes COUNT",
@@ -169,6 +169,7 @@ def test_awkward_code_runs_as_plain_python(body, reason):
         "d = np.where((t > 3) & (t % 4 == 0) | ~(g > 0), g, 0) * (-1) ** t",
         "d = 6 * g / (t * (t + 1) * (2 * t + 1))",
         "d = g * (2 if isinstance(t, int) and np.isscalar(self.lr) else 1)",
+        "d = 2 * g if isinstance(t, int) and t == 5 else g",
         "d = g * len(type(self).__name__)",
         "with np.errstate(divide='ignore'):\n    d = g / (1 - 0.9**t)",
         "try:\n    d = np.sign(g)\nexcept Exception:\n    d = 0",
@@ -388,5 +389,5 @@ def test_a_subclass_is_judged_afresh(tmp_path):
 )
 def test_a_slot_that_is_taken_for_the_loss_gets_a_warning(update):
     opt = type("Polyak", (nnopt.Optimizer,), {"update": update})()
-    with pytest.warns(UserWarning, match="is a state slot that starts at zero.*objective f"):
+    with pytest.warns(UserWarning, match="is a state slot that starts at zero.*call f"):
         opt.step(np.ones(2), G)

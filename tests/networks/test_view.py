@@ -206,5 +206,5 @@ def test_state_may_have_any_shape():
     )
     view = nnopt.explore(race, panels=["state"])
     (slot,) = Page(view).run("Gram")["workings"]["slots"]
-    assert slot["values"][-1] == pytest.approx(np.linalg.norm(race[0].state["gram"][-1]))
+    assert np.ravel(slot["values"])[-4:] == pytest.approx(race[0].state["gram"][-1].ravel())
     view.close()

@@ -63,7 +63,9 @@ def test_first_rates_make_every_optimizer_descend_in_view(name):
     surface = getattr(nnopt.surfaces, name)
     low, high = np.transpose(surface.domain)
     margin = math.dist(low, high) / 20
-    for run in nnopt.compare(name, RULES):
+    polyak = nnopt.Polyak(f_min=min(surface.minima[0][2], 0) if surface.minima else -1e3)
+    polyak.lr = surface.rate_for(polyak)
+    for run in nnopt.compare(name, RULES | {"Polyak": polyak}):
         assert run.final_loss < run.loss[0], run
         assert ((run.path > low - margin) & (run.path < high + margin)).all(), run
 

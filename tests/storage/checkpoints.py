@@ -44,6 +44,7 @@ SCHEDULES = [
 
 def optimizers():
     pairs = [(getattr(nnopt, name), c) for c, rows in CONVENTIONS.items() for name in rows]
+    pairs = [(cls, convention) for cls, convention in pairs if not cls._takes_f]
     return [
         *(cls(0.1, convention=c, schedule=SCHEDULES[i % 6]) for i, (cls, c) in enumerate(pairs)),
         *(nnopt.Adam(0.1, clip_norm=2, schedule=schedule) for schedule in SCHEDULES),

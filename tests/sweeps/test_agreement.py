@@ -47,7 +47,7 @@ def test_every_rule_agrees_across_a_branch_and_through_divergence(name):
     over = {"lr": [1e-3, 0.3], "weight_decay": [0, 0.1]}
     grid = sweep_on("numpy", "rosenbrock", RULES[name](), STARTS, over, 25, record=[0, 4, 5, 25])
     assert grid.shape == (2, 2, 3)
-    assert_agrees(grid)
+    assert_agrees(grid, 1e-9 * (name == "Shampoo"))  # NumPy's powers round otherwise than Python's
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -58,7 +58,7 @@ def test_arithmetic_is_equal_bit_for_bit_over_a_long_horizon(back_end, dtype):
     assert_agrees(grid)
 
 
-@pytest.mark.parametrize("name", [name for name in RULES if name != "Muon"])
+@pytest.mark.parametrize("name", RULES)
 def test_the_reciprocals_of_the_largest_sweeps_agree_to_rounding(name, monkeypatch):
     monkeypatch.setattr(planning, "RECIPROCALS_FROM", 0)
     over = {"lr": [1e-4, 1e200], "seed": [0, 1]}

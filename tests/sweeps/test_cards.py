@@ -66,12 +66,13 @@ def cuda_text(surface, opt, dtype, axes=(), noise=0.0):
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("name", [name for name in RULES if name != "Muon"])
+@pytest.mark.parametrize("name", [name for name in RULES if name not in ("Backtracking", "LBFGS")])
 def test_nvrtc_builds_every_rule_without_float64(name):
     from tests.devices import nvrtc
 
+    has_scalars = ("NAdam", "SOAP", "ScheduleFreeSGD", "ScheduleFreeAdamW")  # float64, as in a run
     text = cuda_text(nnopt.surfaces.himmelblau, RULES[name](), "float32", noise=1.0)
-    nvrtc.check(text, only_float32=name != "NAdam")  # its scalar slot is float64, as in a run
+    nvrtc.check(text, only_float32=name not in has_scalars)
 
 
 @pytest.mark.peer

@@ -38,8 +38,9 @@ async function predicted({ kept, edits, step }) {
   if (step !== null) {
     host.clock.seekStep(step);
     const leg = race.legAtCursor;
-    const lines = $symbols.linesAt(race.workshop.code, leg, host.clock.index, step);
+    const lines = $symbols.linesAt(race, leg, host.clock.index, step);
     found.step = { label: leg.run.label, lines, momentum: $stepdata.momentumAt(leg.run, step) };
+    found.step.sights = $sights.sightsAt(race, leg, host.clock.index, step);
   }
   return found;
 }

@@ -26,7 +26,7 @@ from tests.widgets.page import Page
 
 pytestmark = pytest.mark.peer
 
-TRACED = [name for name, rule in RULES.items() if rule().execution.path == "fused"]
+TRACED = [name for name, rule in RULES.items() if rule().equations()]
 BOWL = nnopt.Surface("(x^2 + k y^2)/2 + x y / 4", params={"k": 4}, start=(1.5, -1))
 INSIDE = {"panels": ["state"], "views": ["2d"]}
 

@@ -61,28 +61,30 @@ def test_every_symbol_of_adam_has_its_value(explore, node, steps):
     given = {"t": t, "lr": 0.001, "p_beta1": 0.9, "p_beta2": 0.99, "p_eps": 1e-8}
     given |= {"p_weight_decay": 0.5, "x": x, "s_m": m, "s_v": v}
     expected = {f"given {name}": value for name, value in given.items()}
-    expected |= {"gradient": g, "g'": g + x / 2, "c1": 1 - 0.9**t, "c2": 1 - 0.99**t}
+    expected |= {"gradient": g, "g'": g + x / 2}
     m, v = 0.9 * m + 0.1 * (g + x / 2), 0.99 * v + 0.01 * (g + x / 2) ** 2
-    expected |= {"m": m, "v": v, "m_hat": m / expected["c1"], "v_hat": v / expected["c2"]}
+    expected |= {"m": m, "v": v, "m_hat": m / (1 - 0.9**t), "v_hat": v / (1 - 0.99**t)}
     move = -0.001 * expected["m_hat"] / (np.sqrt(expected["v_hat"]) + 1e-8)
     expected |= {"x": x + move, "update": move, "effective": -move / g}
     assert found.keys() == expected.keys()
     for name, value in expected.items():
-        assert found[name] == pytest.approx(np.broadcast_to(value, 2), rel=1e-9), name
+        assert found[name] == pytest.approx(np.ravel(value), rel=1e-9), name
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("name", [name for name in RULES if name != "Muon"])
+@pytest.mark.parametrize("name", [name for name in RULES if RULES[name]().equations()])
 def test_every_built_in_rule_is_typeset_and_leaves_no_letter_without_a_value(explore, node, name):
     optimizer = RULES[name](lr=0.01, clip_norm=1, weight_decay=0.1)
     view = explore("ravine", [optimizer], panels=["step"])
     lines = node.predict(view, step=20)["step"]["lines"]
-    assert np.isfinite(np.array([line["values"] for line in lines], float)).all()
+    assert np.isfinite(np.concatenate([line["values"] for line in lines], dtype=float)).all()
     valued = {line["text"].partition(" = ")[0].removeprefix("gradient ") for line in lines}
     written = [line for line in lines if "latex" in line]
-    assert [line["text"] for line in written] == [line.text for line in optimizer.equations()]
-    words = re.findall(r"[^\W\d²][\w₋\u0302\u0303]*", " ".join(it["text"] for it in written))
-    assert {word.rstrip("²") for word in words} - valued <= {"max", "sign", "if", "else"}
+    if optimizer.execution.reason.endswith("elementwise arithmetic") and name != "SAM":
+        assert [line["text"] for line in written] == [line.text for line in optimizer.equations()]
+    text = re.sub(r"ᵀ|‖[₁∞]|²", " ", " ".join(it["text"] for it in written))
+    functions = "max min sign if else and mod f Σ_i eigenvalues eigenvectors"
+    assert {*re.findall(r"[^\W\d][\w₋\u0302\u0303]*", text)} - valued <= {*functions.split()}
     outlines = Page(view).parts["outlines"]["lines"]
     assert all(outlines[line["latex"]]["box"][2] > 100 for line in written)
 
@@ -110,11 +112,41 @@ def test_up_to_a_fork_the_equations_and_numbers_are_the_parents(explore, node):
     before, after = (node.predict(view, step=step) for step in (2, 3))
     assert (before["step"]["label"], after["step"]["label"]) == ("Momentum", "Adam @2")
     assert numbers(before)["b"] == pytest.approx([1.4, 4.4]) and "m" not in numbers(before)
-    assert (numbers(after)["given t"], numbers(after)["given s_m"]) == ([1, 1], [0, 0])
+    assert (numbers(after)["given t"], numbers(after)["given s_m"]) == ([1], [0, 0])
 
 
 def test_equations_are_the_same_under_a_profiler():
     expected = nnopt.Adam().equations()
     with cProfile.Profile():
         assert nnopt.Adam().equations() == expected
-    assert [line.name for line in expected] == ["m", "v", "c1", "c2", "m_hat", "v_hat", "x"]
+    assert [line.name for line in expected] == ["m", "v", "m_hat", "v_hat", "x"]
+
+
+@pytest.mark.peer
+def test_step_draws_what_a_rule_looks_at(explore, node):
+    def seen(optimizer):
+        view = explore("x^2/2 + 2 y^2 + x y", [optimizer], (1, 1), panels=["step"])
+        return node.predict(view, step=3)["step"]["sights"], view.race[0]
+
+    hessian = np.array([[1, 1], [1, 4]])
+    found, run = seen(nnopt.Newton(0.5))
+    assert (found["ellipse"]["label"], found["points"]) == ("Hessian", [])
+    assert found["ellipse"]["stretch"] == pytest.approx(-0.5 * np.linalg.inv(hessian).ravel())
+    found, run = seen(nnopt.Adagrad(0.1))
+    expected = -0.1 * np.diag((run.grad[:3] ** 2).sum(axis=0) ** -0.5)
+    assert found["ellipse"]["stretch"] == pytest.approx(expected.ravel())
+    found, run = seen(nnopt.Shampoo(0.1))
+    root = -0.1 * np.linalg.inv(np.reshape(found["ellipse"]["stretch"], (2, 2)))
+    assert root @ root == pytest.approx(run.grad[:3].T @ run.grad[:3] + 1e-6 * np.eye(2))
+    assert seen(nnopt.Momentum(0.1))[0]["ellipse"] is None
+
+    found, run = seen(nnopt.SAM(nnopt.SGD(0.1), rho=0.2))
+    (point,) = found["points"]
+    assert point == pytest.approx(run.path[2] + 0.2 * run.grad[2] / np.linalg.norm(run.grad[2]))
+    found, run = seen(nnopt.Backtracking())
+    assert len(found["points"]) == run.evaluations[3] - run.evaluations[2] - 1
+    assert found["points"][-1] == pytest.approx(run.path[3])
+    found, run = seen(nnopt.ScheduleFreeSGD(0.1))
+    assert np.array(found["pair"]) == pytest.approx(
+        np.array([run.path[3], run.state["iterate"][3]])
+    )

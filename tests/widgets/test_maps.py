@@ -97,7 +97,7 @@ def test_basins_split_the_double_well_at_its_ridge(explore, node, rule):
     assert ("basins" in Page(view).parts) == (rule is Untraced)
     part = node.predict(view)["basins"]
     np.testing.assert_allclose(reached(part), np.sign(cell_centres(part)[1].round(12).ravel()))
-    assert len(part["cells"]) == (400 if rule is Untraced else 160 * 160)
+    assert len(part["cells"]) == (240 if rule is Untraced else 160 * 160)
 
 
 @pytest.mark.peer

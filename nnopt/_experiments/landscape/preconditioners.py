@@ -9,7 +9,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine import rules
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import correction, root
+from nnopt._engine.variants import correction, root
 from nnopt._experiments.recording.sizes import state_slots, torch_entries
 from nnopt._problems.layout import Layout, to_host
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._engine.compiling import for_shape
 from nnopt._engine.conventions import CONVENTIONS, family
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.steppers import Guest
@@ -108,6 +109,13 @@ def _changed(opt: Optimizer, silent: Collection[str]) -> str:
     )
 
 
+def _spends_more(opt: Optimizer) -> bool:
+    if not (opt._takes_f or opt._looks_first):
+        return False
+    program = for_shape(opt.replace(), (2,), np.float64)
+    return isinstance(program, str) or program.calls > 0
+
+
 def arithmetic(
     problem: Problem | None,
     optimizers: Mapping[str, Optimizer],
@@ -129,6 +137,9 @@ def arithmetic(
         clause("{}", lambda o: _changed(o, {*varied, *told})),
         clause("{}", lambda o: "lr scales the move" * (isinstance(o, Guest) and not o._takes_rate)),
         clause("{}", lambda o: "no matrix, so a fallback like Adam" * on_vectors(problem, o)),
+        clause(
+            "{}", lambda o: "extra evaluations in a step" * ("f" not in told and _spends_more(o))
+        ),
         clause("{} convention", lambda o: "" if "convention" in varied else o.convention),
     ]
 

@@ -1,6 +1,7 @@
 """A trial taken one step at a time, and what can be kept of it: nothing, its ends, or its rows."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Collection, Mapping
@@ -9,13 +10,16 @@ from typing import Any, Self
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._engine.compiling import is_ours
+from nnopt._engine.compiling import elementwise_program, is_ours
+from nnopt._engine.objective import Objective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
+from nnopt._engine.state import ITERATE
 from nnopt._engine.tracing import surroundings_of
 from nnopt._experiments.loop import descend
 from nnopt._experiments.noise import noise_rows
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
+from nnopt._experiments.runs.planar import in_plane, planar_program
 from nnopt._experiments.steppers import OnTree, slots_by_leaf, stepper_for
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._expression.surroundings import Surroundings
@@ -28,10 +32,16 @@ _SCORED_ROWS = 100
 _CHEAP = 200_000  # samples × variables, up to which all the data are scored at every step
 
 
-def program_on(problem: Problem, optimizer: Optimizer) -> Program | None:
-    """The rule's program, unless it has none, or the loss may change a value that it has frozen."""
-    program = optimizer._program()
-    if not isinstance(program, Program):
+def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | None:
+    """The whole step, unless it has no program, or the loss may change a value that it froze."""
+    program = elementwise_program(optimizer)
+    if program is None and problem._fused_form():
+        program = (
+            found
+            if isinstance(found := planar_program(problem, optimizer, dtype), Program)
+            else None
+        )
+    if program is None:
         return None
     if not is_ours(optimizer) and not isinstance(problem._fused_form(), Traced):
         reach = Surroundings(problem._source, problem._grad)
@@ -54,17 +64,20 @@ class Walk:
     def __init__(self, trial: Trial, since: Checkpoint) -> None:
         self.trial, self.since, self.x = trial, since, since.x.copy()
         problem, opt = trial.problem, trial.optimizer
+        if opt._solution and ITERATE in since.slots:
+            self.x[:] = np.ravel(since.slots[ITERATE])
         self.loss, self.batches, self.per_epoch = (
             problem._loss(),
             problem._batches,
             problem._batches.per_epoch,
         )
         self.rates = trial.rates(since).tolist()
-        program = program_on(problem, opt.replace())
+        program = program_on(problem, opt.replace(), trial.dtype)
         self.stepper = stepper_for(opt, program, problem._layout, since, trial.seed, self.per_epoch)
         self.evaluations, self.seconds = 0, 0.0
         self.diverged_at: int | None = None
         self._noise: tuple[int, Any] = 0, ()
+        self._f: Objective | None = None
 
     def taken(self) -> Self:
         """Take all the steps."""
@@ -76,22 +89,55 @@ class Walk:
     def checkpoint(self) -> Checkpoint:
         """After the last step."""
         age = self.since.age + len(self.rates)
-        return Checkpoint(self.trial.steps, self.x, age, self.stepper.slots(), self.stepper)
+        return Checkpoint(self.trial.steps, self.x, age, self.slots(), self.stepper, self.point())
 
-    def _exact(self, step: int, x: Array) -> tuple[Any, Array]:
+    def slots(self) -> dict[str, Any]:
+        """The stepper's, and the point that the rule goes on from, if another is drawn."""
+        slots = self.stepper.slots()
+        return slots | {ITERATE: self.x.copy()} if self.trial.optimizer._solution else slots
+
+    def point(self) -> Array:
+        """The one to draw and to score."""
+        point = self.stepper.solution(self.x)
+        return point if point is self.x else self._boxed(point.copy())
+
+    def _boxed(self, x: Array) -> Array:
+        if box := self.trial.box:
+            np.clip(x, *np.transpose(box).astype(x.dtype), out=x)
+        return x
+
+    def _batch(self, step: int) -> tuple[Array | None, int]:
         seed = self.trial.seed
-        return self.loss.gradient(x, self.batches.rows(seed, step), (seed << 24) % 2**63 + step)
+        return self.batches.rows(seed, step), (seed << 24) % 2**63 + step
 
     def measure(self, step: int, x: Array) -> tuple[Any, Array]:
-        loss, g = self._exact(step, x)
-        self.evaluations, self._true, trial = self.evaluations + 1, g, self.trial
+        loss, self._true = self.loss.gradient(x, *self._batch(step))
+        self.evaluations += 1
+        return loss, self._noisy(step, self._true)
+
+    def _noisy(self, step: int, g: Array) -> Array:
+        trial = self.trial
         if not trial.noise:
-            return loss, g
+            return g
         first, rows = self._noise
         if step - first >= len(rows):  # many steps' at once, which is far quicker
-            end = min(step + 1 + 8192 // x.size, trial.steps + 1)
-            first, rows = self._noise = step, noise_rows(trial.noise, trial.seed, step, end, x.size)
-        return loss, g + rows[step - first].astype(x.dtype)
+            end = min(step + 1 + 8192 // g.size, trial.steps + 1)
+            first, rows = self._noise = step, noise_rows(trial.noise, trial.seed, step, end, g.size)
+        return g + rows[step - first].astype(g.dtype)  # type: ignore[no-any-return]
+
+    def objective(self, step: int, loss: Any) -> Objective:
+        (rows, key), form, n = self._batch(step), self.trial.problem._fused_form(), self.x.size
+        f: Any = functools.partial(self.loss.value, rows=rows, key=key)
+        f.grad = lambda x: self._noisy(step, self.loss.gradient(x, rows, key)[1])
+        if form:
+            f.hessian = lambda x: form.derivative(2, *in_plane(x)[:, None].astype(float)).reshape(
+                2, 2
+            )[:n, :n]
+            f.hvp = lambda x, v: f.hessian(x).astype(x.dtype) @ v
+        elif hasattr(self.loss, "hvp"):
+            f.hvp = functools.partial(self.loss.hvp, rows=rows)
+        self._f = Objective(f, self.x, loss)
+        return self._f
 
     def before(self, step: int, loss: Any, g: Array) -> tuple[float, bool] | None:
         paused, x, g = time.perf_counter(), self.x, self._true
@@ -107,8 +153,8 @@ class Walk:
         return self.rates[done], not (self.since.age + done + 1) % self.per_epoch
 
     def after(self, step: int) -> None:
-        if box := self.trial.box:
-            np.clip(self.x, *np.transpose(box).astype(self.x.dtype), out=self.x)
+        self._boxed(self.x)
+        self.evaluations += self._f.calls if self._f else 0
         self.seconds = time.perf_counter() - self._began
 
     def note(self, step: int, loss: Any, g: Array) -> None:
@@ -132,7 +178,7 @@ class Ends(Walk):
 
     def note(self, step: int, loss: Any, g: Array) -> None:
         if self.diverged_at is None and (step in self._marks or step in self._scored):
-            point = self.stepper.solution(self.x)
+            point = self.point()
             if not math.isfinite(loss := self.scores(point, loss)["loss"]):
                 self.diverged_at = step
                 return
@@ -181,14 +227,16 @@ class Rows(Walk):
         self.rows: list[tuple[Array, Array, dict[str, Any]]] = []
         self.scored_rows: list[dict[str, float]] = []
         self.costs: list[tuple[int, int, float]] = []
+        self.looked: dict[int, Array] = {}  # where the step that led to each row called f
         self._before: Array | None = None
+        self._too_large: set[str] = set()
 
     def note(self, step: int, loss: Any, g: Array) -> None:
-        point, last = self.stepper.solution(self.x), self.trial.steps
-        if (
-            point is not self.x and self.trial.problem.size <= 2
-        ):  # its pictures draw the slope there
-            g = self._exact(step, point)[1]
+        point, last = self.point(), self.trial.steps
+        if point is not self.x and point.size <= 2:  # its pictures draw the slope there
+            g = self.loss.gradient(point, *self._batch(step))[1]
+        if self._f and self._f.points:
+            self.looked[step] = np.array(self._f.points)
         if step in self.scored:
             self.scored_rows.append(scores := self.scores(point, loss))
             if not math.isfinite(scores["loss"]):
@@ -196,16 +244,19 @@ class Rows(Walk):
         if step in self.scored or self.diverged_at is not None:
             self.costs.append((step, self.evaluations - 1, self.seconds))
         if self.recorder is None:
-            self.rows.append((point.copy(), g, self._small(self.stepper.slots())))
+            self.rows.append((point.copy(), g, self._small(self.slots())))
             return
         if step in (self.since.step, last, self.diverged_at) or is_recorded(step):
             move = None if self._before is None else point - self._before
-            add_row(self.recorder, step, loss, point, g, move, self.stepper.slots())
+            add_row(self.recorder, step, loss, point, g, move, self.slots())
         self._before = point.copy() if step + 1 == last or is_recorded(step + 1) else None
 
     def _small(self, slots: dict[str, Any]) -> dict[str, Any]:
         """Without those, such as a matrix for a vector, that alone would overrun the budget."""
-        if self.trial.problem.size <= 2 or not isinstance(self.stepper, OnTree):
+        if not isinstance(self.stepper, OnTree) or (
+            self.x.size <= 2 and not is_ours(self.trial.optimizer)
+        ):
             return slots
-        most = max(self.x.size, BUDGET / 16 / (self.trial.steps + 1))
-        return {name: value for name, value in slots.items() if np.size(value) <= most}
+        most = max(4, self.x.size, BUDGET / 16 / (self.trial.steps + 1))
+        self._too_large.update(name for name, value in slots.items() if np.size(value) > most)
+        return {name: value for name, value in slots.items() if name not in self._too_large}

@@ -4,9 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnopt._engine.conventions import is_built_in
-from nnopt._engine.program import Program
-from nnopt._experiments.runs.eager import Walk
+from nnopt._experiments.runs.eager import Walk, program_on
 from nnopt._experiments.trial import Checkpoint
 
 if TYPE_CHECKING:
@@ -15,9 +13,10 @@ if TYPE_CHECKING:
 
 def _is_in_rows(run: "Run") -> bool:
     """A rule that can't be traced, or another library's, may keep more than the rows show."""
-    opt = run.optimizer
-    is_known = is_built_in(type(opt)) or isinstance(opt.replace()._program(), Program)
-    return is_known and run._recorder is None and len(run.problem._layout.names) == 1
+    if run._recorder or run.problem._layout.names[1:]:
+        return False
+    program = program_on(run.problem, run.optimizer.replace(), run.path.dtype)
+    return program is not None and run.state.keys() >= {*program.slots}
 
 
 def checkpoint(run: "Run", at: int, fresh: bool) -> Checkpoint:

@@ -16,7 +16,14 @@ from nnopt._devices.jit import jit
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.whole_step import first_values
 from nnopt._experiments.noise import noise_rows
-from nnopt._experiments.runs.planar import box_values, carried, in_plane, planar_step
+from nnopt._experiments.runs.planar import (
+    box_values,
+    carried,
+    first_row,
+    own_shapes,
+    planar_step,
+    widths,
+)
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMBA, NUMBA64, PYTHON, define, emit, evaluator, indent
@@ -31,8 +38,8 @@ def _assign(names: Any, values: Any) -> str:
 
 def _columns(program: Program) -> list[tuple[int, int]]:
     """The first column and the width of the loss, the gradient, the point and each slot."""
-    widths = [1, 2, 2, *[2] * len(program.arrays), *[1] * len(program.scalars)]
-    return list(zip(itertools.accumulate(widths, initial=0), widths, strict=False))
+    sizes = [1, 2, 2, *widths(program), *[1] * len(program.scalars)]
+    return list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,11 +76,7 @@ def _loop(
     """
     plain = dtype == np.float64 and not compiled  # every number is a Python float
     real = "{}" if plain else "real({})"
-    state, arrays, step = (
-        carried(program),
-        2 + 2 * len(program.arrays),
-        planar_step(program, boxed, size),
-    )
+    (state, arrays), step = carried(program), planar_step(program, boxed, size, surface, noisy)
     settings = tuple(name for name in step.inputs if name not in (*state, "gx", "gy", "t", "lr"))
     constants, measuring = _measuring(surface, plain)
 
@@ -126,13 +129,14 @@ def walk(
     loop, constants, settings = _loop(
         program, graph, size, bool(trial.noise), bool(trial.box), dtype, compiled
     )
-    slots = {**first_values(opt, since.x.copy()), **since.slots}
-    values = setting_values(opt) | box_values(trial.box)
-    first = in_plane(since.x).tolist()
-    for name in program.arrays:
-        first += (np.zeros(2) + slots.get(name, 0.0)).tolist()
-    first += evaluator(constants)(inputs)
-    first += [float(slots.get(name, 0.0)) for name in program.scalars]
+    x = since.afresh().x
+    slots = {
+        **first_values(opt, x.reshape(size if program.shape is None else program.shape).copy()),
+        **since.slots,
+    }
+    values = {**inputs, **setting_values(opt), **box_values(trial.box)}
+    first, count = first_row(program, x, slots), carried(program)[1]
+    first[count:count] = evaluator(constants)(inputs)
     first += [float(since.age), *(values[name] for name in settings)]
     noise = noise_rows(trial.noise, trial.seed, since.step, trial.steps)
     noise = np.empty(0) if noise is None else noise.ravel()
@@ -147,10 +151,15 @@ def walk(
         taken = loop(out, first, rates.tolist(), noise.tolist(), measure)
         rows = np.frombuffer(struct.pack(f"{len(out)}d", *out)).reshape(taken, -1)
         parts = [rows[:, at : at + n].copy() for at, n in columns]
-    narrow = 3 + len(program.arrays)  # scalar slots stay in float64, as they do in a step
-    loss, grad, path, *arrays = (
-        part[:, :size].astype(dtype, copy=False) for part in parts[:narrow]
+    loss, grad, path = (part[:, :size].astype(dtype, copy=False) for part in parts[:3])
+    state, shapes = (
+        dict(zip(program.arrays + program.scalars, parts[3:], strict=True)),
+        own_shapes(program),
     )
-    values_by_slot = [*arrays, *(part[:, 0] for part in parts[narrow:])]
-    state = dict(zip(program.arrays + program.scalars, values_by_slot, strict=True))
+    for name, part in state.items():
+        if name in program.scalars:  # they stay in float64, as they do in a step
+            state[name] = part[:, 0]
+        else:
+            part = part.reshape(taken, *shapes[name]) if name in shapes else part[:, :size]
+            state[name] = part.astype(dtype, copy=False)
     return path, loss[:, 0], grad, {name: state[name] for name in program.slots}

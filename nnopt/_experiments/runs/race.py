@@ -98,19 +98,18 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
             clause("noise {}", lambda r: f"{r.noise:g}, seed {r.seed}" * bool(r.noise), "no noise"),
             clause("kept inside {}", lambda r: captions.box_text(r.box)),
             clause("{}", lambda r: "float32" * (r.path.dtype == np.float32)),
-            *captions.arithmetic(problem, {one.label: one.optimizer for one in self._runs}),
+            *captions.arithmetic(
+                problem, {one.label: one.optimizer for one in self._runs}, told=["f"]
+            ),
         ]
-        if (
-            len(
-                {
-                    one._costs[-1, 1] / (one._costs[-1, 0] or 1)
-                    for one in self._runs
-                    if one._costs is not None and one._costs[-1, 0]
-                }
-            )
-            > 1
-        ):
-            clauses.append("unequal numbers of gradients for a step")
+        spent = {
+            one.label: f"{one._costs[-1, 1] / one._costs[-1, 0]:.3g}"
+            for one in self._runs
+            if one._costs is not None and one._costs[-1, 0]
+        }
+        if len({*spent.values()}) > 1:
+            counts = captions.for_each(spent, "{}")
+            clauses.append(f"unequal numbers of evaluations for a step ({counts})")
         return captions.sentence(captions.problem_text(problem), clauses)
 
     def table(self) -> Table:

@@ -43,6 +43,8 @@ def _badness(trial: Run, minima: Any) -> tuple[float, ...]:
         away = np.flatnonzero(distance > min(0.015, distance[0] / 8))
         if (not len(away) or away[-1] < _IN_GOOD_TIME) and length < 2 and not leaps:
             return 0, trial.optimizer.lr
+    if trial.final_loss > trial.loss[0]:
+        return 1, 3, trial.final_loss
     if length < 0.05:  # it hardly moves, which shows least of all
         return 1, 2, -length
     if not len(minima):
@@ -58,6 +60,10 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
     minima = np.array([m[:2] for m in surface.minima if not is_on_edge(m, surface.domain)])
     trial = Trial.of(surface, optimizer, None, STEPS, 0, 0, None, np.float64)
     scores: dict[float, tuple[float, ...]] = {}
+    if optimizer._finds_rate:  # its own is best, unless that throws it out of the picture
+        own = run_of(trial._replace(optimizer=optimizer.replace(lr=1.0)))
+        if _badness(own, minima)[0] < 2 and own.final_loss <= own.loss[0]:
+            return 1.0
 
     def best(rates: list[float]) -> float:
         for lr in rates:
@@ -75,6 +81,8 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
 
 def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
     """With no picture to judge: the rate that gets lowest soon, and with no leap uphill."""
+    if optimizer._finds_rate:
+        return 1.0
     is_dear = (
         problem._data is not None or problem.size > 1000 or isinstance(problem._loss(), Differenced)
     )

@@ -29,6 +29,7 @@ class Recording(NamedTuple):
     scored: Array | None = None  # the steps of `loss` and `metrics`, unless that is all of them
     metrics: Mapping[str, Array] = {}
     recorder: Recorder | None = None  # if the rows would not fit, and `path` is its snapshots
+    looked: Mapping[int, Array] = {}  # as `eager.Rows` has it
 
 
 def _size(problem: Problem, optimizer: Optimizer, steps: int) -> float:
@@ -73,9 +74,17 @@ def _padded(rows: Array, kept: int, length: int) -> Array:
     return full
 
 
+def _lengthened(value: Array, length: int, axis: int) -> Array:
+    return np.pad(value, [(0, (length - n) * (i == axis)) for i, n in enumerate(value.shape)])
+
+
 def _stacked(values: list[Any]) -> Array:
-    """The rows of one slot. It may start as a scalar, or as zeros like x, and then find a shape."""
+    """The rows of one slot. It may start as a scalar, or as zeros like x, and then find a shape.
+    One whose length varies, such as a history, is filled up with zeros."""
     shape, dtype = np.shape(values[-1]), np.result_type(values[-1], 0.0)
+    if shape[1:] and all(np.shape(value)[1:] == shape[1:] for value in values):
+        shape = (max(map(len, values)), *shape[1:])
+        values = [v if len(v) == shape[0] else _lengthened(v, shape[0], 0) for v in values]
     rows = np.empty((len(values), *shape), dtype)
     for i, value in enumerate(values):
         fits = getattr(value, "shape", ()) in (shape, ())
@@ -101,7 +110,7 @@ def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Reco
             {},
         )
     scored = None if isinstance(walk.scored, range) else np.array(list(walk.scored))
-    rest = np.array(walk.costs, float), scored, metrics, recorder
+    rest = np.array(walk.costs, float), scored, metrics, recorder, walk.looked
     return Recording(
         path, metrics.pop("loss"), grad, np.array(walk.rates), state, walk.diverged_at, *rest
     )
@@ -117,13 +126,18 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
         recorder = eager.new_recorder(problem._layout, trial.dtype)
     form, fresh = problem._fused_form(), trial.optimizer.replace()
     with np.errstate(all="ignore"):
-        if form and (program := eager.program_on(problem, fresh)):
+        if form and (program := eager.program_on(problem, fresh, trial.dtype)):
             rates, began = trial.rates(since), time.perf_counter()
             path, loss, grad, state = fused.walk(
                 program, form, trial._replace(optimizer=fresh), since, rates
             )
             taken = len(loss) - 1
-            costs = np.array([[first, 0, 0], [first + taken, taken, time.perf_counter() - began]])
+            costs = np.array(
+                [
+                    [first, 0, 0],
+                    [first + taken, taken * (1 + program.calls), time.perf_counter() - began],
+                ]
+            )
             found = Recording(path, loss, grad, rates, state, None, costs)
         else:
             found = _eagerly(trial, since, recorder)
@@ -151,6 +165,9 @@ def joined(earlier: Recording, later: Recording, at: int) -> Recording:
     """One up to step `at`, and the other from there. A slot is NaN before it exists."""
 
     def join(old: Array | None, new: Array, count: int = at) -> Array:
+        if old is not None and old.ndim > 2 and old.shape[2:] == new.shape[2:]:
+            longest = max(old.shape[1], new.shape[1])
+            old, new = (_lengthened(rows, longest, 1) for rows in (old, new))
         if old is None or old[0:1].size != new[0:1].size:
             old = np.full((count, *new.shape[1:]), np.nan, new.dtype)
         return np.concatenate([old[:count].reshape(count, *new.shape[1:]), new])
@@ -173,6 +190,7 @@ def joined(earlier: Recording, later: Recording, at: int) -> Recording:
         costs=costs,
         scored=scored,
         metrics=metrics,
+        looked={k: v for k, v in earlier.looked.items() if k <= at} | {**later.looked},
     )
     if later.recorder is not None:
         return found

@@ -61,6 +61,7 @@ class Run(HasColumns):
     _costs: Array | None = None
     _scored: Array | None = None
     _recorder: Recorder | None = None
+    _looked: Mapping[int, Array] = field(default_factory=dict)  # for views, and never saved
 
     @classmethod
     def _of(cls, trial: Trial, label: str, found: Recording, **more: Any) -> "Run":
@@ -80,7 +81,8 @@ class Run(HasColumns):
             found.diverged_at,
         )
         more |= {"metrics": dict(found.metrics), "_costs": found.costs, "_scored": found.scored}
-        return cls(opt, label, problem, noise, seed, box, *rows, _recorder=found.recorder, **more)
+        more |= {"_recorder": found.recorder, "_looked": found.looked}
+        return cls(opt, label, problem, noise, seed, box, *rows, **more)
 
     @property
     def problem(self) -> Problem:
@@ -140,7 +142,10 @@ class Run(HasColumns):
 
     @property
     def evaluations(self) -> Array:
-        """How many gradients the optimizer had used, at each row of `loss`."""
+        """How many gradients the optimizer had used, at each row of `loss`.
+
+        Each call of a rule's `f` counts as one, and a Hessian as one for each variable.
+        """
         return self._spent(1).round().astype(int)
 
     @property
@@ -212,7 +217,7 @@ class Run(HasColumns):
         assert past._costs is not None
         same_slots = past.state if type(new) is type(old) else {}
         rows = past.path, past.loss, past.grad, past.lr, same_slots, None, past._costs
-        earlier = Recording(*rows, past._scored, past.metrics)
+        earlier = Recording(*rows, past._scored, past.metrics, None, past._looked)
         if label is None:
             label = f"{self.label if type(new) is type(old) else new.name} from step {at}"
         lineage = {"forked_at": at, "_parent": past, "_born": past._born if goes_on else at}

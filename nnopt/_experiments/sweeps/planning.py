@@ -12,11 +12,11 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.choose import device as find_device
 from nnopt._engine.compiling import holds_for, is_ours
-from nnopt._engine.constructors import has_own_init
+from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._experiments.runs.eager import program_on
-from nnopt._experiments.runs.planar import box_values, in_plane
+from nnopt._experiments.runs.planar import box_values
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
 from nnopt._experiments.sweeps.lanes.first_state import first_state
 from nnopt._experiments.sweeps.lanes.loop import sweep_loop
@@ -41,7 +41,7 @@ class _Method(NamedTuple):
 
 def _is_input(axis: Axis, opt: Optimizer) -> bool:
     """Whether one loop serves all its values. An `__init__` may derive anything from them."""
-    plain = not has_own_init(type(opt))
+    plain = not derives_from_settings(type(opt))
     return all(name.startswith(":") or (plain and name in opt._floats) for name in axis)
 
 
@@ -92,9 +92,7 @@ def _together(
     fixed = {**form.values, **setting_values(opt), **box_values(trial.box)}
     fixed |= {"noise": trial.noise, "target": wanted.target or 0.0}
     with np.errstate(over="ignore"):
-        first, scalars = first_state(
-            opt, program, settings, in_plane(values[START]).astype(trial.dtype)
-        )
+        first, scalars = first_state(opt, program, settings, values[START].astype(trial.dtype))
     wide = np.vstack([scalars, *swept.values()])
     seeds = values[SEED] if SEED in values else np.full(length(values), trial.seed, np.int64)
     return Together(loop, how.back_end, wanted, fixed, opt.schedule, first, wide, seeds)
@@ -112,7 +110,7 @@ def _fitting(program: Program, opt: Optimizer, values: Mapping[str, Array]) -> A
     return fits
 
 
-def _holds_throughout(program: Program, opt: Optimizer, values: Axis) -> bool:
+def _holds_throughout(program: Program, opt: Optimizer, values: Axis, dtype: Any) -> bool:
     """Whether a user's rule agrees with its program at a spread of each swept setting's values."""
     if is_ours(opt):
         return True
@@ -121,7 +119,7 @@ def _holds_throughout(program: Program, opt: Optimizer, values: Axis) -> bool:
     for each in swept.values():
         firsts = np.unique(each, return_index=True)[1]
         lanes.update(firsts[np.linspace(0, len(firsts) - 1, _TRIED).round().astype(int)].tolist())
-    return all(holds_for(opt.replace(**place(swept, lane)), program) for lane in lanes - {0})
+    return all(holds_for(opt.replace(**place(swept, lane)), program, dtype) for lane in lanes - {0})
 
 
 def _by_branch(
@@ -130,14 +128,14 @@ def _by_branch(
     form = trial.problem._fused_form() if values[START].shape[-1] else None
     while True:
         leader = cell(trial, place(values, 0))
-        program = program_on(trial.problem, leader.optimizer)
+        program = program_on(trial.problem, leader.optimizer, trial.dtype)
         if not (program and isinstance(form, Traced)):
             yield cells, OneByOne(trial, wanted, values, not (program or is_ours(trial.optimizer)))
             return
         fits = _fitting(program, leader.optimizer, values)
         mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
         few = how.back_end == "numpy" and length(mine) < NUMPY_FROM
-        if few or not _holds_throughout(program, leader.optimizer, mine):
+        if few or not _holds_throughout(program, leader.optimizer, mine, trial.dtype):
             yield cells[fits], OneByOne(trial, wanted, mine)
         else:
             yield cells[fits], _together(leader, program, form, mine, wanted, how)

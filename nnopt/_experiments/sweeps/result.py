@@ -158,7 +158,9 @@ class Sweep(HasColumns):
     def _repeats(self, run: Run) -> bool:
         """Whether only rounding can part a run from its cell, as it does on a chaotic path."""
         opt, problem = run.optimizer, run.problem
-        if not isinstance(problem._fused_form(), Traced) or not program_on(problem, opt):
+        if not isinstance(problem._fused_form(), Traced) or not program_on(
+            problem, opt, run.path.dtype
+        ):
             return False
         if self._surroundings is None:  # it comes from a file
             return is_ours(opt) and opt.schedule is None and isinstance(problem._source, str)

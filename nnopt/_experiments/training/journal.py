@@ -12,8 +12,9 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.loop import descend
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
-from nnopt._experiments.steppers import Guest, InPlace
+from nnopt._experiments.steppers import Guest
 from nnopt._experiments.training.guests import GuestInPlace
+from nnopt._experiments.training.in_place import InPlace
 from nnopt._problems.batches import shuffled
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import Objective, layers_of, params_of
@@ -47,7 +48,7 @@ class Training:
         guest = isinstance(self.optimizer, Guest) and GuestInPlace(
             self.optimizer, self.net.params, self.seed
         )
-        self._stepper = guest or InPlace(self.optimizer)
+        self._stepper = guest or InPlace(self.optimizer, self.net.params)
 
     def begin(self) -> None:
         """Measure the start. Nothing has changed yet, so any error may pass."""
@@ -58,8 +59,9 @@ class Training:
         """`guard` is released only where no step is under way."""
         self._guard, self._tick = guard, tick
         try:
-            descend(self.net.params, self._steps(epochs), self._stepper, self)
-        except NonFiniteError:
+            point = self._stepper.point if isinstance(self._stepper, InPlace) else self.net.params
+            descend(point, self._steps(epochs), self._stepper, self)
+        except (NonFiniteError, np.linalg.LinAlgError):
             self.diverged_at = len(self.lr)
 
     def _steps(self, epochs: int) -> Iterator[int]:
@@ -87,6 +89,9 @@ class Training:
             self._layers if x is self.net.params else layers_of(x), self._batch
         )
         return loss, params_of(layers)
+
+    def objective(self, step: int, loss: Any) -> Objective:
+        return self.data if self._batch is None else self.data._of_batch(self._batch)
 
     def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool]:
         old = [leaf.copy() for leaf in self._leaves] if self._keeps else []

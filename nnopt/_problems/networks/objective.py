@@ -1,5 +1,6 @@
 """A network's loss on some data, as a function of its parameters."""
 
+import copy
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -73,6 +74,16 @@ class Objective:
         """The gradient, as a tree on the device that holds the data."""
         with self._device, np.errstate(all="ignore"):
             return params_of(self._gradient(self._placed(params))[1])
+
+    def hvp(self, params: Any, v: Any) -> dict[str, dict[str, Any]]:
+        """The Hessian times the tree `v`."""
+        with self._device, np.errstate(all="ignore"):
+            return params_of(self._hessian(self._placed(params))(self._placed(v)))
+
+    def _of_batch(self, batch: tuple[Any, Any]) -> "Objective":
+        twin = copy.copy(self)
+        twin._whole, twin._count = batch, batch[0].shape[1]
+        return twin
 
     def __repr__(self) -> str:
         loss = self._passes.loss_name.replace("_", " ")

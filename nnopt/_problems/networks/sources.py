@@ -20,6 +20,10 @@ from nnopt._problems.problem import Source
 _CHUNK = 4096  # samples that a module scores at once
 
 
+def _flat(layers: Layers, dtype: Any) -> Array:
+    return np.concatenate([leaf for layer in layers for leaf in layer], None, dtype=dtype)
+
+
 class NetworkLoss(Loss):
     """On inputs and encoded targets."""
 
@@ -35,17 +39,21 @@ class NetworkLoss(Loss):
         parts = self.layout.parts(x.astype(self.net.dtype, copy=False))
         return list(zip(parts[::2], parts[1::2], strict=True))
 
+    def _on(self, rows: Array | None) -> Objective:
+        whole = self.objective
+        return whole if rows is None else whole._of_batch(whole._batch(rows))
+
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
-        return float(
-            self.objective._value(self._layers(x)) if rows is None else self.gradient(x, rows)[0]
-        )
+        return float(self._on(rows)._value(self._layers(x)))
 
     def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
         batch = None if rows is None else self.objective._batch(rows)
         loss, layers = self.objective._gradient(self._layers(x), batch)
-        return loss, np.concatenate(
-            [leaf for layer in layers for leaf in layer], None, dtype=x.dtype
-        )
+        return loss, _flat(layers, x.dtype)
+
+    def hvp(self, x: Array, v: Array, rows: Array | None = None) -> Array:
+        """Exact, where differences would straddle the kinks of ReLU."""
+        return _flat(self._on(rows)._hessian(self._layers(x))(self._layers(v)), x.dtype)
 
     def scores(self, x: Array) -> dict[str, float]:
         classes = self.net.classes is not None

@@ -224,22 +224,23 @@ class Surface(Problem):
 
     def _derivative(self, order: int, x: Any, y: Any) -> Array:
         try:
+            x, y = x if y is None else (x, y)
             x, y = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
         except (TypeError, ValueError) as error:
             raise InputError(f"x and y must be numbers, or arrays that fit: {error}") from None
         with np.errstate(all="ignore"):
             return self._form().derivative(order, x, y)
 
-    def __call__(self, x: Any, y: Any) -> Any:  # type: ignore[override]
-        """The loss at a point, or at arrays of points."""
+    def __call__(self, x: Any, y: Any = None) -> Any:
+        """The loss at a point, given as two numbers or one pair, or at arrays of points."""
         loss = self._derivative(0, x, y)[..., 0]
         return loss if loss.ndim else float(loss)
 
-    def grad(self, x: Any, y: Any) -> Array:  # type: ignore[override]
+    def grad(self, x: Any, y: Any = None) -> Array:
         """The gradient, along a last axis of 2."""
         return self._derivative(1, x, y)
 
-    def hessian(self, x: Any, y: Any) -> Array:
+    def hessian(self, x: Any, y: Any = None) -> Array:
         """The second derivatives, along two last axes of 2."""
         flat = self._derivative(2, x, y)
         return flat.reshape(*flat.shape[:-1], 2, 2)

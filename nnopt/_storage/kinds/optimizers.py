@@ -14,9 +14,11 @@ from nnopt._engine import schedules, settings
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program
 from nnopt._engine.rules import RULES
-from nnopt._engine.state import LeafState, Memory
+from nnopt._engine.state import ITERATE, WHOLE, LeafState, Memory
 from nnopt._engine.tracing import own_attributes
+from nnopt._engine.wrapping import Wrapper
 from nnopt._storage.code import MissingCode
 from nnopt._storage.values import Codec
 
@@ -29,7 +31,10 @@ def optimizer_data(opt: Optimizer) -> dict[str, Any]:
     """All that there is to an optimizer, but its code. The arrays are the live ones."""
     memory = opt._memory
     own = own_attributes(opt) if memory.steps else {}
-    return {
+    more: dict[str, Any] = {"solution": opt._solution} if opt._solution else {}
+    if isinstance(opt, Wrapper) and is_built_in(opt._wrapper):
+        more |= {"wrapper": opt._wrapper.__name__, "base": optimizer_data(opt._base)}
+    return more | {
         "optimizer": opt.name,
         "built_in": is_built_in(type(opt)),
         "settings": opt.settings,
@@ -57,7 +62,9 @@ def memory_from(data: Mapping[str, Any], strict: bool) -> Memory:
             fits = isinstance(slot, float) or (
                 slot.dtype == dtype and (slot.shape == shape or not strict)
             )
-            if not (fits and name in data["slots"] and path in places):
+            if not (
+                fits and name.removesuffix(WHOLE) in (*data["slots"], ITERATE) and path in places
+            ):
                 raise FormatError(f"The slot {name!r} does not fit {path_text(path)}, {shape}.")
         leaves[path] = LeafState(shape, dtype, checks.whole("t", leaf["t"]), dict(leaf["slots"]))
     clocks = (checks.whole(clock, data[clock]) for clock in ("steps", "epochs"))
@@ -65,10 +72,12 @@ def memory_from(data: Mapping[str, Any], strict: bool) -> Memory:
 
 
 @functools.cache
-def _without_code(name: str, slots: tuple[str, ...], kinds: tuple[Any, ...]) -> type[Optimizer]:
+def _without_code(
+    name: str, slots: tuple[str, ...], kinds: tuple[Any, ...], solution: str
+) -> type[Optimizer]:
     """A class with the settings and slots of a user's, whose rule asks for the code."""
     cls: Any = type(name, (Optimizer,), {"fuse": False})
-    cls.update, cls._slots = MissingCode(name), slots
+    cls.update, cls._slots, cls._solution = MissingCode(name), slots, solution
     own = {key: settings.Setting(key, None, kind) for key, kind in kinds if key not in cls._fields}
     cls._fields = {"lr": cls._fields["lr"]} | own | cls._fields
     made: type[Optimizer] = cls
@@ -78,10 +87,12 @@ def _without_code(name: str, slots: tuple[str, ...], kinds: tuple[Any, ...]) -> 
 def _fresh(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
     name, values = data["optimizer"], data["settings"]
     given = {key: values[key] for key in data["given"]}
-    rule = RULES[name] if data["built_in"] else code.get(name)
+    if "base" in data and name not in code:
+        return RULES[data["wrapper"]](optimizer_from(data["base"], code)).replace(**given)
+    rule = RULES[name] if data["built_in"] and "base" not in data else code.get(name)
     if rule is None:
         kinds = tuple((k, "float" if type(v) is float else "other") for k, v in values.items())
-        opt = _without_code(name, tuple(data["slots"]), kinds)()
+        opt = _without_code(name, tuple(data["slots"]), kinds, data.get("solution", ""))()
         opt._given = {key: value for key, value in values.items() if key != "convention"}
         opt._made_with = data.get("arguments") or ((), {})
         return opt
@@ -111,7 +122,9 @@ def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimize
     # Defaults may have changed since, so every saved value counts, given or not.
     values = settings.checked(opt.name, data["settings"], opt._fields)
     own = {k: v for k, v in data["attributes"].items() if not callable(getattr(opt, k, None))}
-    vars(opt).update(own | values, _memory=memory_from(data, strict=data["built_in"]))
+    vars(opt).update(own | values)
+    program = opt._program() if data["built_in"] else None
+    vars(opt).update(_memory=memory_from(data, strict=isinstance(program, Program)))
     return opt
 
 

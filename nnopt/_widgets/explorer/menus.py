@@ -4,7 +4,7 @@ from typing import Any
 
 from nnopt._base.words import unused
 from nnopt._engine.conventions import is_built_in
-from nnopt._engine.rules import RULES
+from nnopt._engine.rules import FAMILIES, RULES
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt._problems.surfaces.surface import Surface
@@ -49,4 +49,6 @@ class Menus:
         """What the menus and the formula's box show."""
         names = [(key, "Your own" if key == _OWN else s.name) for key, s in self.surfaces.items()]
         shown = {"surface": self._key(scene.base), "formula": formula_of(scene.base)}
-        return {"surfaces": names, "kinds": list(self.kinds), **shown}
+        families = {cls.__name__: title for title, family in FAMILIES.items() for cls in family}
+        kinds = {name: families.get(name, "Your own") for name in self.kinds}
+        return {"surfaces": names, "kinds": list(kinds), "families": kinds, **shown}

@@ -78,7 +78,7 @@ def sweep_loop(
     reciprocals: bool,
 ) -> Loop:
     """The loop for lanes that differ in the inputs `swept`, and in their seeds if `seeded`."""
-    state, count = carried(program), 2 + 2 * len(program.arrays)
+    state, count = carried(program)
     arrays, scalars = state[:count], state[count:]
     loss, gx, gy = surface.call()
     given = {"gx": gx, "gy": gy}
@@ -86,7 +86,7 @@ def sweep_loop(
         given = {f"g{a}": given[f"g{a}"] + symbol("noise") * symbol(f"n{a}") for a in "xy"}
     if scheduled:
         given["lr"] = symbol("lr") * symbol("factor")
-    step = planar_step(program, boxed, size)
+    step = planar_step(program, boxed, size, surface, noisy)
     new = step.call(given)
 
     # What shows in another value anyway needs no check of its own.

@@ -13,8 +13,9 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._engine.constructors import has_own_init
+from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
+from nnopt._experiments.runs.eager import program_on
 from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps.sweep import sweep
@@ -45,8 +46,8 @@ class _Job:
 
     def __init__(self, scene: Scene, entrant: Entrant, wanted: int) -> None:
         self.scene, self.entrant, self.protocol = scene, entrant, scene.protocol(entrant)
-        paths = scene.surface.execution.path, entrant.optimizer.execution.path
-        swept = paths == ("fused", "fused") and entrant.parent is None
+        program = program_on(scene.surface, entrant.optimizer.replace(), self.protocol["dtype"])
+        swept = program and scene.surface.execution.path == "fused" and entrant.parent is None
         self.steps = min(self.protocol["steps"], MOST_STEPS if swept else 500)
         self.protocol["steps"] = self.steps
         affordable = _FUSED_WORK // self.steps if swept else _UNFUSED_WORK // (self.steps + _SET_UP)
@@ -181,7 +182,7 @@ class Maps:
             if plain and isinstance(scene.base, Surface):
                 draw_theory(theory, scene.base, optimizer, axes)
             # A constructor of its own may derive anything from a setting.
-            own = has_own_init(type(optimizer))
+            own = derives_from_settings(type(optimizer))
             titles = [setting_title(name) for name in axes]
             return {
                 "names": [*axes],

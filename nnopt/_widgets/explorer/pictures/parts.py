@@ -39,17 +39,17 @@ def _with_margins(frame: Box) -> Box:
 
 
 def _slots(run: Run) -> dict[str, Array]:
-    """Each as a number or a pair for each step. One of any other shape goes by its norm."""
+    """Each as a few numbers for each step. A larger one goes by its norm."""
     found = {}
     for name, rows in run.state.items():
         flat = rows.reshape(len(rows), -1)
-        if flat.shape[1] == run.problem.size:
+        if rows.shape == run.path.shape or rows.ndim == 1 == run.problem.size:
             found[name] = in_plane(flat)
-        elif flat.shape[1] == 1:
-            found[name] = flat[:, 0]
+        elif 0 < flat.shape[1] <= 4:
+            found[name] = flat
         else:
             with np.errstate(all="ignore"):
-                found[f"‖{name}‖"] = np.linalg.norm(flat, axis=1)
+                found[f"‖{name}‖"] = np.linalg.norm(flat, axis=1, keepdims=True)
     return found
 
 
@@ -68,10 +68,19 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
             "gradient": in_plane(run.noisy_grad.reshape(len(path), -1))[before],
             "lr": run.lr[before],
             "before": path[before],
+            "looked": np.array(
+                [
+                    (row, *x)
+                    for row, step in enumerate(shown.tolist())
+                    if step in run._looked
+                    for x in in_plane(run._looked[step])
+                ],
+                float,
+            ),
             "slots": [
                 {
                     "name": name,
-                    "scalar": rows.ndim == 1,
+                    "width": rows.shape[1],
                     "values": rows[shown],
                     "before": rows[before],
                 }

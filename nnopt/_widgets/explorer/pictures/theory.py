@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import SGD, Momentum, Nesterov, share
+from nnopt._engine.rules import SGD, Momentum, Nesterov
 from nnopt._engine.stability import stability_limit
+from nnopt._engine.variants import share
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.ranges import Span

@@ -4,10 +4,18 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from nnopt._engine.program import Program
+from nnopt._experiments.runs.planar import planar_program
 from nnopt._problems.forms import Traced
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.programs.outlines import typeset_lines
-from nnopt._widgets.explorer.programs.printing import Code, fitted_code, schedule_code, surface_code
+from nnopt._widgets.explorer.programs.printing import (
+    Code,
+    Ground,
+    fitted_code,
+    ground,
+    schedule_code,
+    surface_code,
+)
 from nnopt._widgets.explorer.programs.rules import Rule, fields, rule_for
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import is_reset
@@ -44,21 +52,34 @@ class Modeller:
     def __init__(self) -> None:
         self._memo = Memo()
 
+    def _form(self, scene: Scene) -> Traced | None:
+        form = self._memo.get(("form", None), (scene.base,), scene.base._fused_form)
+        return form if isinstance(form, Traced) else None
+
+    def _ground(self, scene: Scene) -> Ground | None:
+        form = self._form(scene)
+        return form and ground(form.graph, tuple(form.values))
+
     def _rule(
         self, scene: Scene, entrant: Entrant, moved: Collection[str] | None
     ) -> tuple[Rule, bytes]:
         opt, protocol, memo = entrant.optimizer, scene.protocol(entrant), self._memo
         if not scene.is_drawn:
             return _KERNELS_RULE, pack(_KERNELS_RULE.part)
-        program = memo.get(("program", entrant.key), (opt,), lambda: opt.replace()._program())
+        base, (box, dtype) = scene.base, (protocol["box"], protocol["dtype"])
+        program = memo.get(
+            ("program", entrant.key),
+            (opt, base, dtype),
+            lambda: planar_program(base, opt.replace(), dtype),
+        )
+        surface = self._ground(scene) if isinstance(program, Program) and program.looks else None
         fixed = repr([v for n, v in opt.settings.items() if n not in (*opt._floats, "schedule")])
         # A guard that names a value, as those of an own __init__ do, is part of the program.
         traced = (program.graph, program.guards) if isinstance(program, Program) else program
-        size = scene.surface.size
-        sources = (size, type(opt), fixed, traced, protocol["box"], protocol["dtype"], moved)
+        sources = (base.size, type(opt), fixed, traced, box, dtype, surface, moved)
 
         def make() -> tuple[Rule, bytes]:
-            rule = rule_for(opt.replace(), size, protocol["box"], protocol["dtype"], moved)
+            rule = rule_for(opt.replace(), base, box, dtype, surface, moved)
             return rule, pack(rule.part)
 
         return memo.get(("rule", entrant.key), sources, make)
@@ -80,10 +101,9 @@ class Modeller:
         found["names"] = base._variables if scene.is_drawn else ()
         if not scene.is_drawn:
             return found
-        form = self._memo.get(("form", None), (base,), base._fused_form)
-        if isinstance(form, Traced):
+        if (form := self._form(scene)) and (surface := self._ground(scene)):
             dtypes = {"float64", scene.dtype, *(scene.protocol(e)["dtype"] for e in scene.entrants)}
-            printed = {d: surface_code(form.graph, tuple(form.values), d) for d in sorted(dtypes)}
+            printed = {d: surface_code(surface, d) for d in sorted(dtypes)}
             code += printed.values()
             found["code"] = {dtype: one.name for dtype, one in printed.items()}
             found["values"] = list(form.values.values())

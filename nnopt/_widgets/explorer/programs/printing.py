@@ -13,12 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import Program, setting_values, slot_input
+from nnopt._engine.program import Program
 from nnopt._engine.schedules import Schedule
-from nnopt._engine.tracing import stand_in
-from nnopt._engine.whole_step import first_values
-from nnopt._experiments.runs.planar import along_both_axes, box_values, carried, planar_step
+from nnopt._experiments.runs.planar import box_values, carried, planar_step
 from nnopt._experiments.trial import Bounds
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.javascript import function, over_lanes
@@ -28,7 +25,7 @@ from nnopt._problems.forms import Frame
 from nnopt._widgets.ranges import schedule_for
 from nnopt.plot._levels import kept_steps
 
-_OF_STEP = "n, s, f, p, stride, t, factor"
+_OF_STEP = "n, s, f, p, stride, t, factor, k"
 
 
 class Code(NamedTuple):
@@ -44,42 +41,36 @@ def _code(**functions: str | None) -> Code:
     return Code("c" + hashlib.sha256(source.encode()).hexdigest()[:12], source)
 
 
+class Ground(NamedTuple):
+    """A surface as the page turns it. `k` holds the values of `names`, then a cosine and a sine."""
+
+    graph: Graph
+    names: tuple[str, ...]
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The code for each, but for x and y."""
+        return {name: f"k[{j}]" for j, name in enumerate((*self.names, "cos", "sin"))}
+
+
 @functools.lru_cache(maxsize=64)
-def surface_code(graph: Graph, names: tuple[str, ...], dtype: str) -> Code:
-    """`measure` fills `f`. `k` holds the values of `names`, then the cosine and sine of a turn."""
+def ground(graph: Graph, names: tuple[str, ...]) -> Ground:
+    """Of a traced form."""
     cos, sin = symbol("cos"), symbol("sin")
     turn = Frame(cos, sin, -sin, cos)
     x, y = turn.inward(symbol("x"), symbol("y"))
-    turned = Graph.of(turn.outward(*graph.call({"x": x, "y": y})))
-    inputs = {name: f"k[{j}]" for j, name in enumerate((*names, "cos", "sin"))}
-    inputs |= {"x": "s[width * i]", "y": "s[width * i + 1]"}
+    return Ground(Graph.of(turn.outward(*graph.call({"x": x, "y": y}))), names)
+
+
+@functools.lru_cache(maxsize=64)
+def surface_code(surface: Ground, dtype: str) -> Code:
+    """`measure` fills `f`."""
+    inputs = surface.inputs | {"x": "s[width * i]", "y": "s[width * i + 1]"}
     targets = [f"f[3 * i + {j}]" for j in range(3)]
     arguments = "n, s, width, f, k, stride"
     return _code(
-        measure=over_lanes(turned, arguments, inputs, "xy", targets, narrow=3, dtype=dtype)
+        measure=over_lanes(surface.graph, arguments, inputs, "xy", targets, narrow=3, dtype=dtype)
     )
-
-
-def first_slots(opt: Optimizer, program: Program) -> Graph | None:
-    """What `init` gives each slot in use, or None if a graph would not give the same."""
-    tracer, x = Tracer(), np.array([0.7, -1.3])
-    settings = {name: tracer.symbol(key) for name, key in opt._floats.items()}
-    slots = (*program.arrays, *program.scalars)
-    real = first_values(opt.replace(), x.copy())
-    try:
-        found = first_values(stand_in(opt, settings), tracer.symbol("x"))
-        graph = Graph.of(found.get(name, 0.0) for name in slots)
-    except Exception:  # the user's own `init` may do anything
-        return None
-    traced = evaluator(graph, np.float64)(setting_values(opt) | {"x": x})
-    same = (np.allclose(a, real.get(n, 0.0), 1e-12, 0) for a, n in zip(traced, slots, strict=True))
-    return graph if all(same) and not tracer.refusal else None
-
-
-def _per_lane(graph: Graph, program: Program, pairs: int, size: int) -> Graph:
-    """The first `pairs` outputs along both axes, then the others."""
-    sides = along_both_axes(graph, program.arrays, size)
-    return Graph.of([side[i] for i in range(pairs) for side in sides] + sides[0][pairs:])
 
 
 @functools.lru_cache(maxsize=512)
@@ -87,39 +78,33 @@ def rule_code(
     program: Program,
     floats: tuple[str, ...],
     first: Graph | None,
-    symbols: Graph,
+    explained: Graph,
     size: int,
     box: Bounds | None,
     dtype: str,
+    surface: Ground | None,
 ) -> Code:
-    """`fits` tests the guards, `init` and `step` write `s`, and `explain` gives the `symbols`."""
-    state, arrays = carried(program), 2 + 2 * len(program.arrays)
+    """`fits` tests the guards, `init` and `step` write `s`, and `explain` gives what Step shows."""
+    state, arrays = carried(program)
     rows = [f"s[{len(state)} * i + {j}]" for j in range(len(state))]
     settings = {name: f"p[stride * i + {j}]" for j, name in enumerate(floats)}
-    inputs = settings | dict(zip(state, rows, strict=True))
+    inputs = settings | dict(zip(state, rows, strict=True)) | (surface.inputs if surface else {})
     inputs |= {"gx": "f[3 * i + 1]", "gy": "f[3 * i + 2]", "t": "t"}
     scheduled = inputs | {"lr": f"({settings['lr']} * factor)"}
 
     def lanes(graph: Graph, names: Mapping[str, str], skip: int = 0) -> str:
-        varying = {*state[:arrays], "gx", "gy"}
+        varying, kept = {*state[:arrays], "gx", "gy"}, graph.select(range(skip, len(rows)))
         return over_lanes(
-            graph, _OF_STEP, names, varying, rows[skip:], narrow=arrays - skip, dtype=dtype
+            kept, _OF_STEP, names, varying, rows[skip:], narrow=arrays - skip, dtype=dtype
         )
 
-    step = Graph.of(planar_step(program, box is not None, size).call(box_values(box)))
-    explained = _per_lane(symbols, program, len(symbols.outputs), size)
+    step = planar_step(program, box is not None, size, surface and surface.graph, True)
     return _code(
         fits=function(program.guards, "p, stride = 0, i = 0", settings),
-        init=first and lanes(_per_lane(first, program, len(program.arrays), size), inputs, skip=2),
-        step=lanes(step, scheduled),
-        explain=function(explained, "s, f, p, t, factor, stride = 0, i = 0", scheduled),
+        init=first and lanes(first, inputs, skip=2),
+        step=lanes(Graph.of(step.call(box_values(box))), scheduled),
+        explain=function(explained, "s, f, p, t, factor, k, stride = 0, i = 0", scheduled),
     )
-
-
-def is_scalar(symbols: Graph, program: Program) -> list[bool]:
-    """For each output, whether it is the same along both axes."""
-    varies = symbols.depends({"x", "g", *map(slot_input, program.arrays)})
-    return [not varies[i] for i in symbols.outputs]
 
 
 def _factor_code(factor: Any) -> Code:

@@ -1,19 +1,21 @@
 """An optimizer as the page knows it: its controls, and a program for each branch within reach."""
 
+import functools
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from nnopt._base.errors import Error
-from nnopt._engine.constructors import has_own_init
+from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.conventions import conventions_of
-from nnopt._engine.equations import derivation, letters
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.settings import Setting
+from nnopt._experiments.runs.planar import first_graph, planar_program, widths
 from nnopt._experiments.trial import Bounds
-from nnopt._expression.graph import Graph, ancestors
-from nnopt._widgets.explorer.programs.printing import Code, first_slots, is_scalar, rule_code
+from nnopt._problems.problem import Problem
+from nnopt._widgets.explorer.programs.explaining import explanation
+from nnopt._widgets.explorer.programs.printing import Code, Ground, rule_code
 from nnopt._widgets.ranges import setting_title, stops
 
 _EVERYDAY = ("weight_decay", "clip_norm")
@@ -43,7 +45,12 @@ def fields(opt: Optimizer) -> list[dict[str, Any]]:
     return found
 
 
-def _branches(opt: Optimizer, program: Program, moved: Collection[str]) -> Iterator[Optimizer]:
+def _branches(
+    opt: Optimizer,
+    program: Program,
+    moved: Collection[str],
+    traced: Callable[[Optimizer], Program | str],
+) -> Iterator[tuple[Optimizer, Program]]:
     """`opt` with other values of the settings that its step branches on, such as a decay above 0.
 
     Everyday settings and those that are `moved` come in every combination, and the rest singly.
@@ -62,25 +69,13 @@ def _branches(opt: Optimizer, program: Program, moved: Collection[str]) -> Itera
                     continue
                 try:
                     branch = one.replace(**{name: value})
-                    found = branch._program()
+                    found = traced(branch)
                 except Error:
                     continue
                 if isinstance(found, Program):
                     known.append(found)
                     waiting += [(branch, found)] * combines
-                    yield branch
-
-
-def _symbols(opt: Optimizer, program: Program) -> tuple[list[dict[str, Any]], Graph]:
-    """Every symbol in the equations, the given ones first, and the graph of their values."""
-    lines = derivation(opt)
-    parts = ancestors(value for _, value in lines)
-    inputs, written = [part for part in parts if part.op == "in"], letters(opt, parts)
-    found = [{"name": part.payload, "text": written[part.serial].text} for part in inputs]
-    found += [line._asdict() for line, _ in lines]
-    graph = Graph.of([*inputs, *(value for _, value in lines)])
-    kinds = zip(found, is_scalar(graph, program), strict=True)
-    return [symbol | {"scalar": scalar} for symbol, scalar in kinds], graph
+                    yield branch, found
 
 
 class Rule(NamedTuple):
@@ -92,22 +87,31 @@ class Rule(NamedTuple):
 
 
 def rule_for(
-    opt: Optimizer, size: int, box: Bounds | None, dtype: str, moved: Collection[str] | None
+    opt: Optimizer,
+    problem: Problem,
+    box: Bounds | None,
+    dtype: str,
+    surface: Ground | None,
+    moved: Collection[str] | None,
 ) -> Rule:
     """Only the branch that it takes now is printed if `moved` is None, or if a constructor of its
     own may derive anything from the settings.
     """
-    program = opt._program()
+    traced, size = functools.partial(planar_program, problem, dtype=dtype), problem.size
+    program = traced(opt)
     if not isinstance(program, Program):
         return Rule({"branches": [], "remark": f"No equations, since {program}."}, [], False)
-    others = () if moved is None or has_own_init(type(opt)) else _branches(opt, program, moved)
+    is_fixed = moved is None or derives_from_settings(type(opt))
+    others = () if is_fixed else _branches(opt, program, moved or (), traced)
     branches, code = [], []
-    for one in itertools.islice(itertools.chain([opt], others), _MOST_BRANCHES):
-        its: Any = one._program()
-        symbols, graph = _symbols(one, its)
-        first = first_slots(one, its)
-        code.append(rule_code(its, tuple(opt._floats.values()), first, graph, size, box, dtype))
-        slots = {"arrays": its.arrays, "scalars": its.scalars, "slots": its.slots}
-        branches.append({"code": code[-1].name, "symbols": symbols, "runs": bool(first), **slots})
+    for one, its in itertools.islice(itertools.chain([(opt, program)], others), _MOST_BRANCHES):
+        seen, floats = surface if its.looks else None, tuple(opt._floats.values())
+        told, graph = explanation(one, its, size, dtype, seen and seen.graph)
+        first = first_graph(one, its, size, dtype)
+        code.append(rule_code(its, floats, first, graph, size, box, dtype, seen))
+        slots = {"arrays": its.arrays, "widths": widths(its), "scalars": its.scalars}
+        branches.append(
+            {"code": code[-1].name, "runs": bool(first), "slots": its.slots} | slots | told
+        )
     part = {"floats": list(opt._floats), "branches": branches, "remark": ""}
-    return Rule(part, code, branches[0]["runs"])
+    return Rule(part, code, bool(branches[0]["runs"]))

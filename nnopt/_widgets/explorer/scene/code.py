@@ -7,6 +7,7 @@ from nnopt._base import nest
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import SCHEDULES
+from nnopt._engine.wrapping import Wrapper
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.surfaces.source import source_code
 from nnopt._problems.surfaces.surface import Surface
@@ -22,6 +23,9 @@ _SCHEDULES = re.compile(rf"\b({'|'.join(SCHEDULES)})\(")
 def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
     """`needs` collects the names that the user must have defined."""
     code = repr(optimizer)
+    if isinstance(optimizer, Wrapper):
+        base = optimizer._current_base()
+        return "nnopt." + code.replace(repr(base), _optimizer(base, needs), 1)
     if optimizer.schedule is not None:
         schedule = repr(optimizer.schedule).replace("<lambda>", "schedule_function")
         needs.update(re.findall(r"\bFunction\((\w+)", schedule))

@@ -1,8 +1,8 @@
 // Runs side by side, stepped by the functions that programs/printing.py wrote.
 //
 // A plan is { measure, k, dtype, start, noise, seed, lineage }. The lineage lists a fork's
-// ancestors and then itself, each as { code, p, arrays, scalars, slots, factor, kind, at, reset,
-// steps }. `code(name)` gives the printed functions of that name.
+// ancestors and then itself, each as { code, p, arrays, widths, scalars, slots, factor, kind, at,
+// reset, steps }. `code(name)` gives the printed functions of that name.
 
 import { normals } from "./noise.js";
 
@@ -19,15 +19,17 @@ export function forkStep(legs, member) {
   return Math.min(member.at, legs.at(-1)?.steps ?? 0);
 }
 
-// Where a slot's two values are in a lane's row. A scalar slot has the same for both.
-export function placesOf({ arrays, scalars }, name) {
-  const [array, scalar] = [arrays.indexOf(name), 2 + 2 * arrays.length + scalars.indexOf(name)];
-  if (array >= 0) return [2 + 2 * array, 3 + 2 * array];
-  return scalars.includes(name) ? [scalar, scalar] : null;
+const after = (widths) => widths.reduce((sum, width) => sum + width, 2);
+
+// Where a slot's values are in a lane's row.
+export function placesOf({ arrays, widths, scalars }, name) {
+  const [array, scalar] = [arrays.indexOf(name), scalars.indexOf(name)];
+  if (array < 0) return scalar < 0 ? null : [after(widths) + scalar];
+  return Array.from({ length: widths[array] }, (_, i) => after(widths.slice(0, array)) + i);
 }
 
-export function rowWidth({ arrays, scalars }) {
-  return 2 + 2 * arrays.length + scalars.length;
+export function rowWidth({ widths, scalars }) {
+  return after(widths) + scalars.length;
 }
 
 // A schedule's factor after n steps: 1, a table, or printed code.
@@ -75,7 +77,7 @@ export class Lanes {
   step(k) {
     const age = k - this.leg.born;
     const factor = this.factor(age);
-    this.rule(this.n, this.s, this.f, this.p, this.stride, age + 1, factor);
+    this.rule(this.n, this.s, this.f, this.p, this.stride, age + 1, factor, this.k);
     return factor;
   }
 
@@ -94,7 +96,8 @@ export class Lanes {
     for (const axis of [0, 1]) copy(axis, axis);
     init(n, s, this.f, this.p, this.stride);
     for (const name of leg.carries ? leg.slots : []) {
-      placesOf(past, name)?.forEach((from, axis) => copy(placesOf(leg, name)[axis], from));
+      const from = placesOf(past, name);
+      if (from) placesOf(leg, name).forEach((to, i) => copy(to, from[i % from.length]));
     }
   }
 }

@@ -34,8 +34,8 @@ function* record(code, plan, legs, steps, shown) {
   const last = legs.at(-1);
   const blank = (width) => new Float64Array(width * shown.length).fill(NaN);
   const slots = last.slots.map((name) => {
-    const scalar = last.scalars.includes(name);
-    return { name, scalar, values: blank(scalar ? 1 : 2), before: blank(scalar ? 1 : 2) };
+    const width = placesOf(last, name).length;
+    return { name, width, values: blank(width), before: blank(width) };
   });
   const workings = { gradient: blank(2), lr: blank(1), before: blank(2), slots };
   const run = { path: blank(2), loss: blank(1), divergedAt: null, workings };
@@ -46,9 +46,8 @@ function* record(code, plan, legs, steps, shown) {
     path[2 * row + 1] = s[1];
     for (let j = 0; j < places.length; j++) {
       if (!places[j]) continue;
-      const values = slots[j][which];
-      if (slots[j].scalar) values[row] = s[places[j][0]];
-      else for (let axis = 0; axis < 2; axis++) values[2 * row + axis] = s[places[j][axis]];
+      const [{ width, [which]: values }, from] = [slots[j], places[j]];
+      for (let i = 0; i < width; i++) values[width * row + i] = s[from[i % from.length]];
     }
   };
   for (let k = 0, row = 0; ; k++) {

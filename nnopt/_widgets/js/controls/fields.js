@@ -13,7 +13,14 @@ export function menu(name, take) {
   const el = element("select", { "aria-label": name, autocomplete: "off", onchange });
   const set = (options, chosen) => {
     keys = options.map(([key]) => key);
-    fill(el, options, () => options.map(([, title]) => element("option", {}, title)));
+    // Options with the same third entry stand together, under it.
+    fill(el, options, () =>
+      [...new Set(options.map(([, , group]) => group))].flatMap((label) => {
+        const own = options.filter(([, , group]) => group === label);
+        const items = own.map(([, title]) => element("option", {}, title));
+        return label ? element("optgroup", { label }, ...items) : items;
+      }),
+    );
     if (el.selectedIndex !== keys.indexOf(chosen)) el.selectedIndex = keys.indexOf(chosen);
   };
   return { el, set };

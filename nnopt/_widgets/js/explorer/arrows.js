@@ -25,7 +25,8 @@ function labelBox(tip, angle, width, bounds, taken) {
   return boxes.find(isFree);
 }
 
-export function drawArrows(context, theme, run, row, x, y) {
+// The `marks` of sights.js are labelled here too, so that no two labels meet.
+export function drawArrows(context, theme, run, row, x, y, marks) {
   const [here, move] = [pairAt(run.path, row), moveAt(run, row)];
   const from = [x(here[0] - (move[0] || 0)), y(here[1] - (move[1] || 0))];
   const bounds = [0, 0, x.to, y.from];
@@ -68,8 +69,15 @@ export function drawArrows(context, theme, run, row, x, y) {
     }
     return along(length);
   });
-  arrows.forEach(({ label, color, angle }, i) => {
-    const box = labelBox(tips[i], angle, context.measureText(label).width + 4, bounds, taken);
+  taken.push(...marks.map(({ tip: [u, v] }) => [u - 4, v - 4, u + 4, v + 4]));
+  [...arrows, ...marks].forEach(({ label, color, angle, tip }, i) => {
+    const box = labelBox(
+      tip ?? tips[i],
+      angle,
+      context.measureText(label).width + 4,
+      bounds,
+      taken,
+    );
     if (!box) return;
     taken.push(box);
     write(context, label, box[0] + 2, box[1] + 7, { color, halo: theme.paper });

@@ -60,7 +60,8 @@ function addMenu(host) {
   const name = "Add an optimizer";
   const { el, set } = menu(name, (kind) => kind && host.edit(["add", kind], { once: true }));
   const update = () => {
-    set([["", name], ...host.parts.menus.kinds.map((kind) => [kind, kind])], "");
+    const { kinds, families } = host.parts.menus;
+    set([["", name], ...kinds.map((kind) => [kind, kind, families[kind]])], "");
     el.disabled = host.link.isLost;
   };
   return { el, update };

@@ -22,12 +22,14 @@ export function lossChart({ runs, selected, lossAxis }, notes) {
 
 export function stateCharts(run, names) {
   const until = run.lostAt === null ? null : Math.max(run.lostAt, 5);
-  const chart = (title, values, { scalar, log = spansDecades(values) } = {}) => {
+  const chart = (title, values, { width = 2, log = spansDecades(values) } = {}) => {
     // What a runaway run reaches would flatten all that came before.
     const line = (all, look) => ({ all, y: all.slice(0, run.calmRows), color: run.color, ...look });
     const along = (label, axis) =>
       line(column(values, axis), axis ? { color: null, width: 0.9, label } : { label });
-    const series = scalar ? [line(values, { label: "" })] : names.map(along);
+    const entry = (_, i) =>
+      line(column(values, i, width), { label: "", ...(i % 3 ? { color: null, width: 0.9 } : {}) });
+    const series = width === 2 ? names.map(along) : Array.from({ length: width }, entry);
     return { title, series, log, until, key: true, values: true, xName: "" };
   };
   return [

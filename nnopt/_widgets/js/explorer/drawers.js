@@ -16,7 +16,13 @@ function forkDrawer(host, race) {
   const update = () => {
     const kinds = host.link.isLost ? [] : host.parts.menus.kinds;
     if (!kinds.includes(kind)) kind = "";
-    swap.set([["", "the same optimizer"], ...kinds.map((name) => [name, name])], kind);
+    swap.set(
+      [
+        ["", "the same optimizer"],
+        ...kinds.map((name) => [name, name, host.parts.menus.families[name]]),
+      ],
+      kind,
+    );
     go.disabled = !race.chosen;
     const future = `${race.chosen?.label} gets a second future, in a new row that you can change.`;
     setText(hint, race.chosen ? future : "Switch an optimizer on to fork it.");

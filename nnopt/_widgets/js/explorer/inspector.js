@@ -3,6 +3,7 @@
 import { element, fill, icon, setText } from "../host/dom.js";
 import { count, number } from "../host/format.js";
 import { swatch } from "./legend.js";
+import { column } from "./stepdata.js";
 import { linesAt } from "./symbols.js";
 
 // The outline that programs/outlines.py made of an equation, or else its text.
@@ -43,7 +44,7 @@ export class Inspector {
     const [{ run }, { names }] = [leg, this.race.scene.surface];
     const row = Math.min(clock.index, run.loss.length - 1);
     const step = clock.steps[row];
-    const lines = linesAt(this.race.workshop.code, leg, row, step);
+    const lines = linesAt(this.race, leg, row, step);
     const written = lines.map(({ text, latex }) => [text, Boolean(parts.outlines?.lines[latex])]);
     fill(this.el, [run.label, run.color, theme.dark, written, leg.remark, names], () =>
       this.#table(leg, lines, names),
@@ -54,7 +55,10 @@ export class Inspector {
     setText(this.#heading, failed ? `diverged at step ${count(run.divergedAt)}` : when);
     lines.forEach(({ name, values }, i) => {
       const text = (it) => (name === "given t" && row ? count(it) : number(it, 4));
-      this.#cells[i].forEach((cell, axis) => setText(cell, text(values[axis])));
+      // A matrix shows a column in each cell.
+      this.#cells[i].forEach((cell, axis) =>
+        setText(cell, column(values, axis).map(text).join("\n")),
+      );
     });
   };
 

@@ -12,6 +12,7 @@ import { element, setText } from "../host/dom.js";
 import { STALE, tone } from "../host/theme.js";
 import { drawArrows } from "./arrows.js";
 import { drawCloud } from "./cloud.js";
+import { drawSights, sightsAt } from "./sights.js";
 
 const NUDGES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 const NO_WEBGL = "3-D needs WebGL 2, which this browser does not offer. This is the 2-D view.";
@@ -132,7 +133,10 @@ export class Picture {
     const track = surface.isCurve && this.plane.tracks.find((one) => one.selected);
     if (track) drawTangent(context, theme, track, clock, surface.at, x, y);
     const leg = isInspecting && !surface.isCurve && this.race.legAtCursor;
-    if (leg) drawArrows(context, theme, leg.run, clock.index, x, y);
+    if (!leg) return;
+    const row = Math.min(clock.index, leg.run.loss.length - 1);
+    const marks = drawSights(context, theme, sightsAt(this.race, leg, row, clock.steps[row]), x, y);
+    drawArrows(context, theme, leg.run, clock.index, x, y, marks);
   }
 
   // On the side that the paths lead away from.

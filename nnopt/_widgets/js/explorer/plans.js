@@ -27,8 +27,8 @@ export function branchOf(parts, code, entrant) {
   return branch && { ...branch, p, floats };
 }
 
-export function stepping({ code, arrays, scalars, slots }) {
-  return { code, arrays, scalars, slots };
+export function stepping({ code, arrays, widths, scalars, slots }) {
+  return { code, arrays, widths, scalars, slots };
 }
 
 // Null if some part of it takes the kernel.

@@ -7,16 +7,21 @@ export function pairAt(values, row) {
 }
 
 // `which` is "values", or "before" for the slot as the step found it.
-export function slotAt(slot, which, row) {
-  return slot.scalar ? [slot[which][row], slot[which][row]] : pairAt(slot[which], row);
+export function slotAt({ width, ...slot }, which, row) {
+  return [...slot[which].subarray(width * row, width * (row + 1))];
+}
+
+// For a rule with a solution, the slot of the other point, at which it takes the gradient.
+export function iterateOf({ workings }) {
+  return workings.slots.find(({ name }) => name === "iterate");
 }
 
 export function moveAt({ path, workings }, row) {
   return [0, 1].map((axis) => (row ? path[2 * row + axis] - workings.before[2 * row + axis] : NaN));
 }
 
-export function column(values, axis) {
-  return values.filter((_, i) => i % 2 === axis);
+export function column(values, axis, width = 2) {
+  return values.filter((_, i) => i % width === axis);
 }
 
 // The rate at which plain descent would have made the same move, along each axis.
@@ -27,10 +32,19 @@ export function effectiveRates({ path, workings: { before, gradient } }) {
 }
 
 // The slot that remembers a direction, as a vector that points downhill.
-export function momentumAt({ workings: { slots, gradient }, fork }, row) {
-  const vectors = slots.filter(({ scalar }) => !scalar);
+export function momentumAt({ workings: { slots, gradient, before }, fork }, row) {
+  // One that begins at the start is a place.
+  const isPlace = ({ values }) =>
+    !fork && values[0] === before[0] && values[1] === before[1] && (values[0] || values[1]);
+  const hasSolution = slots.some(({ name }) => name === "iterate");
+  const vectors = slots.filter((slot) => slot.width === 2 && !isPlace(slot));
   const named = vectors.find(({ name }) => MOMENTA.includes(name));
-  const slot = named ?? vectors.find(({ values }) => values.some((value) => value < 0));
+  const slot =
+    named ??
+    (!hasSolution &&
+      vectors.find(
+        ({ name, values }) => !name.endsWith("_old") && values.some((value) => value < 0),
+      ));
   if (!slot) return null;
   const [[a, b], [gx, gy]] = [pairAt(slot.values, fork + 1), pairAt(gradient, fork + 1)];
   const against = a * gx + b * gy < 0 && !(fork && named);

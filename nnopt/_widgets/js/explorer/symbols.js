@@ -1,37 +1,45 @@
 // The value of every symbol in one step's equations.
 
 import { placesOf, rowWidth } from "../compute/lanes.js";
-import { moveAt, pairAt, slotAt } from "./stepdata.js";
+import { surfaceNumbers } from "./plans.js";
+import { iterateOf, moveAt, pairAt, slotAt } from "./stepdata.js";
 
-// The value of each symbol along x and y, in the step that arrived at `row`.
-function explained(code, { run, branch, born }, row, step) {
+// As programs/explaining.py lays it out, for the step that arrived at `row`.
+export function explained({ workshop, scene }, { run, branch, born }, row, step) {
   const { before, slots, gradient, lr } = run.workings;
   const s = new Float64Array(rowWidth(branch));
   s.set(pairAt(before, row));
   for (const slot of slots) {
     const values = slotAt(slot, "before", row);
-    placesOf(branch, slot.name)?.forEach((place, axis) => (s[place] = values[axis]));
+    placesOf(branch, slot.name)?.forEach((place, i) => (s[place] = values[i % values.length]));
   }
   const p = branch.p.with(branch.floats.indexOf("lr"), lr[row]);
-  const values = code(branch.code).explain(s, [0, ...pairAt(gradient, row)], p, step - born, 1);
-  return branch.symbols.map((_, i) => pairAt(values, i).map(Number));
+  const [f, k] = [[0, ...pairAt(gradient, row)], surfaceNumbers(scene)];
+  const rest = workshop
+    .code(branch.code)
+    .explain(s, f, p, Math.max(step - born, 1), 1, k)
+    .map(Number);
+  const symbols = branch.symbols.map(({ width }) => rest.splice(0, width));
+  return { symbols, stretch: branch.ellipse ? rest.splice(0, 4) : null, looked: rest };
 }
 
 // For the step that arrived at `row`, each { name, text, latex, scalar, values }: the given
 // numbers first, and then the equations in their order.
-export function linesAt(code, leg, row, step) {
+export function linesAt(race, leg, row, step) {
   const { run, branch } = leg;
   const { gradient, slots, lr } = run.workings;
-  const ifStepped = (values) => (row ? values : [NaN, NaN]);
+  const ifStepped = (values) => (row ? values : values.map(() => NaN));
   const [slope, move] = [ifStepped(pairAt(gradient, row)), moveAt(run, row)];
   // What was recorded is the truth, also where a box has had the last word.
   const recorded = new Map(slots.map((slot) => [slot.name, slotAt(slot, "values", row)]));
-  recorded.set("x", pairAt(run.path, row));
-  const computed = branch && explained(code, leg, row, step);
+  const iterate = iterateOf(run);
+  recorded.set("x", pairAt(iterate && branch ? iterate.values : run.path, row));
+  const computed = branch && explained(race, leg, row, step).symbols;
   const lines = (branch?.symbols ?? []).map((symbol, i) => {
     const { name, text, latex } = symbol;
     if (latex) return { ...symbol, values: recorded.get(name) ?? ifStepped(computed[i]) };
-    if (name === "g") return { name: "gradient", text: `gradient ${text}`, values: slope };
+    const g = iterate ? ifStepped(computed[i]) : slope;
+    if (name === "g") return { name: "gradient", text: `gradient ${text}`, values: g };
     const values = /^(p_|lr$)/.test(name) ? computed[i] : ifStepped(computed[i]);
     return { ...symbol, name: `given ${name}`, values };
   });
@@ -39,7 +47,7 @@ export function linesAt(code, leg, row, step) {
     lines.push({ name: "given lr", text: "η", scalar: true, values: [lr[row]] });
     lines.push({ name: "gradient", text: "gradient g", values: slope });
     for (const [name, values] of recorded) {
-      const scalar = slots.find((slot) => slot.name === name)?.scalar;
+      const scalar = values.length === 1;
       lines.push({ name, text: name === "x" ? "position" : name, scalar, values });
     }
   }

@@ -1,0 +1,47 @@
+"""The update rules by family, simplest first. Each is written once, and all else is derived.
+
+x is the parameter, g its gradient and t the step, from 1. The defaults are those of each rule's
+reference library. Other libraries' forms of the classic rules are in `variants`.
+"""
+
+from nnopt._base.errors import UnknownNameError, suggestion
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.rules.adam import (
+    AdaBelief,
+    Adam,
+    Adamax,
+    AdamW,
+    AdEMAMix,
+    AMSGrad,
+    Lion,
+    NAdam,
+    RAdam,
+)
+from nnopt._engine.rules.adaptive import Adadelta, Adagrad, RMSprop
+from nnopt._engine.rules.curvature import LBFGS, Backtracking, Newton
+from nnopt._engine.rules.descent import SGD, Momentum, Nesterov
+from nnopt._engine.rules.layerwise import LAMB, Adafactor
+from nnopt._engine.rules.matrix import SOAP, Muon, Shampoo
+from nnopt._engine.rules.self_tuning import Polyak, Prodigy, ScheduleFreeAdamW, ScheduleFreeSGD
+from nnopt._engine.rules.wrappers import SAM, Lookahead
+
+FAMILIES: dict[str, tuple[type[Optimizer], ...]] = {
+    "Descent and momentum": (SGD, Momentum, Nesterov),
+    "Adaptive rates": (Adagrad, RMSprop, Adadelta),
+    "Adam and its kin": (Adam, AdamW, AMSGrad, Adamax, NAdam, RAdam, AdaBelief, AdEMAMix, Lion),
+    "A scale for each layer": (LAMB, Adafactor),
+    "Matrix preconditioners": (Muon, Shampoo, SOAP),
+    "No schedule, or no rate": (ScheduleFreeSGD, ScheduleFreeAdamW, Polyak, Prodigy),
+    "Line search and curvature": (Backtracking, Newton, LBFGS),
+    "Around another optimizer": (Lookahead, SAM),
+}
+RULES = {cls.__name__: cls for family in FAMILIES.values() for cls in family}
+CLASSIC: tuple[type[Optimizer], ...] = (SGD, Momentum, Adagrad, RMSprop, Adam, AdamW, Adadelta)
+
+
+def rule_named(name: str) -> type[Optimizer]:
+    """The built-in optimizer of that name, in any case, with or without hyphens."""
+    for key, cls in RULES.items():
+        if key.lower() == "".join(name.lower().replace("-", " ").replace("_", " ").split()):
+            return cls
+    raise UnknownNameError(f"Unknown optimizer {name!r}. {suggestion(name, RULES)}")
