@@ -149,7 +149,7 @@ def _checked(opt: "Optimizer", like: Operand, surroundings: Surroundings) -> Pro
 def holds_for(opt: "Optimizer", program: Program, dtype: Any) -> bool:
     """Whether a program that was made under other settings gives the results of `opt`'s rule."""
     if program.shape is not None:
-        own = for_shape(opt, program.shape, dtype)
+        own = _program(opt, Operand(program.shape, np.dtype(dtype)), surroundings_of(opt))
         return isinstance(own, Program) and own.graph == program.graph
     try:
         with on_trial(surroundings_of(opt)):

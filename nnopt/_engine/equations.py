@@ -36,10 +36,12 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
     seen: dict[str, list[Expr]] = {}
 
     def watch(frame: types.FrameType, event: str, _: Any) -> Any:
-        code = frame.f_code
-        if code.co_name not in ("update", "_look", "_after"):
+        code, caller = frame.f_code, (frame.f_back or frame).f_code
+        is_helper = (caller.co_name, caller.co_filename) == ("update", code.co_filename)
+        if code.co_name not in ("update", "_look", "_after") and not is_helper:
             return None
-        values = dict(frame.f_locals)
+        given = code.co_varnames[: code.co_argcount] if is_helper else ()
+        values = {name: value for name, value in frame.f_locals.items() if name not in given}
         if event == "call" and code.co_name == "update":  # g and x, if the engine has changed them
             values = {"x'": values.get(code.co_varnames[1]), "g'": values.get(code.co_varnames[2])}
         for name, value in values.items():

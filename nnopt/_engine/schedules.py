@@ -157,7 +157,7 @@ class LinearDecay(Schedule):
     length: int
     end: float = 0.0
 
-    _checked = Cosine._checked  # type: ignore[assignment]
+    _checked = Cosine._checked
 
     def __call__(self, n: int) -> float:
         return self.end + (1 - self.end) * (1 - _min(n, self.length) / self.length)

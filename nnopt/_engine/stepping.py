@@ -209,7 +209,8 @@ def starting_slots(opt: "Optimizer", state: LeafState, x: Any, device: Device) -
 
 def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any) -> _Writes:
     """The rule gets copies, so that it can fail, or write to its arguments, and harm nothing."""
-    points, states, before = [], {}, dict(vars(opt))
+    points: list[tuple[Leaf, Any]] = []
+    states, before = {}, dict(vars(opt))
     rule, opt._memory.alone = opt, len(leaves) == 1
     if opt.schedule is not None:  # only the rule may see the scheduled rate as `lr`
         rule = object.__new__(type(opt))

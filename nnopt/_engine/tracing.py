@@ -195,7 +195,7 @@ def trace(
         new = tuple(map(tracer.symbolic, new))
         ends.append([np.shape(e.example) if type(e) is Typed else () for e in new])
         calls.add(f.calls)
-        return {i: as_number(as_expr(plain(e))) for i, e in enumerate(new)} | named()  # type: ignore[operator]
+        return {i: as_number(as_expr(plain(e))) for i, e in enumerate(new)} | named()
 
     with refusals(tracer):
         found = tracer.every_way(call)

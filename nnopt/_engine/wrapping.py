@@ -35,7 +35,7 @@ def _of_base(values: Mapping[str, Any], own: Any) -> dict[str, Any]:
 class Wrapper(Optimizer):
     """A subclass lists its settings and `_slots`, and writes `_look` or `_after`."""
 
-    _slots = ()
+    _slots: ClassVar[tuple[str, ...]] = ()
     _inside: ClassVar[type[Optimizer]]
     _wrapper: ClassVar[type["Wrapper"]]  # the class that the user calls
     _own: ClassVar[tuple[str, ...]]  # its settings
@@ -61,7 +61,7 @@ class Wrapper(Optimizer):
 
     def __new__(cls, /, base: Any = None, *_: Any, **__: Any) -> Self:
         kind = base if isinstance(base, type) else type(base)
-        return super().__new__(_around(cls._wrapper, kind) if issubclass(kind, Optimizer) else cls)  # type: ignore[arg-type]
+        return super().__new__(_around(cls._wrapper, kind) if issubclass(kind, Optimizer) else cls)  # type: ignore[return-value, arg-type]
 
     def __init__(self, /, base: Any = None, *own: Any, **given: Any) -> None:
         if len(own) > len(self._own) or given.keys() & self._own[: len(own)]:

@@ -134,7 +134,7 @@ class AlgebraTracer(TypedTracer):
 
     def _reduced(self, name: str, a: Typed, axis: Any = None, *, keepdims: bool = False) -> Any:
         if name.endswith("min"):
-            return -self._reduced("max", -a, axis, keepdims=keepdims)
+            return -self._reduced("max", -a, axis, keepdims=keepdims)  # type: ignore[arg-type]
         op, example = "sum" if name == "sum" else "amax", np.ones(np.shape(a.example))
         if not example.ndim:
             return a * 1.0

@@ -161,7 +161,7 @@ class Typed(Expr):
     def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
         return self.tracer.function(self, function, args, options)
 
-    def __getitem__(self, index: Any) -> Any:  # type: ignore[override]
+    def __getitem__(self, index: Any) -> Any:
         return self.tracer.item(self, index)
 
     def __len__(self) -> int:  # type: ignore[override]

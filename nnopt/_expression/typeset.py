@@ -120,6 +120,8 @@ def _operation(op: str, args: list[Math]) -> Math:
         case "neg":
             a = _held(a, _PRODUCT)
             return Math(f"-{a.latex}", f"−{a.text}", _SUM)
+        case "mul" if a is b and a.binding == _ATOM:
+            return _operation("pow", [a, _number(2)])
         case "mul":
             a = a if a.latex.startswith("-") and " " not in a.text else _held(a, _PRODUCT)
             b = _held(b, _PRODUCT)

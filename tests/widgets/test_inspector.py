@@ -143,6 +143,10 @@ def test_step_draws_what_a_rule_looks_at(explore, node):
     found, run = seen(nnopt.SAM(nnopt.SGD(0.1), rho=0.2))
     (point,) = found["points"]
     assert point == pytest.approx(run.path[2] + 0.2 * run.grad[2] / np.linalg.norm(run.grad[2]))
+    assert found["ellipse"] is None
+    found, run = seen(nnopt.SAM(nnopt.Adagrad(0.1)))
+    expected = -0.1 * np.diag(run.state["s"][3] ** -0.5)
+    assert found["ellipse"]["stretch"] == pytest.approx(expected.ravel())
     found, run = seen(nnopt.Backtracking())
     assert len(found["points"]) == run.evaluations[3] - run.evaluations[2] - 1
     assert found["points"][-1] == pytest.approx(run.path[3])

@@ -50,16 +50,16 @@ class Newton(Optimizer):
 
     def update(self, x: Value, g: Value, t: Value, *, f: Any) -> Value:
         H = f.hessian(x)
-        lam, Q = np.linalg.eigh(H)
-        h = abs(lam) + self.damping
+        mu, Q = np.linalg.eigh(H)
+        h = abs(mu) + self.damping
         top = np.where(h.max() > 0, h.max(), 1)
-        h = np.where(h > float(np.finfo(x.dtype).eps) ** (2 / 3) * top, h, top)
+        h = np.where(h > (1e-10 if x.dtype == np.float64 else 1e-5) * top, h, top)
         return x - self.lr * (Q @ (Q.T @ g / h))
 
 
 def wolfe_step(f: Any, x: Value, g: Value, p: Value, a: float) -> float:
     """A step along p after which the loss is lower and the slope gentler, by bisection, or 0."""
-    loss, slope, low, high = f(x), float(g @ p), 0.0, math.inf
+    loss, slope, low, high = f(x), g @ p, 0.0, math.inf
     for _ in range(25 if loss + a * slope < loss else 0):  # else no fall could be measured
         if not f(x + a * p) <= loss + 1e-4 * a * slope:
             high = a

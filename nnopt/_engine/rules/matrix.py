@@ -48,8 +48,8 @@ def as_matrix(a: Value) -> Value:
 
 def power(A: Value, p: float, floor: Value) -> Value:
     """Of a symmetric matrix whose eigenvalues, but for rounding, are at least `floor`."""
-    lam, Q = np.linalg.eigh(A)
-    return (Q * np.maximum(lam, floor) ** p) @ Q.T
+    mu, Q = np.linalg.eigh(A)
+    return (Q * np.maximum(mu, floor) ** p) @ Q.T
 
 
 class Shampoo(Optimizer):
@@ -85,9 +85,9 @@ def turned(A: Value, P: Value, Q: Value, back: bool = False) -> Value:
     return A @ (Q.T if back else Q) if np.ndim(Q) else A
 
 
-def eigenbasis(L: Value) -> Value:
-    """The eigenvectors, largest first."""
-    return np.flip(np.linalg.eigh(L)[1], 1) if np.ndim(L) else L
+def eigenbasis(L: Value, P: Value) -> Value:
+    """The eigenvectors, largest first, in place of P."""
+    return np.flip(np.linalg.eigh(L)[1], 1) if np.ndim(L) else P
 
 
 def refreshed(L: Value, P: Value, V: Value, axis: int) -> Step:
@@ -140,7 +140,7 @@ class SOAP(Optimizer):
         L = self.beta2 * L + (1 - self.beta2) * (G @ G.T) if np.ndim(L) else L
         R = self.beta2 * R + (1 - self.beta2) * (G.T @ G) if np.ndim(R) else R
         if t == 1:
-            return x, m, v, L, R, eigenbasis(L), eigenbasis(R)
+            return x, m, v, L, R, eigenbasis(L, P), eigenbasis(R, Q)
         m = self.beta1 * m + (1 - self.beta1) * g
         V = self.beta2 * as_matrix(v) + (1 - self.beta2) * turned(G, P, Q) ** 2
         N = turned(as_matrix(m), P, Q) / (np.sqrt(V) + self.eps)

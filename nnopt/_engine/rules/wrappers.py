@@ -21,7 +21,7 @@ class Lookahead(Wrapper, solution="slow"):
     alpha: Annotated[float, Range(0, np.nextafter(1, 2))] = 0.5
     _inside, _slots = SGD, ("slow",)
 
-    def _after(self, fast: Value, slow: Value, t: Value) -> Step:  # type: ignore[override]
+    def _after(self, fast: Value, slow: Value, t: Value) -> Step:
         if t % self.k == 0:
             fast = slow = slow + self.alpha * (fast - slow)
         return fast, slow

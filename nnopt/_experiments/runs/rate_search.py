@@ -23,6 +23,7 @@ from nnopt._problems.surfaces.surface import Surface
 STEPS = 500
 _GLANCE = 100  # steps, where each is dear
 _IN_GOOD_TIME = 0.4 * STEPS
+_NEAR_ONE = (1.0, 0.7, 0.5, 0.3, 0.2, 0.1)
 _FINE = (1, 1.5, 2, 3, 5, 7)
 
 
@@ -60,10 +61,10 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
     minima = np.array([m[:2] for m in surface.minima if not is_on_edge(m, surface.domain)])
     trial = Trial.of(surface, optimizer, None, STEPS, 0, 0, None, np.float64)
     scores: dict[float, tuple[float, ...]] = {}
-    if optimizer._finds_rate:  # its own is best, unless that throws it out of the picture
-        own = run_of(trial._replace(optimizer=optimizer.replace(lr=1.0)))
+    for lr in _NEAR_ONE if optimizer._finds_rate else ():  # the first that stays in the picture
+        own = run_of(trial._replace(optimizer=optimizer.replace(lr=lr)))
         if _badness(own, minima)[0] < 2 and own.final_loss <= own.loss[0]:
-            return 1.0
+            return lr
 
     def best(rates: list[float]) -> float:
         for lr in rates:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nnopt._base.checks import Array
 from nnopt._engine.equations import derivation, letters
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, slot_input
@@ -42,15 +43,34 @@ def _sum(op: str, *factors: Any) -> Any:
     return factors[0] if _is_zero(factors[-1]) else apply(op, *factors)
 
 
-def _stretch(planar: Planar) -> list[Expr]:
-    """The matrix that turns the gradient into the step, unless it only scales it."""
-    g = [symbol("slope_x"), symbol("slope_y")]
-    (x,) = planar.outputs(planar.program.graph.select([0]), g=cells(g, planar.shape))
-    rows = [_linear_part(value, g) or [0.0, 0.0] for value in planar.flat(x)]
+class _Marked(Planar):
+    """Each gradient is a pair of new symbols. `slopes` says what they stand for."""
+
+    def __init__(self, program: Program, surface: Graph | None) -> None:
+        self.slopes: list[dict[str, Expr]] = []
+        super().__init__(program, 2, surface, program.looks)
+        self.inputs["g"] = self.inputs["g"] if self.slopes else self._mark(self.inputs["g"])
+
+    def _mark(self, g: Array) -> Array:
+        self.slopes.append({f"slope{len(self.slopes)}_{i}": u for i, u in enumerate(g.flat)})
+        return cells([*map(symbol, self.slopes[-1])], self.shape)
+
+    def grad(self, x: Array) -> Array:
+        return self._mark(super().grad(x))
+
+
+def _stretch(program: Program, surface: Graph | None) -> list[Expr]:
+    """The matrix that turns the step's last gradient into its move, unless it only scales it."""
+    marked = _Marked(program, surface)
+    (x,) = marked.outputs(program.graph.select([0]))
+    g = [*map(symbol, marked.slopes[-1])]
+    rows = [_linear_part(value, g) or [0.0, 0.0] for value in marked.flat(x)]
     graph = Graph.of([*rows[0], *rows[1]])
     if graph.outputs[0] == graph.outputs[3] and _is_zero(rows[0][1]) and _is_zero(rows[1][0]):
         return []
-    return graph.call(dict(zip(("slope_x", "slope_y"), planar.inputs["g"].ravel(), strict=True)))
+    for slope in reversed(marked.slopes):
+        graph = Graph.of(graph.call(slope))
+    return graph.call()
 
 
 def explanation(
@@ -76,7 +96,7 @@ def explanation(
     here = [e.serial for e in planar.inputs["x"].ravel()]
     points = {tuple(e.serial for e in x.ravel()): planar.flat(x) for x in planar.points}
     points.pop(tuple(here), None)
-    stretch = _stretch(planar) if size == 2 else []
+    stretch = _stretch(program, surface) if size == 2 else []
     is_newton = any(node[0] == "hessian" for node in program.graph.nodes)
     ellipse = ("Hessian" if is_newton else "preconditioner") if stretch else ""
     values += [*stretch, *(u for point in points.values() for u in point)]

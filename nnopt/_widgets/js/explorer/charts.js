@@ -30,11 +30,13 @@ export function stateCharts(run, names) {
     const entry = (_, i) =>
       line(column(values, i, width), { label: "", ...(i % 3 ? { color: null, width: 0.9 } : {}) });
     const series = width === 2 ? names.map(along) : Array.from({ length: width }, entry);
-    return { title, series, log, until, key: true, values: true, xName: "" };
+    return { title, series, log, until, key: width <= 2, values: true, xName: "" };
   };
   return [
     chart("gradient", run.workings.gradient, { log: false }),
-    ...run.workings.slots.map((slot) => chart(slot.name, slot.values, slot)),
+    ...run.workings.slots.map((slot) =>
+      chart(slot.width > 2 ? `entries of ${slot.name}` : slot.name, slot.values, slot),
+    ),
     chart("|effective rate|", effectiveRates(run).map(Math.abs), { log: true }),
   ];
 }

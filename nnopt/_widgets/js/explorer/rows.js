@@ -78,6 +78,8 @@ export function rows(host, race) {
     for (const key of keys) if (!made.has(key)) made.set(key, row(host, race, key));
     fill(el, keys, () => [captions, ...keys.map((key) => made.get(key).el)]);
     for (const entrant of entrants) made.get(entrant.key).update(entrant, keys.length < 2);
+    const longest = Math.max(0, ...entrants.map(({ label }) => label.length));
+    el.style.setProperty("--nnopt-longest", `${longest}ch`);
     if (selected === race.scene.selected) return;
     selected = race.scene.selected;
     // Not scrollIntoView, which would move the notebook too.

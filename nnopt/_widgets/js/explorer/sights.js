@@ -1,6 +1,6 @@
 // What a rule looks at in one step: an ellipse, the points given to f, and a solution's two points.
 
-import { stroke } from "../draw/lines.js";
+import { contains, stroke } from "../draw/lines.js";
 import { drawMarker } from "../draw/markers.js";
 import { tone } from "../host/theme.js";
 import { iterateOf, pairAt } from "./stepdata.js";
@@ -62,8 +62,8 @@ export function drawSights(context, theme, { color: own, centre, ellipse, points
     mark(ring[0][1] < ring[32][1] ? ring[0] : ring[32], ellipse.label);
   }
   for (const point of points) drawMarker(context, "D", ...at(point), 3, theme.paper, theme.ink);
-  if (points.length)
-    mark(at(points[0]), points.length > 1 ? `f, ${points.length} calls` : "f called");
+  const seen = points.map(at).find((place) => contains([0, 0, x.to, y.from], ...place));
+  if (seen) mark(seen, points.length > 1 ? `f, ${points.length} calls` : "f called");
   if (pair) {
     const [shown, iterate] = pair.map(at);
     line([shown, iterate], [2, 2]);
