@@ -236,3 +236,15 @@ def test_version_1_scene():
     view.steps = 60  # its cosine schedule is fitted anew
     assert view.race["SGD"].lr[30] == pytest.approx(0.025)
     view.close()
+
+
+def test_version_1_wrappers_joint_slots_and_solutions():
+    saved = nnopt.load(SAMPLES / "v1-rules.npz")
+    bowl = nnopt.Problem(lambda p: np.sum(p["w"] ** 2) + 3 * np.sum(p["b"] ** 2), saved["start"])
+    assert [opt.name for opt, _ in saved["stepped"]] == ["SAM(Lookahead(RMSprop))", "LBFGS", "SOAP"]
+    for opt, params in saved["stepped"]:
+        for _ in range(2):
+            opt.step(params, bowl.grad(params), f=bowl)
+        unbroken = nnopt.run(bowl, opt, steps=4).final
+        for name, leaf in nnopt.solution(opt, params).items():
+            np.testing.assert_allclose(leaf, unbroken[name], atol=1e-12)
