@@ -39,7 +39,7 @@ def rule_in(opt: Optimizer, library: str) -> str:
     own_rule = name and type(opt).update is not RULES[name].update
     if own_rule or name not in conventions.CONVENTIONS[library]:
         known = ", ".join(conventions.CONVENTIONS[library])
-        raise FormatError(f"{library} has no {opt.name}. It has {known}.")
+        raise FormatError(f"{library} has no {opt.name} whose state fits ours, only {known}.")
     if library != "pytorch" and opt.settings.get("centered"):
         raise FormatError(f"{library} has no centered RMSprop.")
     return name

@@ -373,6 +373,18 @@ def test_a_tenth_row_is_scrolled_into_sight(notebook):
     assert "Muon" in view.root.locator(".nnopt-selected").inner_text()
 
 
+def test_the_menu_has_families_and_a_long_name_is_shown_whole(notebook):
+    view = show(notebook, "'booth', ['newton'], steps=10, panels=['step']")
+    menu = view.role("combobox", "Add an optimizer")
+    family = menu.locator("optgroup[label='Matrix preconditioners'] option")
+    assert family.all_text_contents() == ["Muon", "Shampoo", "SOAP"]
+    with view.redrawn():
+        menu.select_option("ScheduleFreeAdamW")
+    name = view.role("button", "Select ScheduleFreeAdamW")
+    assert name.evaluate("(el) => el.scrollWidth <= el.clientWidth")
+    assert notebook.ask("view.race.labels[-1]") == "ScheduleFreeAdamW"
+
+
 def test_no_number_of_a_step_is_cut_and_the_state_has_its_own(notebook):
     view = show(notebook, "'(x^2 + y^2)/2', [nnopt.Adam(1e-3)], (-4.709e-120, 2e-101), 20")
     view.role("slider", "Step").fill("1")

@@ -286,3 +286,34 @@ def test_a_tie_of_zeros_keeps_the_sign_that_numpy_gives():
         expected = Tied().update(x, g, 1)
     Tied().step(x, g)
     np.testing.assert_allclose(x, expected)
+
+
+NUMBERS = ["np.sum({})", "np.mean({})", "np.linalg.norm({})", "abs({}).max()", "np.min({})"]
+NUMBERS += ["np.vdot({}, g)", "np.sum({} > 0)", "({}).size", "np.linalg.norm(np.ravel({}), 1)"]
+FORMS = ["{} * ({})", "{} / (1 + abs({}))", "{} - ({})", "({} if {} > 0.37 else m)"]
+terms = st.recursive(
+    st.sampled_from(["x", "g", "m", "np.tanh(g + t)"]),
+    lambda inner: st.builds(
+        lambda form, a, number, b: f"({form.format(a, number.format(b))})",
+        *(st.sampled_from(FORMS), inner, st.sampled_from(NUMBERS), inner),
+    ),
+    max_leaves=4,
+)
+
+
+@given(terms, st.booleans())
+def test_any_rule_with_sums_gives_what_numpy_gives(term, joint):
+    update = eval(f"lambda self, x, g, m, t: (x - np.tanh({term}) / 9, (m + g) / 2)")
+    opt = type("Mine", (nnopt.Optimizer,), {"update": update}, joint=joint)()
+
+    def by_numpy(x, slope):
+        m = 0 * x
+        for t in (1, 2, 3):
+            x, m = update(None, x, slope(x), m, t)
+        return x
+
+    parts = [flat(tree())] if joint else tree().values()
+    expected = np.concatenate([by_numpy(x, lambda u: u + u**3 / 10) for x in parts], None)
+    np.testing.assert_allclose(flat(stepped(opt, tree(), 3)), expected, 1e-11)
+    expected = by_numpy(np.array(BUMPY.start), BUMPY.grad)
+    np.testing.assert_allclose(nnopt.run(BUMPY, opt, steps=3).final, expected, 1e-11)

@@ -294,7 +294,7 @@ def test_every_figure_and_table(make, tmp_path):
     grid = nnopt.sweep(problem, "adam", over={"lr": [0.01, 0.1], "beta1": [0, 0.9]}, steps=3)
     assert nnopt.plot.settings_map(grid).collections
     assert nnopt.plot.animate(race, tmp_path / "a.gif", seconds=0.1, dpi=30).stat().st_size
-    assert race.table().columns()["gradients"] == [12, 12]
+    assert race.table().columns()["evaluations"] == [12, 12]
     assert race.columns()["loss"].tolist() == [*race[0].loss, *race[1].loss]
     assert reloaded(race).to_csv() == race.to_csv() and reloaded(race).caption == race.caption
     if problem.size == 2:

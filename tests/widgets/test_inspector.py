@@ -82,8 +82,9 @@ def test_every_built_in_rule_is_typeset_and_leaves_no_letter_without_a_value(exp
     written = [line for line in lines if "latex" in line]
     if optimizer.execution.reason.endswith("elementwise arithmetic") and name != "SAM":
         assert [line["text"] for line in written] == [line.text for line in optimizer.equations()]
-    text = re.sub(r"ᵀ|‖[₁∞]|²", " ", " ".join(it["text"] for it in written))
+    text = re.sub(r"ᵀ|‖[₁∞]|²|\de-\d+", " ", " ".join(it["text"] for it in written))
     functions = "max min sign if else and mod f Σ_i eigenvalues eigenvectors"
+    functions += " diag flip argsort reordered orthonormal"
     assert {*re.findall(r"[^\W\d][\w₋\u0302\u0303]*", text)} - valued <= {*functions.split()}
     outlines = Page(view).parts["outlines"]["lines"]
     assert all(outlines[line["latex"]]["box"][2] > 100 for line in written)

@@ -121,7 +121,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         if isinstance(problem, Surface) and problem.formula is None:
             names = ["x", "y"]  # programs read these columns, whatever a function calls them
         metrics = list(ranked[0].metrics)
-        costs = [] if isinstance(problem, Surface) else ["gradients", "seconds"]
+        costs = [] if isinstance(problem, Surface) else ["evaluations", "seconds"]
         for one in ranked:
             end = [one.final_loss, *one._points[-1, : len(names)].tolist()]
             end += [

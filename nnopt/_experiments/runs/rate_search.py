@@ -82,8 +82,6 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
 
 def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
     """With no picture to judge: the rate that gets lowest soon, and with no leap uphill."""
-    if optimizer._finds_rate:
-        return 1.0
     is_dear = (
         problem._data is not None or problem.size > 1000 or isinstance(problem._loss(), Differenced)
     )
@@ -106,6 +104,8 @@ def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
     def rate(place: int) -> float:
         return float(f"{(1, 3)[place % 2]}e{place // 2}")
 
+    if optimizer._finds_rate and not badness(0)[0]:
+        return rate(0)
     best = -4
     while badness(best)[0] and best > -24:
         best -= 2

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._engine.conventions import is_built_in
 from nnopt._problems.surfaces.surface import Surface
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ def run_columns(run: "Run") -> dict[str, Array]:
         table |= {**run.metrics, "evaluations": run.evaluations, "seconds": run.seconds}
     for name, rows in run.state.items() if axes else ():
         flat = rows.reshape(count, -1).T
+        if len(flat) > 4 and is_built_in(type(run.optimizer)):  # LBFGS's history
+            continue
         endings = {1: [""], 2: ["_x", "_y"]}.get(len(flat), [f"_{i}" for i in range(len(flat))])
         for ending, column in zip(endings, flat, strict=True):
             table["state_" * (name + ending in table) + name + ending] = column

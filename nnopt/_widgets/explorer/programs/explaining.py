@@ -53,7 +53,8 @@ class _Marked(Planar):
 
     def _mark(self, g: Array) -> Array:
         self.slopes.append({f"slope{len(self.slopes)}_{i}": u for i, u in enumerate(g.flat)})
-        return cells([*map(symbol, self.slopes[-1])], self.shape)
+        self.last = [*map(symbol, self.slopes[-1])]
+        return cells(self.last, self.shape)
 
     def grad(self, x: Array) -> Array:
         return self._mark(super().grad(x))
@@ -63,8 +64,7 @@ def _stretch(program: Program, surface: Graph | None) -> list[Expr]:
     """The matrix that turns the step's last gradient into its move, unless it only scales it."""
     marked = _Marked(program, surface)
     (x,) = marked.outputs(program.graph.select([0]))
-    g = [*map(symbol, marked.slopes[-1])]
-    rows = [_linear_part(value, g) or [0.0, 0.0] for value in marked.flat(x)]
+    rows = [_linear_part(value, marked.last) or [0.0, 0.0] for value in marked.flat(x)]
     graph = Graph.of([*rows[0], *rows[1]])
     if graph.outputs[0] == graph.outputs[3] and _is_zero(rows[0][1]) and _is_zero(rows[1][0]):
         return []

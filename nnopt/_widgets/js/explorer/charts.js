@@ -30,7 +30,7 @@ export function stateCharts(run, names) {
     const entry = (_, i) =>
       line(column(values, i, width), { label: "", ...(i % 3 ? { color: null, width: 0.9 } : {}) });
     const series = width === 2 ? names.map(along) : Array.from({ length: width }, entry);
-    return { title, series, log, until, key: width <= 2, values: true, xName: "" };
+    return { title, series, log, until, key: width <= 2, values: width <= 2, xName: "" };
   };
   return [
     chart("gradient", run.workings.gradient, { log: false }),
