@@ -61,7 +61,7 @@ def _qr_q(A: Array) -> Array:
     if len(A) == 1:
         return cells([1], A.shape)
     a, b = A[:, 0]
-    length = apply("hypot", a, b) * apply("where", a >= 0, -1, 1)
+    length = apply("hypot", a, b) * apply("where", 1 / a >= 0, -1, 1)  # -0 counts as negative
     u, v = a / length, b / length
     return cells(_where(b == 0, [1, 0, 0, 1], [u, v, v, -u]), A.shape)
 

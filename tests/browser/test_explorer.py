@@ -391,7 +391,8 @@ def test_no_number_of_a_step_is_cut_and_the_state_has_its_own(notebook):
     with view.redrawn():
         view.press("Step")
     assert view.numbers("gradient") == [-4.709e-120, 2e-101]
-    assert (view.numbers("given p_beta1"), view.numbers("c1")) == ([0.9], [0.1])
+    assert view.numbers("given p_beta1") == [0.9]
+    assert view.numbers("m_hat") == [-4.709e-120, 2e-101]  # the correction undoes the first blend
     cut = "(cells) => cells.filter((it) => it.scrollWidth > it.clientWidth).length"
     assert view.root.locator(".nnopt-inspector, .nnopt-inspector td").evaluate_all(cut) == 0
     with view.redrawn():

@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import nnopt
@@ -256,6 +256,7 @@ entries = st.sampled_from([0.0, 1.0, -1.0, 2.0]) | st.floats(-9, 9).map(lambda u
 
 
 @given(st.tuples(entries, entries, entries, entries))
+@example((-0.0, 0.0, 1.0, 0.0))
 def test_the_closed_forms_of_two_by_two_algebra_are_numpys(numbers):
     from nnopt._expression.expansion import _UP_TO_TWO, cells
     from nnopt._expression.graph import Graph, symbol

@@ -166,7 +166,10 @@ def test_a_wrong_cell_is_named(index, words):
         nnopt.sweep("booth", nnopt.SGD(), over={"lr": [0.1, 0.2]}, steps=1).run(*index)
 
 
-def test_memory_does_not_grow_with_the_steps():
+def test_memory_does_not_grow_with_the_steps(monkeypatch):
+    # Stretches are as long as they can be, however busy the machine is.
+    monkeypatch.setattr("nnopt._experiments.sweeps.tasks._STRETCH_SECONDS", 1e3)
+
     def peak(steps):
         tracemalloc.start()
         sweep_on("numba", "himmelblau", nnopt.Adam(0.5), 2, steps=steps)
