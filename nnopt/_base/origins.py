@@ -1,5 +1,6 @@
 """Tell the user's own code from that of libraries."""
 
+import platform
 import sys
 
 
@@ -13,3 +14,11 @@ def is_library(module: object) -> bool:
     package = package_of(module)
     file = "" if package == "__main__" else getattr(sys.modules.get(package), "__file__", "")
     return package == "nnopt" or package in sys.stdlib_module_names or "-packages" in str(file)
+
+
+def versions() -> str:
+    """Of Python and of those libraries that have been loaded, as a sentence."""
+    names = ("nnopt", "numpy", "numba", "sklearn", "torch", "jax", "optax", "cupy")
+    loaded = (f"{n} {sys.modules[n].__version__}" for n in names if sys.modules.get(n))
+    system = f"{platform.system()} ({platform.machine()})"
+    return f"Python {platform.python_version()}, {', '.join(loaded)}, on {system}."

@@ -1,5 +1,6 @@
 """A progress bar that only slow work ever makes."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,17 +19,19 @@ def ticker(
     """A bar for `total` pieces of work. `note()` is shown beside it."""
     bar: Any = None
     done, due = 0.0, time.perf_counter() + DELAY
+    lock = threading.Lock()
 
     def tick(pieces: float = 1) -> None:
         nonlocal bar, done
-        done += pieces
-        if bar is not None:
-            bar.set_postfix_str(note(), refresh=False)
-            bar.update(min(round(done), total) - bar.n)
-        elif shown and time.perf_counter() >= due:
-            from tqdm.auto import tqdm
+        with lock:
+            done += pieces
+            if bar is not None:
+                bar.set_postfix_str(note(), refresh=False)
+                bar.update(min(round(done), total) - bar.n)
+            elif shown and time.perf_counter() >= due:
+                from tqdm.auto import tqdm
 
-            bar = tqdm(total=total, initial=round(done), desc=label, unit=unit, leave=False)
+                bar = tqdm(total=total, initial=round(done), desc=label, unit=unit, leave=False)
 
     try:
         yield tick

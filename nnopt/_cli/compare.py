@@ -9,7 +9,8 @@ from nnopt._cli import outputs
 
 _EPILOG = """\
 An optimizer is a name, and perhaps settings: adam, adam:lr=0.1,beta1=0.8,
-rmsprop:convention=keras, "sgd:schedule=Cosine(500)". Without lr it gets a rate
+rmsprop:convention=keras, "sgd:schedule=Cosine(500)". In the name's place may
+stand FILE.py:NAME, torch.optim.Adam or optax.lion. Without lr it gets a rate
 that makes a good picture; for a fair ranking, add --tune.
 
 examples:
@@ -45,10 +46,11 @@ def _point(text: str) -> Any:
     return numbers if numbers[1:] else numbers[0]
 
 
-def _pair(text: str) -> Any:
-    if not isinstance(pair := _point(text), tuple) or len(pair) != 2:
+def pair(text: str) -> Any:
+    """An argument of two numbers."""
+    if not isinstance(both := _point(text), tuple) or len(both) != 2:
         raise argparse.ArgumentTypeError(f"give two numbers, not {text.strip()!r}")
-    return pair
+    return both
 
 
 def add_parser(commands: Any) -> Any:
@@ -71,10 +73,11 @@ def add_parser(commands: Any) -> Any:
     add("--start", type=_point, metavar="X,Y,...", help="by default the surface's own")
     add("--noise", type=float, default=0.0, metavar="SIZE", help="on the gradient")
     add("--seed", type=int, default=0, metavar="N", help="of the noise and the batches")
+    add("--seeds", type=int, metavar="N", help="repeat it on so many, and show the spread")
     add("--dtype", choices=("float64", "float32"), default="float64")
     add("--tune", action="store_true", help="tune every rate, given or not, on an equal budget")
     add("--budget", type=int, metavar="N", help="trials for each, 61 by default")
-    add("--rates", type=_pair, metavar="LOW,HIGH", help="to tune in, 1e-6 to 10 by default")
+    add("--rates", type=pair, metavar="LOW,HIGH", help="to tune in, 1e-6 to 10 by default")
     outputs.add_option(parser)
     return parser
 
@@ -92,7 +95,7 @@ def run(arguments: Any) -> None:
     surface = problem_from(arguments.surface.strip(), arguments.start)
     field = [optimizer_from(t, None if arguments.tune else surface) for t in arguments.optimizers]
     common = surface, field or None, arguments.start, arguments.steps
-    options = {name: getattr(arguments, name) for name in ("noise", "seed", "dtype")}
+    options = {name: getattr(arguments, name) for name in ("noise", "seed", "seeds", "dtype")}
     race: Race
     if arguments.tune:
         race = tune(*common, budget=arguments.budget, over={"lr": arguments.rates}, **options)

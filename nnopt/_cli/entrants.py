@@ -1,12 +1,26 @@
 """Read an optimizer from a word such as "adam:lr=0.1,beta1=0.8"."""
 
+import pkgutil
 import re
+import runpy
+import sys
+from pathlib import Path
 from typing import Any
 
 from nnopt._base import checks
-from nnopt._base.errors import InputError
+from nnopt._base.errors import (
+    InputError,
+    InputTypeError,
+    MissingFileError,
+    MissingPackageError,
+    UnknownNameError,
+    suggestion,
+)
+from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import rule_named
 from nnopt._engine.schedules import SCHEDULES
+from nnopt._interop.optax_entrant import from_optax
+from nnopt._interop.torch_entrant import from_torch
 
 
 def value_from(text: str) -> Any:
@@ -32,11 +46,56 @@ def _schedule(text: str) -> Any:
         raise InputError(f"The schedule {text!r} is wrong: {problem}") from None
 
 
-def optimizer_from(text: str, surface: Any) -> Any:
-    """From "name:setting=value,setting=value". Nothing in it is evaluated."""
+def defined(file: Path, name: str) -> Any:
+    """Run a Python file, and take one of its names."""
+    if not file.is_file():
+        raise MissingFileError(f"There is no file {file}.")
+    sys.path.insert(0, str(file.resolve().parent))  # as when it runs as a script
+    found = runpy.run_path(str(file), run_name=file.stem)
+    if name not in found:
+        known = [key for key, value in found.items() if callable(value) and key[0] != "_"]
+        raise UnknownNameError(f"{file} defines no {name!r}. {suggestion(name, known)}")
+    return found[name]
 
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except ImportError as error:
+        raise MissingPackageError(f"{name} can't be imported: {error}.") from None
+    except (AttributeError, ValueError) as error:
+        raise UnknownNameError(f"There is no {name}: {error}.") from None
+
+
+def _made(thing: Any, settings: dict[str, Any]) -> Optimizer:
+    """From a class or an instance of ours, or whatever makes one of PyTorch's or Optax's."""
+    if isinstance(thing, Optimizer):
+        return thing.replace(**settings)
+    if isinstance(thing, type) and issubclass(thing, Optimizer):
+        return thing(**settings)
+    torch = sys.modules.get("torch")
+    if torch and issubclass(
+        thing if isinstance(thing, type) else type(thing), torch.optim.Optimizer
+    ):
+        return from_torch(thing, **settings)
+    if "optax" not in sys.modules or isinstance(thing, type):
+        raise InputTypeError(
+            f"{thing!r:.80} is no optimizer. Give a subclass of nnopt.Optimizer or of "
+            "torch.optim.Optimizer, or an Optax transformation or a function that makes one."
+        )
+    return from_optax(thing, **settings)
+
+
+def optimizer_from(text: str, surface: Any) -> Any:
+    """From "name:setting=value,setting=value". A Python file is run, and nothing else evaluated."""
     name, _, listed = text.partition(":")
-    cls, settings = rule_named(name), {}
+    if own := re.fullmatch(r"(.+\.py):(\w+)(?::(.*))?", text):
+        thing, listed = defined(Path(own[1]), own[2]), own[3] or ""
+    elif name.endswith(".py"):
+        raise InputError(f"Say which rule of the file to take, as in {name}:MyRule.")
+    else:
+        thing = _imported(name) if "." in name else rule_named(name)
+    settings: dict[str, Any] = {}
     for item in filter(None, map(str.strip, re.split(r"[,:](?![^(]*\))", listed))):
         key, _, value = (part.strip() for part in item.partition("="))
         if not (key and value):
@@ -44,7 +103,7 @@ def optimizer_from(text: str, surface: Any) -> Any:
         if key in settings:
             raise InputError(f"{text!r} gives {key} twice.")
         settings[key] = _schedule(value) if key == "schedule" else value_from(value)
-    optimizer = cls(**settings)
-    if "lr" in settings or surface is None:
+    optimizer = _made(thing, settings)
+    if "lr" in optimizer._given or surface is None:
         return optimizer
     return optimizer.replace(lr=surface.rate_for(optimizer))

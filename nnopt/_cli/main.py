@@ -11,15 +11,16 @@ from typing import Any, NoReturn
 
 from nnopt._base.errors import Error, FormulaError, InputError
 from nnopt._base.version import __version__
-from nnopt._cli import compare, course, info, lab, listing, show
+from nnopt._cli import bench, compare, course, info, lab, listing, show
 
-COMMANDS = (lab, compare, listing, show, course, info)
+COMMANDS = (lab, compare, bench, listing, show, course, info)
 
 _EXAMPLES = """\
 examples:
   nnopt lab
   nnopt compare rosenbrock adam:lr=0.1 sgd --steps 500 -o race.png
   nnopt compare "x^2 + 10y^2" --tune -o race.pdf -o race.npz
+  nnopt bench my_rule.py:MyRule -o report.html
   nnopt show race.npz
   nnopt list
 """
@@ -45,9 +46,9 @@ def _parsed(words: list[str]) -> Any:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for module in COMMANDS:
         module.add_parser(commands).set_defaults(run=module.run)
-    if words and words[0] == "compare":
+    if words and words[0] in ("compare", "bench"):
         # Only a parser without subcommands lets options stand between the other words.
-        return commands.choices["compare"].parse_intermixed_args(compare.guarded(words[1:]))
+        return commands.choices[words[0]].parse_intermixed_args(compare.guarded(words[1:]))
     if words and words[0] == "lab":
         return lab.parsed(commands.choices["lab"], words[1:])
     return parser.parse_args(words)

@@ -15,9 +15,9 @@ _TABLES = {".md": Table.to_markdown, ".tex": Table.to_latex, ".txt": Table.to_te
 _ENDINGS = (*_PICTURES, *_PLAYING, ".csv", *_TABLES, ".npz")
 
 
-def add_option(parser: Any) -> None:
+def add_option(parser: Any, note: str = "") -> None:
     """Add -o."""
-    about = f"write a file, once for each: {' '.join(_ENDINGS)}"
+    about = f"write a file, once for each: {' '.join(_ENDINGS)}" + f"; {note}" * bool(note)
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=about)
 
 
@@ -97,6 +97,8 @@ def write(result: Any, names: Sequence[str]) -> None:
         ending = path.suffix.lower()
         if ending == ".npz":
             save(path, result)
+        elif ending == ".html" and isinstance(result, Tournament):
+            result.report(path)
         elif not isinstance(
             shown, Race if ending in _PLAYING else Race | Sweep | Tournament | History
         ):

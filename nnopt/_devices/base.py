@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.memory import free_memory
 from nnopt._base.nest import Path, check_depth, children, map_with_paths, path_text, rebuild
 from nnopt._expression.graph import Graph
 
@@ -35,6 +36,8 @@ class Elementwise(NamedTuple):
 Work = Callable[[], Any]
 Launch = Callable[[Sequence[Sequence[Any]], Sequence[float]], Work]
 Reduce = Callable[[Sequence[Sequence[Any]], Sequence[float]], Sequence[float]]  # gives the totals
+# Takes arrays with a row for each run, and a host table of uniforms for each run and part of a row.
+RowLaunch = Callable[[Sequence[Any], Any], None]
 
 
 def is_tensor(value: Any) -> bool:
@@ -149,6 +152,16 @@ class Device:
     def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
         """They are added up in float64, in an order that the number of threads does not change."""
         raise NotImplementedError
+
+    def _compile_rows(
+        self, kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]
+    ) -> RowLaunch:
+        """The parts of a row lie between the `ends`."""
+        raise NotImplementedError
+
+    def _free_memory(self) -> float:
+        """In bytes."""
+        return free_memory()
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
         """The sum of (scale · element)² over flat arrays, in float64, left on the device."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._devices.base import Device, Elementwise, Launch, Reduce, Work, host_array
+from nnopt._devices.base import Device, Elementwise, Launch, Reduce, RowLaunch, Work, host_array
 from nnopt._devices.jit import jit, unchecked
 from nnopt._devices.threads import in_parallel, resumable
 from nnopt._expression.printers import NUMBA, emit, indent
@@ -120,6 +120,23 @@ class Cpu(Device):
             ]
 
         return reduce
+
+    def _compile_rows(
+        self, kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]
+    ) -> RowLaunch:
+        given = [f"{name}[k, ends[j] : ends[j + 1]]" for name in kernel.arrays]
+        given += [f"table[k, j, {i}]" for i in range(kernel.uniforms)]
+        lines = [
+            "@inline",
+            self._source(kernel, dtype).replace("def kernel", "def part"),
+            f"def kernel({', '.join(kernel.arrays)}, table, ends):",
+            "    for k in range(len(g)):",
+            "        for j in range(len(ends) - 1):",
+            f"            part({', '.join(given)})",
+        ]
+        arguments = "real[][], " * len(kernel.arrays) + "real[][][], int64[]"
+        compiled, limits = jit("\n".join(lines), arguments, dtype.name), np.array(ends, np.int64)
+        return lambda arrays, table: compiled(*arrays, table, limits)
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
         parts: list[float] = []

@@ -14,6 +14,7 @@ from nnopt._devices.base import (
     Elementwise,
     Launch,
     Reduce,
+    RowLaunch,
     Work,
     host_array,
     is_cupy,
@@ -63,6 +64,17 @@ def step_parts(kernel: Elementwise, ctype: str) -> tuple[list[tuple[str, str]], 
         operation = c_dialect("double").ops["add" if total == "sum" else "max"]
         loop.append(f"{cell} = {operation.format(cell, f'(double){result}')};")
     return [*parameters, ("double* __restrict__", "totals")], loop
+
+
+def row_parts(kernel: Elementwise, ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
+    """The same for rows of `width` elements, each of whose `parts` has its uniforms in `table`."""
+    parameters, loop = step_parts(kernel, ctype)
+    parameters = parameters[: len(kernel.arrays)]
+    parameters += [(f"const {ctype}* __restrict__", "table"), ("const int* __restrict__", "part")]
+    first = ["const long long row = i / width, at = row * parts + part[i - row * width];"]
+    count = kernel.uniforms
+    first += [f"const {ctype} u{i} = table[at * {count} + {i}];" for i in range(count)]
+    return [*parameters, ("long long", "width"), ("long long", "parts")], first + loop
 
 
 def sum_parts(ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
@@ -173,6 +185,20 @@ class Cuda(Device):
                 return list(found.get().tolist())
 
         return reduce
+
+    def _compile_rows(
+        self, kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]
+    ) -> RowLaunch:
+        compiled, parts = self._kernel(*row_parts(kernel, C_TYPES[dtype.name])), len(ends) - 1
+        part = self.put(np.arange(parts, dtype=np.int32).repeat(np.diff(ends)))
+        return lambda arrays, table: compiled(
+            arrays[0].size, *arrays, self.put(table), part, ends[-1], parts
+        )
+
+    def _free_memory(self) -> float:
+        with self:
+            pooled = self.xp.get_default_memory_pool().free_bytes()
+            return float(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
         with self:

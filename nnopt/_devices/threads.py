@@ -4,12 +4,13 @@ Numba's own `prange` aborts when two threads call it, or kills a forked child, d
 threading layer. A plain pool does neither, provided that a child gets a pool of its own.
 """
 
+import contextlib
 import functools
 import itertools
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,8 +45,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def in_parallel(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> list[T]:
-    """`function(*job)` for each job, in order. The calling thread takes its share."""
+@contextlib.contextmanager
+def one_blas_thread(wanted: bool) -> Iterator[None]:
+    """Inside, matrix products leave the cores to our own threads, or to an executor's."""
+    with _blas().limit(limits=1, user_api="blas") if wanted else contextlib.nullcontext():
+        yield
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def in_parallel(
+    function: Callable[..., T], jobs: Sequence[Sequence[Any]], stop: Callable[[], Any] = bool
+) -> list[T]:
+    """`function(*job)` for each job, in order. The calling thread takes its share.
+
+    `stop` is called if it is interrupted while it waits for the others.
+    """
     results: list[Any] = [None] * len(jobs)
     waiting = iter(range(len(jobs)))  # shared: whoever is free takes the next job
 
@@ -64,7 +84,11 @@ def in_parallel(function: Callable[..., T], jobs: Sequence[Sequence[Any]]) -> li
     finally:
         deque(waiting, maxlen=0)  # after an error or an interrupt, begin no further job
         helpers = [helper for helper in helpers if not helper.cancel()]
-        wait(helpers)
+        try:
+            wait(helpers)
+        except BaseException:
+            stop()
+            raise
     for helper in helpers:
         helper.result()
     return results

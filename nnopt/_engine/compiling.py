@@ -79,7 +79,9 @@ def _sorted(opt: "Optimizer", like: Operand, traced: Trace) -> Program:
         return small_program(traced.graph, shapes, guards, like.shape, opt._solution, traced.calls)
     starts = first_slots(opt)
     maybe = frozenset(name for name in opt._slots if np.ndim(starts.get(name, 0)) == 0)
-    return kernel_program(traced.graph, opt._slots, maybe, guards, like != usual_operand(opt))
+    return kernel_program(
+        traced.graph, opt._slots, maybe, guards, like != usual_operand(opt), traced.calls
+    )
 
 
 def trusted_trace(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) -> Trace:
@@ -148,8 +150,10 @@ def _checked(opt: "Optimizer", like: Operand, surroundings: Surroundings) -> Pro
 
 def holds_for(opt: "Optimizer", program: Program, dtype: Any) -> bool:
     """Whether a program that was made under other settings gives the results of `opt`'s rule."""
-    if program.shape is not None:
-        own = _program(opt, Operand(program.shape, np.dtype(dtype)), surroundings_of(opt))
+    if not program.is_elementwise:
+        like = ANY_VECTOR if program.for_vectors else usual_operand(opt)
+        like = like if program.shape is None else Operand(program.shape, np.dtype(dtype))
+        own = _program(opt, like, surroundings_of(opt))
         return isinstance(own, Program) and own.graph == program.graph
     try:
         with on_trial(surroundings_of(opt)):
@@ -181,6 +185,11 @@ def for_shape(opt: "Optimizer", shape: tuple[int, ...], dtype: Any) -> Program |
         return program
     like = Operand((math.prod(shape),) if opt._joint else shape, np.dtype(dtype))
     return _program(opt, like, None if is_ours(opt) else surroundings_of(opt))
+
+
+def with_f(opt: "Optimizer") -> Program | str:
+    """For a vector of any size, where the caller of the kernels can also evaluate f."""
+    return _program(opt, ANY_VECTOR, None if is_ours(opt) else surroundings_of(opt))
 
 
 def _compile(opt: "Optimizer", derived: Derived) -> Program | str:

@@ -47,14 +47,16 @@ class Pass(NamedTuple):
     names: tuple[str, ...]
 
 
-def _cut(graph: Graph) -> tuple[Graph, dict[str, tuple[str, Expr]]]:
-    """The graph with an input for each sum or maximum, and what each of those is taken of."""
+def cut(
+    graph: Graph, ops: tuple[str, ...] = ("sum", "amax", "loss")
+) -> tuple[Graph, dict[str, tuple[str, Expr]]]:
+    """The graph with an input for each of those operations, and what each is taken of."""
     values: list[Expr] = []
     totals: dict[str, tuple[str, Expr]] = {}
     for op, *operands in graph.nodes:
         if op in LEAVES:
             values.append(Expr(op, (), operands[0]))
-        elif op in ("sum", "amax"):
+        elif op in ops:
             values.append(symbol(name := f"total{len(totals)}"))
             totals[name] = op, values[operands[0]]
         else:
@@ -103,14 +105,14 @@ class Program:
 
     @functools.cached_property
     def _parts(self) -> tuple[Graph, Elementwise]:
-        graph, count = _cut(self.graph)[0], 1 + len(self.arrays)
+        graph, count = cut(self.graph)[0], 1 + len(self.arrays)
         shared, kernel = self._kernel(graph.select(range(count)))
         return Graph.of(shared.call() + graph.call()[count:]), kernel
 
     @functools.cached_property
     def passes(self) -> list[Pass]:
         """Each takes all the sums and maxima that need no later one."""
-        waiting, found = _cut(self.graph)[1], []
+        waiting, found = cut(self.graph)[1], []
         while waiting:
             ready = [
                 n for n, (_, e) in waiting.items() if not waiting.keys() & Graph.of([e]).inputs
@@ -145,7 +147,7 @@ class Program:
 
 
 def _sorted_slots(
-    graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], cut: bool
+    graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], is_cut: bool
 ) -> tuple[Graph, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
     position = {name: i for i, name in enumerate(slots, 1)}
 
@@ -154,7 +156,7 @@ def _sorted_slots(
         untouched = graph.nodes[graph.outputs[position[name]]] == ("in", slot_input(name))
         return not untouched or slot_input(name) in others.inputs
 
-    used, each = tuple(filter(is_used, slots)), _cut(graph)[0] if cut else graph
+    used, each = tuple(filter(is_used, slots)), cut(graph)[0] if is_cut else graph
     arrays = set(used) - maybe
     for _ in used:  # a slot that reads an array becomes one, which may turn another
         varies = each.depends({"x", "g", "clip", *map(slot_input, arrays)})
@@ -166,10 +168,17 @@ def _sorted_slots(
 
 @functools.lru_cache(maxsize=512)
 def kernel_program(
-    graph: Graph, slots: tuple[str, ...], maybe: frozenset[str], guards: Graph, for_vectors: bool
+    graph: Graph,
+    slots: tuple[str, ...],
+    maybe: frozenset[str],
+    guards: Graph,
+    for_vectors: bool,
+    calls: int,
 ) -> Program:
     """Sort the slots into unused, scalar and array. `maybe` are those that start as scalars."""
-    return Program(*_sorted_slots(graph, slots, maybe, cut=True), guards, for_vectors)
+    return Program(
+        *_sorted_slots(graph, slots, maybe, is_cut=True), guards, for_vectors, calls=calls
+    )
 
 
 @functools.lru_cache(maxsize=512)
@@ -186,7 +195,7 @@ def small_program(
     if solution:
         graph, known = graph.select([*range(1 + len(known)), 0]), known | {ITERATE: shape}
     maybe = frozenset(name for name, own in known.items() if not own and name != solution)
-    graph, slots, arrays, scalars = _sorted_slots(graph, tuple(known), maybe, cut=False)
+    graph, slots, arrays, scalars = _sorted_slots(graph, tuple(known), maybe, is_cut=False)
     if solution and solution not in arrays:
         raise Untraceable("it never changes its solution")
     sizes = tuple(known[name] for name in arrays)

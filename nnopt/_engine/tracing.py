@@ -9,8 +9,14 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import RuleError
 from nnopt._engine.constructors import derives_from_settings
-from nnopt._engine.program import setting_values, slot_input
-from nnopt._engine.whole_step import first_values, lone_step, starts_by_itself, whole_step
+from nnopt._engine.program import Program, setting_values, slot_input
+from nnopt._engine.whole_step import (
+    first_values,
+    lone_step,
+    looked_up,
+    starts_by_itself,
+    whole_step,
+)
 from nnopt._expression.algebra import AlgebraTracer, Found, has_algebra
 from nnopt._expression.graph import Graph
 from nnopt._expression.observing import refusals
@@ -218,6 +224,16 @@ def settled(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) 
             return traced
         shapes = traced.shapes
     raise Untraceable("a slot changes its shape from step to step")
+
+
+def traced_look(opt: "Optimizer") -> Program:
+    """`looked_up`, on a vector of any size."""
+    tracer = AlgebraTracer(_decider(setting_values(opt)))
+    twin = stand_in(opt, {n: tracer.like(key, 1.0) for n, key in opt._floats.items()}, tracer)
+    x, g = (tracer.like(name, np.ones(ANY_VECTOR.shape)) for name in "xg")
+    f = _Objective(tracer, plain(x), ANY_VECTOR)
+    graph = Graph.of([plain(looked_up(twin, x, g, f))])
+    return Program(graph, (), (), (), Graph.of(tracer.guards), calls=f.calls)
 
 
 def traced_init(opt: "Optimizer", like: Operand) -> dict[str, Expr]:

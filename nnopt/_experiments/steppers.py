@@ -49,6 +49,14 @@ class Stepper:
         """The point to draw and to score."""
         return x
 
+    def size(self) -> int:
+        """How many numbers its state holds."""
+        return sum(map(np.size, self.slots().values()))
+
+    def reload(self) -> None:
+        """For another library's optimizer: go on with a new one, from the state that it saves."""
+        raise NotImplementedError
+
 
 def flat_slots(layout: Layout, slots: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     """From each slot's values for the leaves: one vector if they are shaped like the leaves, and

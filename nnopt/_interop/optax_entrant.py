@@ -127,6 +127,12 @@ class _OptaxStepper(LibraryStepper):
         # With the floats as arguments, one compiled step serves every trial of a tuning.
         self._compile({key for key, value in self.keywords.items() if type(value) is float})
 
+    def size(self) -> int:
+        return sum(map(np.size, self.jax.tree.leaves((self.theirs, self.slow))))
+
+    def reload(self) -> None:
+        self.theirs = self.jax.tree.map(np.array, self.theirs)
+
     def _given(self, params: Any) -> Any:
         return params if self.slow is None else self.optax.LookaheadParams(params, self.slow)
 

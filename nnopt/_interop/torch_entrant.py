@@ -1,6 +1,7 @@
 """A PyTorch optimizer as an entrant."""
 
 import contextlib
+import copy
 import inspect
 import numbers
 import random
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._base import nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine.optimizer import Optimizer
@@ -92,6 +94,15 @@ class _TorchStepper(LibraryStepper):
                 if isinstance(value, np.ndarray | numbers.Real):
                     found.setdefault(str(name), [None] * len(self.parameters))[i] = value
         return found
+
+    def size(self) -> int:
+        leaves = (leaf for _, leaf in nest.flatten([*self.theirs.state.values()]))
+        return sum(leaf.numel() for leaf in leaves if self.torch.is_tensor(leaf))
+
+    def reload(self) -> None:
+        saved = copy.deepcopy(self.theirs.state_dict())
+        self.parameters, self.theirs = self._built(self.optimizer, self._vector())
+        self.theirs.load_state_dict(saved)
 
     def _tensors(self, vector: Array) -> Iterator[tuple[Any, Any]]:
         parts = self.layout.parts(np.array(vector, self.dtype))

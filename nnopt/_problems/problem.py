@@ -10,6 +10,7 @@ import numpy as np
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._devices.base import Device
 from nnopt._engine.program import Execution
 from nnopt._expression.parser import parse
 from nnopt._expression.variables import pretty
@@ -21,6 +22,10 @@ from nnopt._problems.losses import Called, Loss, is_jax
 from nnopt._problems.small import form_of
 from nnopt._problems.written import OfFormula, Spread, arguments_of, name_for, without_sympy
 
+Measure = Callable[[Any, Any, str], tuple[Any, Any]]
+"""From a row of parameters for each run, and a batch of tables, which may also have an axis for the
+runs: each run's loss, and its "gradient" or its "accuracy" if the last argument names one."""
+
 
 class Source:
     """The loss of a ready-made problem, which needs no user's code."""
@@ -29,6 +34,15 @@ class Source:
 
     def loss(self, layout: Layout, data: Any) -> Loss:
         """With its gradient."""
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """How many values a run holds for each sample, if its runs can be `stacked`."""
+        return 0
+
+    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        """The loss of many runs at once. If `compiled`, there is work enough to wait for Numba."""
         raise NotImplementedError
 
     def lowest(self, data: Any) -> float | None:
@@ -304,6 +318,12 @@ class Problem:
         from nnopt._experiments.runs.rate_search import first_rate
 
         return first_rate(self, optimizer)
+
+    def target_for(self, steps: int = 500) -> float:
+        """A loss that tuned Momentum and Adam both reach within three quarters of `steps`."""
+        from nnopt._experiments.tuning.targets import own_target
+
+        return own_target(self, steps)
 
     def __repr__(self) -> str:
         return f"<Problem {self._name!r} of {self.size:,} variable{'s' * (self.size > 1)}>"

@@ -11,12 +11,13 @@ from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
+from nnopt._devices.base import Device
 from nnopt._problems import data as tables
 from nnopt._problems.layout import Layout, to_host
 from nnopt._problems.losses import Called, Given, Loss
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.sources import OfModule, OfNetwork, module_data
-from nnopt._problems.problem import Problem, Source
+from nnopt._problems.problem import Measure, Problem, Source
 
 _VALIDATION = ("The validation X", "the validation y")
 
@@ -27,14 +28,18 @@ class _WithGradient(Source):
     value: Any
     grad: Any
 
+    @property
+    def width(self) -> int:
+        return 16
+
     def loss(self, layout: Layout, data: Any) -> Loss:
         return Given(Called(self.value, layout, data), self.grad)
 
 
-def _turned(x: Array) -> Array:
+def turned(x: Array) -> Array:
     """The Hartley transform: an orthogonal map that mixes all the variables, and undoes itself."""
     waves = np.fft.fft(x, norm="ortho")
-    return np.asarray(waves.real - waves.imag)
+    return waves.real - waves.imag
 
 
 @dataclass(eq=False)
@@ -43,11 +48,20 @@ class Quadratic(_WithGradient):
     rotated: bool
 
     def value(self, x: Array) -> Any:
-        x = _turned(x) if self.rotated else x
+        x = turned(x) if self.rotated else x
         return (self.curvatures * x) @ x / 2
 
     def grad(self, x: Array) -> Any:
-        return _turned(self.curvatures * _turned(x)) if self.rotated else self.curvatures * x
+        return turned(self.curvatures * turned(x)) if self.rotated else self.curvatures * x
+
+    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        curvatures, turn = device.put(self.curvatures), turned if self.rotated else lambda x: x
+
+        def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
+            slope = curvatures * (x := turn(x))
+            return (slope * x).sum(axis=1) / 2, turn(slope) if also else 0
+
+        return measure
 
     def lowest(self, data: Any) -> float:
         return 0.0
@@ -64,6 +78,15 @@ class Rosenbrock(_WithGradient):
             [[0], gap]
         )
 
+    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
+            gap, short, g = x[:, 1:] - x[:, :-1] ** 2, 1 - x[:, :-1], np.zeros_like(x)
+            g[:, :-1] = -2 * x[:, :-1] * (200 * gap) - 2 * short
+            g[:, 1:] += 200 * gap
+            return (100 * gap**2 + short**2).sum(axis=1), g
+
+        return measure
+
     def lowest(self, data: Any) -> float:
         return 0.0
 
@@ -77,6 +100,15 @@ class LeastSquares(_WithGradient):
     def grad(self, w: Array, batch: Any) -> Any:
         X, y = batch
         return X.T @ (X @ w - y) / len(X)
+
+    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
+            (X, y), count = batch, batch[0].shape[-2]
+            error = X @ x.reshape(len(x), X.shape[-1], -1) - y
+            g = (X.swapaxes(-1, -2) @ error / count).reshape(x.shape) if also else 0
+            return (error**2).sum(axis=(1, 2)) / (2 * count), g
+
+        return measure
 
     def lowest(self, data: Any) -> float:
         return float(self.value(np.linalg.lstsq(*data)[0], data))
@@ -111,11 +143,37 @@ class Logistic(_WithGradient):
         total = np.logaddexp(0, z) if w.ndim == 1 else np.logaddexp.reduce(z, 1, keepdims=True)
         return X.T @ (np.exp(z - total) - y) / len(X) + (self.l2 * w.T).T
 
+    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        l2 = device.put(self.l2[:, None])
 
-SOURCES = {
-    cls.__name__: cls
-    for cls in (Quadratic, Rosenbrock, LeastSquares, Logistic, OfNetwork, OfModule)
-}
+        def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
+            (X, y), count = batch, batch[0].shape[-2]
+            z = X @ (w := x.reshape(len(x), X.shape[-1], -1))
+            top = z.max(axis=2, keepdims=True) if (several := z.shape[2] > 1) else np.maximum(z, 0)
+            odds = np.exp(z - top if several else -abs(z))
+            total = top + (np.log(odds.sum(axis=2, keepdims=True)) if several else np.log1p(odds))
+            loss = (total.sum(axis=(1, 2)) - (y * z).sum(axis=(1, 2))) / count
+            loss = loss + (l2 * w**2).sum(axis=(1, 2)) / 2
+            if also == "gradient":
+                g = X.swapaxes(-1, -2) @ (np.exp(z - total) - y) / count + l2 * w
+                return loss, g.reshape(x.shape)
+            right = z.argmax(axis=2) == y.argmax(axis=-1) if several else ((z > 0) == y)[..., 0]
+            return loss, right.mean(axis=1)
+
+        return measure
+
+    def lowest(self, data: Any) -> float | None:
+        """By Newton's method, for two labels and a penalty, with which there is a minimum."""
+        (X, y), w = data, np.zeros(len(self.l2))
+        for _ in range(100 if y.ndim == 1 and self.l2.any() and len(w) <= 1000 else 0):
+            p, g = np.exp(-np.logaddexp(0, -X @ w)), self.grad(w, data)
+            move = np.linalg.lstsq(X.T * (p * (1 - p)) @ X / len(X) + np.diag(self.l2), g)[0]
+            if g @ move < 1e-15:
+                return float(self.value(w, data))
+            while self.value(w - move, data) > self.value(w, data):
+                move /= 2
+            w = w - move
+        return None
 
 
 def _count(n: Any, least: int) -> int:
@@ -134,7 +192,7 @@ def quadratic(n: int, condition: float, *, rotated: bool = False) -> Problem:
     source = Quadratic(np.geomspace(1, condition, n), checks.flag("rotated", rotated))
     name = f"Quadratic (n={n}, condition={condition:g}{', rotated' * rotated})"
     start = np.random.default_rng(0).standard_normal(n)  # from equal numbers, one sign step wins
-    return Problem(source, _turned(start) if rotated else start, name=name)
+    return Problem(source, turned(start) if rotated else start, name=name)
 
 
 def rosenbrock(n: int) -> Problem:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.archive import damage_errors, name_of, read_archive
 from nnopt._base.errors import FormatError, InputError
 from nnopt._base.nest import Path, children, map_with_paths, path_text
 from nnopt._devices.base import is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import tensor_tree
-from nnopt._storage.archive import damage_errors, name_of, read_archive, write_archive
 from nnopt._storage.code import supplied
 from nnopt._storage.values import Encoder, decode
 
@@ -51,7 +51,7 @@ def save(path: Any, thing: Any, format: str = "npz") -> None:
         for optimizer in _optimizers_in(thing):  # no thread may step them, or their parameters
             held.enter_context(optimizer._memory.at_rest())
         encoder = Encoder()
-        write_archive(path, encoder.encode(thing), encoder.arrays)
+        encoder.write(path, encoder.encode(thing))
 
 
 def _placed(path: Path, like: Any, loaded: Any) -> Any:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._base.archive import name_of
 from nnopt._base.atomic import replacing
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError, InputTypeError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import LeafState, Memory
 from nnopt._storage import foreign, text
-from nnopt._storage.archive import name_of
 
 _LIBRARY = "nncombinator"
 # The slots in file order. Adam's are followed by the next step's powers of its betas.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.archive import damage_errors, name_of
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import map_leaves
 from nnopt._devices.base import is_cupy
 from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import files, foreign, nncombinator, pytorch, tensor_tree
-from nnopt._storage.archive import damage_errors, name_of
 from nnopt._storage.kinds.optimizers import optimizer_data, optimizer_from
 from nnopt._storage.values import Encoder
 

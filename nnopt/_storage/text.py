@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._base.archive import name_of, reading
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError
 from nnopt._base.memory import require_memory
-from nnopt._storage.archive import name_of, reading
 
 _NUMBER = re.compile(
     r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?|nan)", re.I

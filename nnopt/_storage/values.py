@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnopt._base.archive import META, STORABLE, write_archive
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import Path, path_text
 from nnopt._base.words import unused
 from nnopt._devices.base import is_cupy, is_tensor
+from nnopt._devices.cpu import CPU
 from nnopt._storage import kinds
-from nnopt._storage.archive import META, STORABLE
 from nnopt._storage.code import MissingCode, code_name
 
 
@@ -75,6 +76,12 @@ class Encoder:
             name = f"{name or 'array'}#{len(self.arrays)}"
         self.arrays[name] = array
         return name
+
+    def write(self, target: Any, content: Any) -> None:
+        """Write an archive of what `encode` gave."""
+        write_archive(
+            target, content, self.arrays, lambda a: CPU.get(a) if is_cupy(a) or is_tensor(a) else a
+        )
 
     def _named(self, code: Any) -> str:
         for name, known in self.code.items():

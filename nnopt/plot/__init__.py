@@ -3,10 +3,12 @@
 from nnopt.plot._animation import animate
 from nnopt.plot._basins import basins
 from nnopt.plot._boundary import boundary
+from nnopt.plot._losses import losses
 from nnopt.plot._maps import settings_map
 from nnopt.plot._multiples import multiples
 from nnopt.plot._planes import loss_line, loss_plane
-from nnopt.plot._races import losses, state, summary, trajectories
+from nnopt.plot._profile import profile
+from nnopt.plot._races import state, summary, trajectories
 from nnopt.plot._rankings import ranks
 from nnopt.plot._relief import surface3d
 from nnopt.plot._sensitivity import sensitivity
@@ -21,6 +23,7 @@ __all__ = [
     "loss_plane",
     "losses",
     "multiples",
+    "profile",
     "ranks",
     "sensitivity",
     "settings_map",

@@ -23,10 +23,10 @@ from nnopt._base.memory import require_memory
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.plane import surface_of
 from nnopt.plot._indexed import Indexer
+from nnopt.plot._losses import losses
 from nnopt.plot._palette import INK
 from nnopt.plot._paths import frame_for
 from nnopt.plot._pictures import draw_picture
-from nnopt.plot._races import losses
 from nnopt.plot._relief import draw_relief
 from nnopt.plot._scales import as_runs
 

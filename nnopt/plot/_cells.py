@@ -38,7 +38,7 @@ def picked(sweep: Sweep, at: Any) -> dict[str, int]:
     places = {name: 0 for name, values in sweep.over.items() if len(values) == 1}
     for name, value in (at or {}).items():
         values = sweep.over[checks.choice("axis", name, sweep.over)]
-        words = values.dtype.kind == "U" or isinstance(value, str)
+        words = values.dtype.kind in "UO" or isinstance(value, str)
         matches = values == value if words else np.isclose(values, value, rtol=1e-3, atol=0)
         if not matches.any():
             shown = ", ".join(map(value_text, values[:12].tolist())) + ", ..." * (len(values) > 12)
@@ -102,6 +102,7 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
 
 def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
     """The ends of a scale that leaves out runaways, and whether it is logarithmic."""
+    values, first = values.astype(float), first.astype(float)
     finite = values[np.abs(values) < 1e300]
     if not finite.size:
         return 0.0, 1.0, False
@@ -116,7 +117,7 @@ def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
 
 def heading(ax: Axes, sweep: Sweep, places: Mapping[str, int]) -> None:
     """The optimizer, the surface, and the values that were picked."""
-    values = ", ".join(setting_text(name, sweep.over[name][i].item()) for name, i in places.items())
+    values = ", ".join(setting_text(name, sweep.over[name].item(i)) for name, i in places.items())
     title(ax, f"{sweep.optimizer.name} on {sweep.surface.name}{', ' * bool(values)}{values}")
 
 

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 _LOOK: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 3}
+_LOOK |= {"title_fontsize": "small", "alignment": "left"}
 
 
 def legend(ax: Axes, **options: Any) -> None:

@@ -54,7 +54,7 @@ def _panels(results: Any, draw: Any) -> list[_Panel]:
         shape = [len(results.over[name]) for name in names]
         _check_count(math.prod(shape))
         picks = [
-            {name: results.over[name][i].item() for name, i in zip(names, index, strict=True)}
+            {name: results.over[name].item(i) for name, i in zip(names, index, strict=True)}
             for index in np.ndindex(*shape)
         ]
         return [
@@ -73,6 +73,8 @@ def _panels(results: Any, draw: Any) -> list[_Panel]:
     if all(isinstance(r, Sweep) for r in results) and len({r.surface.name for r in results}) == 1:
         swept = {name for result in results for name in _cells.as_sweep(result).over}
         titles = labels_for([result.optimizer for result in results], swept)
+    if isinstance(results, Race) and results._seeds:  # each with its band
+        results = [results[i : i + 1] for i in range(len(results))]
     return [_Panel(title, result, {}) for title, result in zip(titles, results, strict=True)]
 
 
@@ -118,6 +120,7 @@ def multiples(
     grid, axes = fig.add_gridspec(rows, columns), []
     handles: dict[Any, Any] = {}
     runs = [panel.result for panel in panels if isinstance(panel.result, Run)]
+    runs = list(results) if isinstance(results, Race) else runs
     rivals = runs if len({run.surface.name for run in runs}) == 1 else []
     for i, (panel, drawer) in enumerate(zip(panels, drawers, strict=True)):
         axes.append(ax := fig.add_subplot(grid[divmod(i, columns)]))

@@ -1,28 +1,24 @@
-"""Figures of a race: its paths, its losses and its state."""
+"""Figures of a race: its paths and its state."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.markers import MarkerStyle
-from matplotlib.path import Path
 
 from nnopt._base import checks
-from nnopt._experiments.runs.run import Run
 from nnopt.plot import _legends
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps
+from nnopt.plot._losses import losses
 from nnopt.plot._palette import INK
 from nnopt.plot._paths import MOST_POINTS, handles, setting, styles_of
 from nnopt.plot._pictures import draw_picture
 from nnopt.plot._scales import (
-    LossAxis,
     as_runs,
     calm_rows,
     caption,
     is_lost,
-    loss_axis,
     spans_decades,
 )
 from nnopt.plot._training import layers
@@ -53,72 +49,13 @@ def trajectories(
     return ax
 
 
-def _last_above(run: Run, axis: LossAxis) -> int | None:
-    """The last step that a log axis shows of a run that ends below it."""
-    if not axis.log or run.final_loss - axis.shift >= axis.low:
-        return None
-    return int(run.loss_steps[run.loss.astype(float) - axis.shift >= axis.low].max(initial=0))
-
-
-def _arrow(ax: Axes, step: int, color: str, up: bool) -> None:
-    """An arrowhead on the lower or upper edge, which stays there if the limits change."""
-    down = np.array([(-1, 1.6), (0, 1), (1, 1.6), (0, -1), (-1, 1.6)])
-    tip = MarkerStyle(Path(-down if up else down, closed=True))
-    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 5, "clip_on": False}
-    ax.scatter(
-        step, int(up), 260, color=color, marker=tip, transform=ax.get_xaxis_transform(), **look
-    )
-
-
-def losses(
-    race: Any, *, ax: Axes | None = None, log: bool | None = None, legend: bool = True
-) -> Axes:
-    """The loss of each run against the step, on a log axis where the losses range widely.
-
-    An arrow marks where a run falls below the axis, or rises above it, for good.
-    """
-    runs = as_runs(race)
-    axis = loss_axis(runs, runs[0].problem, None if log is None else checks.flag("log", log))
-    ax = new_axes(ax, (6.8, 3.6))
-    last = max(run.steps for run in runs)
-    ax.set_yscale("log" if axis.log else "linear")
-    ax.set(xlim=(0, max(last, 1)), ylim=(axis.low, axis.high), xlabel="step", ylabel=axis.title)
-    # Far enough out to leave the axes steeply, and near enough for the renderer's arithmetic.
-    span = axis.high - axis.low
-    bounds = (axis.low / 1e3, axis.high * 1e6) if axis.log else (axis.low - span, axis.high + span)
-    for i, (run, style) in enumerate(zip(runs, styles_of(runs), strict=True)):
-        rows = kept_steps(len(run.loss) - 1, MOST_POINTS)
-        label = caption(run)
-        if (last_seen := _last_above(run, axis)) is not None:
-            _arrow(ax, last_seen, style.color, up=False)
-            label += f" (ends at {run.final_loss:.2g})" * (not axis.shift)
-        elif is_lost(run) and run.final_loss - axis.shift > axis.high:
-            below = run.loss_steps[run.loss.astype(float) - axis.shift <= axis.high]
-            _arrow(ax, int(below.max(initial=0)), style.color, up=True)
-        ax.plot(
-            run.loss_steps[rows],
-            np.clip(run.loss[rows].astype(float) - axis.shift, *bounds),
-            lw=1.4,
-            marker=style.marker,
-            ms=4.5,
-            markevery=[int(len(rows) * (k + (i + 1) / (len(runs) + 1)) / 3) for k in range(3)],
-            label=literal(label),
-            **style.line(),
-        )
-    ax.locator_params(axis="x", integer=True)
-    tidy(ax)
-    if legend:
-        _legends.legend(ax)
-    return ax
-
-
 def summary(race: Any, *, fig: Figure | None = None) -> Figure:
     """The paths and the losses of a race, side by side."""
     runs = as_runs(race)
     fig = new_figure(fig, (10.5, 4))
     left, right = fig.subplots(1, 2)
     trajectories(runs, ax=left, legend=False)
-    losses(runs, ax=right)
+    losses(race, ax=right)
     return fig
 
 

@@ -1,6 +1,6 @@
 """What figures and widgets read off runs: how each ended, and axes that ignore runaways."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,14 +51,15 @@ def caption(run: Run) -> str:
     return f"{run.label} (diverged at step {run.diverged_at:,})"
 
 
+def _calm_part(loss: Array) -> Array:
+    with np.errstate(all="ignore"):
+        calm = np.abs(loss) <= _RUNAWAY * (abs(loss[0]) or 1.0)
+    return loss if calm[-1] or loss[-1] < 0 else loss[: max(int(np.argmin(calm)), 1) + 1]
+
+
 def calm_rows(run: Run) -> int:
     """How many rows come before a run runs away for good."""
-    with np.errstate(all="ignore"):
-        size = abs(run.loss[0]) or 1.0
-        calm = np.abs(run.loss) <= _RUNAWAY * size
-    if calm[-1] or run.loss[-1] < 0:
-        return len(calm)
-    return max(int(np.argmin(calm)), 1) + 1
+    return len(_calm_part(run.loss))
 
 
 class LossAxis(NamedTuple):
@@ -76,16 +77,25 @@ class LossAxis(NamedTuple):
 
 
 def loss_axis(runs: Sequence[Run], problem: Problem, log: bool | None = None) -> LossAxis:
-    """Logarithmic where the losses range widely, and fitted to the runs that did not run away."""
-    healthy = [run.loss for run in runs if calm_rows(run) == len(run.loss)]
-    fitted = healthy or [run.loss[: calm_rows(run)] for run in runs]
+    """`axis_for` the runs' losses."""
+    return axis_for([run.loss for run in runs], lambda: lowest_loss(problem), log)
+
+
+def axis_for(
+    curves: Sequence[Array], lowest: Callable[[], float | None], log: bool | None = None
+) -> LossAxis:
+    """Logarithmic where the losses range widely, and fitted to the curves that did not run away."""
+    parts = [_calm_part(curve) for curve in curves]
+    fitted = [
+        part for part, curve in zip(parts, curves, strict=True) if len(part) == len(curve)
+    ] or parts
     losses: Array = np.concatenate([np.empty(0), *fitted])
     losses = losses[np.abs(losses) < 1e300].astype(float)
     if losses.size == 0:
         return LossAxis(False, 0.0, 0.0, 1.0)
     shift = 0.0
     if log is not False and losses.min() < 0:
-        best = lowest_loss(problem)
+        best = lowest()
         if best is not None and losses.min() >= best - 1e-6 * abs(best):
             shift = best
         elif log:

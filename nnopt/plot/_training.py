@@ -11,8 +11,11 @@ from matplotlib.ticker import PercentFormatter
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError
+from nnopt._base.spread import quartiles
 from nnopt._experiments.landscape.preconditioners import is_adaptive
 from nnopt._experiments.recording.history import History
+from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.runs.race import Race
 from nnopt.plot._curves import (
     Entry,
     chosen,
@@ -68,6 +71,12 @@ def training(
             draw_curve(
                 panel, steps / (batches or 1), values, entry.style, label=literal(entry.title)
             )
+            group = histories.repeats[entry.label] if isinstance(histories, Race) else ()
+            if group[1:] and name != "lr":  # the line is the median run, which may leave the band
+                low, _, high = quartiles(np.array([Goal(name).curve(one) for one in group]))
+                panel.fill_between(
+                    steps / (batches or 1), low, high, color=entry.style.color, alpha=0.18, lw=0
+                )
         failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
         for i, (style, step) in enumerate(failed):  # such a run may have no line at all
             top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}

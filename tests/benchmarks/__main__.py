@@ -24,6 +24,7 @@ AREAS = (
     "sweeps",
     "storage",
     "networks",
+    "lanes",
     "growth",
     "start",
     "browser",

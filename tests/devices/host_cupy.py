@@ -30,6 +30,7 @@ class Card:
     uploads = 0
     launches = 0
     allocations_left = float("inf")
+    free_bytes = 1 << 33
     sources = set()  # noqa: RUF012
 
 
@@ -91,6 +92,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     shape = property(lambda self: self._values.shape)
     data = property(lambda self: types.SimpleNamespace(ptr=self._values.ctypes.data))
+    real = property(lambda self: _call(np.real, self))
+    imag = property(lambda self: _call(np.imag, self))
     T = property(lambda self: _call(np.transpose, self))
 
     @property
@@ -258,11 +261,13 @@ def module():
     runtime = types.SimpleNamespace(
         getDeviceCount=lambda: Card.count,
         getDeviceProperties=lambda index: {"name": b"host harness, no GPU"},
+        memGetInfo=lambda: (Card.free_bytes, 1 << 34),
     )
     memory = types.SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
     cuda = types.SimpleNamespace(Device=Device, runtime=runtime, memory=memory)
     vars(cupy).update(_numpy=np, __version__="14.0.0", cuda=cuda, linalg=linalg, ndarray=ndarray)
     vars(cupy).update(RawKernel=RawKernel, array=array, asarray=asarray, asnumpy=ndarray.get)
+    cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_bytes=int)
     return cupy
 
 

@@ -58,6 +58,12 @@ def scored_steps(trial: Trial, first: int) -> Collection[int]:
     return dict.fromkeys([first, *(step for step in spread if step > first), trial.steps])
 
 
+def watched_steps(trial: Trial) -> Collection[int]:
+    """Where a sweep looks for its best loss: everywhere, unless scoring outweighs the steps."""
+    scored = scored_steps(trial, 0)
+    return scored if isinstance(scored, range) else (0,)
+
+
 class Walk:
     """A journal that keeps nothing. A subclass's `note` sees every point, the last included."""
 
@@ -168,23 +174,37 @@ class Walk:
 
 
 class Ends(Walk):
-    """The points and losses at some steps, and the losses on the way if they are `watched`."""
+    """The points and losses at some steps, and the losses on the way if they are `watched`.
 
-    def __init__(self, trial: Trial, marks: Collection[int], watched: bool = False) -> None:
+    `metric` is what stands for the loss, and `width` how many variables of a point are kept.
+    """
+
+    def __init__(
+        self,
+        trial: Trial,
+        marks: Collection[int],
+        watched: bool = False,
+        metric: str = "loss",
+        width: int = 0,
+    ) -> None:
         super().__init__(trial, trial.beginning())
-        self._marks, self._scored = marks, scored_steps(trial, 0) if watched else ()
+        self._marks, self._scored = {*marks}, watched_steps(trial) if watched else ()
+        self._metric, self._width = metric, width
         self.points: dict[int, Array] = {}
         self.losses: dict[int, float] = {}
+        self.spent: dict[int, int] = {}
+        self.latest: dict[str, float] = {}
 
     def note(self, step: int, loss: Any, g: Array) -> None:
         if self.diverged_at is None and (step in self._marks or step in self._scored):
             point = self.point()
-            if not math.isfinite(loss := self.scores(point, loss)["loss"]):
+            self.latest = self.scores(point, loss)
+            if not math.isfinite(self.latest[self._metric]):
                 self.diverged_at = step
                 return
-            self.losses[step] = loss
+            self.losses[step], self.spent[step] = self.latest[self._metric], self.evaluations - 1
             if step in self._marks:
-                self.points[step] = point.copy()
+                self.points[step] = point[: self._width].copy()
 
 
 def fits_whole(trial: Trial) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -17,13 +17,15 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.entrants import entrants, warn_of_vectors
 from nnopt._experiments.runs.fused import COMPILE_FROM
+from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.runs.ranking import race_table
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.runs.tidy import race_columns
+from nnopt._experiments.seeds import listed_seeds, seeds_text
 from nnopt._experiments.trial import Trial
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem
-from nnopt._problems.surfaces.surface import Surface
 
 
 class Race(Sequence[Run], HasColumns, ShownAsTable):
@@ -42,6 +44,21 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
             one if one.label == label else dataclasses.replace(one, label=label)
             for one, label in zip(given, distinct(one.label for one in given), strict=True)
         )
+        self.repeats: dict[str, tuple[Run, ...]] = {one.label: (one,) for one in self._runs}
+        """By label, a run for each seed. The race's own run is the median of these."""
+        self._goal = Goal()
+
+    def _repeated(self, groups: Iterable[Sequence[Run]], goal: Goal) -> Self:
+        """Now with these runs of each entrant, in order."""
+        self.repeats, self._goal = dict(zip(self.labels, map(tuple, groups), strict=True)), goal
+        self._runs = tuple(sorted(g, key=goal.key)[len(g) // 2] for g in self.repeats.values())
+        return self
+
+    @property
+    def _seeds(self) -> list[int]:
+        """Empty unless there are several."""
+        seeds = [one.seed for one in self.repeats[self.labels[0]]]
+        return seeds if seeds[1:] else []
 
     @overload
     def __getitem__(self, key: int | str) -> Run: ...
@@ -49,7 +66,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
     def __getitem__(self, key: slice) -> "Race": ...
     def __getitem__(self, key: int | str | slice) -> "Run | Race":
         if isinstance(key, slice):
-            return Race(self._runs[key])
+            return Race(self._runs[key])._repeated([*self.repeats.values()][key], self._goal)
         if isinstance(key, str):
             if key not in self.labels:
                 raise UnknownNameError(
@@ -77,8 +94,8 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         return tuple(one.label for one in self._runs)
 
     def ranking(self) -> list[Run]:
-        """The runs by final loss, best first. Those that diverged come last, the earliest last."""
-        return sorted(self._runs, key=lambda one: (one.final_loss, -(one.diverged_at or 0)))
+        """The runs by final loss, or by what was tuned for. The first to diverge comes last."""
+        return sorted(self._runs, key=self._goal.key)
 
     @property
     def caption(self) -> str:
@@ -88,14 +105,21 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
             return captions.for_each({one.label: value(one) for one in self._runs}, form, otherwise)
 
         problem = self.problem
-        seeded = "seed {}" * bool(problem._draw and problem._batches.per_epoch == 1)
+        is_drawn = problem._draw and problem._batches.per_epoch == 1
+
+        def seed(run: Run) -> str:
+            return seeds_text(self._seeds or [run.seed])
+
+        def start(run: Run) -> str:
+            first, *others = (one._points[0] for one in self.repeats[run.label])
+            differs = any((first != other).any() for other in others)
+            return captions.start_text(problem, first[:0] if differs else first)
+
         clauses = [
-            clause(
-                "{}", lambda r: f"{r.steps} steps from {captions.start_text(problem, r._points[0])}"
-            ),
-            clause("{}", lambda r: captions.data_text(r.problem, f"seed {r.seed}")),
-            clause("{}", lambda r: seeded.format(r.seed)),
-            clause("noise {}", lambda r: f"{r.noise:g}, seed {r.seed}" * bool(r.noise), "no noise"),
+            clause("{}", lambda r: f"{r.steps} steps from {start(r)}"),
+            clause("{}", lambda r: captions.data_text(r.problem, seed(r))),
+            clause("{}", lambda r: seed(r) if is_drawn else ""),
+            clause("noise {}", lambda r: f"{r.noise:g}, {seed(r)}" * bool(r.noise), "no noise"),
             clause("kept inside {}", lambda r: captions.box_text(r.box)),
             clause("{}", lambda r: "float32" * (r.path.dtype == np.float32)),
             *captions.arithmetic(
@@ -110,40 +134,36 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         if len({*spent.values()}) > 1:
             counts = captions.for_each(spent, "{}")
             clauses.append(f"unequal numbers of evaluations for a step ({counts})")
+        if self._seeds:
+            same = all(
+                np.array_equal(one.loss, group[0].loss, equal_nan=True)
+                for group in self.repeats.values()
+                for one in group
+            )
+            count = len(self._seeds)
+            clauses.append(
+                f"all {count} seeds give the same runs" if same else f"the median run of {count}"
+            )
         return captions.sentence(captions.problem_text(problem), clauses)
 
     def table(self) -> Table:
-        """The ranking. Runs that end on the same loss share a rank."""
-        ranked = self.ranking()
-        losses = [one.final_loss for one in ranked]
-        problem, rows = self.problem, []
-        names = [*(problem._variables if problem.size <= 3 else ())]
-        if isinstance(problem, Surface) and problem.formula is None:
-            names = ["x", "y"]  # programs read these columns, whatever a function calls them
-        metrics = list(ranked[0].metrics)
-        costs = [] if isinstance(problem, Surface) else ["evaluations", "seconds"]
-        for one in ranked:
-            end = [one.final_loss, *one._points[-1, : len(names)].tolist()]
-            end += [
-                float(one.metrics[name][-1]) if name in one.metrics else None for name in metrics
-            ]
-            if one.diverged_at is not None:
-                end = [one._outcome(), *[None] * len(end[1:])]
-            end += [int(one.evaluations[-1]), float(one.seconds[-1])] if costs else []
-            rows.append([1 + losses.index(one.final_loss), one.label, one.optimizer.lr, *end])
-        header = [
-            "rank",
-            "optimizer",
-            "lr",
-            "final loss",
-            *names,
-            *(n.replace("_", " ") for n in metrics),
-        ]
-        return Table(header + costs, rows, self.caption)
+        """The ranking. Runs that end alike share a rank.
+
+        With seeds, it adds the best and the worst of what is ranked by, and the entrants that a
+        paired t-test at 5% does not tell apart.
+        """
+        return race_table(self)
 
     def columns(self) -> dict[str, Array]:
         """A tidy table with one row for each run and step, as `pandas.DataFrame` takes it."""
-        return race_columns(self._runs)
+        runs = [one for group in self.repeats.values() for one in group]
+        seeds = np.repeat([one.seed for one in runs], [len(one.loss) for one in runs])
+        return race_columns(runs) | ({"seed": seeds} if self._seeds else {})
+
+
+def race_seeds(seeds: Any, seed: int) -> tuple[int, ...]:
+    """Those to report on."""
+    return (seed,) if seeds is None else listed_seeds("seeds", seeds, seed)
 
 
 def compare(
@@ -154,6 +174,7 @@ def compare(
     *,
     noise: float = 0.0,
     seed: int = 0,
+    seeds: Any = None,
     dtype: Any = np.float64,
     box: Box | bool | None = None,
 ) -> Race:
@@ -161,18 +182,25 @@ def compare(
 
     A class or a name gets its rate from the problem's `rate_for`. By default SGD, Momentum,
     Adagrad, RMSprop, Adam, AdamW and Adadelta race. For a fair ranking, see `nnopt.tune`.
+    `seeds` lists seeds to repeat the race on, or counts them from `seed`.
     """
     problem = as_problem(surface, start)._now()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
-    field = entrants(optimizers, problem)
-    require_room(problem, field.values(), shared.steps)
+    field, seeds = entrants(optimizers, problem), race_seeds(seeds, shared.seed)
+    require_room(problem, [*field.values()] * len(seeds), shared.steps)
     warn_of_vectors(problem, field.values())
 
-    def enter(label: str, opt: Optimizer) -> Run:
-        return run_of(shared._replace(optimizer=opt), label)
+    def enter(label: str, opt: Optimizer) -> list[Run]:
+        return [
+            run_of(shared._replace(optimizer=opt.replace() if i else opt, seed=each), label)
+            for i, each in enumerate(seeds)
+        ]
 
     # Compiled runs release the GIL. Users' code is never called from several threads.
     built_in = all(is_built_in(type(opt)) and not opt.schedule for opt in field.values())
     if shared.steps >= COMPILE_FROM and built_in and problem.execution.path == "fused":
-        return Race(in_parallel(enter, list(field.items())))
-    return Race(itertools.starmap(enter, field.items()))
+        groups = in_parallel(enter, list(field.items()))
+    else:
+        groups = list(itertools.starmap(enter, field.items()))
+    race = Race(group[0] for group in groups)
+    return race._repeated(groups, Goal()) if seeds[1:] else race

@@ -46,7 +46,7 @@ def length(axis: Axis) -> int:
 
 def place(axis: Axis, index: int) -> dict[str, Any]:
     """The values at one place, as plain Python."""
-    return {name: values[index].tolist() for name, values in axis.items()}
+    return {name: values[index : index + 1].tolist()[0] for name, values in axis.items()}
 
 
 def check_count(runs: int) -> None:
@@ -90,6 +90,8 @@ def checked_values(key: str, values: Sequence[Any], optimizer: Optimizer) -> Arr
     if key == NOISE:
         return np.array([checks.number("noise", value, 0) for value in items])
     checked = [optimizer._fields[key].check(value) for value in items]
+    if key == "schedule":
+        return np.array(checked, object)
     if not any(all(isinstance(v, kind) for v in checked) for kind in (numbers.Real, str)):
         raise InputTypeError(f"The values of {key} must all be numbers, or all be words.")
     return np.array(checked)

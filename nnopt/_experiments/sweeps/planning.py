@@ -15,15 +15,20 @@ from nnopt._engine.compiling import holds_for, is_ours
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
+from nnopt._engine.stacked import StackedRule
 from nnopt._experiments.runs.eager import program_on
 from nnopt._experiments.runs.planar import box_values
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
 from nnopt._experiments.sweeps.lanes.first_state import first_state
 from nnopt._experiments.sweeps.lanes.loop import sweep_loop
-from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, Wanted, lanes_class
+from nnopt._experiments.sweeps.outcome import Wanted
+from nnopt._experiments.sweeps.stacked import Stacked
+from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, lanes_class
 from nnopt._experiments.trial import Trial
+from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
 from nnopt._problems.forms import Traced
+from nnopt._problems.stack import stack_width
 
 COMPILE_FROM = 4_000_000  # steps, over all runs
 # From here a fifth of the time is worth more than being equal to `nnopt.run` bit for bit.
@@ -31,12 +36,15 @@ RECIPROCALS_FROM = 20_000_000
 NUMPY_FROM = 24  # runs; fewer go faster on plain floats
 _IDLE_RUNS = 200  # a step on NumPy costs about as much as this many runs before it does any work
 _APART_FROM = 1024  # runs for each value of a setting
+_STACK_COMPILES_FROM = 30_000_000  # parameters × steps, over all runs
+_CARD_FROM = 1 << 19  # parameters, over all runs; a step on fewer only waits for its launches
 _TRIED = 8  # values of a swept setting
 
 
 class _Method(NamedTuple):
     back_end: str
-    reciprocals: bool
+    reciprocals: bool = False
+    stacks: bool = False
 
 
 def _is_input(axis: Axis, opt: Optimizer) -> bool:
@@ -46,9 +54,19 @@ def _is_input(axis: Axis, opt: Optimizer) -> bool:
 
 
 def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
-    if trial.problem.size > 2:  # its runs go one by one, on the host
-        find_device(device if device != "auto" else "cpu")
-        return _Method("numpy", False)
+    if not trial.problem._fused_form():
+        size = math.prod(map(length, axes)) * trial.problem.size
+        stacks, is_auto = (
+            bool(stack_width(trial.problem)),
+            isinstance(device, str) and device == "auto",
+        )
+        name = find_device(
+            "cpu" if is_auto and not (stacks and size >= _CARD_FROM) else device
+        ).name
+        on_cpu = "numba" if size * trial.steps >= _STACK_COMPILES_FROM else "numpy"
+        return (
+            _Method(on_cpu if name == "cpu" else name, stacks=True) if stacks else _Method("numpy")
+        )
     alike = math.prod(length(axis) for axis in axes if _is_input(axis, trial.optimizer))
     big = (alike + _IDLE_RUNS) * trial.steps >= COMPILE_FROM
     if isinstance(device, str) and device == "auto" and not (big and alike >= _APART_FROM):
@@ -60,6 +78,8 @@ def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
 
 def _side_by_side(trial: Trial, axes: Sequence[Axis], how: _Method) -> list[bool]:
     """For each axis, whether its places become lanes, or are taken one after the other."""
+    if how.stacks:  # they are sorted into stacks later
+        return [True] * len(axes)
     inputs = [_is_input(axis, trial.optimizer) for axis in axes]
     cheap = [
         ok and axis.keys() <= {"lr", START, SEED, NOISE}
@@ -95,16 +115,20 @@ def _together(
         first, scalars = first_state(opt, program, settings, values[START].astype(trial.dtype))
     wide = np.vstack([scalars, *swept.values()])
     seeds = values[SEED] if SEED in values else np.full(length(values), trial.seed, np.int64)
-    return Together(loop, how.back_end, wanted, fixed, opt.schedule, first, wide, seeds)
+    return Together(
+        loop, how.back_end, wanted, fixed, opt.schedule, program.calls, first, wide, seeds
+    )
 
 
-def _fitting(program: Program, opt: Optimizer, values: Mapping[str, Array]) -> Array:
+def _fitting(guards: Graph, opt: Optimizer, values: Mapping[str, Array]) -> Array:
     """The lanes whose settings take the same branches of the rule as `opt`'s, the first."""
     inputs: dict[str, Any] = {key: np.float64(v) for key, v in setting_values(opt).items()}
     inputs |= {key: values[name] for name, key in opt._floats.items() if name in values}
     fits = np.ones(len(values[START]), bool)
+    for name in (name for name in values if not _is_input({name: values[name]}, opt)):
+        fits &= values[name] == values[name][0]
     with np.errstate(all="ignore"):
-        for holds in evaluator(program.guards, np.float64)(inputs):
+        for holds in evaluator(guards, np.float64)(inputs):
             fits &= holds
     fits[0] = True
     return fits
@@ -125,19 +149,25 @@ def _holds_throughout(program: Program, opt: Optimizer, values: Axis, dtype: Any
 def _by_branch(
     trial: Trial, cells: Array, values: Axis, wanted: Wanted, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
-    form = trial.problem._fused_form() if values[START].shape[-1] else None
+    problem = trial.problem
+    form = problem._fused_form() if values[START].shape[-1] else None
     while True:
         leader = cell(trial, place(values, 0))
-        program = program_on(trial.problem, leader.optimizer, trial.dtype)
-        if not (program and isinstance(form, Traced)):
+        opt = leader.optimizer
+        rule = StackedRule.of(opt, problem._layout.shapes) if how.stacks else None
+        program = rule.program if rule else program_on(problem, opt, trial.dtype)
+        if not (program and (rule or isinstance(form, Traced))):
             yield cells, OneByOne(trial, wanted, values, not (program or is_ours(trial.optimizer)))
             return
-        fits = _fitting(program, leader.optimizer, values)
+        fits = _fitting((rule or program).guards, opt, values)
         mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
-        few = how.back_end == "numpy" and length(mine) < NUMPY_FROM
-        if few or not _holds_throughout(program, leader.optimizer, mine, trial.dtype):
+        few = not rule and how.back_end == "numpy" and length(mine) < NUMPY_FROM
+        if few or not _holds_throughout(program, opt, mine, trial.dtype):
             yield cells[fits], OneByOne(trial, wanted, mine)
+        elif rule:
+            yield cells[fits], Stacked(leader, wanted, mine, rule, how.back_end)
         else:
+            assert isinstance(form, Traced)
             yield cells[fits], _together(leader, program, form, mine, wanted, how)
         if mine is values:
             return
@@ -154,6 +184,7 @@ def plan(
     inner = [i for i, lanes in enumerate(_side_by_side(trial, axes, how)) if lanes]
     outer = [i for i in range(len(axes)) if i not in inner]
     shape, most = [lengths[i] for i in inner], lanes_class(how.back_end).most
+    most = min(most, max(1, (1 << 24) // max(1, axes[-1][START].shape[-1])))  # each has its start
     for where in np.ndindex(*(lengths[i] for i in outer)):
         places = list(zip(outer, where, strict=True))
         group = cell(trial, {k: v for i, j in places for k, v in place(axes[i], j).items()})

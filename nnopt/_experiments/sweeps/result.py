@@ -19,6 +19,7 @@ from nnopt._base.table import HasColumns, Table
 from nnopt._base.words import counted
 from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.stacked import StackedRule
 from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.captions import setting_text
 from nnopt._experiments.runs.eager import program_on
@@ -29,7 +30,8 @@ from nnopt._experiments.trial import Bounds, Trial
 from nnopt._expression.surroundings import Surroundings
 from nnopt._problems.forms import Traced
 from nnopt._problems.plane import plane_of
-from nnopt._problems.problem import Problem
+from nnopt._problems.problem import Problem, Source
+from nnopt._problems.stack import stack_width
 from nnopt._problems.surfaces.minima import Minimum
 
 _NEAR = 0.05  # of the domain's longer side
@@ -132,7 +134,7 @@ class Sweep(HasColumns):
         for axis, (i, size) in enumerate(zip(index, self.shape, strict=True)):
             checks.whole(f"The index on axis {axis}", i, -size, size - 1)
         chosen = {
-            name: values[i].item()
+            name: values.item(i)
             for (name, values), i in zip(self.over.items(), index, strict=False)
         }
         at = index[len(self.over) :]
@@ -158,12 +160,16 @@ class Sweep(HasColumns):
     def _repeats(self, run: Run) -> bool:
         """Whether only rounding can part a run from its cell, as it does on a chaotic path."""
         opt, problem = run.optimizer, run.problem
-        if not isinstance(problem._fused_form(), Traced) or not program_on(
+        is_stacked = stack_width(problem) and StackedRule.of(opt, problem._layout.shapes)
+        is_fused = isinstance(problem._fused_form(), Traced) and program_on(
             problem, opt, run.path.dtype
-        ):
+        )
+        if not (is_stacked or is_fused):
             return False
         if self._surroundings is None:  # it comes from a file
-            return is_ours(opt) and opt.schedule is None and isinstance(problem._source, str)
+            return (
+                is_ours(opt) and opt.schedule is None and isinstance(problem._source, str | Source)
+            )
         return not self._surroundings.changed()
 
     def _best_cells(self, count: int) -> Array:

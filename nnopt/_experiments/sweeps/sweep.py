@@ -14,9 +14,9 @@ from nnopt._engine.tracing import surroundings_of
 from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.sweeps.grid import SEED, START
+from nnopt._experiments.sweeps.outcome import Wanted
 from nnopt._experiments.sweeps.result import Sweep
-from nnopt._experiments.sweeps.tasks import Wanted
-from nnopt._experiments.sweeps.working import carry_out
+from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
 from nnopt._problems.plane import lowest_loss
 from nnopt._problems.reading import as_problem, one_of
@@ -64,6 +64,7 @@ def sweep(
     device: Any = "auto",
     executor: Any = None,
     progress: bool = True,
+    checkpoint: Any = None,
 ) -> Sweep:
     """Run `optimizer` from every start, with every combination of the values in `over`.
 
@@ -71,6 +72,7 @@ def sweep(
     settings, "noise" or "seed" to their values. An array as `seed` gives each start its own.
     `record` lists steps at which to keep the points too. A run has arrived once its loss is within
     `tolerance` of the lowest known minimum, or of 0. `executor` is any from `concurrent.futures`.
+    `checkpoint` names a file for the finished runs, from which the same call goes on later.
 
     >>> from nnopt import SGD
     >>> grid = sweep("(x² + y²)/2", SGD(), [(1, 0), (0, 2)], {"lr": [0.5, 1.0]}, steps=1)
@@ -106,9 +108,10 @@ def sweep(
     wanted = Wanted(tuple(sorted({*recorded, steps})), target, problem.size)
     shape = (*map(len, given.values()), *points.shape[:-1])
     surroundings = surroundings_of(optimizer, optimizer.schedule)
-    (flat,) = carry_out([(trial, [*axes, last], wanted)], device, executor, progress)
+    study = Study(device, executor, progress, checkpoint)
+    (flat,) = study.carry_out([(trial, [*axes, last], wanted)])
     path, losses, best_loss, arrived_at, diverged_at = (
-        part.reshape((*shape, *part.shape[1:])) for part in flat
+        part.reshape((*shape, *part.shape[1:])) for part in flat[:5]
     )
     return Sweep(
         problem,

@@ -18,41 +18,12 @@ from nnopt._experiments.sweeps.lanes.on_cuda import CudaLanes
 from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._experiments.sweeps.lanes.trig import without_calls
+from nnopt._experiments.sweeps.outcome import Outcome, Wanted
+from nnopt._experiments.sweeps.stacked import Stacked
 from nnopt._experiments.trial import Trial
 
 _STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C
 _LONGEST_STRETCH = 1 << 13
-
-
-class Wanted(NamedTuple):
-    """What to keep of each run."""
-
-    marks: tuple[int, ...]  # rising steps; the last is the end
-    target: float | None = None  # the loss that counts as arrived, if the way there matters
-    width: int = 0  # of the points to keep
-
-
-class Outcome(NamedTuple):
-    """One row for each run."""
-
-    points: Array  # (runs, marks, width)
-    losses: Array  # (runs, marks)
-    best_loss: Array
-    arrived_at: Array
-    diverged_at: Array
-
-    @classmethod
-    def blank(cls, runs: int, wanted: Wanted, dtype: np.dtype[Any]) -> "Outcome":
-        """Room for the results."""
-        marks = len(wanted.marks)
-        floats = (np.empty((runs, *rest), dtype) for rest in ((marks, wanted.width), (marks,), ()))
-        return cls(next(floats), next(floats), next(floats), *np.empty((2, runs), np.int32))
-
-    def put(self, rows: Array, part: "Outcome") -> None:
-        """Fill in some rows, given in rising order."""
-        unbroken = rows[-1] - rows[0] == len(rows) - 1
-        for whole, values in zip(self, part, strict=True):
-            whole[slice(rows[0], rows[-1] + 1) if unbroken else rows] = values
 
 
 def lanes_class(how: str) -> type[Lanes]:
@@ -68,6 +39,7 @@ class Together(NamedTuple):
     wanted: Wanted
     fixed: Mapping[str, float]
     factor: Callable[[int], float] | None
+    calls: int  # of f, in each step
     first: Array  # the lanes' points and slots
     wide: Array
     seeds: Array
@@ -126,6 +98,8 @@ class Together(NamedTuple):
         outcome.best_loss[:], lived, waited = lanes.read(("best", "lived", "waited"))
         outcome.arrived_at[:] = np.where(waited < done, waited, -1)
         outcome.diverged_at[:] = np.where(lived < done, lived, -1)
+        if self.wanted.counts:
+            outcome.evaluations[:] = np.array(marks) * (1 + self.calls)
         if lived.min() < done:
             gone = lived[:, None] <= np.array(marks)
             outcome.points[gone] = outcome.losses[gone] = np.nan
@@ -151,31 +125,28 @@ class OneByOne(NamedTuple):
 
     def work(self, tick: Tick, threaded: bool = True) -> Outcome:
         """Take all their steps."""
-        marks, target, width = self.wanted
         outcome = Outcome.blank(self.runs, self.wanted, self.trial.dtype)
         for i in range(self.runs):
-            trial = cell(self.trial, place(self.values, i))
-            if trial.problem._fused_form():
-                run = run_of(trial)
-                loss, diverged_at = run.loss[: run.diverged_at], run.diverged_at
-                steps, points = (
-                    np.arange(len(loss)),
-                    dict(zip(marks, run._points[[*marks]], strict=True)),
-                )
-            else:
-                ends = Ends(trial, marks, watched=target is not None).taken()
-                steps, loss = np.array([*ends.losses], int), np.array([*ends.losses.values()])
-                points, diverged_at = ends.points, ends.diverged_at
-            for j, mark in enumerate(marks):
-                is_gone = diverged_at is not None and mark >= diverged_at
-                outcome.points[i, j] = np.nan if is_gone else points[mark][:width]
-                outcome.losses[i, j] = np.nan if is_gone else loss[steps.searchsorted(mark)]
-            outcome.best_loss[i] = loss.min(initial=np.inf)
-            arrived = steps[loss <= (target or 0.0)]
-            outcome.arrived_at[i] = arrived[0] if len(arrived) else -1
-            outcome.diverged_at[i] = -1 if diverged_at is None else diverged_at
+            row = Outcome(*(part[i : i + 1] for part in outcome))
+            row.fill(self.wanted, *self._taken(cell(self.trial, place(self.values, i))))
             tick(1)
         return outcome
 
+    def _taken(self, trial: Trial) -> tuple[Array, ...]:
+        marks, target, width, metrics, _ = self.wanted
+        if trial.problem._fused_form():
+            run = run_of(trial)
+            steps, losses, diverged_at = run.loss_steps, run.loss, run.diverged_at
+            points, spent, extras = run._points[[*marks], :width], run.evaluations[[*marks]], []
+        else:
+            ends = Ends(trial, marks, target is not None, metrics[0], width).taken()
+            steps, diverged_at = np.array(sorted({*ends.losses, *marks})), ends.diverged_at
+            losses = np.array([ends.losses.get(step, np.nan) for step in steps.tolist()])
+            points = np.array([ends.points.get(mark, np.empty(width)) for mark in marks])
+            spent = np.array([ends.spent.get(mark, ends.evaluations) for mark in marks])
+            extras = [ends.latest.get(name, np.nan) for name in metrics[1:]]
+        lived = np.array([trial.steps + 1 if diverged_at is None else diverged_at])
+        return steps, losses, points, lived, spent, np.array(extras)
 
-Task = Together | OneByOne
+
+Task = Together | Stacked | OneByOne

@@ -26,7 +26,9 @@ class Tried(NamedTuple):
 def _moves(name: str, axis: Axis, tried: Tried) -> bool:
     """Whether the best trial takes another path when that setting alone is changed."""
     best = place(axis, int(best_first(tried.losses[:, 0])[0])) | {START: tried.start}
-    ends = [end for end in np.unique(axis[name])[[0, -1]].tolist() if end != best[name]]
+    values = axis[name]
+    ends = values.tolist() if values.dtype.kind == "O" else np.unique(values)[[0, -1]].tolist()
+    ends = [end for i, end in enumerate(ends) if end != best[name] and end not in ends[:i]]
     for steps in sorted({min(_GLANCE, tried.trial.steps), tried.trial.steps}):
         trial = tried.trial._replace(steps=steps)
         path = run_of(cell(trial, best)).path

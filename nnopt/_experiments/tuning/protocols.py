@@ -13,6 +13,7 @@ from nnopt._base.errors import InputError
 from nnopt._base.words import counted, distinct
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
+from nnopt._experiments.seeds import fresh_seeds, listed_seeds
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.trial import checked_steps
 from nnopt._problems.problem import Problem
@@ -66,6 +67,7 @@ class Protocols(NamedTuple):
     clip_norms: tuple[float | None, ...]
     seeds: tuple[int, ...]
     noise: float
+    tuning_seeds: tuple[int, ...] = ()  # if they are not the `seeds`
 
     @classmethod
     def of(
@@ -77,6 +79,7 @@ class Protocols(NamedTuple):
         clip_norms: Any,
         seeds: Any,
         noise: Any,
+        tuning_seeds: Any,
     ) -> "Protocols":
         """From the arguments of `nnopt.tournament`."""
         if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
@@ -98,11 +101,10 @@ class Protocols(NamedTuple):
         is_random = noise or any(one._is_random for one in grounds)
         if seeds is None:
             seeds = _SEEDS_UNDER_NOISE if is_random else 1
-        if isinstance(seeds, numbers.Real):
-            seeds = range(checks.whole("seeds", seeds, 1, grid.MAX_RUNS))
-        seeds = _levels("seeds", seeds, lambda seed: int(grid.checked_seeds(seed)))
+        seeds = listed_seeds("seeds", seeds)
         if len(seeds) > 1 and not is_random:
             raise InputError("Without noise all seeds give the same run. Set noise, or drop seeds.")
+        has_problems = not all(isinstance(one, Surface) for one in grounds)
         return cls(
             grounds,
             np.array([_starts(starts, one) for one in grounds]) if points is None else points,
@@ -115,6 +117,9 @@ class Protocols(NamedTuple):
             ),
             seeds,
             noise,
+            fresh_seeds(tuning_seeds, seeds)
+            if is_random and (tuning_seeds is not None or has_problems)
+            else (),
         )
 
     @property

@@ -3,19 +3,22 @@
 import itertools
 import math
 import numbers
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
-from nnopt._base.errors import InputError, InputTypeError, UnknownNameError
+from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.spellings import unknown_setting
 from nnopt._experiments.runs import captions
+from nnopt._experiments.runs.entrants import entrants
+from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.sweeps.grid import Axis, check_count, checked_values, length, listed
+from nnopt._problems.problem import Problem
 
 BUDGET = 61
 RATES = (1e-6, 10.0)
@@ -42,7 +45,7 @@ def _checked_range(name: str, given: Any, owners: list[Optimizer]) -> tuple[floa
     return checked[0].item(), checked[1].item()
 
 
-def checked_space(over: Any, field: Mapping[str, Optimizer]) -> Space:
+def _named(over: Any) -> Mapping[str, Any]:
     """From None for the rate, a name, a list of names, or a dict of ranges and lists."""
     if over is None or isinstance(over, str):
         over = ["lr" if over is None else over]
@@ -52,19 +55,38 @@ def checked_space(over: Any, field: Mapping[str, Optimizer]) -> Space:
         raise InputTypeError(
             f'over must be names of settings, or a dict such as {{"lr": (1e-4, 1)}}, not {over!r}.'
         )
-    if not 1 <= len(over) <= 1 + len(_BASES):
-        raise InputError(f"over must name from 1 to {1 + len(_BASES)} settings.")
-    space = {}
-    for name, given in over.items():
-        owners = [opt for opt in field.values() if name in opt._fields]
+    return {str(key): given for key, given in over.items()}
+
+
+def _meant(who: str, field: Mapping[str, Optimizer]) -> list[str]:
+    """The entrant of that label, or else all those of that name."""
+    named = [k for k, opt in field.items() if who.lower() in (k.lower(), opt.name.lower())]
+    if not named:
+        raise UnknownNameError(f"over names {who!r}, which is no entrant. {suggestion(who, field)}")
+    return [who] if who in field else named
+
+
+def checked_spaces(over: Mapping[str, Any], field: Mapping[str, Optimizer]) -> dict[str, Space]:
+    """By label. "Adam.lr" is for Adam alone, in the place of "lr"."""
+    spaces: dict[str, Space] = {label: {} for label in field}
+    if "lr" not in over and any(key.endswith(".lr") for key in over):
+        over = {"lr": None, **over}
+    for key in sorted(over, key=lambda key: "." in key):
+        who, _, name = key.rpartition(".")
+        meant = {label: field[label] for label in (_meant(who, field) if who else field)}
+        owners = {label: opt for label, opt in meant.items() if name in opt._fields}
         if not owners:
-            known = {key: each for opt in field.values() for key, each in opt._fields.items()}
-            who = next(iter(field)) if len(field) == 1 else "The field"
-            raise UnknownNameError(unknown_setting(who, str(name), known))
-        space[name] = _checked_range(name, given, owners)
-    for label in (label for label, opt in field.items() if not space.keys() & opt._fields):
+            known = {key: each for opt in meant.values() for key, each in opt._fields.items()}
+            who = next(iter(meant)) if len(meant) == 1 else "The field"
+            raise UnknownNameError(unknown_setting(who, name, known))
+        span = _checked_range(name, over[key], [*owners.values()])
+        for label in owners:
+            spaces[label][name] = span
+    if not over or max(map(len, spaces.values())) > 1 + len(_BASES):
+        raise InputError(f"over must name from 1 to {1 + len(_BASES)} settings.")
+    for label in (label for label, space in spaces.items() if not space):
         raise InputError(f"{label} has none of the settings to tune. Add lr to over.")
-    return space
+    return spaces
 
 
 def _ranks(count: int, dimension: int) -> Array:
@@ -99,19 +121,15 @@ def _spread(span: tuple[float, float] | Array, fraction: bool, ranks: Array) -> 
 class Search(NamedTuple):
     """What was tried."""
 
-    space: Space
+    spaces: dict[str, Space]  # by label
     budget: int
-    trials: dict[str, Axis]  # by label
+    trials: dict[str, Axis]
 
     @classmethod
     def of(cls, over: Any, budget: Any, field: Mapping[str, Optimizer]) -> "Search":
         """Lists alone are tried in every combination, unless a budget says otherwise."""
-        space = checked_space(over, field)
-        own = {
-            label: {name: span for name, span in space.items() if name in opt._fields}
-            for label, opt in field.items()
-        }
-        if not any(isinstance(span, tuple) for span in space.values()):
+        own = checked_spaces(_named(over), field)
+        if not any(isinstance(span, tuple) for mine in own.values() for span in mine.values()):
             sizes = {label: math.prod(map(len, mine.values())) for label, mine in own.items()}
             size = max(sizes.values())
             if min(sizes.values()) != size or budget not in (None, size):
@@ -121,7 +139,7 @@ class Search(NamedTuple):
                     "Give a range as a tuple (low, high), and it is filled to the budget."
                 )
             check_count(size)
-            return cls(space, size, {label: _combinations(mine) for label, mine in own.items()})
+            return cls(own, size, {label: _combinations(mine) for label, mine in own.items()})
         count = checks.whole("budget", BUDGET if budget is None else budget, 1)
         check_count(count)
         # Settled for the whole field, so that one range gives everyone the same values.
@@ -133,11 +151,7 @@ class Search(NamedTuple):
             }
             for label, mine in own.items()
         }
-        return cls(space, count, trials)
-
-    def for_labels(self, labels: Iterable[str]) -> "Search":
-        """The same search, for the same entrants under new labels."""
-        return self._replace(trials=dict(zip(labels, self.trials.values(), strict=True)))
+        return cls(own, count, trials)
 
     def edges(
         self, label: str, opt: Optimizer, trial: int, idle: Collection[str] = ()
@@ -160,13 +174,25 @@ class Search(NamedTuple):
     @property
     def text(self) -> str:
         """For a caption."""
-        spans = [
-            f"{name} from {span[0]:g} to {span[1]:g}"
-            if isinstance(span, tuple)
-            else captions.values_text(name, span)
-            for name, span in self.space.items()
-        ]
-        return f"{counted(self.budget, 'trial')} each, over {' and '.join(spans)}"
+        spans: dict[str, dict[str, str]] = {}
+        for label, space in self.spaces.items():
+            for name, span in space.items():
+                spans.setdefault(name, {})[label] = (
+                    f"{name} from {span[0]:g} to {span[1]:g}"
+                    if isinstance(span, tuple)
+                    else captions.values_text(name, span)
+                )
+        texts = (captions.for_each(each, "{}") for each in spans.values())
+        return f"{counted(self.budget, 'trial')} each, over {' and '.join(texts)}"
+
+
+def field_and_search(
+    optimizers: Any, over: Any, budget: Any, problem: Problem | None, varied: Collection[str] = ()
+) -> tuple[dict[str, Optimizer], Search]:
+    """Labels leave out what is tuned or `varied`. A rate that is not tuned suits `problem`."""
+    names = [key.rpartition(".")[2] for key in _named(over)]
+    field = entrants(optimizers, None if "lr" in names else problem, [*names, *varied])
+    return field, Search.of(over, budget, field)
 
 
 def _combinations(lists: Mapping[str, Any]) -> Axis:
@@ -182,3 +208,18 @@ def best_first(loss: Array) -> Array:
         middle = (int((loss == loss[order[0]]).sum()) - 1) // 2
         order[[0, middle]] = order[[middle, 0]]
     return order
+
+
+def medians(values: Array) -> Array:
+    """Over the seeds, which lie along the second axis."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.median(values, axis=1))
+
+
+def best_trial(goal: Goal, curves: Array, spent: Array) -> int:
+    """From (trials, seeds, steps). Of those that cost alike, the one that ends best."""
+    last = medians(goal.badness(curves[..., -1]))
+    if goal.target is not None:
+        costs = medians(goal.cost(curves, spent))
+        last = np.where(costs == costs.min(), np.minimum(last, np.finfo(last.dtype).max), np.inf)
+    return int(best_first(last)[0])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,19 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
+from nnopt._base.errors import InputError
 from nnopt._base.table import HasColumns, ShownAsTable, Table
 from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import run_of
+from nnopt._experiments.seeds import seeds_text
 from nnopt._experiments.sweeps.grid import START, Axis, cell, place
 from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.protocols import Contest, Protocols
+from nnopt._experiments.tuning.tables import profile_table, workload_table
+from nnopt._experiments.tuning.workloads import Workload, points
 
 _ROUNDING = 16  # losses this many units in the last place apart tie too
 
@@ -37,6 +42,8 @@ class Tournament(HasColumns, ShownAsTable):
     _trials: dict[str, Axis]
     _chosen: Array
     _search: str
+    _workloads: Sequence[Workload] = ()
+    _versions: str = ""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -65,6 +72,38 @@ class Tournament(HasColumns, ShownAsTable):
         """For each contest, the labels that share first place."""
         return tuple(tuple(itertools.compress(self.labels, row)) for row in self._won)
 
+    @property
+    def _details(self) -> Sequence[Workload]:
+        if not self._workloads:
+            raise InputError("This tournament's file holds no curves and no targets. Run it again.")
+        return self._workloads
+
+    @property
+    def targets(self) -> Array:
+        """For each contest, the loss that `costs` count to. Two tuned baselines set it."""
+        return np.repeat([one.target for one in self._details], len(self._levels.seeds))
+
+    @property
+    def costs(self) -> Array:
+        """The evaluations to the target, as tuned for those. Infinity if it was not reached."""
+        return np.concatenate([one.costs for one in self._details])
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """By label, the area under its performance profile: 1 if it is always the quickest."""
+        found = points(np.array([one.costs for one in self._details])).mean(axis=0)
+        return dict(zip(self.labels, found.tolist(), strict=True))
+
+    def report(self, path: Any, *, about: Any = None, folder: Any = None) -> None:
+        """Write one web page that needs no network, with all figures and tables as downloads.
+
+        `about` is the label, or labels, whose equations it gives; by default those that are not
+        built in. `folder` also gets every figure as PDF, and every table as LaTeX and CSV.
+        """
+        from nnopt._report.page import write_report
+
+        write_report(self, path, about, folder)
+
     def _pairs(self) -> dict[str, tuple[int, int]]:
         """By factor: how many pairs of contests differ in it alone, and how many in the winner."""
         won, found = self._won.reshape(*self._levels.shape, -1), {}
@@ -88,7 +127,13 @@ class Tournament(HasColumns, ShownAsTable):
         row = checks.whole("contest", contest, -count, count - 1) % count
         i, j, k, turn, clip, seed = map(int, np.unravel_index(row, levels.shape))
         surface, starts = levels.turned(i, turn)
-        rest = levels.steps[k], levels.noise, levels.seeds[seed], None, self.loss.dtype
+        rest = (
+            levels.steps[k],
+            levels.noise,
+            levels.seeds[seed],
+            None,
+            min(self.loss.dtype, surface._layout.dtype),
+        )
         return Race(
             run_of(
                 cell(
@@ -100,24 +145,35 @@ class Tournament(HasColumns, ShownAsTable):
             for (label, opt), trial in zip(self.optimizers.items(), self._chosen[row], strict=True)
         )
 
-    @property
-    def caption(self) -> str:
-        """The protocol and the verdict, fit to stand under a figure."""
+    def _protocol(self, brief: bool = False) -> str:
+        """If `brief`, without the problems' names and batches."""
         levels = self._levels
         varied = {name for axis in self._trials.values() for name in axis}
         varied |= {"clip_norm"} if any(limit is not None for limit in levels.clip_norms) else set()
         protocol = captions.sentence(
-            ", ".join(dict.fromkeys(contest.surface for contest in self.contests)),
-            levels.clauses()
+            "On each problem"
+            if brief
+            else ", ".join(dict.fromkeys(c.surface for c in self.contests)),
+            [clause for i, clause in enumerate(levels.clauses()) if not (brief and i == 1)]
             + captions.conditions(None, self.loss.dtype)
             + captions.arithmetic(levels.surfaces[0], self.optimizers, varied),
         )
         score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
+        if levels.tuning_seeds:
+            score = f"median final loss on {seeds_text(levels.tuning_seeds)}"
+        reported = f" Reported on {seeds_text(levels.seeds)}." * bool(levels.tuning_seeds)
+        return (
+            f"{protocol} Tuned for the {score} of each protocol with {self._search}.{reported} "
+            f"Losses within {self.tolerance:g} tie."
+        )
+
+    @property
+    def caption(self) -> str:
+        """The protocol and the verdict, fit to stand under a figure."""
         outright = {winners[0] for winners in self.winners if len(winners) == 1}
         changes = ", ".join(f"{name} {share:.0%}" for name, share in self.changes.items())
         return (
-            f"{protocol} Tuned for the {score} of each protocol with {self._search}. Losses within "
-            f"{self.tolerance:g} tie. {counted(len(outright), 'different outright winner')} in "
+            f"{self._protocol()} {counted(len(outright), 'different outright winner')} in "
             f"{counted(len(self.loss), 'contest')}."
             + f" How often one factor alone changes the winner: {changes}."
             * bool(changes)
@@ -126,6 +182,18 @@ class Tournament(HasColumns, ShownAsTable):
     def _by_mean_rank(self) -> list[int]:
         order: list[int] = np.argsort(self.ranks.mean(axis=0), kind="stable").tolist()
         return order
+
+    def _workload_names(self) -> list[str]:
+        forms = {
+            "steps": "{} steps",
+            "rotation": "{:g}°",
+            "clip_norm": "clip {}",
+            "start": "from {}",
+        }
+        columns = {"surface": [one.surface for one in self.contests]} | self._factors()
+        parts = [[*map(forms.get(k, "{}").format, v)] for k, v in columns.items() if k != "seed"]
+        names = [", ".join(row).replace("clip None", "no clip") for row in zip(*parts, strict=True)]
+        return names[:: len(self._levels.seeds)]
 
     def _factors(self) -> dict[str, list[Any]]:
         """The columns that tell the contests apart."""
@@ -137,9 +205,16 @@ class Tournament(HasColumns, ShownAsTable):
         return varying or {"surface": columns["surface"]}
 
     def table(self, by: str = "optimizer") -> Table:
-        """A row for each "optimizer", for each "contest", or for each "factor" of the protocol."""
+        """A row for each "optimizer", for each "contest", or for each "factor" of the protocol.
+
+        By "profile" it gives the scores with their uncertainty, and by "problem" each entrant's
+        tuned settings, spread over the seeds, and cost.
+        """
         order, rows = self._by_mean_rank(), []
-        if checks.choice("table", by, ("optimizer", "contest", "factor")) == "factor":
+        checks.choice("table", by, ("optimizer", "contest", "factor", "profile", "problem"))
+        if by in ("profile", "problem"):
+            return profile_table(self) if by == "profile" else workload_table(self)
+        if by == "factor":
             header = ["factor", "pairs of contests", "winner changes", "share"]
             rows = [[k, pairs, n, n / pairs] for k, (pairs, n) in self._pairs().items()]
         elif by == "contest":
@@ -175,7 +250,7 @@ class Tournament(HasColumns, ShownAsTable):
         results = {"loss": self.loss, "rank": self.ranks, "on_edge": self.on_edge}
         for name in dict.fromkeys(name for axis in self._trials.values() for name in axis):
             words = any(
-                axis[name].dtype.kind == "U" for axis in self._trials.values() if name in axis
+                axis[name].dtype.kind in "UO" for axis in self._trials.values() if name in axis
             )
             tuned = np.full(self.loss.shape, np.nan, object if words else float)
             for e, axis in enumerate(self._trials.values()):

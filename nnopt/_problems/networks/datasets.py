@@ -1,5 +1,7 @@
 """Small data sets that need no download. Each is `X, y`, with a row for each sample."""
 
+import importlib
+import random as python_random
 from typing import Any
 
 import numpy as np
@@ -13,20 +15,54 @@ from nnopt._problems import data
 Data = tuple[Array, Array]
 
 
+def _from_scikit_learn(name: str) -> Data:
+    try:
+        datasets = importlib.import_module("sklearn.datasets")
+    except ImportError:
+        raise MissingPackageError(
+            "These data come with scikit-learn, which is not installed: pip install scikit-learn"
+        ) from None
+    found: Data = getattr(datasets, f"load_{name}")(return_X_y=True)
+    return found
+
+
 def digits() -> Data:
     """1,797 handwritten digits of 8 × 8 pixels, scaled from 0 to 1, and their values 0 to 9.
 
     They are the test set of Alpaydin and Kaynak's Optical Recognition of Handwritten Digits
     (UCI Machine Learning Repository), which comes inside scikit-learn.
     """
+    pixels, values = _from_scikit_learn("digits")
+    return pixels / 16, values
+
+
+def breast_cancer() -> Data:
+    """30 measurements of 569 tumours, from a thousandth to thousands in size, and 1 for benign.
+
+    They are Wolberg, Mangasarian and Street's Breast Cancer Wisconsin (Diagnostic) data (UCI
+    Machine Learning Repository), which come inside scikit-learn.
+    """
+    return _from_scikit_learn("breast_cancer")
+
+
+def mnist1d() -> tuple[Data, Data]:
+    """Greydanus and Kobak's MNIST-1D: `(X, y)` of 4,000 signals to train on, and of 1,000 to test.
+
+    A signal has 40 points, and one of ten classes. Their package generates the published set.
+    """
+    states = python_random.getstate(), np.random.get_state()  # it seeds both
     try:
-        from sklearn.datasets import load_digits
+        from mnist1d.data import make_dataset
+
+        made = make_dataset()
     except ImportError:
         raise MissingPackageError(
-            "The digits come with scikit-learn, which is not installed: pip install scikit-learn"
+            "MNIST-1D comes from its own package, which is not installed: pip install mnist1d"
         ) from None
-    pixels, values = load_digits(return_X_y=True)
-    return pixels / 16, values
+    finally:
+        python_random.setstate(states[0])
+        np.random.set_state(states[1])
+    return (made["x"], made["y"]), (made["x_test"], made["y_test"])
 
 
 def _count(samples: int, least: int) -> int:

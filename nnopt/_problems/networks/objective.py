@@ -118,8 +118,7 @@ class Objective:
             out = passes.forward(layers, x)[-1]
             total = total + passes.loss(out, target)[0]
             if classes:
-                hits = passes.choices(out) == passes.choices(target, is_target=True)
-                right = right + (hits & passes.xp.isfinite(out).all(axis=0)).sum()
+                right = right + passes.hits(out, target)
         return total / self._count, right / self._count
 
     def _gradient(self, layers: Layers, batch: Any = None) -> tuple[Any, Layers]:

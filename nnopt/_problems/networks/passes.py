@@ -1,7 +1,8 @@
 """The arithmetic of a multilayer perceptron: forward, backward, and Hessian times a vector.
 
 Activations have one row for each unit and one column for each sample, so that sums over classes
-run along memory. Nothing here waits for a GPU: scalars come back as 0-d arrays.
+run along memory. All but `curvature` also take a stack of networks, along a first axis. Nothing
+here waits for a GPU: scalars come back as 0-d arrays.
 """
 
 from dataclasses import dataclass
@@ -17,9 +18,12 @@ class Passes:
     xp: Any
     activation: str
     loss_name: str
+    kernel: Any = None  # a quicker way to do `activate`
 
     def activate(self, z: Any) -> Any:
         """In place."""
+        if self.kernel:
+            return self.kernel(z)
         return self.xp.tanh(z, out=z) if self.activation == "tanh" else self.xp.maximum(z, 0, out=z)
 
     def _slope(self, h: Any) -> Any:
@@ -30,30 +34,30 @@ class Passes:
         values = [x]
         for i, (weight, bias) in enumerate(layers, 1):
             z = weight @ values[-1]
-            z += bias[:, None]
+            z += bias[..., None]
             values.append(self.activate(z) if i < len(layers) else z)
         return values
 
     def probabilities(self, out: Any) -> Any:
-        if len(out) == 1:
+        if out.shape[-2] == 1:
             return (1 + self.xp.tanh(out / 2)) / 2
         odds = self.xp.exp(out - out.max(axis=0))
         return odds / odds.sum(axis=0)
 
     def loss(self, out: Any, target: Any, slope: bool = False) -> tuple[Any, Any]:
         """The loss summed over samples and, if asked for, its gradient in `out`."""
-        xp = self.xp
+        xp, both = self.xp, (-2, -1)
         if self.loss_name == "squared_error":
             error = out - target
-            return (error * error).sum() / 2, error
-        if len(out) == 1:
-            total = xp.logaddexp(0, out * (1 - 2 * target)).sum()
+            return (error * error).sum(axis=both) / 2, error
+        if out.shape[-2] == 1:
+            total = xp.logaddexp(0, out * (1 - 2 * target)).sum(axis=both)
             return total, self.probabilities(out) - target if slope else None
-        shifted = out - out.max(axis=0)
+        shifted = out - out.max(axis=-2, keepdims=True)
         odds = xp.exp(shifted)
-        sums = odds.sum(axis=0)
+        sums = odds.sum(axis=-2, keepdims=True)
         shifted *= target
-        total = xp.log(sums).sum() - shifted.sum()
+        total = xp.log(sums).sum(axis=both) - shifted.sum(axis=both)
         if not slope:
             return total, None
         odds /= sums
@@ -62,20 +66,29 @@ class Passes:
 
     def choices(self, out: Any, *, is_target: bool = False) -> Any:
         """Each sample's class index."""
-        if len(out) > 1:
-            return out.argmax(axis=0)
-        return (out[0] > (0.5 if is_target else 0)).astype("intp")
+        if out.shape[-2] > 1:
+            return out.argmax(axis=-2)
+        return (out[..., 0, :] > (0.5 if is_target else 0)).astype("intp")
+
+    def hits(self, out: Any, target: Any) -> Any:
+        """How many samples get their class."""
+        right = self.choices(out) == self.choices(target, is_target=True)
+        return (right & self.xp.isfinite(out).all(axis=-2)).sum(axis=-1)
 
     def backward(self, layers: Layers, values: list[Any], target: Any) -> tuple[Any, Layers]:
         """The mean loss and its gradient."""
-        count = target.shape[1]
+        count = target.shape[-1]
         total, delta = self.loss(values[-1], target, slope=True)
         delta /= count
         grads = []
         for i in reversed(range(len(layers))):
-            grads.append((delta @ values[i].T, delta.sum(axis=1)))
+            # For a stack's many short rows, a product is three times as quick as a sum.
+            bias = (
+                delta.sum(axis=1) if delta.ndim == 2 else delta @ self.xp.ones(count, delta.dtype)
+            )
+            grads.append((delta @ values[i].swapaxes(-1, -2), bias))
             if i:
-                delta = layers[i][0].T @ delta
+                delta = layers[i][0].swapaxes(-1, -2) @ delta
                 delta *= self._slope(values[i])
         return total / count, grads[::-1]
 

@@ -8,14 +8,16 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
 from nnopt._problems import data as tables
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import Loss, Torch, one_number
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import Objective
-from nnopt._problems.networks.passes import Layers
-from nnopt._problems.problem import Source
+from nnopt._problems.networks.passes import Layers, Passes
+from nnopt._problems.networks.quick_tanh import quick_tanh
+from nnopt._problems.problem import Measure, Source
 
 _CHUNK = 4096  # samples that a module scores at once
 
@@ -67,6 +69,33 @@ class OfNetwork(Source):
 
     def loss(self, layout: Layout, data: Any) -> Loss:
         return NetworkLoss(self.net, layout, data)
+
+    @property
+    def width(self) -> int:
+        return sum(self.net.sizes[1:])
+
+    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        net = self.net
+        is_quick = (
+            compiled and device is CPU and (net.activation, net.dtype.name) == ("tanh", "float32")
+        )
+        passes = Passes(device.xp, net.activation, net.loss_name, is_quick and quick_tanh())
+
+        def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
+            pairs = zip(layout.slices, layout.shapes, strict=True)
+            parts = [x[:, part].reshape(len(x), *shape) for part, shape in pairs]
+            layers = list(zip(parts[::2], parts[1::2], strict=True))
+            inputs, target = (device.xp.ascontiguousarray(part.swapaxes(-1, -2)) for part in batch)
+            values, count = passes.forward(layers, inputs), target.shape[-1]
+            if also != "gradient":
+                right = passes.hits(values[-1], target) / count if also else 0
+                return passes.loss(values[-1], target)[0] / count, right
+            values[0] = batch[0].swapaxes(-1, -2)  # the product with it is quickest this way round
+            loss, grads = passes.backward(layers, values, target)
+            flat = [leaf.reshape(len(x), -1) for layer in grads for leaf in layer]
+            return loss, device.xp.concatenate(flat, axis=1)
+
+        return measure
 
 
 def module_data(torch: Any, like: Any, X: Any, y: Any, names: tuple[str, str]) -> tuple[Any, Any]:

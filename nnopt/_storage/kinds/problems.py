@@ -6,10 +6,26 @@ import numpy as np
 
 from nnopt._base import checks, nest
 from nnopt._problems.losses import is_jax
+from nnopt._problems.networks.sources import OfModule, OfNetwork
 from nnopt._problems.problem import Problem, Source
-from nnopt._problems.standard import SOURCES
+from nnopt._problems.standard import LeastSquares, Logistic, Quadratic, Rosenbrock
+from nnopt._problems.suite import Initialised, Scattered
 from nnopt._storage.kinds.networks import fields_of, layout_from
 from nnopt._storage.values import Codec, require_shape
+
+SOURCES = {
+    cls.__name__: cls
+    for cls in (
+        Quadratic,
+        Rosenbrock,
+        LeastSquares,
+        Logistic,
+        OfNetwork,
+        OfModule,
+        Scattered,
+        Initialised,
+    )
+}
 
 
 def _problem_data(problem: Problem) -> dict[str, Any]:

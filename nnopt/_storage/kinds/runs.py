@@ -6,6 +6,7 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import FormatError
+from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.recording import run_state, snapshots_of
 from nnopt._experiments.runs.run import Run
@@ -98,8 +99,19 @@ def _run_from(data: dict[str, Any], _: Any) -> Run:
     return run
 
 
+def race_data(race: Race) -> dict[str, Any]:
+    """A run that is stored twice is stored once."""
+    repeats = {"repeats": [list(group) for group in race.repeats.values()]} if race._seeds else {}
+    return {"runs": list(race), "goal": list(race._goal)} | repeats
+
+
+def with_repeats(race: Race, data: dict[str, Any]) -> Race:
+    """The reverse, for a race that has been made of the runs."""
+    return race._repeated(data.get("repeats", [[one] for one in race]), Goal(*data.get("goal", ())))
+
+
 CODECS = [
     Codec("surface", Surface, _surface_data, _surface_from),
     Codec("run", Run, _run_data, _run_from, lambda run: run._parent),
-    Codec("race", Race, lambda race: {"runs": list(race)}, lambda data, _: Race(data["runs"])),
+    Codec("race", Race, race_data, lambda data, _: with_repeats(Race(data["runs"]), data)),
 ]

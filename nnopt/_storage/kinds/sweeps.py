@@ -1,6 +1,5 @@
 """Sweeps, tuned races and tournaments as plain data."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +9,13 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError
 from nnopt._experiments.sweeps.result import Sweep
+from nnopt._experiments.sweeps.study_file import StudyFile
 from nnopt._experiments.tuning.protocols import Protocols
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tune import TunedRace
+from nnopt._experiments.tuning.workloads import Workload
 from nnopt._problems.surfaces.minima import Minimum
+from nnopt._storage.kinds.runs import race_data, with_repeats
 from nnopt._storage.values import Codec, require_shape
 
 _SWEEP = (
@@ -23,8 +25,8 @@ _SWEEP = (
 
 
 def _packed(columns: Mapping[str, Array]) -> dict[str, Any]:
-    """Words go as lists: an archive's arrays hold only numbers."""
-    return {name: v.tolist() if v.dtype.kind == "U" else v for name, v in columns.items()}
+    """Words and schedules go as lists: an archive's arrays hold only numbers."""
+    return {name: v.tolist() if v.dtype.kind in "UO" else v for name, v in columns.items()}
 
 
 def _unpacked(columns: Mapping[str, Any]) -> dict[str, Array]:
@@ -51,7 +53,12 @@ def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
 
 def _tuned_data(race: TunedRace) -> dict[str, Any]:
     trials = {label: _packed(columns) for label, columns in race.trials.items()}
-    return {"runs": list(race), "trials": trials, "on_edge": race.on_edge, "search": race._search}
+    return race_data(race) | {
+        "trials": trials,
+        "on_edge": race.on_edge,
+        "search": race._search,
+        "by_seed": race._by_seed,
+    }
 
 
 def _tuned_from(data: dict[str, Any], _: Any) -> TunedRace:
@@ -60,14 +67,22 @@ def _tuned_from(data: dict[str, Any], _: Any) -> TunedRace:
     if tuple(trials) != race.labels:
         raise FormatError("The trials of the tuned race are not those of its runs.")
     for columns in trials.values():
-        require_shape("tuned race", columns["loss"].shape, *columns.values())
+        require_shape("tuned race", [*columns.values()][-1].shape, *columns.values())
+    race._by_seed = data.get("by_seed", {})
+    with_repeats(race, data)
     return race
 
 
 def _tournament_data(result: Tournament) -> dict[str, Any]:
-    data = {f.name.lstrip("_"): getattr(result, f.name) for f in dataclasses.fields(result)}
-    trials = {label: _packed(axis) for label, axis in result._trials.items()}
-    return data | {"levels": result._levels._asdict(), "trials": trials}
+    data = {name: getattr(result, name) for name in ("optimizers", "tolerance", "loss", "on_edge")}
+    return data | {
+        "levels": result._levels._asdict(),
+        "trials": {label: _packed(axis) for label, axis in result._trials.items()},
+        "chosen": result._chosen,
+        "search": result._search,
+        "versions": result._versions,
+        "workloads": [one._asdict() for one in result._workloads],
+    }
 
 
 def _tournament_from(data: dict[str, Any], _: Any) -> Tournament:
@@ -76,8 +91,23 @@ def _tournament_from(data: dict[str, Any], _: Any) -> Tournament:
     loss, on_edge, chosen = data["loss"], data["on_edge"], data["chosen"]
     shape = math.prod(levels.shape), len(field)
     require_shape("tournament", shape, loss, on_edge, chosen)
+    workloads = [Workload(**one) for one in data.get("workloads", ())]
+    for one in workloads:
+        require_shape(
+            "tournament", (levels.shape[-1], len(field), len(one.steps)), one.loss, one.evaluations
+        )
+        require_shape("tournament", one.loss.shape[:2], one.costs, *one.metrics.values())
     return Tournament(
-        field, data["tolerance"], loss, on_edge, levels, trials, chosen, data["search"]
+        field,
+        data["tolerance"],
+        loss,
+        on_edge,
+        levels,
+        trials,
+        chosen,
+        data["search"],
+        workloads,
+        data.get("versions", ""),
     )
 
 
@@ -85,4 +115,5 @@ CODECS = [
     Codec("sweep", Sweep, _sweep_data, _sweep_from),
     Codec("tuned-race", TunedRace, _tuned_data, _tuned_from),
     Codec("tournament", Tournament, _tournament_data, _tournament_from),
+    Codec("study", StudyFile, vars, lambda data, _: data),  # it writes itself, and opens as a dict
 ]

@@ -16,10 +16,10 @@ from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._figure import literal, tidy
 from nnopt.plot._legends import legend
+from nnopt.plot._losses import losses
 from nnopt.plot._palette import INK, RULE, style_at
 from nnopt.plot._paths import handles
 from nnopt.plot._pictures import draw_picture
-from nnopt.plot._races import losses
 from nnopt.plot._relief import draw_relief
 from nnopt.plot._scales import loss_axis
 

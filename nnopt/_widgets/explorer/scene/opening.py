@@ -67,6 +67,8 @@ def opening_scene(surface: Any, optimizers: Any, protocol: dict[str, Any], runne
     if isinstance(surface, Run | Race | list | tuple):
         if optimizers is not None:
             raise InputError("A finished race has its optimizers. Add more with view.add(...).")
+        if isinstance(surface, Race):  # one seed for all, where the medians' would differ
+            surface = [group[0] for group in surface.repeats.values()]
         race = Race([surface] if isinstance(surface, Run) else surface)
         return _scene_of(race, runner).with_protocol(**given)
     scene = Scene.on(

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -16,8 +16,6 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import Error, FormatError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._base.version import __version__
-from nnopt._devices.base import is_cupy, is_tensor
-from nnopt._devices.cpu import CPU
 
 VERSION = 1
 META = "meta"
@@ -42,16 +40,17 @@ def reading(source: Any) -> Iterator[IO[Any]]:
                 yield file
 
 
-def write_archive(target: Any, content: Any, arrays: Mapping[str, Any]) -> None:
-    """Write the document and its arrays. Those on a GPU are fetched one at a time."""
+def write_archive(
+    target: Any, content: Any, arrays: Mapping[str, Any], fetch: Callable[[Any], Any] = np.asarray
+) -> None:
+    """Write the document and its arrays. `fetch` brings them to the host, one at a time."""
     document = {"format": "nnopt", "version": VERSION, "written_by": __version__}
     text = json.dumps(document | {"content": content}, allow_nan=False)
     with replacing(target) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in {META: np.array(text), **arrays}.items():
-            array = CPU.get(array) if is_cupy(array) or is_tensor(array) else array
             # A fixed date, so that equal content gives equal bytes.
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                npy.write_array(member, np.asarray(array), allow_pickle=False)
+                npy.write_array(member, np.asarray(fetch(array)), allow_pickle=False)
 
 
 def _read_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:

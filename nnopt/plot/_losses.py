@@ -1,0 +1,153 @@
+"""Losses against what was spent on them: for each entrant a median, and a band over its seeds."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.markers import MarkerStyle
+from matplotlib.path import Path
+
+from nnopt._base import checks
+from nnopt._base.checks import Array
+from nnopt._base.errors import InputError
+from nnopt._base.spread import quartiles
+from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.runs.race import Race
+from nnopt._experiments.runs.run import Run
+from nnopt._problems.plane import lowest_loss
+from nnopt.plot import _legends
+from nnopt.plot._figure import literal, new_axes, tidy
+from nnopt.plot._levels import kept_steps
+from nnopt.plot._palette import MUTED, Style
+from nnopt.plot._paths import MOST_POINTS, styles_of
+from nnopt.plot._scales import LossAxis, as_runs, axis_for, caption, is_lost
+
+_SPENT = {"steps": "step", "evaluations": "gradient evaluations", "seconds": "seconds"}
+
+
+class Curve(NamedTuple):
+    """One entrant. The arrays have a row for each seed."""
+
+    label: str
+    style: Style
+    spent: Array
+    values: Array
+    is_lost: bool = False
+
+
+def band_text(seeds: int) -> str:
+    """What a legend says of the lines and the bands."""
+    return f"median and {'middle half' if seeds > 3 else 'range'} of {seeds} seeds" * (seeds > 1)
+
+
+def _arrow(ax: Axes, at: float, color: str, up: bool) -> None:
+    """An arrowhead on the lower or upper edge, which stays there if the limits change."""
+    down = np.array([(-1, 1.6), (0, 1), (1, 1.6), (0, -1), (-1, 1.6)])
+    tip = MarkerStyle(Path(-down if up else down, closed=True))
+    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 5, "clip_on": False}
+    ax.scatter(
+        at, int(up), 260, color=color, marker=tip, transform=ax.get_xaxis_transform(), **look
+    )
+
+
+def _draw(ax: Axes, curve: Curve, axis: LossAxis, place: float, sign: int) -> None:
+    style, label, x = curve.style, curve.label, np.median(curve.spent, axis=0)
+    low, middle, high = (
+        sign * q.astype(float) - axis.shift for q in quartiles(sign * curve.values)
+    )
+    last = middle[-1] if np.isfinite(middle[-1]) else np.inf
+    if axis.log and last < axis.low:
+        _arrow(ax, x[np.isfinite(middle) & (middle >= axis.low)].max(initial=0), style.color, False)
+        label += f" (ends at {last:.2g})" * (not axis.shift)
+    elif curve.is_lost and last > axis.high:
+        _arrow(ax, x[np.isfinite(middle) & (middle <= axis.high)].max(initial=0), style.color, True)
+    # Far enough out to leave the axes steeply, and near enough for the renderer's arithmetic.
+    span = axis.high - axis.low
+    bounds = (axis.low / 1e3, axis.high * 1e6) if axis.log else (axis.low - span, axis.high + span)
+    rows = kept_steps(len(x) - 1, MOST_POINTS)
+    x, line = x[rows], np.where(np.isnan(curve.values).all(axis=0), np.nan, middle)[rows]
+    marks = x.searchsorted(x[-1] * (np.arange(3) + place) / 3).tolist()
+    look: dict[str, Any] = {"lw": 1.4, "marker": style.marker, "ms": 4.5, "markevery": marks}
+    ax.plot(x, np.clip(line, *bounds), label=literal(label), **look, **style.line())
+    if len(curve.values) > 1:
+        band = (np.clip(edge[rows], *bounds) for edge in (low, high))
+        ax.fill_between(x, *band, color=style.color, alpha=0.18, lw=0)
+
+
+def draw_curves(
+    ax: Axes,
+    curves: Sequence[Curve],
+    x: str,
+    goal: Goal,
+    lowest: Callable[[], float | None],
+    log: bool | None = None,
+    excess: bool = False,
+) -> None:
+    """On axes that are fitted to them, with a line at the goal's target."""
+    edges = [goal.sign * q for one in curves for q in quartiles(goal.sign * one.values)[:2]]
+    if excess:
+        seen = min(np.fmin.reduce(one.values, None, initial=np.inf) for one in curves)
+        known = lowest()
+        best = known if known is not None and known <= seen + 1e-9 * abs(seen) else seen
+        axis = axis_for([edge - best for edge in edges], lambda: 0.0, log is not False)
+        axis = axis._replace(shift=best + axis.shift)
+        title = f"{goal.words} above the {'minimum' if best is known else 'lowest seen'}"
+    else:
+        axis = axis_for(edges, lowest, log if goal.sign > 0 else bool(log))
+        title = axis.title.replace("loss", goal.words)
+    end = max(float(np.nan_to_num(np.median(one.spent[:, -1]))) for one in curves)
+    ax.set_yscale("log" if axis.log else "linear")
+    ax.set(xlim=(0, end or 1), ylim=(axis.low, axis.high), xlabel=_SPENT[x], ylabel=title)
+    for i, curve in enumerate(curves):
+        _draw(ax, curve, axis, (i + 1) / (len(curves) + 1), goal.sign)
+    if goal.target is not None and np.isfinite(goal.target):
+        ax.axhline(goal.target - axis.shift, color=MUTED, lw=0.9, ls=(0, (2, 2)), label="target")
+    ax.locator_params(axis="x", integer=x != "seconds")
+    tidy(ax)
+
+
+def _curve(group: Sequence[Run], style: Style, x: str, goal: Goal) -> Curve:
+    spent = np.array([getattr(run, "loss_steps" if x == "steps" else x) for run in group])
+    if np.isnan(spent).any():
+        raise InputError(f"The file of {group[0].label} holds no seconds. Run it again.")
+    lost = sum(map(is_lost, group))
+    note = f" ({lost} of {len(group)} diverged)" * bool(lost)
+    label = group[0].label + note if group[1:] else caption(group[0])
+    return Curve(label, style, spent, np.array([*map(goal.curve, group)]), 2 * lost >= len(group))
+
+
+def losses(
+    race: Any,
+    *,
+    ax: Axes | None = None,
+    log: bool | None = None,
+    legend: bool = True,
+    x: str = "steps",
+    metric: str | None = None,
+    excess: bool = False,
+) -> Axes:
+    """The loss of each run against "steps", "evaluations" or "seconds".
+
+    The axis is logarithmic where the losses range widely. `metric` draws another of the runs'
+    metrics; by default it is what was tuned for. `excess` takes off the best known value: the
+    problem's minimum, or else the lowest that any of these runs saw. With seeds, a line is the
+    median and a band the middle half. An arrow marks where a run leaves the axis for good.
+    """
+    runs, x = as_runs(race), checks.choice("x", x, _SPENT)
+    groups = list(race.repeats.values()) if isinstance(race, Race) else [(one,) for one in runs]
+    goal = race._goal if isinstance(race, Race) else Goal()
+    if metric not in (None, goal.metric):
+        goal = Goal(checks.choice("metric", metric, ["loss", *runs[0].metrics]))
+    if checks.flag("excess", excess) and goal.sign < 0:
+        raise InputError("excess is for a loss, and not for an accuracy.")
+    curves = [_curve(g, style, x, goal) for g, style in zip(groups, styles_of(runs), strict=True)]
+    log, ax = None if log is None else checks.flag("log", log), new_axes(ax, (6.8, 3.6))
+
+    def lowest() -> float | None:
+        return lowest_loss(runs[0].problem) if goal.metric == "loss" else None
+
+    draw_curves(ax, curves, x, goal, lowest, log, excess)
+    if legend:
+        _legends.legend(ax, title=band_text(len(groups[0])).replace(" of ", "\nof ") or None)
+    return ax
