@@ -39,6 +39,8 @@ _HOMES = {
     "_experiments.training.train": "train",
     "_interop.torch_entrant": "from_torch",
     "_interop.optax_entrant": "from_optax",
+    "_interop.to_torch": "to_torch",
+    "_interop.to_optax": "to_optax",
     "_storage.files": "load save",
     "_widgets.explorer.view": "Explorer explore",
     "_widgets.explorer.training": "explore_training",
@@ -120,6 +122,8 @@ __all__ = [
     "solution",
     "surfaces",
     "sweep",
+    "to_optax",
+    "to_torch",
     "tournament",
     "train",
     "tree",
@@ -188,6 +192,8 @@ if TYPE_CHECKING:
     from nnopt._experiments.tuning.tournament import tournament
     from nnopt._experiments.tuning.tune import TunedRace, tune
     from nnopt._interop.optax_entrant import from_optax
+    from nnopt._interop.to_optax import to_optax
+    from nnopt._interop.to_torch import to_torch
     from nnopt._interop.torch_entrant import from_torch
     from nnopt._problems.networks.mlp import MLP
     from nnopt._problems.problem import Problem

@@ -42,3 +42,8 @@ def short_number(value: float, digits: int = 3) -> str:
     if power and 0 < int(power) < 5:
         return short_number(round(value))
     return (f"{plain}e{int(power)}" if power else plain).replace("-", "−")
+
+
+def plain_name(name: str) -> str:
+    """A parameter's name without what `torch.compile` and DataParallel put in it."""
+    return name.replace("_orig_mod.", "").removeprefix("module.")

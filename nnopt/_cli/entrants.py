@@ -78,7 +78,8 @@ def _made(thing: Any, settings: dict[str, Any]) -> Optimizer:
         thing if isinstance(thing, type) else type(thing), torch.optim.Optimizer
     ):
         return from_torch(thing, **settings)
-    if "optax" not in sys.modules or isinstance(thing, type):
+    is_maker = callable(thing) and not isinstance(thing, type)
+    if "optax" not in sys.modules or not (is_maker or hasattr(thing, "update")):
         raise InputTypeError(
             f"{thing!r:.80} is no optimizer. Give a subclass of nnopt.Optimizer or of "
             "torch.optim.Optimizer, or an Optax transformation or a function that makes one."

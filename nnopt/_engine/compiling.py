@@ -225,3 +225,18 @@ def current_program(opt: "Optimizer", derived: Derived) -> Program | str:
         new, derived.surroundings = f"{name} changes between steps", None
     derived.program = new
     return new
+
+
+def change_settings(opt: "Optimizer", changes: Mapping[str, Any]) -> None:
+    """As assigning them would, but a program that still holds is not traced and checked again."""
+    derived, checked = opt._memory.derived, {n: opt._fields[n].check(v) for n, v in changes.items()}
+    is_kept = isinstance(derived.program, Program) and checked.keys() <= opt._floats.keys()
+    if is_kept:
+        inputs = derived.inputs | {opt._floats[name]: value for name, value in checked.items()}
+        is_kept = checked.keys() == {"lr"} or derived.program.fits(inputs)
+    if is_kept:
+        vars(opt).update(checked, _given=opt._given | checked)
+        derived.inputs = inputs
+        return
+    for name in (name for name, value in checked.items() if value != getattr(opt, name)):
+        setattr(opt, name, checked[name])

@@ -207,11 +207,13 @@ def starting_slots(opt: "Optimizer", state: LeafState, x: Any, device: Device) -
     ]
 
 
-def _on_arrays(opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any) -> _Writes:
+def on_arrays(
+    opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any, are_all: bool = True
+) -> _Writes:
     """The rule gets copies, so that it can fail, or write to its arguments, and harm nothing."""
     points: list[tuple[Leaf, Any]] = []
     states, before = {}, dict(vars(opt))
-    rule, opt._memory.alone = opt, len(leaves) == 1
+    rule, opt._memory.alone = opt, are_all and len(leaves) == 1
     if opt.schedule is not None:  # only the rule may see the scheduled rate as `lr`
         rule = object.__new__(type(opt))
         before |= {"lr": opt.current_lr, "schedule": None}
@@ -336,4 +338,4 @@ def step(opt: "Optimizer", params: Any, grads: Any, f: Any = None, fuse: bool = 
         return
     # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
     with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
-        _commit(memory, _on_arrays(opt, leaves, clip, f), outline, tensors)
+        _commit(memory, on_arrays(opt, leaves, clip, f), outline, tensors)

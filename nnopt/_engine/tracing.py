@@ -238,7 +238,7 @@ def traced_look(opt: "Optimizer") -> Program:
 
 def traced_init(opt: "Optimizer", like: Operand) -> dict[str, Expr]:
     """What `init` gives, from the input x and the settings."""
-    tracer = AlgebraTracer(shaped=True, dtype=like.dtype)
+    tracer = AlgebraTracer(shaped=bool(like.dtype), dtype=like.dtype)
     twin = stand_in(opt, {n: tracer.like(key, 1.0) for n, key in opt._floats.items()}, tracer)
     with refusals(tracer):
         found = first_values(twin, tracer.like("x", np.ones(like.shape)))

@@ -6,7 +6,7 @@ import importlib.util
 import math
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 from nnopt._base import nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import DeviceError, InputError, InputTypeError
+from nnopt._base.words import plain_name
 from nnopt._devices.base import is_cupy, is_tensor, spells_array
 from nnopt._devices.choose import device, device_of
 
@@ -105,6 +106,9 @@ class Layout:
     dtypes: tuple[str, ...]
     home: str
     fixed: dict[str, Array]
+    buffers: tuple[str, ...] = ()  # the float leaves that no optimizer moves
+    frozen: tuple[str, ...] = ()
+    tied: dict[str, str] = field(default_factory=dict)  # further names of a leaf, to its first
 
     @classmethod
     def of(cls, tree: Any) -> "Layout":
@@ -179,6 +183,9 @@ class Layout:
     def leaves(self, tree: Any, what: str = "The parameters") -> list[Any]:
         """The float leaves of a like tree, matched by name."""
         found = named_leaves(tree)
+        if found.keys() != {*self.names, *self.fixed}:  # one of the two may have been compiled
+            ours = {plain_name(name): name for name in (*self.names, *self.fixed)}
+            found = {ours.get(plain_name(name), name): leaf for name, leaf in found.items()}
         for name in sorted(found.keys() ^ {*self.names, *self.fixed}):
             fault = "have an extra" if name in found else "lack"
             raise InputError(f"{what} {fault} {name!r}, so they are another model's.")
@@ -228,4 +235,5 @@ class Layout:
                 leaves[name] = leaf.to(getattr(sys.modules["torch"], dtype))
             else:
                 leaves[name] = leaf.astype(dtype.replace("bfloat16", "float32"), copy=False)
+        leaves |= {name: leaves[first] for name, first in self.tied.items()}
         return nest.map_leaves(leaves.__getitem__, self.skeleton)

@@ -63,7 +63,8 @@ def _placed(path: Path, like: Any, loaded: Any) -> Any:
             f"shape {np.shape(loaded)}."
         )
     if is_tensor(like):
-        return sys.modules["torch"].as_tensor(loaded, device=like.device)
+        narrow = like.dtype if str(like.dtype) == "torch.bfloat16" else None
+        return sys.modules["torch"].as_tensor(loaded, dtype=narrow, device=like.device)
     return device_of(like).put(loaded)
 
 

@@ -1,5 +1,6 @@
 """Saving and loading an optimizer in place. A load builds a new one whole, then swaps it in."""
 
+import reprlib
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -14,6 +15,7 @@ from nnopt._devices.base import is_cupy
 from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import files, foreign, nncombinator, pytorch, tensor_tree
 from nnopt._storage.kinds.optimizers import optimizer_data, optimizer_from
+from nnopt._storage.pytorch_groups import optimizers_in
 from nnopt._storage.values import Encoder
 
 _FILES = ("npz", "nncombinator-text", "nncombinator-binary", "tensor-tree")
@@ -91,7 +93,12 @@ def load_state_dict(
     if not isinstance(state, Mapping):
         raise InputTypeError(f"Give what state_dict() returns, not {type(state).__name__}.")
     steps = None if steps is None else checks.whole("steps", steps)
-    layout = format or ("pytorch" if "param_groups" in state else "nnopt")
+    is_ours = isinstance(state.get("optimizer"), str)
+    if not (is_ours or format or optimizers_in(state)):
+        raise FormatError(
+            f"This holds no optimizer's state. Its keys are {reprlib.repr([*state])}."
+        )
+    layout = format or ("nnopt" if is_ours else "pytorch")
     with damage_errors("The state dict"):
         if checks.choice("format", layout, _LAYOUTS) == "pytorch":
             new = pytorch.load(opt, state, params, steps)

@@ -53,6 +53,12 @@ def _codecs() -> dict[Any, Codec]:
     return {key: codec for codec in found for key in (codec.kind, codec.cls)}
 
 
+def _on_host(array: Any) -> Any:
+    if is_tensor(array) and str(array.dtype) == "torch.bfloat16":
+        array = array.float()  # NumPy has no such type, and this holds it exactly
+    return CPU.get(array) if is_cupy(array) or is_tensor(array) else array
+
+
 class Encoder:
     """Gives the JSON for values, and gathers their arrays in `arrays`."""
 
@@ -79,9 +85,7 @@ class Encoder:
 
     def write(self, target: Any, content: Any) -> None:
         """Write an archive of what `encode` gave."""
-        write_archive(
-            target, content, self.arrays, lambda a: CPU.get(a) if is_cupy(a) or is_tensor(a) else a
-        )
+        write_archive(target, content, self.arrays, _on_host)
 
     def _named(self, code: Any) -> str:
         for name, known in self.code.items():

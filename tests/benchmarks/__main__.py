@@ -19,6 +19,7 @@ from tests.benchmarks import harness
 AREAS = (
     "step",
     "rules",
+    "bridge",
     "race",
     "problems",
     "sweeps",

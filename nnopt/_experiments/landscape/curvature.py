@@ -1,5 +1,6 @@
 """Sharpness: the top eigenvalue of the loss's Hessian, from Hessian-vector products."""
 
+import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -12,11 +13,16 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.choose import device
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.landscape.evaluation import LossFunction, checked_function
+from nnopt._experiments.landscape.evaluation import (
+    LossFunction,
+    checked_function,
+    warning_of_dropout,
+)
 from nnopt._experiments.landscape.lanczos import top_eigenvalue
 from nnopt._experiments.landscape.preconditioners import divisor, is_adaptive
+from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.restoring import restoring
-from nnopt._experiments.recording.tracks import Recorded, recorder_of, track_of
+from nnopt._experiments.recording.tracks import Recorded, recorder_of, tracks_of
 from nnopt._problems.layout import Layout, to_host, tree_of
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import Objective, checked_layers, params_of
@@ -48,22 +54,33 @@ def sharpness(
     if grad is None and isinstance(loss_fn, Problem):
         grad = loss_fn.grad
     tolerance, seed = checks.number("tolerance", tolerance, 1e-15, 1), checks.whole("seed", seed)
+    if isinstance(params, Iterator):
+        params = tree_of(params)
+    (track,) = tracks_of({"The parameters": params})
+    layout, point, where = track.layout, track.vectors[-1], device("cpu")
+    shares = np.eye(len(track.vectors))[-1]
     if isinstance(params, Recorded):
-        recorder_of(params)._track()  # refuses an empty one
         params = recorder_of(params).snapshots[-1]
-    tree = tree_of(params)
-    track = track_of(tree if isinstance(params, Iterator) else params)
-    layout, point, where = track.layout, track.vectors[0], device("cpu")
-    exact = isinstance(loss_fn, Objective) and grad is None
+    tree, exact = (
+        track.carried.without(tree_of(params)),
+        isinstance(loss_fn, Objective) and grad is None,
+    )
 
-    with nullcontext() if exact else restoring(track.live), np.errstate(all="ignore"):
+    def whole(vector: Any) -> Any:
+        return track.carried.tree(layout, vector, shares)
+
+    with (
+        nullcontext() if exact else restoring(track.live),
+        np.errstate(all="ignore"),
+        warning_of_dropout(),
+    ):
         if grad is not None:
-            times, slope = _differences(grad, layout, point)
+            times, slope = _differences(grad, layout, point, whole, track.carried)
         elif isinstance(loss_fn, Objective):
             where = loss_fn._device
             times, slope = _by_hand(loss_fn, layout, tree)
         elif layout.home.startswith("torch:"):
-            times, slope = _by_autograd(loss_fn, layout, point)
+            times, slope = _by_autograd(lambda flat: loss_fn(whole(flat)), layout, point)
         else:
             raise InputTypeError(
                 "sharpness can't differentiate this loss_fn. Pass net.loss_fn(X, y), a function of "
@@ -71,7 +88,12 @@ def sharpness(
             )
         scale = None
         if preconditioner is not None:
-            scale = where.put(divisor(preconditioner, layout, tree, slope) ** -0.5)
+            scale = divisor(track.carried.without(preconditioner), layout, tree, slope) ** -0.5
+        if layout.frozen:
+            scale = np.ones(layout.size) if scale is None else scale
+            for name, part in zip(layout.names, layout.slices, strict=True):
+                scale[part] *= name not in layout.frozen
+        scale = where.put(scale)
         with where:
             scaled = times if scale is None else lambda vector: scale * times(scale * vector)
             return top_eigenvalue(scaled, layout.size, where, tolerance, seed)
@@ -101,9 +123,11 @@ def _by_autograd(
     loss_fn: LossFunction, layout: Layout, point: Array
 ) -> tuple[Product, Callable[[], Array]]:
     torch = sys.modules["torch"]
-    with torch.enable_grad():
+    attention = importlib.import_module("torch.nn.attention")
+    # The fused kernels of attention have no second derivative.
+    with torch.enable_grad(), attention.sdpa_kernel(attention.SDPBackend.MATH):
         flat = layout.place(point).requires_grad_()
-        loss = loss_fn(layout.tree(flat))
+        loss = loss_fn(flat)
         slope = None
         if getattr(loss, "requires_grad", False) and loss.numel() == 1:
             (slope,) = torch.autograd.grad(loss, flat, create_graph=True, allow_unused=True)
@@ -126,14 +150,18 @@ def _by_autograd(
 
 
 def _differences(
-    grad: Callable[[Any], Any], layout: Layout, point: Array
+    grad: Callable[[Any], Any],
+    layout: Layout,
+    point: Array,
+    whole: Callable[[Any], Any],
+    carried: Carried,
 ) -> tuple[Product, Callable[[], Array]]:
     if not callable(grad):
         raise InputTypeError("grad must be a function from a parameter tree to its gradient.")
 
     def slope_at(vector: Array) -> Array:
-        tree = grad(layout.tree(layout.place(vector.astype(layout.dtype))))
-        return layout.vector(tree, "grad's results")
+        tree = grad(whole(layout.place(vector.astype(layout.dtype))))
+        return layout.vector(carried.without(tree), "grad's results")
 
     def times(vector: Array) -> Array:
         # The step that balances rounding against the third derivative.

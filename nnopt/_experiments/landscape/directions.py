@@ -67,12 +67,12 @@ def filter_normalised(layout: Layout, center: Array, seed: int) -> Array:
     """Two Gaussian directions in which each filter has the norm of the center's (Li et al., 2018).
 
     A filter is a slice along an array's first axis. Vectors, which are biases and normalisation
-    scales, stay fixed; where the model has nothing else, each vector is one filter.
+    scales, stay fixed, as does what is frozen. If there are only vectors, each is one filter.
     """
     found = np.random.default_rng(seed).standard_normal((2, layout.size))
     matrices = any(len(shape) > 1 for shape in layout.shapes)
-    for part, shape in zip(layout.slices, layout.shapes, strict=True):
-        if (matrices and len(shape) < 2) or 0 in shape:
+    for name, part, shape in zip(layout.names, layout.slices, layout.shapes, strict=True):
+        if (matrices and len(shape) < 2) or 0 in shape or name in layout.frozen:
             found[:, part] = 0
             continue
         filters = shape[0] if matrices else 1

@@ -1,5 +1,6 @@
 """The loss along the straight line between two sets of parameters."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,8 @@ from nnopt._experiments.landscape.evaluation import (
     checked_function,
     evaluating,
 )
-from nnopt._experiments.recording.tracks import labelled, track_of
+from nnopt._experiments.recording.models import Carried
+from nnopt._experiments.recording.tracks import labelled, tracks_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,8 +62,9 @@ def loss_line(
     gaps = checks.whole("resolution", resolution, 2) - 1
     beyond = round(checks.number("margin", margin, 0, 100) * gaps)
     require_memory(50 * (gaps + 2 * beyond), "The line")
-    first = track_of(start)
-    second = track_of(end).fitted(first.layout, "The end's parameters")
+    first, second = tracks_of({"The start's parameters": start, "The end's parameters": end})
+    counts = len(first.vectors), len(second.vectors)
+    carried = Carried.joined([first.carried, second.carried], counts)
     a, b = first.vectors[-1], second.vectors[-1]
     for name, vector in (("start", a), ("end", b)):
         if not np.isfinite(vector).all():
@@ -69,9 +72,13 @@ def loss_line(
 
     t = np.arange(-beyond, gaps + beyond + 1) / gaps
     live, progress = first.live + second.live, checks.flag("progress", progress)
-    with evaluating(loss_fn, first.layout, live, len(t), progress) as loss_at:
+    with evaluating(loss_fn, first.layout, carried, live, len(t), progress) as loss_at:
         here, there = loss_at.place(a), loss_at.place(b)
-        loss = np.array([loss_at((1 - share) * here + share * there) for share in t.tolist()])
+        loss, shares = np.empty(len(t)), np.zeros(sum(counts))
+        for i, share in enumerate(t.tolist()):
+            shares[[counts[0] - 1, -1]] = np.clip([1 - share, share], 0, 1)
+            loss[i] = loss_at((1 - share) * here + share * there, shares)
     named = all(getattr(thing, "label", None) for thing in (start, end))
     one, other = labelled([start, end]) if named else ("start", "end")
-    return LossLine(t, loss, (one, other), float(np.linalg.norm(a.astype(np.float64) - b)))
+    moves = (a[part].astype(np.float64) - b[part] for part in first.layout.slices)
+    return LossLine(t, loss, (one, other), math.hypot(*map(np.linalg.norm, moves)))

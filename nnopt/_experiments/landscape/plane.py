@@ -1,7 +1,8 @@
 """The loss on a plane through weight space, with an account of what the plane leaves out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from nnopt._experiments.landscape.evaluation import (
     checked_function,
     evaluating,
 )
-from nnopt._experiments.recording.tracks import Recorded, blew_up_at, labelled, track_of
+from nnopt._experiments.recording.models import Carried
+from nnopt._experiments.recording.tracks import Recorded, blew_up_at, labelled, tracks_of
 from nnopt._problems.layout import Layout
 
 _RUNAWAY = 100  # times the largest starting loss
@@ -58,23 +60,27 @@ class LossPlane(ShownAsTable):
     explained: tuple[float, float]
     _layout: Layout
     _basis: Array  # the center and the two directions
+    _carried: Carried = field(default_factory=lambda: Carried({}, {}, {}))
 
-    def _tree(self, vector: Array) -> Any:
-        return self._layout.tree(self._layout.place(vector.astype(self._layout.dtype)))
+    def _placed(self, vector: Array) -> Any:
+        return self._layout.place(vector.astype(self._layout.dtype))
 
     @property
     def center(self) -> Any:
         """The parameters at (0, 0)."""
-        return self._tree(self._basis[0])
+        return self.params_at(0, 0)
 
     @property
     def directions(self) -> tuple[Any, Any]:
         """The two axes, as parameter trees."""
-        return self._tree(self._basis[1]), self._tree(self._basis[2])
+        across, up = (self._layout.tree(self._placed(axis)) for axis in self._basis[1:])
+        return across, up
 
     def params_at(self, x: float, y: float) -> Any:
         """The parameter tree at a point of the plane."""
-        return self._tree(np.array([1, checks.number("x", x), checks.number("y", y)]) @ self._basis)
+        x, y = checks.number("x", x), checks.number("y", y)
+        vector = self._basis[0] + x * self._basis[1] + y * self._basis[2]
+        return self._carried.tree(self._layout, self._placed(vector), _shares(self.paths, x, y))
 
     @property
     def caption(self) -> str:
@@ -87,6 +93,8 @@ class LossPlane(ShownAsTable):
         text = f"A plane through {self._layout.size:,} parameters, along {how}."
         if np.isfinite(self.explained).all():
             text += f" It holds {percent(sum(self.explained))} of the paths' variance."
+        if self._carried.dtypes:
+            text += " Buffers, such as batch norm's, are blended from the nearest snapshots."
         if lost := sum(int((~path.fitted).sum()) for path in self.paths.values()):
             text += f" Runaway snapshots left out: {lost}."
         return text
@@ -100,6 +108,17 @@ class LossPlane(ShownAsTable):
         return Table(
             ("Path", "True loss", "In-plane loss", "Distance to plane"), rows, self.caption
         )
+
+
+def _shares(paths: dict[str, PlanePath], x: float, y: float) -> Array:
+    """Each snapshot's part in the buffers at a point: it falls with the distance to its shadow."""
+    points, fitted = (
+        np.concatenate([getattr(p, n) for p in paths.values()]) for n in ("points", "fitted")
+    )
+    with np.errstate(all="ignore"):
+        gaps = np.where(fitted, np.hypot(*(points - (x, y)).T), np.inf)
+        shares = np.where(gaps == gaps.min(), 1.0, (gaps.min() / gaps) ** 4)
+    return np.asarray(shares / shares.sum())
 
 
 def percent(share: float) -> str:
@@ -135,24 +154,36 @@ def loss_plane(
     resolution, seed = checks.whole("resolution", resolution, 2), checks.whole("seed", seed)
     box = None if extent is None else checks.box("extent", extent)
     things = labelled(trajectories)
-    tracks = {label: track_of(thing) for label, thing in things.items()}
-    layout = next(iter(tracks.values())).layout
-    tracks = {key: t.fitted(layout, f"The parameters of {key!r}") for key, t in tracks.items()}
+    given = {f"The parameters of {label!r}": thing for label, thing in things.items()}
+    every = tracks_of(given | ({} if center is None else {"The center's parameters": center}))
+    tracks, layout = dict(zip(things, every, strict=False)), every[0].layout
+    counts = [len(track.vectors) for track in tracks.values()]
+    carried = Carried.joined([track.carried for track in tracks.values()], counts)
+    firsts = dict(zip(tracks, np.cumsum([0, *counts]).tolist(), strict=False))
+
+    def own(label: str) -> Iterator[Array]:
+        """For each of its snapshots, the shares that give that one's own buffers."""
+        return (
+            np.eye(1, sum(counts), firsts[label] + i)[0] for i in range(len(tracks[label].vectors))
+        )
+
     if layout.size < 2:
         raise InputError("A plane needs at least two parameters. For one, use loss_line.")
     require_memory(8 * (14 * layout.size + 5 * resolution**2), "The plane")
-    method, axes = _method(directions, layout)
-    live = [array for track in tracks.values() for array in track.live]
-    origin = None
-    if center is not None:
-        given = track_of(center).fitted(layout, "The center's parameters")
-        origin, live = given.vectors[-1], live + given.live
+    method, axes = _method(directions, layout, carried)
+    live = [array for track in every for array in track.live]
+    origin = None if center is None else every[-1].vectors[-1]
 
     calls = resolution**2 + 2 * sum(len(track.vectors) for track in tracks.values())
-    with evaluating(loss_fn, layout, live, calls, checks.flag("progress", progress)) as loss_at:
+    with evaluating(
+        loss_fn, layout, carried, live, calls, checks.flag("progress", progress)
+    ) as loss_at:
         true = {
             label: np.array(
-                [loss_at(loss_at.place(v)) if _finite(v) else np.nan for v in t.vectors]
+                [
+                    loss_at(loss_at.place(v), s) if _finite(v) else np.nan
+                    for v, s in zip(t.vectors, own(label), strict=True)
+                ]
             )
             for label, t in tracks.items()
         }
@@ -179,17 +210,20 @@ def loss_plane(
         project, paths = find.projector(axes), {}
         for label, track in tracks.items():
             rows = np.full((len(track.vectors), 4), np.nan)
-            for row, vector in zip(rows, track.vectors, strict=True):
+            for row, vector, shares in zip(rows, track.vectors, own(label), strict=True):
                 if _finite(vector):
                     row[:2] = project @ (vector - origin)
                     shadow = origin + row[:2] @ axes
-                    row[2:] = loss_at(loss_at.place(shadow)), np.linalg.norm(vector - shadow)
+                    row[2:] = (
+                        loss_at(loss_at.place(shadow), shares),
+                        np.linalg.norm(vector - shadow),
+                    )
             paths[label] = PlanePath(
                 track.steps, rows[:, :2], true[label], rows[:, 2], rows[:, 3], fitted[label]
             )
         box = box or _frame(np.concatenate([p.points[p.fitted] for p in paths.values()]), method)
         xs, ys = (np.linspace(*side, resolution) for side in box)
-        grid = loss_at.grid([origin, *axes], xs, ys)
+        grid = loss_at.grid([origin, *axes], xs, ys, functools.partial(_shares, paths))
 
     if (grid == grid.flat[0]).all() and all((t == grid.flat[0]).all() for t in true.values()):
         raise InputError(
@@ -198,7 +232,7 @@ def loss_plane(
         )
     explained = find.explained(calm, axes)
     return LossPlane(
-        xs, ys, grid, paths, method, seed, explained, layout, np.array([origin, *axes])
+        xs, ys, grid, paths, method, seed, explained, layout, np.array([origin, *axes]), carried
     )
 
 
@@ -206,12 +240,14 @@ def _finite(vector: Array) -> bool:
     return bool(np.isfinite(vector).all())
 
 
-def _method(directions: Any, layout: Layout) -> tuple[str, Array | None]:
+def _method(directions: Any, layout: Layout, carried: Carried) -> tuple[str, Array | None]:
     if isinstance(directions, str):
         return checks.choice("directions", directions, ("pca", "random")), None
     if not isinstance(directions, list | tuple | np.ndarray) or len(directions) != 2:
         raise InputError('directions must be "pca", "random", or a pair of parameter trees.')
-    return "given", np.array([layout.vector(tree, "The directions") for tree in directions])
+    return "given", np.array(
+        [layout.vector(carried.without(tree), "The directions") for tree in directions]
+    )
 
 
 def _calm(losses: dict[str, Array]) -> dict[str, Array]:

@@ -110,10 +110,12 @@ def _ours(optimizer: Optimizer, layout: Layout, tree: Any, slope: Callable[[], A
 
 def _torch(optimizer: Any, group: Any, state: State) -> Any:
     """Through our rule of the same name, whose arithmetic is PyTorch's by default."""
-    name = type(optimizer).__name__
-    if not type(optimizer).__module__.startswith("torch.optim") or name not in rules.RULES:
+    name, is_theirs = type(optimizer).__name__, type(optimizer).__module__.startswith("torch.optim")
+    if twin := getattr(optimizer, "_twin", None):  # one from to_torch, with PyTorch's names
+        name, is_theirs = twin, True
+    if not is_theirs or name not in rules.RULES:
         raise _unknown(name)
-    if name == "SGD":
+    if name in ("SGD", "Momentum", "Nesterov"):
         return np.inf if group is None else 1.0
     if not any(optimizer.state.values()):
         raise InputError(f"{name} has no preconditioner before its first step.")

@@ -15,6 +15,7 @@ from nnopt._base.errors import InputError, InputTypeError, LimitError
 from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.memory import require_memory, size_text
 from nnopt._devices.base import is_tensor
+from nnopt._experiments.recording.models import layout_of, whole_tree
 from nnopt._experiments.recording.restoring import at_risk
 from nnopt._experiments.recording.sizes import matched, root_mean_squares, state_slots
 from nnopt._problems.layout import Layout, tree_of
@@ -123,8 +124,16 @@ class Recorder:
         update: list[Any] | None = None,
         slots: dict[str, list[Any]] | None = None,
     ) -> None:
-        tree = tree_of(params)
-        layout = self._layout or Layout.of(tree)
+        tree = (
+            tree_of(params)
+            if self._layout and not (self._layout.buffers or self._layout.fixed)
+            else whole_tree(params)
+        )
+        if self._layout and self._layout.buffers and isinstance(tree, dict):
+            buffers = {*self._layout.buffers, *self._layout.fixed}
+            if not buffers & tree.keys():  # the parameters alone, after the module
+                tree = tree | {k: v for k, v in self.snapshots[-1].items() if k in buffers}
+        layout = self._layout or layout_of(params, tree)
         leaves, room = layout.leaves(tree), self._room(layout)
         last = self._steps[-1] if self._steps else -1
         step = last + 1 if step is None else checks.whole("step", step)
@@ -246,11 +255,16 @@ class Recorder:
         The quantities are "parameter", "gradient", "update" and the optimizer's state slots.
         """
         names = self._layout.names if self._layout else ()
+        hidden = self._layout.buffers if self._layout else ()
         order = [name for name in OWN_SIZES if name in self._sizes] + list(self._sizes)
         return {
-            name: dict(
-                zip(names, np.array(self._sizes[name]).reshape(len(self), -1).T, strict=True)
-            )
+            name: {
+                layer: column
+                for layer, column in zip(
+                    names, np.array(self._sizes[name]).reshape(len(self), -1).T, strict=True
+                )
+                if layer not in hidden
+            }
             for name in dict.fromkeys(order)
         }
 

@@ -1,6 +1,7 @@
 """The size of each layer's gradient and state, wherever an optimizer keeps them."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.words import plain_name
 from nnopt._devices.base import is_cupy, is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._problems.layout import Layout, home_of, named_leaves, to_host
@@ -46,15 +48,19 @@ def root_mean_squares(arrays: list[Any]) -> list[float]:
 
 
 def matched(layout: Layout, tree: Any, what: str, shaped: bool = True) -> list[Any]:
-    """`tree`'s leaf for each parameter, or None. By name, or in order if no name fits.
+    """`tree`'s leaf for each parameter, or None. By name, or in order if a side has none.
 
     Unless `shaped`, a leaf may have a shape of its own, as a preconditioner has.
     """
-    found = named_leaves(tree)
-    if found.keys() & set(layout.names):
-        leaves = [found.get(name) for name in layout.names]
-    elif len(found) == len(layout.names):
-        leaves = list(found.values())
+    found = {plain_name(name): leaf for name, leaf in named_leaves(tree).items()}
+    names, weights = [*map(plain_name, layout.names)], len(layout.names) - len(layout.buffers)
+    both_named = all(
+        re.search(r"[^\d.]", "".join(side).replace("params", "")) for side in (found, names)
+    )
+    if found.keys() & set(names):
+        leaves = [found.get(name) for name in names]
+    elif len(found) == weights and not both_named:
+        leaves = [*found.values(), *[None] * len(layout.buffers)]
     else:
         raise InputError(f"{what} and the parameters share no name. Record the stepped tree.")
     for name, shape, leaf in zip(layout.names, layout.shapes, leaves, strict=True):

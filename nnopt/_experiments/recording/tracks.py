@@ -11,11 +11,12 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import distinct
 from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.models import Carried, apart, carried_names, layout_of, whole_tree
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.recording.restoring import at_risk
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.layout import Layout, tree_of
+from nnopt._problems.layout import Layout
 
 Recorded = Run | History | Recorder
 _RUNAWAY = 100
@@ -37,36 +38,44 @@ def blew_up_at(thing: Recorded) -> int | None:
 
 @dataclass(frozen=True)
 class Track:
-    """`live` holds the user's own arrays, which a loss function might write to."""
+    """The weights of some snapshots, and what each of those `carried` beside them."""
 
     layout: Layout
     steps: Array
     vectors: list[Array]
-    live: list[Any]
-
-    def fitted(self, layout: Layout, what: str) -> "Track":
-        """The same with its leaves in another layout's order."""
-        if (self.layout.names, self.layout.shapes) == (layout.names, layout.shapes):
-            return self
-        vectors = [layout.pack(layout.leaves(self.layout.tree(v), what)) for v in self.vectors]
-        return Track(layout, self.steps, vectors, self.live)
+    live: list[Any]  # the user's own arrays, which a loss function might write to
+    carried: Carried
 
 
 def recorder_of(thing: Any) -> Recorder:
     return thing.recorder if isinstance(thing, History | Run) else thing
 
 
-def track_of(thing: Any) -> Track:
-    """A run, a history or a recorder gives its snapshots. A network or a tree is a single point."""
+def _whole_track(thing: Any) -> tuple[Layout, Array, list[Array], list[Any]]:
     if isinstance(thing, Recorded):
         recorder = recorder_of(thing)
         layout, vectors = recorder._track()
         live = [array for ref in recorder._live if (array := ref()) is not None]
-        return Track(layout, recorder.snapshot_steps, vectors, live)
-    tree = tree_of(thing)
-    layout = Layout.of(tree)
+        return layout, recorder.snapshot_steps, vectors, live
+    layout = layout_of(thing, tree := whole_tree(thing))
     leaves = layout.leaves(tree)
-    return Track(layout, np.zeros(1, np.int64), [layout.pack(leaves)], at_risk(thing, leaves))
+    return layout, np.zeros(1, np.int64), [layout.pack(leaves)], at_risk(thing, leaves)
+
+
+def tracks_of(things: Mapping[str, Any]) -> list[Track]:
+    """In the layout of the first. The keys say what each is, for errors.
+
+    A run, a history or a recorder gives its snapshots. A network or a tree is a single point.
+    """
+    wholes, found = [_whole_track(thing) for thing in things.values()], []  # type: ignore[var-annotated]
+    names = carried_names(whole[0] for whole in wholes)
+    for what, (whole, steps, vectors, live) in zip(things, wholes, strict=True):
+        layout, vectors, carried = apart(whole, vectors, names)
+        first = found[0].layout if found else layout
+        if (layout.names, layout.shapes) != (first.names, first.shapes):
+            vectors = [first.pack(first.leaves(layout.tree(v), what)) for v in vectors]
+        found.append(Track(first, steps, vectors, live, carried))
+    return found
 
 
 def _is_whole(thing: Any) -> bool:

@@ -14,6 +14,7 @@ from nnopt._base.errors import FormatError, InputTypeError
 from nnopt._experiments.landscape.line import LossLine
 from nnopt._experiments.landscape.plane import LossPlane, PlanePath
 from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._problems.layout import Layout
 from nnopt._problems.networks.mlp import MLP
@@ -164,13 +165,16 @@ def _history_from(data: dict[str, Any], _: Any) -> History:
 def _plane_data(plane: LossPlane) -> dict[str, Any]:
     paths = {label: fields_of(path) for label, path in plane.paths.items()}
     own = {"paths": paths, "layout": fields_of(plane._layout), "basis": plane._basis}
-    return fields_of(plane) | own
+    return fields_of(plane) | own | {"carried": plane._carried._asdict()}
 
 
 def _plane_from(data: dict[str, Any], _: Any) -> LossPlane:
     layout, basis = layout_from(data.pop("layout")), data.pop("basis")
     paths = {label: PlanePath(**path) for label, path in data.pop("paths").items()}
-    plane = LossPlane(**data, paths=paths, _layout=layout, _basis=basis)
+    carried = Carried(**data.pop("carried", {"values": {}, "dtypes": {}, "tied": {}}))
+    plane = LossPlane(**data, paths=paths, _layout=layout, _basis=basis, _carried=carried)
+    for dtype in carried.dtypes.values():
+        checks.choice("dtype", dtype, _FLOATS)
     checks.choice("method", plane.method, ("pca", "random", "given"))
     require_shape("loss plane", (3, layout.size), basis)
     require_shape("loss plane", (len(plane.y), len(plane.x)), plane.loss)

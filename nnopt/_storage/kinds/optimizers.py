@@ -140,7 +140,7 @@ def _schedule_from(data: dict[str, Any], _: Any) -> Any:
     return schedules.SCHEDULES[data.pop("schedule")](**data)
 
 
-def _generator_from(state: dict[str, Any], _: Any) -> np.random.Generator:
+def generator_from(state: dict[str, Any], _: Any) -> np.random.Generator:
     known = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
     bits = getattr(np.random, checks.choice("generator", state["bit_generator"], known))()
     bits.state = state
@@ -150,5 +150,5 @@ def _generator_from(state: dict[str, Any], _: Any) -> np.random.Generator:
 CODECS = [
     Codec("optimizer", Optimizer, optimizer_data, optimizer_from),
     Codec("schedule", schedules.Schedule, _schedule_data, _schedule_from),
-    Codec("generator", np.random.Generator, lambda g: dict(g.bit_generator.state), _generator_from),
+    Codec("generator", np.random.Generator, lambda g: dict(g.bit_generator.state), generator_from),
 ]

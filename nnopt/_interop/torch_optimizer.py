@@ -1,0 +1,223 @@
+"""A rule as a torch.optim.Optimizer. Its settings and state live where PyTorch looks for them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from nnopt._base.errors import FormatError, InputError, InputTypeError
+from nnopt._base.interrupts import Uninterrupted
+from nnopt._devices.views import hand_back
+from nnopt._engine.compiling import change_settings, current_program
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program
+from nnopt._engine.state import ITERATE
+from nnopt._interop import torch_eager
+from nnopt._interop.torch_kernels import Kernels, Part, clip_factor, wide_type
+from nnopt._storage import pytorch_groups
+from nnopt._storage.pytorch_groups import GLOBAL, group_of, settings_in
+
+
+class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
+    """What `nnopt.to_torch` gives."""
+
+    def __init__(self, params: Any, rule: Optimizer) -> None:
+        self._begin(rule)
+        super().__init__(params, group_of(rule))
+
+    def _begin(self, rule: Optimizer) -> None:
+        self._rule, self._keys = rule, pytorch_groups.slot_keys(rule)
+        self._twin = pytorch_groups.exact_twin(rule)
+        self._rules: list[Optimizer] = []  # one for each group
+        self._seen: list[dict[str, Any]] = []  # the settings that those were last given
+        self._kernels = Kernels(self._keys)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(super().__getstate__(), _rule=self._rule, _rules=self._rules)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rule" in state:
+            self._begin(state["_rule"])
+            self._seen = [{} for _ in state["_rules"]]
+        super().__setstate__(state)
+
+    @property
+    def name(self) -> str:
+        """That of its rule."""
+        return self._rule.name
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """As PyTorch's. A group may have any setting of the rule, but `clip_norm` is for all."""
+        if isinstance(param_group, dict):
+            for name in param_group.keys() & GLOBAL:
+                raise InputError(f"{name} is for all the groups. Give it to the nnopt optimizer.")
+            if "betas" in self.defaults and param_group.keys() & {"beta1", "beta2"}:
+                usual = zip(("beta1", "beta2"), self.defaults["betas"], strict=True)
+                param_group["betas"] = tuple(param_group.pop(*pair) for pair in usual)
+            self._rule.replace(**settings_in(self._rule, self.defaults | param_group))
+        super().add_param_group(param_group)
+
+    def _rule_of(self, index: int) -> Optimizer:
+        """With that group's settings as they are now."""
+        while len(self._rules) <= index:
+            self._rules.append(self._rule.replace(schedule=None))
+            self._seen.append({})
+        rule, group, seen = self._rules[index], self.param_groups[index], self._seen[index]
+        now = settings_in(rule, group)
+        if schedule := self._rule.schedule:
+            clocks = self.param_groups[0]
+            now["lr"] *= schedule._factor(clocks["steps"], clocks["epochs"])
+        if changes := {
+            k: v for k, v in now.items() if k not in seen or (v is not seen[k] and v != seen[k])
+        }:
+            change_settings(rule, changes)
+            seen.update(changes)
+        return rule
+
+    def _parts(self) -> list[Part]:
+        parts = []
+        for i, group in enumerate(self.param_groups):
+            pairs = [(p, g) for p in group["params"] if (g := p.grad) is not None]
+            for p, g in pairs:
+                if g.layout is not torch.strided or p.is_complex():
+                    what = "is complex" if p.is_complex() else "has a sparse gradient"
+                    hint = " For an embedding, leave out sparse=True." * (not p.is_complex())
+                    raise InputTypeError(
+                        f"{self._name_of(p)} {what}, which nnopt's rules don't take.{hint}"
+                    )
+            if pairs:
+                parts.append(Part(self._rule_of(i), *map(list, zip(*pairs, strict=True))))
+        return parts
+
+    def _name_of(self, param: Any) -> str:
+        for i, group in enumerate(self.param_groups):
+            for j in (j for j, p in enumerate(group["params"]) if p is param):
+                names = group.get("param_names")
+                return f"Parameter {names[j]!r}" if names else f"Parameter {j} of group {i}"
+        return "A parameter"
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """One step, whole or not at all. `closure` renews the gradients, and gives the loss."""
+        rule, loss, f = self._rule, None, None
+        if rule._solution and any(ITERATE in entry for entry in self.state.values()):
+            raise InputError("The parameters hold the solution, since eval(). Call train() first.")
+        if needs_f := rule._takes_f or rule._looks_first:
+            f = torch_eager.Closure(rule, closure, self.param_groups)
+        if closure:
+            with torch.enable_grad():
+                loss = closure()
+        with torch.no_grad():
+            if parts := self._parts():
+                if needs_f:
+                    assert f
+                    parts = f.begin(parts, loss, self._name_of)
+                self._take(parts, f)
+        return loss
+
+    def _take(self, parts: list[Part], f: Any) -> None:
+        clip = clip_factor(self._rule, parts, self._name_of)
+        programs: Any = [current_program(part.rule, part.rule._memory.derived) for part in parts]
+        if all(
+            isinstance(program, Program)
+            and not (program.for_vectors and any(p.ndim != 1 for p in part.params))
+            for program, part in zip(programs, parts, strict=True)
+        ) and self._kernels.can_join(parts, programs):
+            write = self._kernels.prepare(parts, programs, self.state, clip)
+        else:
+            write = torch_eager.prepare(parts, self.state, self._keys, clip, f)
+        with Uninterrupted():
+            write()
+            if self._rule.schedule:
+                self.param_groups[0]["steps"] += 1
+            for part in parts:
+                hand_back(part.params, part.grads if self._kernels.is_on_card else ())
+
+    def next_epoch(self) -> None:
+        """Advance the clock of an nnopt schedule that counts epochs."""
+        if self._rule.schedule:
+            self.param_groups[0]["epochs"] += 1
+
+    @torch.no_grad()  # type: ignore[untyped-decorator]
+    def eval(self) -> None:
+        """Put the rule's solution, if it has one, into the parameters: to score or to keep them."""
+        with Uninterrupted():
+            for p, entry in self.state.items():
+                if self._rule._solution in entry and ITERATE not in entry:
+                    entry[ITERATE] = p.detach().clone()
+                    p.copy_(entry[self._rule._solution])
+
+    @torch.no_grad()  # type: ignore[untyped-decorator]
+    def train(self) -> None:
+        """Undo `eval`."""
+        with Uninterrupted():
+            for p, entry in self.state.items() if self._rule._solution else ():
+                if ITERATE in entry:
+                    p.copy_(entry.pop(ITERATE))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values, in PyTorch's own layout where it has this optimizer."""
+
+        def export(_: Any, saved: dict[str, Any]) -> None:
+            saved["state"] = {
+                i: pytorch_groups.saved_entry(entry) for i, entry in saved["state"].items()
+            }
+            for i, group in enumerate(saved["param_groups"]):
+                saved["param_groups"][i] = pytorch_groups.saved_group(self._rule_of(i), group)
+
+        with self.register_state_dict_post_hook(export, prepend=True):  # before the user's hooks
+            found: dict[str, Any] = super().state_dict()
+        return found
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """From this optimizer's or PyTorch's. If both sides have names, those pair up."""
+        entries: dict[Any, Any] = {}
+        rules: list[Optimizer] = []
+
+        def convert(_: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
+            saved = pytorch_groups.optimizer_in(saved)
+            if len(saved["param_groups"]) != len(self.param_groups):
+                counts = (
+                    f"{len(saved['param_groups'])} parameter groups, and this has "
+                    f"{len(self.param_groups)}"
+                )
+                raise FormatError(f"The saved optimizer has {counts}.")
+            groups = []
+            for theirs, ours in zip(saved["param_groups"], self.param_groups, strict=True):
+                groups.append(
+                    group := pytorch_groups.loaded_group(self._rule, theirs, ours, saved["state"])
+                )
+                rules.append(self._rule.replace(**settings_in(self._rule, group), schedule=None))
+                vars(rules[-1]).update(pytorch_groups.attributes_in(theirs))
+                for index, p in zip(group["params"], ours["params"], strict=True):
+                    if entry := saved["state"].get(index):
+                        entries[p] = self._loaded(rules[-1], p, entry)
+            return {"state": {}, "param_groups": groups}
+
+        def install(_: Any) -> None:  # PyTorch would cast the state to the parameters' type
+            self.state.update(entries)
+            self._rules, self._seen = rules, [{} for _ in rules]
+
+        with (
+            self.register_load_state_dict_pre_hook(convert),
+            self.register_load_state_dict_post_hook(install, prepend=True),
+        ):
+            super().load_state_dict(dict(state_dict))
+
+    def _loaded(self, rule: Optimizer, p: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
+        program, found = rule._program(), {}
+        arrays = (
+            [self._keys[name] for name in program.arrays] if isinstance(program, Program) else []
+        )
+        for key, value in entry.items():
+            if torch.is_tensor(value) and key != "step":
+                if key in arrays and value.shape != p.shape:
+                    raise FormatError(
+                        f"{self._name_of(p)} has the shape {tuple(p.shape)}, but its saved {key} "
+                        f"has {tuple(value.shape)}."
+                    )
+                value = value.detach().to(p.device, wide_type(p), copy=True)
+            found[key] = value
+        # PyTorch's SGD counts no steps, and all that matters there is that the first is past.
+        return {k: v for k, v in found.items() if v is not None} | {
+            "step": int(entry.get("step", 1))
+        }

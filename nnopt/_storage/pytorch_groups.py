@@ -1,0 +1,172 @@
+"""Any rule's settings as a PyTorch parameter group, and its state as tensors and plain values."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import nest
+from nnopt._base.errors import FormatError
+from nnopt._base.words import plain_name
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.rules import RULES
+from nnopt._engine.settings import MEANING
+from nnopt._engine.tracing import own_attributes
+from nnopt._storage.kinds.optimizers import generator_from
+from nnopt._storage.pytorch_names import TWINS, our_settings, their_group, twin_of
+
+GLOBAL = ("clip_norm", "schedule", "check_finite", "convention")  # no group has its own
+_PLAIN = (bool, int, float, str, type(None))
+_RULE, _KEPT = "nnopt_rule", "nnopt_attributes"
+
+
+def exact_twin(opt: Optimizer) -> str | None:
+    """As `twin_of`, if the slots also mean what PyTorch means by them."""
+    rule, keys = twin_of(opt), (*MEANING, "eps_at", "bias_correction", "threshold")
+    usual = RULES[rule]().settings if rule else {}
+    return rule if all(opt.settings.get(key) == usual.get(key) for key in keys) else None
+
+
+def slot_keys(opt: Optimizer) -> dict[str, str]:
+    """Each slot's key in the state: PyTorch's if it has this optimizer, and else its name."""
+    theirs = TWINS[rule][2] if (rule := exact_twin(opt)) else {}
+    return {name: theirs.get(name, name + "_" * (name == "step")) for name in opt._slots}
+
+
+def group_of(opt: Optimizer) -> dict[str, Any]:
+    """Its settings, with `betas` for beta1 and beta2, as PyTorch's schedulers expect."""
+    group = {name: value for name, value in opt.settings.items() if name not in GLOBAL}
+    if {"beta1", "beta2"} <= group.keys() and "betas" not in group:
+        group["betas"] = group.pop("beta1"), group.pop("beta2")
+    return group | ({"steps": opt.steps, "epochs": opt.epochs} if opt.schedule else {})
+
+
+def settings_in(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse."""
+    found = {name: group[name] for name in opt._fields if name in group and name not in GLOBAL}
+    if "betas" in group and "betas" not in opt._fields and "beta1" in opt._fields:
+        found["beta1"], found["beta2"] = group["betas"]
+    if group.get("maximize") and "maximize" not in opt._fields:
+        found["rescale_grad"] = -abs(found["rescale_grad"])
+    return {k: v.item() if getattr(v, "shape", 1) == () else v for k, v in found.items()}
+
+
+def _plain(value: Any) -> Any:
+    """What `torch.load` accepts by default, with a mark on what must be turned back."""
+    if isinstance(value, np.random.Generator):
+        return {"numpy generator": nest.map_leaves(_plain, dict(value.bit_generator.state))}
+    if isinstance(value, np.ndarray):
+        return {"numpy array": sys.modules["torch"].from_numpy(value.copy())}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict) and "numpy array" in value:
+        return value["numpy array"].cpu().numpy().copy()
+    if isinstance(value, dict) and "numpy generator" in value:
+        return generator_from(_restored(value["numpy generator"]), None)
+    pairs = nest.children(value)
+    return value if pairs is None else nest.rebuild(value, [_restored(child) for _, child in pairs])
+
+
+def saved_group(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
+    """With what PyTorch's own optimizer needs, if it has this one. Functions are left out."""
+    kept = {name: value for name, value in own_attributes(opt).items() if not callable(value)}
+    found = {
+        name: nest.map_leaves(_plain, value)
+        for name, value in ({**group, _RULE: opt.name} | ({_KEPT: kept} if kept else {})).items()
+        if name not in opt._fields or isinstance(value, _PLAIN) or not callable(value)
+    }
+    if rule := exact_twin(opt):
+        try:
+            return their_group(opt, rule, sys.modules["torch"]) | found
+        except FormatError:  # a kind of decay that PyTorch lacks
+            pass
+    return found
+
+
+def saved_entry(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """PyTorch's own optimizers want these numbers as tensors."""
+    torch = sys.modules["torch"]
+    kinds = {"step": torch.float32 if entry.get("step", 0) < 1 << 24 else torch.float64}
+    kinds["mu_product"] = torch.float64
+    return {
+        k: torch.tensor(float(v), dtype=kinds[k]) if k in kinds else v for k, v in entry.items()
+    }
+
+
+def attributes_in(group: Mapping[str, Any]) -> dict[str, Any]:
+    """What the rule kept on self."""
+    return dict(_restored(group.get(_KEPT, {})))
+
+
+def saved_settings(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
+    """From a group that PyTorch or `saved_group` wrote. Another optimizer's is refused."""
+    rule, name = exact_twin(opt), group.get(_RULE)
+    if name is not None and name != opt.name and not (rule and "foreach" in group):
+        raise FormatError(f"This is the state of {name}, not of {opt.name}.")
+    if name is None and not rule:
+        raise FormatError(
+            f"This is the state of one of PyTorch's optimizers, and none of those is {opt!r}."
+        )
+    ours = settings_in(opt, _restored({**group})) if name else {}
+    is_theirs = rule and (name is None or "foreach" in group or "ns_coefficients" in group)
+    return ours | (
+        our_settings(opt.replace(schedule=None), rule, group) if rule and is_theirs else {}
+    )
+
+
+def loaded_group(
+    opt: Optimizer, saved: Mapping[str, Any], own: Mapping[str, Any], state: Mapping[Any, Any]
+) -> dict[str, Any]:
+    """`own` with the saved settings, and the saved numbers of its parameters, in its order."""
+    settings = settings_in(opt, own) | saved_settings(opt, saved)
+    # What a scheduler or the user has put there goes on, but not PyTorch's options.
+    theirs = (
+        their_group(RULES[rule](), rule, sys.modules["torch"]) if (rule := exact_twin(opt)) else {}
+    )
+    group = {k: v for k, v in saved.items() if k not in (*theirs, _RULE, _KEPT, "param_names")}
+    clocks = {"steps": max((int(entry.get("step", 0)) for entry in state.values()), default=0)}
+    group = group_of(opt) | clocks | group if opt.schedule else group
+    group |= {
+        k: v for k, v in group_of(opt.replace(**settings)).items() if k in settings or k == "betas"
+    }
+    if len(saved["params"]) != len(own["params"]):
+        raise FormatError(
+            f"A saved group has {len(saved['params'])} parameters, and this one "
+            f"{len(own['params'])}."
+        )
+    order = paired(saved.get("param_names"), own.get("param_names")) or range(len(own["params"]))
+    return group | {"params": [saved["params"][i] for i in order]}
+
+
+def paired(saved: Sequence[str] | None, own: Sequence[str] | None) -> list[int] | None:
+    """Where each of `own` lies among `saved`, or None unless both sides have names."""
+    if not (saved and own):
+        return None
+    for clean in (str, plain_name):
+        places = {clean(name): i for i, name in enumerate(saved)}
+        if len(places) == len(saved) and places.keys() == {*map(clean, own)}:
+            return [places[clean(name)] for name in own]
+    name = min(places.keys() ^ {*map(plain_name, own)}, default=saved[0])
+    fault = "is saved, but is not among the parameters" if name in places else "has no saved state"
+    raise FormatError(
+        f"The parameter {name!r} {fault}. State is paired by name: to pair it by position "
+        "instead, delete 'param_names' from the saved groups."
+    )
+
+
+def optimizer_in(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A state dict, or the only one in a checkpoint such as Lightning's."""
+    found = optimizers_in(saved)
+    if len(found) != 1:
+        raise FormatError(f"This holds the state of {len(found)} optimizers. Give that of one.")
+    return found[0]
+
+
+def optimizers_in(saved: Any) -> list[Mapping[str, Any]]:
+    """All that are laid out as PyTorch's, at any depth."""
+    if isinstance(saved, Mapping) and "param_groups" in saved:
+        return [saved]
+    return [one for _, child in nest.children(saved) or () for one in optimizers_in(child)]
