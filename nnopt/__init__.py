@@ -37,6 +37,7 @@ _HOMES = {
     "_experiments.landscape.plane": "LossPlane loss_plane",
     "_experiments.landscape.curvature": "sharpness",
     "_experiments.training.train": "train",
+    "_experiments.checkup": "check",
     "_interop.torch_entrant": "from_torch",
     "_interop.optax_entrant": "from_optax",
     "_interop.to_torch": "to_torch",
@@ -102,6 +103,7 @@ __all__ = [
     "Tournament",
     "TunedRace",
     "__version__",
+    "check",
     "compare",
     "course",
     "datasets",
@@ -178,6 +180,7 @@ if TYPE_CHECKING:
     )
     from nnopt._engine.settings import Range
     from nnopt._engine.solution import solution
+    from nnopt._experiments.checkup import check
     from nnopt._experiments.landscape.curvature import sharpness
     from nnopt._experiments.landscape.line import LossLine, loss_line
     from nnopt._experiments.landscape.plane import LossPlane, loss_plane

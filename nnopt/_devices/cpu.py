@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._devices.base import Device, Elementwise, Launch, Reduce, RowLaunch, Work, host_array
+from nnopt._devices.base import (
+    Device,
+    Elementwise,
+    Launch,
+    Reduce,
+    RowLaunch,
+    TableLaunch,
+    Work,
+    host_array,
+)
 from nnopt._devices.jit import jit, unchecked
 from nnopt._devices.threads import in_parallel, resumable
 from nnopt._expression.printers import NUMBA, emit, indent
@@ -39,6 +48,16 @@ def _sum_kernel(dtype: np.dtype[Any], scaled: bool) -> Callable[..., float]:
 
 def _pieces(array: Any) -> list[Any]:
     return [array[first : first + PIECE] for first in range(0, array.size, PIECE)]
+
+
+def _rows_in_pieces(table: Any, itemsize: int) -> Any:
+    """A table of addresses, with its rows cut to pieces, and the empty ones left out."""
+    counts = -(-table[:, 0] // PIECE)
+    rows = table.repeat(counts, 0)
+    first = (np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)) * PIECE
+    rows[:, 0] = np.minimum(rows[:, 0] - first, PIECE)
+    rows[:, 1:] += first[:, None] * itemsize
+    return rows
 
 
 def _jobs(leaves: Sequence[Sequence[Any]], whole: int, uniforms: Sequence[float]) -> list[Any]:
@@ -107,6 +126,31 @@ class Cpu(Device):
 
         return launch
 
+    def _helper(self, kernel: Elementwise, dtype: np.dtype[Any]) -> str:
+        """The kernel as `part`, for another to call."""
+        return "@inline\n" + self._source(kernel, dtype).replace("def kernel", "def part")
+
+    def _compile_table(self, kernel: Elementwise, dtype: np.dtype[Any]) -> TableLaunch:
+        whole = 1 + len(kernel.written)
+        shared = [*kernel.arrays[whole:], *(f"u{i}" for i in range(kernel.uniforms))]
+        given = [f"carray(pointer(row[{i + 1}]), row[0], real)" for i in range(whole)]
+        lines = [
+            self._helper(kernel, dtype),
+            f"def kernel({', '.join(['table', *shared])}):",
+            "    for row in table:",
+            f"        part({', '.join(given + shared)})",
+        ]
+        kinds = ["int64[][]", *("real[]" if name == "clip" else "real" for name in shared)]
+        compiled = unchecked(jit("\n".join(lines), ", ".join(kinds), dtype.name))
+
+        def launch(table: Any, shared: Sequence[Any]) -> Work:
+            rows = _rows_in_pieces(table, dtype.itemsize)
+            cuts = np.flatnonzero(np.diff((rows[:, 0].cumsum() - 1) // PIECE)) + 1
+            jobs = [(some, *shared) for some in np.split(rows, cuts)]
+            return resumable(compiled, jobs, len(jobs) > 1)
+
+        return launch
+
     def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
         compiled, whole = self._machine_code(kernel, dtype), 1 + len(kernel.written)
 
@@ -127,8 +171,7 @@ class Cpu(Device):
         given = [f"{name}[k, ends[j] : ends[j + 1]]" for name in kernel.arrays]
         given += [f"table[k, j, {i}]" for i in range(kernel.uniforms)]
         lines = [
-            "@inline",
-            self._source(kernel, dtype).replace("def kernel", "def part"),
+            self._helper(kernel, dtype),
             f"def kernel({', '.join(kernel.arrays)}, table, ends):",
             "    for k in range(len(g)):",
             "        for j in range(len(ends) - 1):",

@@ -15,78 +15,35 @@ from nnopt._devices.base import (
     Launch,
     Reduce,
     RowLaunch,
+    TableLaunch,
     Work,
     host_array,
     is_cupy,
     is_tensor,
 )
-from nnopt._expression.printers import c_dialect, emit, indent
+from nnopt._devices.cuda_text import (
+    C_TYPES,
+    CHUNK,
+    Element,
+    Parameters,
+    element_of,
+    kernel_text,
+    rows_text,
+    squares,
+    table_text,
+)
 
 BLOCK = 256
 _MAX_BLOCKS = 1 << 20
-_SUM_BLOCKS = 512
+_SUM_BLOCKS = 1024
 # Without fused multiply-adds the card rounds as the CPU does; memory sets the speed anyway.
 OPTIONS = ("--fmad=false",)
-C_TYPES = {"float32": "float", "float64": "double"}
-
-# Casts come first, so that an index beyond 2^31 can't overflow.
-_LOOP = [
-    "const long long first = (long long)blockIdx.x * blockDim.x + threadIdx.x;",
-    "const long long stride = (long long)gridDim.x * blockDim.x;",
-    "for (long long i = first; i < n; i += stride) {",
-]
-_SCALARS = {"float": np.float32, "double": np.float64, "long long": np.int64}
+_SCALARS = {"float": np.float32, "double": np.float64, "int": np.int32, "long long": np.int64}
 
 
-def kernel_text(parameters: Sequence[tuple[str, str]], loop: Sequence[str]) -> str:
-    """A CUDA kernel that runs `loop` for each i below n, its last parameter."""
-    listed = ", ".join(f"{kind} {name}" for kind, name in [*parameters, ("long long", "n")])
-    head = f'extern "C" __global__ void kernel({listed}) {{'
-    return "\n".join([head, *indent([*_LOOP, *indent(loop), "}"]), "}", ""])
-
-
-def step_parts(kernel: Elementwise, ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
-    """The parameters and the loop body of an elementwise kernel."""
-    parameters = [
-        (f"{'' if name in kernel.written else 'const '}{ctype}* __restrict__", name)
-        for name in kernel.arrays
-    ]
-    parameters += [(ctype, f"u{i}") for i in range(kernel.uniforms)]
-    names = {name: f"{name}_i" for name in kernel.arrays} | {"clip": "clip[0]"}
-    lines, results = emit(kernel.graph, c_dialect(ctype), names)
-    read = [name for name in ("g", *kernel.written) if name in kernel.graph.inputs]
-    loop = [f"const {ctype} {name}_i = {name}[i];" for name in read] + lines
-    if not kernel.totals:
-        pairs = zip(kernel.written, results, strict=True)
-        return parameters, loop + [f"{name}[i] = {r};" for name, r in pairs if r != names[name]]
-    for k, (total, result) in enumerate(zip(kernel.totals, results, strict=True)):
-        cell = f"totals[{k * _SUM_BLOCKS * BLOCK} + first]"  # each thread's own, as in `sum_parts`
-        operation = c_dialect("double").ops["add" if total == "sum" else "max"]
-        loop.append(f"{cell} = {operation.format(cell, f'(double){result}')};")
-    return [*parameters, ("double* __restrict__", "totals")], loop
-
-
-def row_parts(kernel: Elementwise, ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
-    """The same for rows of `width` elements, each of whose `parts` has its uniforms in `table`."""
-    parameters, loop = step_parts(kernel, ctype)
-    parameters = parameters[: len(kernel.arrays)]
-    parameters += [(f"const {ctype}* __restrict__", "table"), ("const int* __restrict__", "part")]
-    first = ["const long long row = i / width, at = row * parts + part[i - row * width];"]
-    count = kernel.uniforms
-    first += [f"const {ctype} u{i} = table[at * {count} + {i}];" for i in range(count)]
-    return [*parameters, ("long long", "width"), ("long long", "parts")], first + loop
-
-
-def sum_parts(ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
-    """A sum of squares. Each thread owns a cell of `sums`, so the order of adding is fixed."""
-    parameters = [(f"const {ctype}* __restrict__", "a"), ("double* __restrict__", "sums")]
-    loop = ["const double value = a[i] * scale;", "sums[first] += value * value;"]
-    return [*parameters, ("double", "scale")], loop
-
-
-def step_source(kernel: Elementwise, dtype: np.dtype[Any]) -> str:
-    """The CUDA C of an elementwise kernel. Writing it needs no card."""
-    return kernel_text(*step_parts(kernel, C_TYPES[dtype.name]))
+def _table_of(leaves: Sequence[Sequence[Any]], whole: int) -> Any:
+    rows = [[arrays[0].size, *[array.data.ptr for array in arrays[:whole]]] for arrays in leaves]
+    return np.array(rows, np.int64)
 
 
 class Cuda(Device):
@@ -98,6 +55,10 @@ class Cuda(Device):
         self._index = index
         self._entered = threading.local()
         self._raw = functools.lru_cache(maxsize=512)(self._compile_text)
+        self._tables = functools.lru_cache(maxsize=1024)(self._upload_table)
+        self._squares = functools.cache(
+            lambda dtype: self._compile_kept(squares(C_TYPES[dtype.name]))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         from nnopt._devices.choose import device
@@ -121,12 +82,29 @@ class Cuda(Device):
 
     def _upload(self, value: Any, name: str) -> Any:
         if is_tensor(value) and value.is_cuda:
-            with self.xp.cuda.Device(value.device.index):
+            with self.xp.cuda.Device(value.get_device()):
                 value = self.xp.from_dlpack(value.detach())
         if is_cupy(value) and value.device.id == self._index:
             return value
         with self:
-            return value.copy() if is_cupy(value) else self.xp.asarray(host_array(value, name))
+            return (
+                value.copy()
+                if is_cupy(value)
+                else self.xp.asarray(host_array(value, name), order="C")
+            )
+
+    def _borrow(self, tensor: Any) -> Any:
+        """An array on a tensor's memory. Unlike DLPack, this does not wait for PyTorch's stream."""
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        memory = self.xp.cuda.UnownedMemory(
+            storage.data_ptr(), storage.nbytes(), storage, self._index
+        )
+        return self.xp.ndarray(
+            tuple(tensor.shape),
+            str(tensor.dtype).removeprefix("torch."),
+            self.xp.cuda.MemoryPointer(memory, tensor.storage_offset() * size),
+            tuple(step * size for step in tensor.stride()),
+        )
 
     def _compile_text(self, text: str) -> Any:
         kernel = self.xp.RawKernel(text, "kernel", options=OPTIONS)
@@ -134,11 +112,11 @@ class Cuda(Device):
             kernel.compile()  # now, so that a failure comes before anything is written
         return kernel
 
-    def _kernel(
-        self, parameters: Sequence[tuple[str, str]], loop: Sequence[str], blocks: int = _MAX_BLOCKS
+    def _launcher(
+        self, text: str, parameters: Parameters, each: int, blocks: int
     ) -> Callable[..., None]:
-        """Compile `kernel_text`. The result takes n, then the arguments; call it in `with self`."""
-        raw = self._raw(kernel_text(parameters, loop))
+        """The result takes n, then the arguments; call it in `with self`. A block takes `each`."""
+        raw = self._raw(text)
         # CuPy checks no argument, so the casts come from the same list as the signature.
         casts = [_SCALARS.get(kind) for kind, _ in parameters]
 
@@ -147,41 +125,69 @@ class Cuda(Device):
                 pairs = zip(casts, arguments, strict=True)
                 with np.errstate(over="ignore"):
                     typed = [cast(value) if cast else value for cast, value in pairs]
-                raw((min(blocks, -(-n // BLOCK)),), (BLOCK,), (*typed, np.int64(n)))
+                raw((min(blocks, -(-n // each)),), (BLOCK,), (*typed, np.int64(n)))
 
         return launch
 
-    def _source(self, kernel: Elementwise, dtype: np.dtype[Any]) -> str:
-        return step_source(kernel, dtype)
+    def _kernel(self, parameters: Parameters, loop: Sequence[str]) -> Callable[..., None]:
+        """Compile `kernel_text`."""
+        return self._launcher(kernel_text(parameters, loop), parameters, BLOCK, _MAX_BLOCKS)
 
-    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
-        compiled = self._kernel(*step_parts(kernel, C_TYPES[dtype.name]))
+    def _upload_table(self, content: bytes, width: int) -> tuple[int, Any, int]:
+        """The count of chunks, and the first arguments of a `table_text` kernel."""
+        table = np.frombuffer(content, np.int64).reshape(-1, width)
+        chunks = -(-table[:, 0] // CHUNK)
+        return int(chunks.sum()), self.put(np.c_[chunks.cumsum() - chunks, table]), len(table)
 
-        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
-            left = iter(leaves)
+    def _compile_table(self, kernel: Elementwise, dtype: np.dtype[Any]) -> TableLaunch:
+        one = element_of(kernel, C_TYPES[dtype.name])
+        compiled = self._launcher(table_text(one), one.parameters, 1, _MAX_BLOCKS)
+
+        def launch(table: Any, shared: Sequence[Any]) -> Work:
+            left = [self._tables(table.tobytes(), table.shape[1])]
 
             def work() -> None:
                 with Uninterrupted(), self:
-                    for arrays in left:
-                        compiled(arrays[0].size, *arrays, *uniforms)
+                    while left:
+                        compiled(*left.pop(), *shared)
 
             return work
 
         return launch
 
+    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
+        by_table, whole = self._compile_table(kernel, dtype), 1 + len(kernel.written)
+
+        def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
+            work = by_table(_table_of(leaves, whole), [*leaves[0][whole:], *uniforms])
+            return lambda alive=leaves: work()  # type: ignore[misc]
+
+        return launch
+
+    def _compile_kept(self, one: Element) -> Callable[..., Any]:
+        """The result gives what the threads keep, a row for each total."""
+        compiled = self._launcher(table_text(one), one.parameters, 1, _SUM_BLOCKS)
+
+        def kept(leaves: Sequence[Sequence[Any]], shared: Sequence[Any]) -> Any:
+            whole = len(one.arrays)
+            chunks, *table = self._tables(_table_of(leaves, whole).tobytes(), 1 + whole)
+            found = self.xp.empty((len(one.kept), min(chunks, _SUM_BLOCKS) * BLOCK), np.float64)
+            compiled(chunks, *table, *leaves[0][whole:], *shared, found)
+            return found
+
+        return kept
+
     def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
-        compiled = self._kernel(*step_parts(kernel, C_TYPES[dtype.name]), blocks=_SUM_BLOCKS)
-        is_sum = [total == "sum" for total in kernel.totals]
+        kept = self._compile_kept(element_of(kernel, C_TYPES[dtype.name]))
 
         def reduce(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Sequence[float]:
+            if not any(arrays[0].size for arrays in leaves):
+                return [0.0 if total == "sum" else -np.inf for total in kernel.totals]
             with self:
-                totals = self.xp.zeros((len(is_sum), _SUM_BLOCKS * BLOCK), np.float64)
-                for k in (k for k, adds in enumerate(is_sum) if not adds):
-                    totals[k] = -np.inf
-                for arrays in leaves:
-                    compiled(arrays[0].size, *arrays, *uniforms, totals)
-                rows = zip(totals, is_sum, strict=True)
-                found = self.xp.stack([row.sum() if adds else row.max() for row, adds in rows])
+                rows = zip(kept(leaves, uniforms), kernel.totals, strict=True)
+                found = self.xp.stack(
+                    [row.sum() if total == "sum" else row.max() for row, total in rows]
+                )
                 return list(found.get().tolist())
 
         return reduce
@@ -189,7 +195,8 @@ class Cuda(Device):
     def _compile_rows(
         self, kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]
     ) -> RowLaunch:
-        compiled, parts = self._kernel(*row_parts(kernel, C_TYPES[dtype.name])), len(ends) - 1
+        text = rows_text(element_of(kernel, C_TYPES[dtype.name]))
+        compiled, parts = self._launcher(*text, BLOCK, _MAX_BLOCKS), len(ends) - 1
         part = self.put(np.arange(parts, dtype=np.int32).repeat(np.diff(ends)))
         return lambda arrays, table: compiled(
             arrays[0].size, *arrays, self.put(table), part, ends[-1], parts
@@ -201,12 +208,9 @@ class Cuda(Device):
             return float(self.xp.cuda.runtime.memGetInfo()[0] + pooled)
 
     def _sum_squares(self, arrays: Sequence[Any], scale: float = 1.0) -> Any:
+        alike: dict[Any, list[Any]] = {}
+        for array in arrays:
+            alike.setdefault(array.dtype, []).append([array])
         with self:
-            kernels = {
-                dtype: self._kernel(*sum_parts(C_TYPES[dtype.name]), blocks=_SUM_BLOCKS)
-                for dtype in {array.dtype for array in arrays}
-            }
-            sums = self.xp.zeros(_SUM_BLOCKS * BLOCK, np.float64)
-            for array in arrays:
-                kernels[array.dtype](array.size, array, sums, scale)
-            return sums.sum()
+            sums = [self._squares(dtype)(leaves, [scale]).sum() for dtype, leaves in alike.items()]
+            return sum(sums[1:], sums[0]) if sums else self.xp.zeros((), np.float64)

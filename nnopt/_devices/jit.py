@@ -77,11 +77,25 @@ def _signature(numba: Any, arguments: str, real: str) -> tuple[Any, ...]:
     return tuple(found)
 
 
+@functools.cache
+def _pointer(numba: Any) -> Any:
+    """In a kernel, an address as a pointer."""
+
+    def typed(context: Any, address: Any) -> Any:
+        def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(numba.types.voidptr))
+
+        return numba.types.voidptr(address), code
+
+    return numba.extending.intrinsic(typed)
+
+
 @functools.lru_cache(maxsize=512)
 def jit(source: str, arguments: str, real: str, liberties: str = "") -> Callable[..., Any]:
     """The function `kernel` in `source`, compiled to run without the GIL.
 
-    The source sees `np`, the float type `real`, and `inline`, a decorator for its own helpers.
+    The source sees `np`, the float type `real`, `inline`, a decorator for its own helpers, and
+    `carray(pointer(address), count, real)`.
     `arguments` lists the types, as in "const real[], float64[][], int64"; arrays are C-contiguous.
     `liberties` are LLVM's: "contract" fuses multiply-adds, and "reassoc" lets sums vectorise.
     """
@@ -99,6 +113,7 @@ def jit(source: str, arguments: str, real: str, liberties: str = "") -> Callable
         sys.modules[module.__name__] = module  # Numba looks it up when it loads the cache
         inline = numba.njit(inline="always", **options)
         vars(module).update(np=np, real=getattr(np, real), inline=inline)
+        vars(module).update(carray=numba.carray, pointer=_pointer(numba))
         signature = _signature(numba, arguments, real)
 
         def dispatcher(file: str) -> Any:

@@ -15,12 +15,21 @@ from nnopt._devices.choose import device_of
 _PAIR_COST = 5000  # comparing two arrays takes as long as marking so many elements
 
 
-def tensor_view(tensor: Any, name: str) -> Any:
-    """An array on the tensor's own memory. DLPack makes CuPy's stream wait for PyTorch's."""
+def tensor_view(tensor: Any, name: str, waited: set[Any] | None = None) -> Any:
+    """An array on the tensor's own memory.
+
+    DLPack makes CuPy's stream wait for PyTorch's. Once does for all the tensors that a card has by
+    then, so `waited` collects the cards.
+    """
     if tensor.is_cuda:
         if tensor.is_sparse or "bfloat" in str(tensor.dtype):
             raise InputTypeError(f"{name} must be a dense float32 or float64 tensor.")
-        return device_of(tensor)._upload(tensor, name)
+        card: Any = device_of(tensor)
+        if waited and card in waited and tensor.numel() and not tensor.is_neg():
+            return card._borrow(tensor)
+        if waited is not None:
+            waited.add(card)
+        return card._upload(tensor, name)
     try:
         return tensor.detach().numpy()
     except (TypeError, RuntimeError) as error:
@@ -30,9 +39,9 @@ def tensor_view(tensor: Any, name: str) -> Any:
         ) from error
 
 
-def view(leaf: Any, name: str) -> Any:
+def view(leaf: Any, name: str, waited: set[Any] | None = None) -> Any:
     """A tensor as an array, and anything else as it is."""
-    return tensor_view(leaf, name) if is_tensor(leaf) else leaf
+    return tensor_view(leaf, name, waited) if is_tensor(leaf) else leaf
 
 
 def as_tensor(array: Any, like: Any) -> Any:

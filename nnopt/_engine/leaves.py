@@ -48,9 +48,9 @@ def _is_unlisted(value: Any) -> bool:
     return isinstance(value, Iterator) or hasattr(value, "named_parameters")
 
 
-def writable(value: Any, name: str) -> Any:
+def writable(value: Any, name: str, waited: set[Device] | None = None) -> Any:
     """`value` as a float array that can be changed in place."""
-    array = view(value, name)
+    array = view(value, name, waited)
     if isinstance(array, np.ndarray) and not isinstance(array, np.ma.MaskedArray):
         array = np.asarray(array)
         if not array.flags.writeable:
@@ -69,9 +69,9 @@ def writable(value: Any, name: str) -> Any:
     return array
 
 
-def _checked_leaf(path: Path, parameter: Any, gradient: Any) -> Leaf:
+def _checked_leaf(path: Path, parameter: Any, gradient: Any, waited: set[Device]) -> Leaf:
     x_name, g_name = path_text(path), path_text(path, "grads")
-    x, g = writable(parameter, x_name), view(gradient, g_name)
+    x, g = writable(parameter, x_name, waited), view(gradient, g_name, waited)
     device = device_of(x)
     if type(g) in (float, int) and x.ndim == 0:
         g = device.put(np.array(g, x.dtype))
@@ -89,11 +89,16 @@ def _checked_leaf(path: Path, parameter: Any, gradient: Any) -> Leaf:
 
 
 def _own_their_memory(leaves: list[Leaf]) -> bool:
-    """Whether each array lies in an allocation of its own: the quick proof of no overlap."""
+    """Whether each array lies in an allocation of its own: the quick proof of no overlap.
+
+    It holds on the host only. A CuPy array has no base either if its memory is borrowed.
+    """
     if len(leaves) == 1 and (x := leaves[0].x).base is (g := leaves[0].g).base is None:
-        return x is not g
+        return x is not g and leaves[0].device is CPU
     owners = set()
     for leaf in leaves:
+        if leaf.device is not CPU:
+            return False
         for array in leaf.x, leaf.g:
             base = array.base
             if base is None:
@@ -120,6 +125,7 @@ def _keep_apart(leaves: list[Leaf], memory: Memory) -> None:
 def checked_leaves(params: Any, grads: Any, memory: Memory) -> tuple[list[Leaf], list[Any]]:
     """The leaves that have a gradient, and the (parameter, gradient) pairs that hold a tensor."""
     leaves, tensors = [], []
+    waited: set[Device] = set()
     if type(params) not in (dict, list, np.ndarray) and _is_unlisted(params):
         writable(params, "params")
     for path, x, g in pair_leaves(params, grads, ("params", "grads")):
@@ -133,7 +139,7 @@ def checked_leaves(params: Any, grads: Any, memory: Memory) -> tuple[list[Leaf],
         ):
             leaves.append(Leaf(path, x, g, CPU, True))
         else:
-            leaves.append(_checked_leaf(path, x, g))
+            leaves.append(_checked_leaf(path, x, g, waited))
             if is_tensor(x) or is_tensor(g):
                 tensors.append((x, g))
     if not _own_their_memory(leaves):

@@ -9,7 +9,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError, suggestion
 from nnopt._devices.cpu import CPU
-from nnopt._devices.cuda import step_source
+from nnopt._devices.cuda_text import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.compiling import current_program
 from nnopt._engine.decay import ObservedDecay

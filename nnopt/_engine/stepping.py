@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -244,6 +245,10 @@ def _stepped(
     opt: "Optimizer", leaf: Leaf, state: LeafState, clip: Any, f: Any
 ) -> tuple[Any, LeafState]:
     x = leaf.x
+    if opt._memory.needs_host and leaf.device is not CPU:
+        copy = Leaf(leaf.path, x.get(), leaf.g.get(), CPU, False)
+        new, state = _stepped(opt, copy, state, float(clip), f)
+        return leaf.device.put(new), state
     with leaf.device as device:
         slots = starting_slots(opt, state, x, device)
         factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
@@ -259,6 +264,30 @@ def _stepped(
         if opt._solution and (shape := np.shape(kept[opt._solution])) != x.shape:
             raise RuleError(f"{opt.name}'s solution must be shaped like x, {x.shape}, not {shape}.")
         return device.xp.asarray(new, x.dtype), LeafState(x.shape, x.dtype, state.t + 1, kept)
+
+
+def _untraced(opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any) -> _Writes:
+    """CuPy refuses some of what NumPy takes, such as host noise or a plain bool in `where`."""
+    memory = opt._memory
+    try:
+        return on_arrays(opt, leaves, clip, f)
+    except (TypeError, AttributeError, NotImplementedError) as error:
+        on_card = any(leaf.device is not CPU for leaf in leaves)
+        if not on_card or is_ours(opt) or opt._takes_f or memory.needs_host:
+            raise
+        cause = error
+    memory.needs_host = True
+    try:
+        writes = on_arrays(opt, leaves, clip, f)
+    except BaseException:
+        memory.needs_host = False
+        raise
+    warnings.warn(
+        f"{opt.name}.update fails on CuPy's arrays ({cause}). It was called again on copies on the "
+        "host, and goes on there, which is slow.",
+        stacklevel=4,
+    )
+    return writes
 
 
 def _write(memory: Memory, writes: _Writes, steps: int, outline: Any, tensors: list[Any]) -> None:
@@ -338,4 +367,4 @@ def step(opt: "Optimizer", params: Any, grads: Any, f: Any = None, fuse: bool = 
         return
     # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
     with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
-        _commit(memory, on_arrays(opt, leaves, clip, f), outline, tensors)
+        _commit(memory, _untraced(opt, leaves, clip, f), outline, tensors)

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from nnopt._devices.base import Device, Elementwise
 from nnopt._devices.choose import device
 from nnopt._devices.cpu import CPU
 from nnopt._devices.torch_ops import TORCH_OPS
-from nnopt._devices.views import hand_back, overlapping
+from nnopt._devices.views import hand_back, overlapping, tensor_view
 from nnopt._engine import norms
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, slot_input
@@ -45,22 +46,25 @@ def home_of(place: Any) -> Device:
         return TORCH_OPS
 
 
-def flat(tensor: Any, home: Device) -> Any:
+def flat(tensor: Any, home: Device, waited: set[Device] | None = None) -> Any:
     """As `home` takes it: a view, if the tensor is contiguous. Call it with autograd off."""
     if home is CPU:
         return tensor.numpy().ravel()
     tensor = tensor.contiguous().view(-1)
-    return tensor if home is TORCH_OPS else home.put(tensor)
+    return tensor if home is TORCH_OPS else tensor_view(tensor, "A tensor", waited)
 
 
 def _sum_of_squares(grads: Sequence[Any], exact: bool) -> float:
     """Half precision is widened one tensor at a time."""
     together: dict[Device, list[Any]] = {}
+    waited: set[Device] = set()
     total = 0.0
     for g in grads:
         home = CPU if g.is_cpu else home_of(g.device)
         if home is not TORCH_OPS and g.dtype is wide_type(g):
-            together.setdefault(home, []).append(flat(g, home))
+            together.setdefault(home, []).append(
+                flat(g, home, waited if g.is_contiguous() else None)
+            )
         elif not g.is_meta:
             total += torch.linalg.vector_norm(g, dtype=wide_type(g)).item() ** 2
     size = norms.norm(together) if exact else norms.sum_squares(together)
@@ -84,21 +88,45 @@ def clip_factor(rule: Optimizer, parts: Sequence[Part], name_of: Callable[[Any],
     return rule.clip_norm / size if 0 < rule.clip_norm < size else 1.0
 
 
-class _Leaf(NamedTuple):
-    """A parameter as the kernels see it, for as long as its memory and its state's stay put."""
+class _Kind(NamedTuple):
+    """What a parameter's kernels depend on."""
 
-    addresses: list[int]
-    kind: tuple[Any, ...]  # its home, its kernels' type, and whether they can write to it directly
-    arrays: list[Any]  # x, unless that must be copied, and the slots
+    home: Device
+    dtype: str
+    is_direct: bool  # whether they can write to it, and need no copy
+
+
+class _Known(NamedTuple):
+    """A group that has been checked, for as long as its memory and its state's stay put."""
+
+    marks: list[list[Any]]
+    kinds: list[_Kind]
+    table: Any  # as `_compile_table` takes it, but for the gradients' addresses
 
 
 class _Batch(NamedTuple):
-    """Leaves that share their uniforms."""
+    """Parameters that share their uniforms."""
 
     program: Program
     inputs: dict[str, float]
-    kind: tuple[Any, ...]
-    members: list[tuple[Any, Any, list[Any], dict[str, Any]]]  # parameter, gradient, arrays, state
+    kind: _Kind
+    members: list[tuple[Any, Any, dict[str, Any]]]  # parameter, gradient, state
+    table: Any
+
+
+def _addresses(tensors: Iterable[Any]) -> list[int]:
+    return list(map(torch.Tensor.data_ptr, tensors))
+
+
+def _by_table(kind: _Kind) -> bool:
+    return kind.is_direct and kind.home is not TORCH_OPS
+
+
+def _clip_array(batch: _Batch, kernel: Elementwise, clip: float) -> list[Any]:
+    first = batch.members[0][0]
+    if "clip" not in kernel.arrays:
+        return []
+    return [flat(first.new_full((1,), clip, dtype=wide_type(first)), batch.kind.home)]
 
 
 def _joint_starts(rule: Optimizer, params: Sequence[Any]) -> dict[Any, dict[str, Any]]:
@@ -131,7 +159,7 @@ class Kernels:
 
     def __init__(self, keys: Mapping[str, str]) -> None:
         self._keys = keys
-        self._leaves: dict[tuple[int, Program], _Leaf] = {}
+        self._known: dict[tuple[int, Program], _Known] = {}
         self._compiled: dict[tuple[Any, ...], Any] = {}
         self.is_on_card = False
 
@@ -141,96 +169,110 @@ class Kernels:
         sums = {tuple((one.names, one.kernel.totals) for one in p.passes) for p in programs}
         return not parts[0].rule._joint or len(sums) == 1
 
-    def _leaf(self, p: Any, entry: dict[str, Any], keys: list[str]) -> _Leaf:
-        home, dtype = home_of(p.device), wide_type(p)
-        for key in keys:  # the kernels check nothing
-            if entry[key].shape != p.shape:
+    def _kind(self, p: Any, g: Any, entry: dict[str, Any], keys: list[str]) -> _Kind:
+        dtype = wide_type(p)
+        for key, tensor in (("gradient", g), *((key, entry[key]) for key in keys)):
+            if tensor.shape != p.shape:  # the kernels check nothing
                 raise InputError(
                     f"A parameter has the shape {tuple(p.shape)}, but its {key} has "
-                    f"{tuple(entry[key].shape)}."
+                    f"{tuple(tensor.shape)}."
                 )
+        for key in keys:
             entry[key] = entry[key].to(p.device, dtype).contiguous()
-        is_direct = p.dtype is dtype and p.is_contiguous()
         self.is_on_card |= p.is_cuda
-        tensors = [p, *(entry[key] for key in keys)]
-        kind = home, np.dtype(str(dtype).removeprefix("torch.")), is_direct, p.dtype, p.shape
-        return _Leaf(
-            [t.data_ptr() for t in tensors], kind, [flat(t, home) for t in tensors[not is_direct :]]
-        )
+        is_direct = p.dtype is g.dtype is dtype and p.is_contiguous() and p.device == g.device
+        return _Kind(home_of(p.device), str(dtype).removeprefix("torch."), is_direct)
+
+    def _checked(self, part: Part, program: Program, entries: list[dict[str, Any]]) -> _Known:
+        """Maps, not loops: with hundreds of small tensors, this is half of a step's time."""
+        keys = [self._keys[name] for name in program.arrays]
+
+        def marks() -> list[list[Any]]:
+            columns = part.params, *(map(itemgetter(key), entries) for key in keys)
+            forms = list(map(attrgetter("dtype", "shape", "is_cpu"), part.grads))
+            return [*map(_addresses, columns), forms]
+
+        known = self._known.get((id(part.rule), program))
+        if known is None or known.marks != marks() or part.params[0].is_meta:
+            kinds = [self._kind(*one, keys) for one in zip(*part[1:], entries, strict=True)]
+            pairs = zip(part.params, kinds, strict=True)
+            direct = [
+                (p, kind.home) for p, kind in pairs if kind.is_direct and kind.home is not TORCH_OPS
+            ]
+            overlapping(
+                [flat(*pair) for pair in direct],
+                [],
+                lambda i: f"a parameter of shape {tuple(direct[i][0].shape)}",
+            )
+            now, sizes = marks(), [p.numel() for p in part.params]
+            table = np.array([sizes, sizes, *now[:-1]], np.int64).T
+            known = self._known[id(part.rule), program] = _Known(now, kinds, table)
+        return known
 
     def _batches(
         self, part: Part, program: Program, state: Any, fresh: dict[Any, Any], leader: Any
     ) -> list[_Batch]:
-        rule, known = part.rule, self._leaves
-        keys, scalars = (
-            [self._keys[name] for name in names] for names in (program.arrays, program.scalars)
-        )
-        wanted, entries = {"step", *keys, *scalars}, [state.get(p, {}) for p in part.params]
+        rule, scalars = part.rule, [self._keys[name] for name in program.scalars]
+        wanted = {"step", *scalars, *(self._keys[name] for name in program.arrays)}
+        entries = [state.get(p, {}) for p in part.params]
         for i in (i for i, entry in enumerate(entries) if not entry.keys() >= wanted):
             p = part.params[i]
             entries[i] = fresh[p] = (
                 _first_entry(rule, program, p, self._keys, fresh.get(p)) | entries[i]
             )
-        is_apart, batches, changed = not (program.is_elementwise or rule._joint), {}, False  # type: ignore[var-annotated]
-        for p, g, entry in zip(part.params, part.grads, entries, strict=True):
-            leaf = known.get((id(p), program))
-            addresses = [p.data_ptr(), *[entry[key].data_ptr() for key in keys]]
-            if (
-                leaf is None
-                or leaf.addresses != addresses
-                or leaf.kind[3:] != (g.dtype, g.shape)
-                or p.is_meta
-            ):
-                leaf = known[id(p), program] = self._leaf(p, entry, keys)
-                changed = True
-            clock = leader or entry
-            kind = leaf.kind[:3] if g.dtype is leaf.kind[3] else (*leaf.kind[:2], False)
-            key: Any = (
-                kind,
-                clock["step"],
-                is_apart and id(p),
-                *[float(clock[name]) for name in scalars],
+        known, members = (
+            self._checked(part, program, entries),
+            list(zip(*part[1:], entries, strict=True)),
+        )
+        known.table[:, 1] = _addresses(part.grads)
+        clocks = [leader] * len(entries) if leader else entries
+        is_apart = not (program.is_elementwise or rule._joint)
+        keys = zip(
+            known.kinds,
+            map(torch.Tensor.is_contiguous, part.grads),
+            range(len(entries)) if is_apart else itertools.repeat(0),
+            *(map(itemgetter(name), clocks) for name in ("step", *scalars)),
+            strict=False,
+        )
+        alike: dict[Any, list[int]] = {}
+        for i, key in itertools.compress(enumerate(keys), known.table[:, 0].tolist()):
+            alike.setdefault(key, []).append(i)
+        batches = []
+        for (kind, is_contiguous, _, step, *values), rows in alike.items():
+            inputs = dict(rule._memory.derived.inputs, lr=rule.lr, t=float(step) + 1)
+            inputs.update(zip(map(slot_input, program.scalars), map(float, values), strict=True))
+            kind = kind._replace(is_direct=kind.is_direct and is_contiguous)
+            batches.append(
+                _Batch(program, inputs, kind, [members[i] for i in rows], known.table[rows])
             )
-            if (batch := batches.get(key)) is None:
-                inputs = dict(rule._memory.derived.inputs, lr=rule.lr, t=float(key[1]) + 1)
-                inputs.update(zip(map(slot_input, program.scalars), key[3:], strict=True))
-                batch = batches[key] = _Batch(program, inputs, kind, [])
-            if g.numel():
-                batch.members.append((p, g, leaf.arrays[leaf.kind[2] and not kind[2] :], entry))
-        if changed:
-            direct = [known[id(p), program] for p in part.params]
-            direct = [leaf for leaf in direct if leaf.kind[2] and leaf.kind[0] is not TORCH_OPS]
-            overlapping(
-                [leaf.arrays[0] for leaf in direct],
-                [],
-                lambda i: f"a parameter of shape {tuple(direct[i].kind[4])}",
-            )
-        return [batch for batch in batches.values() if batch.members]
+        return batches
 
-    def _kernel(self, kernel: Elementwise, owner: Any, kind: tuple[Any, ...]) -> Any:
-        if (key := (owner, *kind[:2])) not in self._compiled:
-            build = kind[0]._compile_totals if kernel.totals else kind[0]._compile
-            self._compiled[key] = build(kernel, kind[1])
+    def _kernel(self, kernel: Elementwise, owner: Any, kind: _Kind) -> Any:
+        if (key := (owner, kind)) not in self._compiled:
+            build: Any = kind.home._compile_table if _by_table(kind) else kind.home._compile
+            build = kind.home._compile_totals if kernel.totals else build
+            self._compiled[key] = build(kernel, np.dtype(kind.dtype))
         return self._compiled[key]
 
-    @staticmethod
-    def _arguments(batch: _Batch, kernel: Elementwise, clip: float) -> Iterator[list[list[Any]]]:
+    def _arguments(
+        self, batch: _Batch, kernel: Elementwise, last: list[Any]
+    ) -> Iterator[list[list[Any]]]:
         """All the leaves at once, or else a widened, contiguous copy of one at a time."""
-        home, _, is_direct = batch.kind
-        first = batch.members[0][0]
-        last = (
-            [flat(first.new_full((1,), clip, dtype=wide_type(first)), home)]
-            if "clip" in kernel.arrays
-            else []
-        )
-        if is_direct:
-            yield [[flat(g, home), *arrays, *last] for _, g, arrays, _ in batch.members]
+        home, keys = batch.kind.home, [self._keys[name] for name in batch.program.arrays]
+
+        def arrays(x: Any, g: Any, entry: dict[str, Any], waited: set[Device]) -> list[Any]:
+            return [flat(t, home, waited) for t in (g, x, *(entry[key] for key in keys))] + last
+
+        if batch.kind.is_direct:
+            waited: set[Device] = set()
+            yield [arrays(*member, waited) for member in batch.members]
             return
-        for p, g, arrays, _ in batch.members:
+        for p, g, entry in batch.members:
             x, g = (
-                t.to(wide_type(p), memory_format=torch.contiguous_format, copy=True) for t in (p, g)
+                t.to(p.device, wide_type(p), memory_format=torch.contiguous_format, copy=True)
+                for t in (p, g)
             )
-            yield [[flat(g, home), flat(x, home), *arrays, *last]]
+            yield [arrays(x, g, entry, set())]
             hand_back((), [x])
             if not kernel.totals:
                 p.copy_(x)
@@ -248,9 +290,8 @@ class Kernels:
                     self._kernel(kernel, (batch.program, i), batch.kind),
                     evaluator(host)(batch.inputs),
                 )
-                rows += [
-                    reduce(arrays, uniforms) for arrays in self._arguments(batch, kernel, clip)
-                ]
+                given = self._arguments(batch, kernel, _clip_array(batch, kernel, clip))
+                rows += [reduce(arrays, uniforms) for arrays in given]
             columns = zip(first.totals, zip(*rows, strict=True), strict=True)
             totals = [
                 sum(column) if total == "sum" else float(np.max(column))
@@ -278,22 +319,32 @@ class Kernels:
         for some in [batches] * bool(batches) if is_joint else ([batch] for batch in batches):
             if not some[0].program.is_elementwise:
                 self._add_totals(some, clip)
-        ready = [
-            (b, self._kernel(b.program.kernel, b.program, b.kind), b.program.on_host(b.inputs))
-            for b in batches
-        ]
+        ready = [self._writer(batch, clip) for batch in batches]
 
         def write() -> None:
             state.update(fresh)
-            for batch, launch, values in ready:
-                kernel = batch.program.kernel
-                for arrays in self._arguments(batch, kernel, clip):
-                    launch(arrays, values[: kernel.uniforms])()
-                keys = (self._keys[name] for name in batch.program.scalars)
-                after = dict(
-                    zip(keys, values[kernel.uniforms :], strict=True), step=int(batch.inputs["t"])
-                )
-                for member in batch.members:
-                    member[3].update(after)
+            for one in ready:
+                one()
+
+        return write
+
+    def _writer(self, batch: _Batch, clip: float) -> Callable[[], None]:
+        program, kernel, work = batch.program, batch.program.kernel, None
+        launch, values = self._kernel(kernel, program, batch.kind), program.on_host(batch.inputs)
+        last, uniforms = _clip_array(batch, kernel, clip), values[: kernel.uniforms]
+        keys = (self._keys[name] for name in program.scalars)
+        after = dict(zip(keys, values[kernel.uniforms :], strict=True), step=int(batch.inputs["t"]))
+        if _by_table(batch.kind):
+            flat(batch.members[0][1], batch.kind.home)  # a card then waits for PyTorch's stream
+            work = launch(batch.table, [*last, *uniforms])
+
+        def write() -> None:
+            if work:
+                work()
+            else:
+                for arrays in self._arguments(batch, kernel, last):
+                    launch(arrays, uniforms)()
+            for member in batch.members:
+                member[2].update(after)
 
         return write

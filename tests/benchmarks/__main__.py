@@ -51,7 +51,8 @@ def machine():
 
 def run_area(area, words):
     if (
-        words == ["gpu"]
+        words
+        and all(word.startswith("gpu") for word in words)
         and "def bench_gpu" not in Path(__file__).with_name(f"{area}.py").read_text()
     ):
         return  # a GPU machine may lack the packages that the others import

@@ -142,8 +142,8 @@ def on_the_card(count, size):
 def bench_gpu_step():
     times = on_the_card(1, 1 << 26)
     # A step moves 28 bytes for each value, and a copy 8.
-    target("share of the copy's bandwidth, %", 350 * times["copy"] / times[OURS], at_least=85)
+    target("share of the copy's bandwidth, %", 350 * times["copy"] / times[OURS], at_least=90)
     target("nnopt ÷ PyTorch", times[OURS] / times[TORCH], at_most=1.05)
     target("plain CuPy ÷ nnopt", times["plain CuPy"] / times[OURS], at_least=4)
     times = on_the_card(200, 5000)
-    target("PyTorch ÷ nnopt", times[TORCH] / times[OURS])
+    target("nnopt ÷ PyTorch", times[OURS] / times[TORCH], at_most=1.2)

@@ -163,9 +163,12 @@ def bench_first_tuning():
 
 
 def bench_gpu_sweep():
-    """Both start from the host's memory and end there. JAX must be built for CUDA."""
+    """Both start from the host's memory and end there."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # it shares the card with CuPy
-    peers = {"Optax": lambda gradient, starts: with_optax(gradient, starts, "gpu")}
+    import jax
+
+    platform = jax.default_backend()
+    peers = {f"Optax, {platform}": lambda gradient, starts: with_optax(gradient, starts, platform)}
     for dtype in (np.float64, np.float32):
-        times = timed(himmelblau, dtype, peers, "cuda")
-        target("times faster than Optax", times["Optax"] / times["nnopt"], at_least=2)
+        ours, theirs = timed(himmelblau, dtype, peers, "cuda").values()
+        target("times faster than Optax", theirs / ours, at_least=None if platform == "cpu" else 2)

@@ -5,6 +5,7 @@ arithmetic and bounds, and it is as strict as CuPy about mixing host and device 
 check races, streams, the card's math functions, or CuPy itself.
 """
 
+import bisect
 import contextlib
 import ctypes
 import hashlib
@@ -13,6 +14,7 @@ import re
 import subprocess
 import sys
 import types
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,7 @@ class Card:
     waits = 0  # transfers to the host
     uploads = 0
     launches = 0
+    imports = 0  # through DLPack
     allocations_left = float("inf")
     free_bytes = 1 << 33
     sources = set()  # noqa: RUF012
@@ -36,6 +39,9 @@ class Card:
 
 class OutOfMemoryError(MemoryError):
     pass
+
+
+_blocks = weakref.WeakValueDictionary()  # all live allocations, by address
 
 
 def _allocate(values):
@@ -47,9 +53,11 @@ def _allocate(values):
     if Card.allocations_left < 0:
         raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
     block = np.full(values.nbytes + 2 * GUARD, PATTERN, np.uint8)
-    inside = block[GUARD:-GUARD].view(values.dtype).reshape(values.shape)
+    order = "F" if values.flags.fnc else "C"
+    inside = block[GUARD:-GUARD].view(values.dtype).reshape(values.shape, order=order)
     inside[...] = values
-    return ndarray(inside, block, Card.current, None)
+    _blocks[block.ctypes.data] = block
+    return _array(inside, block, Card.current, None)
 
 
 def _unwrap(value, hosts_allowed=False):
@@ -75,20 +83,43 @@ def _wrap(result, sources):
             if result is source._values:
                 return source
             if np.may_share_memory(result, source._block):
-                return ndarray(result, source._block, source.device.id, source)
+                return _array(result, source._block, source.device.id, source)
     return _allocate(result)
 
 
 def _call(function, *args, **options):
+    if function is np.where:
+        args[0].astype  # noqa: B018 - as in CuPy, a plain bool won't do
     with np.errstate(all="ignore"):
         result = function(*_unwrap(args), **_unwrap(options))
     out = options.get("out", ())
     return _wrap(result, [*args, *(out if isinstance(out, tuple) else [out])])
 
 
+def _array(values, block, card, base):
+    new = object.__new__(ndarray)
+    new._values, new._block, new.device, new.base = values, block, Device(card), base
+    return new
+
+
+def from_dlpack(tensor):
+    """As in CuPy, the result has no base, though the memory is not its own."""
+    Card.imports += 1
+    return _array(values := tensor.numpy(), values, Card.current, None)
+
+
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
-    def __init__(self, values, block, card, base):
-        self._values, self._block, self.device, self.base = values, block, Device(card), base
+    def __init__(self, shape, dtype, memptr, strides):
+        (address, size, self._owner, card), offset = memptr
+        self._block = np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+        self._values = np.ndarray(shape, dtype, self._block, offset, strides)
+        self.device, self.base = Device(card), None
+
+    def __dlpack__(self, **options):
+        return self._values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._values.__dlpack_device__()
 
     shape = property(lambda self: self._values.shape)
     data = property(lambda self: types.SimpleNamespace(ptr=self._values.ctypes.data))
@@ -130,7 +161,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return len(self._values)
 
     def copy(self, order="C"):
-        return _allocate(self._values)
+        return _allocate(self._values.copy(order))
 
     def get(self):
         Card.waits += 1
@@ -168,12 +199,12 @@ class Device:
 
 def array(values, dtype=None, order=None):
     Card.uploads += isinstance(values, np.ndarray)
-    return _allocate(np.array(_unwrap(values, hosts_allowed=True), dtype))
+    return _allocate(np.array(_unwrap(values, hosts_allowed=True), dtype, order=order or "K"))
 
 
 def asarray(values, dtype=None, order=None):
     same = isinstance(values, ndarray) and (dtype is None or values.dtype == dtype)
-    return values if same else array(values, dtype)
+    return values if same else array(values, dtype, order)
 
 
 _SHIM = """
@@ -215,6 +246,8 @@ class RawKernel:
             folder.mkdir(parents=True, exist_ok=True)
             draft = library.with_suffix(f".{os.getpid()}")
             command = ["g++", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-xc++", "-"]
+            # A card refuses a vector load that is not aligned.
+            command += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
             subprocess.run([*command, "-o", draft], input=text, text=True, check=True)
             draft.replace(library)
         self.launch = ctypes.CDLL(str(library)).launch
@@ -237,10 +270,16 @@ class RawKernel:
                 passed.append(np.ctypeslib.as_ctypes_type(wanted)(value))
         Card.launches += 1
         self.launch(grid[0], block[0], *passed)
-        for (_, name), value in zip(self.parameters, args, strict=True):
-            if isinstance(value, ndarray):
-                guards = np.r_[value._block[:GUARD], value._block[-GUARD:]]
-                assert (guards == PATTERN).all(), f"the kernel wrote outside {name}"
+        named = {name: value for (_, name), value in zip(self.parameters, args, strict=True)}
+        touched = [(n, value.data.ptr) for n, value in named.items() if isinstance(value, ndarray)]
+        if "rows" in named and "table" in named:
+            touched += [("a tensor", at) for at in named["table"]._values[:, 2:].flat]
+        starts = sorted(blocks := dict(_blocks))
+        for name, at in touched:
+            block = blocks[start := starts[bisect.bisect(starts, at) - 1]]
+            if start <= at < start + block.size:  # else it is borrowed
+                guards = block[:GUARD].tobytes() + block[-GUARD:].tobytes()
+                assert set(guards) == {PATTERN}, f"the kernel wrote outside {name}"
 
 
 class _Functions(types.ModuleType):
@@ -265,6 +304,8 @@ def module():
     )
     memory = types.SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
     cuda = types.SimpleNamespace(Device=Device, runtime=runtime, memory=memory)
+    cuda.UnownedMemory = cuda.MemoryPointer = lambda *parts: parts
+    cupy.from_dlpack = from_dlpack
     vars(cupy).update(_numpy=np, __version__="14.0.0", cuda=cuda, linalg=linalg, ndarray=ndarray)
     vars(cupy).update(RawKernel=RawKernel, array=array, asarray=asarray, asnumpy=ndarray.get)
     cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_bytes=int)
@@ -279,6 +320,7 @@ def installed(cupy=None):
     real = sys.modules.get("cupy")
     sys.modules["cupy"] = cupy or module()
     choose._card.cache_clear()
+    choose._unfit.clear()
     Card.current, Card.count, Card.allocations_left = 0, 2, float("inf")
     try:
         yield Card
@@ -287,3 +329,4 @@ def installed(cupy=None):
         if real:
             sys.modules["cupy"] = real
         choose._card.cache_clear()
+        choose._unfit.clear()

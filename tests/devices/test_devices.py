@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._devices import cuda
+from nnopt._devices import cuda, cuda_text
 from nnopt._engine.rules import RULES
 from tests.devices import host_cupy, nvrtc
 
@@ -90,11 +90,11 @@ def test_a_tree_may_span_devices_but_a_leaf_may_not(cuda_device):
     assert [p.tolist()[0] for p in params] == pytest.approx([-0.6, -0.8])
 
 
-@pytest.mark.parametrize("size", [1, 255, 256, 257, 5000])
+@pytest.mark.parametrize("size", [1, 255, 256, 257, 4096, 5000, 30_001])
 def test_every_element_is_reached_when_the_grid_is_smaller_than_the_array(
     size, cuda_device, monkeypatch
 ):
-    monkeypatch.setattr(cuda.Cuda._kernel, "__defaults__", (3,))
+    monkeypatch.setattr(cuda, "_MAX_BLOCKS", 3)
     x, g = cuda_device.put(np.zeros(size, "f4")), cuda_device.put(np.arange(size, dtype="f4"))
     nnopt.SGD(1).step(x, g)
     assert x.tolist() == [-i for i in range(size)]
@@ -111,14 +111,19 @@ def test_waits_and_copies_are_as_few_as_promised():
             work()
             return card.waits - before[0], card.uploads - before[1]
 
-        assert cost(lambda: nnopt.tree.norm(params)) == (1, 0)
-        assert cost(lambda: nnopt.Adam().step(params, grads)) == (1, 0)
+        # The first time, each kernel's table of addresses goes up.
+        adam = nnopt.Adam()
+        assert [cost(lambda: nnopt.tree.norm(params)) for _ in range(2)] == [(1, 1), (1, 0)]
+        assert [cost(lambda: adam.step(params, grads)) for _ in range(2)] == [(1, 2), (1, 0)]
         for opt in (nnopt.NAdam(), nnopt.Adagrad(clip_norm=1), nnopt.Muon(clip_norm=1)):
             opt.check_finite = False
+            assert cost(lambda opt=opt: opt.step(params, grads))[0] == 0
             assert cost(lambda opt=opt: opt.step(params, grads)) == (0, 0)
         launches = card.launches
         nnopt.Adam(check_finite=False, weight_decay=0.1, clip_value=1).step(params, grads)
-        assert (card.launches - launches, card.current) == (20, 0)
+        assert (card.launches - launches, card.current) == (1, 0)
+        adam.step(params, grads)
+        assert card.launches - launches == 3  # the check is one more
         with pytest.raises(nnopt.Error, match="last card is cuda:1"):
             nnopt.device("cuda:2")
 
@@ -141,14 +146,26 @@ def test_running_out_of_memory_at_any_allocation_changes_nothing(cls):
         assert failures > 5
 
 
+class Reset(nnopt.Optimizer):
+    def update(self, x, g, t):
+        return np.where(g > 0, x, 1.0)  # arithmetic would put a guard's NaN back as it was
+
+
 @pytest.mark.peer
 def test_the_harness_catches_a_kernel_that_overruns(monkeypatch):
     with host_cupy.installed():
         gpu = nnopt.device("cuda")
-        monkeypatch.setattr(cuda, "_LOOP", [line.replace("i < n", "i <= n") for line in cuda._LOOP])
+        monkeypatch.setattr(
+            cuda_text, "_LOOP", [line.replace("i < n", "i <= n") for line in cuda_text._LOOP]
+        )
         run = gpu._kernel([("double*", "x")], ["x[i] = 0;"])
         with pytest.raises(AssertionError, match="wrote outside x"):
             run(4, gpu.put(np.ones(4)))
+        monkeypatch.setattr(
+            cuda_text, "_FIND_CHUNK", cuda_text._FIND_CHUNK.replace("? row[1]", "? 1 + row[1]")
+        )
+        with pytest.raises(AssertionError, match="wrote outside a tensor"):
+            Reset(check_finite=False).step(*gpu.put([np.ones(4), np.ones(4)]))
 
 
 @pytest.mark.peer
@@ -173,8 +190,10 @@ def test_nvrtc_compiles_every_kernel_and_float32_stays_float32(name):
 @pytest.mark.peer
 def test_nvrtc_compiles_the_sums_and_the_float64_check_can_fail():
     for ctype in ("float", "double"):
-        nvrtc.check(cuda.kernel_text(*cuda.sum_parts(ctype)))
-    careless = cuda.kernel_text([("float*", "x")], ["x[i] = x[i] * 0.1;"])
+        nvrtc.check(cuda_text.table_text(cuda_text.squares(ctype)))
+        one = cuda_text.element_of(nnopt.Adam()._program().kernel, ctype)
+        nvrtc.check(cuda_text.rows_text(one)[0], only_float32=ctype == "float")
+    careless = cuda_text.kernel_text([("float*", "x")], ["x[i] = x[i] * 0.1;"])
     assert nvrtc.float64_instructions(nvrtc.compiled(careless, "sm_75"))
 
 
@@ -192,8 +211,8 @@ def test_more_elements_than_a_32_bit_index_holds():
 def test_a_full_card_leaves_parameters_and_state_as_they_were():
     cupy = nnopt.device("cuda").xp
     pool, opt = cupy.get_default_memory_pool(), nnopt.Adam()
+    pool.free_all_blocks()  # first, or they would be cut from a large block with room to spare
     params, grads = ([cupy.ones(10), cupy.ones(1 << 24)] for _ in range(2))
-    pool.free_all_blocks()
     pool.set_limit(size=pool.total_bytes() + (1 << 25))
     try:
         with pytest.raises(MemoryError, match="out of memory"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._devices.cuda import C_TYPES, kernel_text
+from nnopt._devices.cuda_text import C_TYPES, kernel_text
 from nnopt._engine.rules import RULES
 from nnopt._experiments.sweeps.grid import SEED, START
 from nnopt._experiments.sweeps.lanes.on_cuda import kernel_parts

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._devices.choose import device as find_device
+from nnopt._devices.choose import Load, name_for
 from nnopt._engine.compiling import holds_for, is_ours
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
@@ -37,7 +37,7 @@ NUMPY_FROM = 24  # runs; fewer go faster on plain floats
 _IDLE_RUNS = 200  # a step on NumPy costs about as much as this many runs before it does any work
 _APART_FROM = 1024  # runs for each value of a setting
 _STACK_COMPILES_FROM = 30_000_000  # parameters × steps, over all runs
-_CARD_FROM = 1 << 19  # parameters, over all runs; a step on fewer only waits for its launches
+_LANE_STEP = 50  # operations, for a step on a surface
 _TRIED = 8  # values of a swept setting
 
 
@@ -54,24 +54,18 @@ def _is_input(axis: Axis, opt: Optimizer) -> bool:
 
 
 def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
-    if not trial.problem._fused_form():
-        size = math.prod(map(length, axes)) * trial.problem.size
-        stacks, is_auto = (
-            bool(stack_width(trial.problem)),
-            isinstance(device, str) and device == "auto",
-        )
-        name = find_device(
-            "cpu" if is_auto and not (stacks and size >= _CARD_FROM) else device
-        ).name
-        on_cpu = "numba" if size * trial.steps >= _STACK_COMPILES_FROM else "numpy"
-        return (
-            _Method(on_cpu if name == "cpu" else name, stacks=True) if stacks else _Method("numpy")
-        )
+    problem, steps = trial.problem, trial.steps
+    if not problem._fused_form():
+        if not stack_width(problem):
+            return _Method("numpy")
+        runs = math.prod(map(length, axes))
+        load = Load.of_networks(problem.size, problem._batches.size, steps, trial.dtype, runs)
+        name = name_for(device, load)
+        on_cpu = "numba" if runs * problem.size * steps >= _STACK_COMPILES_FROM else "numpy"
+        return _Method(on_cpu if name == "cpu" else name, stacks=True)
     alike = math.prod(length(axis) for axis in axes if _is_input(axis, trial.optimizer))
-    big = (alike + _IDLE_RUNS) * trial.steps >= COMPILE_FROM
-    if isinstance(device, str) and device == "auto" and not (big and alike >= _APART_FROM):
-        device = "cpu"
-    name = find_device(device).name
+    big = (alike + _IDLE_RUNS) * steps >= COMPILE_FROM
+    name = name_for(device, Load(alike * steps * _LANE_STEP, 0, alike, trial.dtype))
     back_end = name if name != "cpu" else "numba" if big else "numpy"
     return _Method(back_end, alike * trial.steps >= RECIPROCALS_FROM)
 

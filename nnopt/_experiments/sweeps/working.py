@@ -14,6 +14,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._base.progress import Tick, ticker
+from nnopt._devices import choose
 from nnopt._devices.pickling import dumps
 from nnopt._experiments.sweeps.grid import check_count, length
 from nnopt._experiments.sweeps.lanes.on_numba import BLOCK
@@ -113,8 +114,10 @@ class Study:
     ) -> None:
         self._executor = _checked_executor(executor)
         self._progress = checks.flag("progress", progress)
-        is_auto = isinstance(device, str) and device == "auto"
-        self._device = "cpu" if is_auto and executor is not None else device
+        self._device = choose.name_of(device) if executor is None else choose.name_for(device, None)
+        # A card that is named must be there. Other processes start CUDA themselves, after a fork.
+        if self._device != "auto" and isinstance(self._executor, ThreadPoolExecutor | None):
+            choose.device(self._device)
         self._checkpoint, self._terms = checkpoint, terms
         self._file: StudyFile | None = None
 

@@ -15,7 +15,9 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.progress import ticker
 from nnopt._devices import choose
 from nnopt._devices.base import Device
+from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program
 from nnopt._experiments.landscape import curvature
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import Recorder, checked_label
@@ -93,14 +95,11 @@ def train(
     if memory is not None:
         recorder.memory = checks.number("memory", memory, 0)
 
-    if isinstance(optimizer, Guest):  # its library steps arrays on the host
-        device = (
-            "cpu"
-            if device == "auto"
-            else checks.choice("device", str(choose.device(device).name), ["cpu"])
-        )
-    where, own = choose.device(device), _own_layers(net)
+    own = _own_layers(net)
     x, target, classes = net._encode(X, y)
+    size = min(batch_size or len(x), len(x))
+    batches = math.ceil(len(x) / size)
+    where = _where(device, own, optimizer, bool(measures), size, epochs * batches)
     work = net._with(where.put(params_of(own)))
     work.classes, work._columns = classes, net._columns or data.column_names(X)
     if not history:
@@ -115,8 +114,6 @@ def train(
     if checks.flag("sharpness", sharpness):
         measures["sharpness"] = curvature.tracker(objective, optimizer)
 
-    size = min(batch_size or len(x), len(x))
-    batches = math.ceil(len(x) / size)
     if epochs * batches > checks.MAX_STEPS:
         raise LimitError(
             f"{epochs * batches:,} steps are more than the limit of {checks.MAX_STEPS:,}."
@@ -153,6 +150,24 @@ def train(
         message = f"Interrupted after {result.steps:,} steps. To go on, train again with history=."
         warnings.warn(message, stacklevel=2)
     return result
+
+
+def _where(
+    given: Any, own: Any, optimizer: Optimizer, measures: bool, batch: int, steps: int
+) -> Device:
+    if isinstance(optimizer, Guest):  # its library steps arrays on the host
+        return choose.device(checks.choice("device", choose.name_for(given, None), ["cpu"]))
+    leaves = [leaf for layer in own for leaf in layer]
+    home = choose.device_of(leaves[0])
+    load = choose.Load.of_networks(sum(leaf.size for leaf in leaves), batch, steps, leaves[0].dtype)
+    if choose.name_of(given) == "auto" and (
+        home.name != "cpu"
+        or measures  # the user's code expects arrays where the user put them
+        or not load.gains_on_a_card
+        or not (is_ours(optimizer) or isinstance(optimizer._program(), Program))
+    ):
+        return home
+    return choose.device(choose.name_for(given, load))
 
 
 def _run(

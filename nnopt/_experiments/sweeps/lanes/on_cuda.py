@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._devices.cuda import C_TYPES
+from nnopt._devices.cuda_text import C_TYPES
 from nnopt._experiments.noise import GOLDEN, MIXERS
 from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes

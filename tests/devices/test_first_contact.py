@@ -1,0 +1,241 @@
+"""What "auto" chooses, cards that fail, the table kernels, and `nnopt check`."""
+
+import concurrent.futures
+import math
+import multiprocessing
+import re
+
+import numpy as np
+import pytest
+
+import nnopt
+from nnopt._cli.main import main
+from nnopt._devices import choose, cuda_text
+from nnopt._experiments import checkup
+from nnopt._experiments.training.train import _own_layers, _where
+from tests.devices import host_cupy, nvrtc
+from tests.networks.helpers import moons_history
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setattr(choose, "thread_count", lambda: 2)
+    with host_cupy.installed() as counts:
+        yield counts
+
+
+class Noisy(nnopt.Optimizer):
+    def update(self, x, g, t):
+        return x - self.lr * (g + np.random.default_rng(t).standard_normal(x.shape))
+
+
+class Switching(nnopt.Optimizer):
+    fuse = False
+
+    def update(self, x, g, m, t):
+        return x - self.lr * np.where(t > 1, m, g), m + g
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(4))
+def test_tensors_of_any_size_and_alignment(cuda_device, seed, dtype):
+    random = np.random.default_rng(seed)
+    sizes = random.choice([0, 1, 3, 4, 5, 1023, 4095, 4096, 4097, 9000], 12)
+    shifts = random.integers(0, 4, (2, 12)) * (random.random(12) < 0.5)
+    hosts = [[random.standard_normal(n + 4).astype(dtype) for n in sizes] for _ in shifts]
+    whole = cuda_device.put(hosts)
+
+    def parts(arrays):
+        return [
+            [a[k : k + n] for a, k, n in zip(*each, sizes, strict=True)]
+            for each in zip(arrays, shifts, strict=True)
+        ]
+
+    size = np.linalg.norm(np.concatenate(parts(hosts)[1]).astype(float))
+    assert nnopt.tree.norm(parts(whole)[1]) == pytest.approx(size, rel=1e-7)
+    nnopt.SGD(0.5).step(*parts(whole))
+    for x, g in zip(*parts(hosts), strict=True):
+        x -= 0.5 * g
+    np.testing.assert_equal(cuda_device.get(whole), hosts)  # with what lies between the views
+
+
+@pytest.mark.parametrize("power", range(-37, 39, 5))
+def test_a_float32_norm_neither_overflows_nor_vanishes(cuda_device, power):
+    values = (np.linspace(0.5, 2, 9000) * 10.0**power).astype("f4")
+    expected = math.hypot(*values.tolist())
+    assert nnopt.tree.norm(cuda_device.put(values)) == pytest.approx(expected, rel=2e-7, abs=0)
+
+
+def test_an_upload_is_in_c_order(cuda_device):
+    assert cuda_device.put(np.asfortranarray(np.ones((3, 4)))).flags.c_contiguous
+
+
+@pytest.mark.parametrize("cls", [Noisy, Switching])
+def test_a_rule_that_cupy_refuses_goes_on_on_the_host(cuda_device, cls):
+    def stepped(device):
+        opt, (x, g) = cls(0.1), device.put([np.ones((2, 3)), np.full((2, 3), 2.0)])
+        for _ in range(3):
+            opt.step(x, g)
+        return device.get(x)
+
+    with pytest.warns(UserWarning, match="fails on CuPy's arrays") as caught:
+        found = stepped(cuda_device)
+    assert len(caught) == 1
+    np.testing.assert_array_equal(found, stepped(nnopt.device("cpu")))
+
+
+@pytest.mark.peer
+class TestWithTheStandIn:
+    def test_small_work_never_starts_cuda(self, card):
+        moons_history(device="auto")
+        nnopt.sweep("himmelblau", nnopt.Adam(), 64, steps=100, progress=False)
+        problem = nnopt.problems.network(nnopt.MLP([2, 8, 2]), *nnopt.datasets.moons())
+        nnopt.tune(problem, "adam", steps=5, progress=False)
+        assert choose._card.cache_info().currsize == 0
+
+    def test_large_work_takes_the_card_unless_the_user_has_code_in_it(self, card):
+        own = _own_layers(nnopt.MLP([784, 1024, 1024, 10], dtype="float32"))
+
+        def where(opt, measures=False, own=own):
+            return _where("auto", own, opt, measures, 512, 1000).name
+
+        assert [where(nnopt.Adam()), where(nnopt.Muon())] == ["cuda:0"] * 2
+        assert [where(nnopt.Adam(), True), where(Noisy())] == ["cpu"] * 2
+        assert where(Noisy(), True, nnopt.device("cuda:1").put(own)) == "cuda:1"
+
+    def test_float64_needs_more_to_gain(self, card, monkeypatch):
+        def gains(dtype):
+            return choose.Load.of_networks(2410, 32, 2000, dtype, 1024).gains_on_a_card
+
+        assert gains("float32") and gains("float64")
+        monkeypatch.setattr(choose, "thread_count", lambda: 8)
+        assert gains("float32") and not gains("float64")
+
+    @pytest.mark.parametrize(
+        ("status", "cause"),
+        [
+            (2, "memory is full"),
+            (46, "busy"),
+            (3, "forked"),
+            (None, "can't compile"),
+            (0, "other numbers"),
+        ],
+    )
+    def test_a_card_that_fails(self, card, monkeypatch, status, cause):
+        def fail(_):
+            raise type("CUDARuntimeError", (RuntimeError,), {"status": status})
+
+        if status == 0:
+            monkeypatch.setattr(
+                cuda_text, "_FIND_CHUNK", cuda_text._FIND_CHUNK.replace("? row[1]", "? -1 + row[1]")
+            )
+        else:
+            monkeypatch.setattr(host_cupy.RawKernel, "compile", fail)
+        with pytest.warns(UserWarning, match=cause) as caught:
+            assert [nnopt.device().name, nnopt.device().name] == ["cpu", "cpu"]
+        assert len(caught) == 1
+        with pytest.raises(nnopt.DeviceError, match=cause):
+            nnopt.device("cuda")
+        assert re.search(f"FAILED.*{cause}", checkup._cards()[1])
+
+    @pytest.mark.filterwarnings("ignore:.*fork")
+    def test_a_forking_pool_finds_cuda_unstarted(self, card):
+        def ends(**options):
+            return nnopt.sweep(
+                "booth", nnopt.Adam(0.1), 8, steps=9, progress=False, **options
+            ).final
+
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            found = ends(device="cuda", executor=pool)
+        assert choose._card.cache_info().currsize == 0
+        np.testing.assert_allclose(found, ends(device="cpu"), rtol=1e-12)
+
+    def test_check_tries_the_card_and_finds_a_wrong_kernel(self, card, monkeypatch, capsys):
+        monkeypatch.setattr(checkup, "_LARGE", [1 << 16])
+        monkeypatch.setattr(checkup, "_seconds", lambda work, _: work() is False or 1e-3)
+        assert main(["check"]) == 0
+        report = capsys.readouterr().out
+        assert len(re.findall(r"ok +ok\n", report)) == 9 and "host harness" in report
+        assert re.search(r"2\^24 values +1.8 GB/s +1.8 GB/s", report)
+        choose._card.cache_clear()
+        real = cuda_text.emit
+
+        def careless(*arguments):
+            lines, results = real(*arguments)
+            return [line.replace("sqrtf(", "1.01f * sqrtf(") for line in lines], results
+
+        monkeypatch.setattr(cuda_text, "emit", careless)
+        monkeypatch.setattr(checkup, "_KINDS", dict([*checkup._KINDS.items()][:3]))
+        assert main(["check"]) == 1
+        assert re.search(r"Adam\) +ok +MISMATCH in float32", capsys.readouterr().out)
+
+
+def test_check_says_why_there_is_no_card(monkeypatch):
+    monkeypatch.setitem(host_cupy.sys.modules, "cupy", None)
+    report = nnopt.check(speed=False)
+    assert report.ok and "CuPy is not installed" in str(report) and "GB/s" not in str(report)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("host-harness", marks=pytest.mark.peer),
+        pytest.param("cuda", marks=pytest.mark.gpu),
+    ]
+)
+def tensors(request, monkeypatch):
+    """Makes CUDA tensors. For the stand-in, PyTorch's host tensors pass for them."""
+    import torch
+
+    from nnopt._interop import torch_kernels
+
+    if request.param == "cuda":
+        yield lambda values: torch.tensor(values, device="cuda")
+        return
+    with host_cupy.installed():
+        for name, value in {"is_cuda": True, "is_cpu": False, "get_device": lambda _: 0}.items():
+            monkeypatch.setattr(torch.Tensor, name, value, raising=False)
+        monkeypatch.setattr(torch_kernels, "home_of", lambda _: nnopt.device("cuda"))
+        yield torch.tensor
+
+
+def test_tied_cuda_tensors_are_not_stepped_twice(tensors):
+    x, g = tensors(np.ones(6)), tensors(np.ones(6))
+    with pytest.raises(ValueError, match="share memory"):
+        nnopt.SGD(1).step([x, x], [g, g.clone()])
+    nnopt.SGD(1).step([x[:2], x[2:].view(2, 2).T], [g[:2], tensors([[1.0, 2], [3, 4]]).double()])
+    assert x.tolist() == [0, 0, 0, -2, -1, -3]
+
+
+@pytest.mark.parametrize("bridge", [False, True])
+@pytest.mark.parametrize("cls", [nnopt.AdamW, nnopt.LAMB, nnopt.Prodigy])
+def test_many_cuda_tensors(tensors, cls, bridge):
+    random, card = np.random.default_rng(0), host_cupy.Card
+    hosts, slopes = ([random.standard_normal((n, 3)) for n in range(1, 21)] for _ in range(2))
+    params, grads = [*map(tensors, hosts)], [*map(tensors, slopes)]
+    opt, peer = cls(0.1), cls(0.1)
+    for p, g in zip(params, grads, strict=True):
+        p.grad = g
+    step = nnopt.to_torch(opt, params).step if bridge else lambda: opt.step(params, grads)
+    for _ in range(3):
+        before = np.array([card.launches, card.imports, card.waits, card.uploads])
+        step()
+        peer.step(hosts, slopes)
+    np.testing.assert_allclose(
+        np.vstack([p.tolist() for p in params]), np.vstack(hosts), rtol=1e-10
+    )
+    if cls is not nnopt.LAMB:  # whose sums are each tensor's own
+        counts = [card.launches, card.imports, card.waits, card.uploads] - before
+        passes = len(opt._program().passes)
+        assert (counts <= [2 + passes, 2 + passes, 1 + passes, 0]).all()
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
+def test_the_ptx_has_vector_loads_and_no_float64_for_each_element(architecture):
+    ptx = nvrtc.compiled(nnopt.Adam().kernel_source("cuda"), architecture)
+    assert len(re.findall(r"\bld\.[a-z.]*v4\.", ptx)) == 4
+    assert len(re.findall(r"\bst\.[a-z.]*v4\.", ptx)) == 3
+    assert not re.search(r"\b(div|rem)\.[su]|\.local", ptx)
+    ptx = nvrtc.compiled(cuda_text.table_text(cuda_text.squares("float")), architecture)
+    loops = [part for part in re.split(r"\n\$L\w+:", ptx) if "abs.ftz.f32" in part]
+    assert loops and not any(map(nvrtc.float64_instructions, loops))
