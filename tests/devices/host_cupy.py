@@ -41,6 +41,7 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+_pool, _freed = {}, []  # as in CuPy, freed memory is used again
 _blocks = weakref.WeakValueDictionary()  # all live allocations, by address
 
 
@@ -52,7 +53,15 @@ def _allocate(values):
     Card.allocations_left -= 1
     if Card.allocations_left < 0:
         raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes.")
-    block = np.full(values.nbytes + 2 * GUARD, PATTERN, np.uint8)
+    while _freed:
+        memory = _freed.pop()
+        _pool[len(memory)].append(memory)
+    free = _pool.setdefault(size := values.nbytes + 2 * GUARD, [])
+    free.sort(key=id)
+    block = np.frombuffer(memory := free.pop() if free else bytearray(size), np.uint8)
+    block[:] = PATTERN
+    if size < 1 << 16:
+        weakref.finalize(block, _freed.append, memory)
     order = "F" if values.flags.fnc else "C"
     inside = block[GUARD:-GUARD].view(values.dtype).reshape(values.shape, order=order)
     inside[...] = values
@@ -274,7 +283,7 @@ class RawKernel:
         touched = [(n, value.data.ptr) for n, value in named.items() if isinstance(value, ndarray)]
         if "rows" in named and "table" in named:
             touched += [("a tensor", at) for at in named["table"]._values[:, 2:].flat]
-        starts = sorted(blocks := dict(_blocks))
+        starts = sorted(blocks := dict(_blocks.items()))
         for name, at in touched:
             block = blocks[start := starts[bisect.bisect(starts, at) - 1]]
             if start <= at < start + block.size:  # else it is borrowed

@@ -108,9 +108,13 @@ def test_the_host_waits_once_an_epoch_and_once_for_a_grid():
     from tests.devices.host_cupy import installed
 
     def cost(card, work):
-        waits, uploads = card.waits, card.uploads
+        def so_far():  # new gradients may need a new table of addresses, which is not data
+            tables = nnopt.device("cuda")._tables.cache_info().misses
+            return np.array([card.waits, card.uploads - tables])
+
+        before = so_far()
         work()
-        return np.array([card.waits - waits, card.uploads - uploads])
+        return so_far() - before
 
     def train(epochs):
         optimizer = nnopt.Adam(check_finite=False)
