@@ -100,6 +100,7 @@ class _Known(NamedTuple):
     """A group that has been checked, for as long as its memory and its state's stay put."""
 
     marks: list[list[Any]]
+    held: list[Any]  # so that no other tensor can come to lie at those addresses
     kinds: list[_Kind]
     table: Any  # as `_compile_table` takes it, but for the gradients' addresses
 
@@ -190,7 +191,11 @@ class Kernels:
         def marks() -> list[list[Any]]:
             columns = part.params, *(map(itemgetter(key), entries) for key in keys)
             forms = list(map(attrgetter("dtype", "shape", "is_cpu"), part.grads))
-            return [*map(_addresses, columns), forms]
+            return [
+                *map(_addresses, columns),
+                forms,
+                list(map(torch.Tensor.is_contiguous, part.params)),
+            ]
 
         known = self._known.get((id(part.rule), program))
         if known is None or known.marks != marks() or part.params[0].is_meta:
@@ -205,8 +210,9 @@ class Kernels:
                 lambda i: f"a parameter of shape {tuple(direct[i][0].shape)}",
             )
             now, sizes = marks(), [p.numel() for p in part.params]
-            table = np.array([sizes, sizes, *now[:-1]], np.int64).T
-            known = self._known[id(part.rule), program] = _Known(now, kinds, table)
+            table = np.array([sizes, sizes, *now[:-2]], np.int64).T
+            held = [t.detach() for t in (*part.params, *(e[key] for e in entries for key in keys))]
+            known = self._known[id(part.rule), program] = _Known(now, held, kinds, table)
         return known
 
     def _batches(

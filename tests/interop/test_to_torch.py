@@ -400,3 +400,13 @@ def test_any_optimizer_has_a_state_dict_that_torch_loads(rule):
     expected = stepped(first, model, 3)
     assert_close(stepped(second, other, 3), expected, 0)
     assert_close(train(third, bridged, 3), expected)
+
+
+def test_a_parameter_transposed_on_its_own_memory():
+    p = torch.nn.Parameter(torch.zeros(2, 2))
+    opt, g = nnopt.to_torch(nnopt.SGD(1), [p]), torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    p.grad = g
+    opt.step()
+    p.data = p.data.T
+    opt.step()
+    assert torch.equal(p, -g.T - g)
