@@ -35,13 +35,14 @@ from nnopt._devices.cuda_text import (
 
 BLOCK = 256
 _MAX_BLOCKS = 1 << 20
-_SUM_BLOCKS = 1024
+_SUM_BLOCKS = 1024  # and at most one more for each tensor
 # Without fused multiply-adds the card rounds as the CPU does; memory sets the speed anyway.
 OPTIONS = ("--fmad=false",)
 _SCALARS = {"float": np.float32, "double": np.float64, "int": np.int32, "long long": np.int64}
 
 
-def _table_of(leaves: Sequence[Sequence[Any]], whole: int) -> Any:
+def table_of(leaves: Sequence[Sequence[Any]], whole: int) -> Any:
+    """As a `TableLaunch` takes it, for the first `whole` arrays of each leaf."""
     rows = [[arrays[0].size, *[array.data.ptr for array in arrays[:whole]]] for arrays in leaves]
     return np.array(rows, np.int64)
 
@@ -59,6 +60,7 @@ class Cuda(Device):
         self._squares = functools.cache(
             lambda dtype: self._compile_kept(squares(C_TYPES[dtype.name]))
         )
+        self._apart = functools.lru_cache(maxsize=512)(self._compile_apart)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from nnopt._devices.choose import device
@@ -133,23 +135,28 @@ class Cuda(Device):
         """Compile `kernel_text`."""
         return self._launcher(kernel_text(parameters, loop), parameters, BLOCK, _MAX_BLOCKS)
 
-    def _upload_table(self, content: bytes, width: int) -> tuple[int, Any, int]:
-        """The count of chunks, and the first arguments of a `table_text` kernel."""
+    def _upload_table(self, content: bytes, width: int, for_sums: bool) -> tuple[Any, Any]:
+        """How many chunks or blocks each tensor has, and the table of a `table_text` kernel."""
         table = np.frombuffer(content, np.int64).reshape(-1, width)
-        chunks = -(-table[:, 0] // CHUNK)
-        return int(chunks.sum()), self.put(np.c_[chunks.cumsum() - chunks, table]), len(table)
+        counts = -(-table[:, 0] // CHUNK)
+        if for_sums:
+            counts = -(-counts // max(1, -(-counts.sum() // _SUM_BLOCKS)))
+        return counts, self.put(np.c_[counts.cumsum() - counts, table])
 
-    def _compile_table(self, kernel: Elementwise, dtype: np.dtype[Any]) -> TableLaunch:
-        one = element_of(kernel, C_TYPES[dtype.name])
+    def _compile_table(
+        self, kernel: Elementwise, dtype: np.dtype[Any], apart: bool = False
+    ) -> TableLaunch:
+        one = element_of(kernel, C_TYPES[dtype.name], apart)
         compiled = self._launcher(table_text(one), one.parameters, 1, _MAX_BLOCKS)
 
         def launch(table: Any, shared: Sequence[Any]) -> Work:
-            left = [self._tables(table.tobytes(), table.shape[1])]
+            chunks, there = self._tables(table.tobytes(), table.shape[1], False)
+            left = [(int(chunks.sum()), there, len(table), *shared)]
 
             def work() -> None:
                 with Uninterrupted(), self:
                     while left:
-                        compiled(*left.pop(), *shared)
+                        compiled(*left.pop())
 
             return work
 
@@ -159,38 +166,72 @@ class Cuda(Device):
         by_table, whole = self._compile_table(kernel, dtype), 1 + len(kernel.written)
 
         def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
-            work = by_table(_table_of(leaves, whole), [*leaves[0][whole:], *uniforms])
+            work = by_table(table_of(leaves, whole), [*leaves[0][whole:], *uniforms])
             return lambda alive=leaves: work()  # type: ignore[misc]
 
         return launch
 
-    def _compile_kept(self, one: Element) -> Callable[..., Any]:
-        """The result gives what the threads keep, a row for each total."""
-        compiled = self._launcher(table_text(one), one.parameters, 1, _SUM_BLOCKS)
+    def _compile_kept(self, one: Element) -> Callable[[Any, Sequence[Any]], tuple[Any, Any]]:
+        """The result gives each tensor's count of blocks, and what their threads keep, by total."""
+        compiled = self._launcher(table_text(one), one.parameters, 1, 2**31 - 1)
 
-        def kept(leaves: Sequence[Sequence[Any]], shared: Sequence[Any]) -> Any:
-            whole = len(one.arrays)
-            chunks, *table = self._tables(_table_of(leaves, whole).tobytes(), 1 + whole)
-            found = self.xp.empty((len(one.kept), min(chunks, _SUM_BLOCKS) * BLOCK), np.float64)
-            compiled(chunks, *table, *leaves[0][whole:], *shared, found)
-            return found
+        def kept(table: Any, shared: Sequence[Any]) -> tuple[Any, Any]:
+            blocks, there = self._tables(table.tobytes(), table.shape[1], True)
+            found = self.xp.empty((len(one.kept), n := int(blocks.sum()), BLOCK), np.float64)
+            compiled(n, there, len(table), *shared, found)
+            return blocks, found
 
         return kept
 
-    def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
-        kept = self._compile_kept(element_of(kernel, C_TYPES[dtype.name]))
+    def _compile_each_total(
+        self, kernel: Elementwise, dtype: np.dtype[Any], apart: bool
+    ) -> Callable[[Any, Sequence[Any]], Any]:
+        """The result takes what a `TableLaunch` does, and gives a row of totals for each tensor."""
+        kept = self._compile_kept(element_of(kernel, C_TYPES[dtype.name], apart))
+        firsts = [0.0 if total == "sum" else -np.inf for total in kernel.totals]
 
-        def reduce(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Sequence[float]:
-            if not any(arrays[0].size for arrays in leaves):
-                return [0.0 if total == "sum" else -np.inf for total in kernel.totals]
-            with self:
-                rows = zip(kept(leaves, uniforms), kernel.totals, strict=True)
-                found = self.xp.stack(
-                    [row.sum() if total == "sum" else row.max() for row, total in rows]
-                )
-                return list(found.get().tolist())
+        def reduce(table: Any, shared: Sequence[Any]) -> Any:
+            totals, filled = np.full((len(table), len(firsts)), firsts), table[:, 0] > 0
+            if not filled.any():
+                return totals
+            with self, np.errstate(all="ignore"):
+                blocks, found = kept(table, shared)
+                pairs = zip(found, kernel.totals, strict=True)
+                by_block = self.xp.stack(
+                    [part.sum(axis=1) if op == "sum" else part.max(axis=1) for part, op in pairs]
+                ).get()
+                starts = (blocks.cumsum() - blocks)[filled]
+                for k, op in enumerate(kernel.totals):
+                    join = np.add if op == "sum" else np.maximum
+                    totals[filled, k] = join.reduceat(by_block[k], starts)
+            return totals
 
         return reduce
+
+    def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
+        each, whole = self._compile_each_total(kernel, dtype, False), 1 + len(kernel.written)
+
+        def reduce(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Sequence[float]:
+            columns = each(table_of(leaves, whole), [*leaves[0][whole:], *uniforms]).T
+            return [
+                sum(column.tolist()) if op == "sum" else float(column.max())
+                for column, op in zip(columns, kernel.totals, strict=True)
+            ]
+
+        return reduce
+
+    def _compile_apart(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Callable[..., Any]:
+        """The result takes a table, `clip` or nothing in a list, and a row of uniforms for each
+        tensor. It gives the work or, if the kernel has totals, a row of them for each tensor."""
+        build = self._compile_each_total if kernel.totals else self._compile_table
+        compiled = build(kernel, dtype, True)
+
+        def launch(table: Any, clip: Sequence[Any], uniforms: Sequence[Sequence[float]]) -> Any:
+            with np.errstate(over="ignore"):
+                own = [self.put(np.array(uniforms, dtype))] if kernel.uniforms else []
+            return compiled(table, [*clip, *own])
+
+        return launch
 
     def _compile_rows(
         self, kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]
@@ -212,5 +253,8 @@ class Cuda(Device):
         for array in arrays:
             alike.setdefault(array.dtype, []).append([array])
         with self:
-            sums = [self._squares(dtype)(leaves, [scale]).sum() for dtype, leaves in alike.items()]
+            sums = [
+                self._squares(dtype)(table_of(leaves, 1), [scale])[1].sum()
+                for dtype, leaves in alike.items()
+            ]
             return sum(sums[1:], sums[0]) if sums else self.xp.zeros((), np.float64)

@@ -19,16 +19,15 @@ _LOOP = [
     "#pragma unroll 1",  # unrolling it would cost a division, and registers
     "for (long long i = first; i < n; i += stride) {",
 ]
-_FIND_CHUNK = """\
-// A row is one tensor: its first chunk, its size, and its addresses.
+_FIND_ROW = """\
+// A row is one tensor: its first {unit}, its size, and its addresses.
 int low = 0, high = rows;
 while (high - low > 1) {{
     const int middle = (low + high) / 2;
-    if (table[middle * {width}] <= chunk) low = middle; else high = middle;
+    if (table[middle * {width}] <= {unit}) low = middle; else high = middle;
 }}
-const long long* row = table + low * {width};
-const long long start = (chunk - row[0]) * {chunk};
-const int size = row[1] - start < {chunk} ? row[1] - start : {chunk};"""
+const long long* row = table + low * {width};"""
+_SIZE = f"const int size = row[1] - start < {CHUNK} ? row[1] - start : {CHUNK};"
 
 
 def _listed(parameters: Parameters) -> str:
@@ -59,17 +58,23 @@ class Element(NamedTuple):
     lines: Sequence[str]
     totals: Sequence[str] = ()  # "add" or "max", for each part
     kept: Sequence[str] = ()  # what each thread leaves, from total0 and so on
+    own: int = 0  # how many of `shared`, the last ones, each tensor has for itself
 
     @property
     def parameters(self) -> Parameters:
         """Those of `table_text`, but for n."""
-        table = [("const long long* __restrict__", "table"), ("int", "rows")]
-        return [*table, *self.shared, *[("double* __restrict__", "kept")] * bool(self.kept)]
+        return [
+            ("const long long* __restrict__", "table"),
+            ("int", "rows"),
+            *self.shared[: len(self.shared) - self.own],
+            *[(f"const {self.ctype}* __restrict__", "uniforms")] * bool(self.own),
+            *[("double* __restrict__", "kept")] * bool(self.kept),
+        ]
 
 
-def element_of(kernel: Elementwise, ctype: str) -> Element:
-    """A rule's lines."""
-    arrays = ("g", *kernel.written)
+def element_of(kernel: Elementwise, ctype: str, apart: bool = False) -> Element:
+    """A rule's lines. If `apart`, each tensor has uniforms of its own."""
+    arrays, own = ("g", *kernel.written), kernel.uniforms * apart
     shared = [(f"const {ctype}* __restrict__", name) for name in kernel.arrays[len(arrays) :]]
     shared += [(ctype, f"u{i}") for i in range(kernel.uniforms)]
     names = {name: f"{name}_i" for name in arrays} | {"clip": "clip[0]"}
@@ -77,13 +82,13 @@ def element_of(kernel: Elementwise, ctype: str) -> Element:
     lines = [f"const {ctype} {a}_i = {a};" for a in arrays if a in kernel.graph.inputs] + lines
     if not kernel.totals:
         new = {a: r for a, r in zip(kernel.written, results, strict=True) if r != names[a]}
-        return Element(ctype, arrays, [*new], shared, lines + [f"{a} = {new[a]};" for a in new])
+        lines += [f"{a} = {new[a]};" for a in new]
+        return Element(ctype, arrays, [*new], shared, lines, own=own)
     totals = ["add" if total == "sum" else "max" for total in kernel.totals]
     for k, (total, result) in enumerate(zip(totals, results, strict=True)):
         lines.append(f"part{k} = {c_dialect(ctype).ops[total].format(f'part{k}', result)};")
-    return Element(
-        ctype, arrays, (), shared, lines, totals, [f"total{k}" for k in range(len(totals))]
-    )
+    kept = [f"total{k}" for k in range(len(totals))]
+    return Element(ctype, arrays, (), shared, lines, totals, kept, own)
 
 
 def squares(ctype: str) -> Element:
@@ -116,10 +121,11 @@ def _call(one: Element, place: str) -> str:
 
 
 def table_text(one: Element) -> str:
-    """One launch for any number of tensors, which have n chunks in all.
+    """One launch for any number of tensors.
 
-    A thread adds up its few elements of a chunk in their own type, and the chunks in float64,
-    which is slow on most cards. It keeps its own totals, so the order of adding is fixed.
+    A step has n chunks in all. A sum has n blocks, each within one tensor, so that the totals can
+    be each tensor's own. A thread adds up its few elements of a chunk in their own type, and the
+    chunks in float64, which is slow on most cards. It keeps its own totals, so the order is fixed.
     """
     real, count = one.ctype, 4 if one.ctype == "float" else 2
     firsts = ["0.0f" if total == "add" else "logf(0.0f)" for total in one.totals]
@@ -127,8 +133,12 @@ def table_text(one: Element) -> str:
     packed = [f"Pack {a}_pack = ((const Pack*){a})[i];" for a in one.arrays]
     packed += ["#pragma unroll", f"for (int j = 0; j < {count}; j++) {_call(one, '{}_pack.at[j]')}"]
     packed += [f"((Pack*){a})[i] = {a}_pack;" for a in one.changed]
+    width = len(addresses) + 2
+    row = _FIND_ROW.format(width=width, unit="block" if one.kept else "chunk").splitlines()
+    for k, (kind, name) in enumerate(one.shared[len(one.shared) - one.own :]):
+        row.append(f"const {kind} {name} = uniforms[low * {one.own} + {k}];")
     chunk = [
-        *_FIND_CHUNK.format(width=len(addresses) + 2, chunk=CHUNK).splitlines(),
+        _SIZE,
         *(
             f"{real}* {a} = ({real}*){at} + start;"
             for a, at in zip(one.arrays, addresses, strict=True)
@@ -146,10 +156,20 @@ def table_text(one: Element) -> str:
         chunk.append(
             f"total{k} = {c_dialect('double').ops[total].format(f'total{k}', f'part{k}')};"
         )
-    body = [f"double total{k} = {first};" for k, first in enumerate(firsts)]
-    body += _loop("long long chunk = blockIdx.x; chunk < n; chunk += gridDim.x", chunk)
-    for k, value in enumerate(one.kept):
-        body.append(f"kept[({k} * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x] = {value};")
+    if one.kept:
+        starts = f"long long start = (block - row[0]) * {CHUNK}; start < row[1]; start += stride"
+        body = [
+            "const long long block = blockIdx.x;",
+            *row,
+            f"const long long stride = ((low + 1 < rows ? row[{width}] : n) - row[0]) * {CHUNK};",
+            *(f"double total{k} = {first};" for k, first in enumerate(firsts)),
+            *_loop(starts, chunk),
+        ]
+        for k, value in enumerate(one.kept):
+            body.append(f"kept[({k} * n + block) * blockDim.x + threadIdx.x] = {value};")
+    else:
+        chunk = [*row, f"const long long start = (chunk - row[0]) * {CHUNK};", *chunk]
+        body = _loop("long long chunk = blockIdx.x; chunk < n; chunk += gridDim.x", chunk)
     pack = f"struct alignas(16) Pack {{ {real} at[{count}]; }};"
     return "\n".join([*_device_function(one), pack, *_function(one.parameters, body)])
 
@@ -169,6 +189,6 @@ def rows_text(one: Element) -> tuple[str, Parameters]:
     return "\n".join([*_device_function(one), text]), parameters
 
 
-def step_source(kernel: Elementwise, dtype: np.dtype[Any]) -> str:
+def step_source(kernel: Elementwise, dtype: np.dtype[Any], apart: bool = False) -> str:
     """What a step compiles."""
-    return table_text(element_of(kernel, C_TYPES[dtype.name]))
+    return table_text(element_of(kernel, C_TYPES[dtype.name], apart))

@@ -1,6 +1,7 @@
 """The base class of every optimizer, built in or the user's own."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -265,7 +266,8 @@ class Optimizer:
         if isinstance(program, str):
             raise InputError(f"{self.name} has no kernel, because {program}.")
         on_card = checks.choice("device", device, ("cpu", "cuda")) == "cuda"
-        source, comment = (step_source, "//") if on_card else (CPU._source, "#")
+        for_card = functools.partial(step_source, apart=not (program.is_elementwise or self._joint))
+        source, comment = (for_card, "//") if on_card else (CPU._source, "#")
         passes = [*program.passes, Pass(program.host, program.kernel, ())]
         return "\n".join(legend(self, one, comment) + source(one.kernel, dtype) for one in passes)
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.nest import Path, path_text
 from nnopt._devices.base import Device, Elementwise, Work
 from nnopt._devices.cpu import CPU
+from nnopt._devices.cuda import Cuda, table_of
 from nnopt._devices.views import hand_back
 from nnopt._engine import joint, norms
 from nnopt._engine.compiling import current_program, is_ours
@@ -127,12 +129,16 @@ def _begun_jointly(opt: "Optimizer", leaves: list[Leaf]) -> dict[Path, LeafState
     return joint.parted(leaves, LeafState(one.x.shape, one.x.dtype, 0, slots))
 
 
-def _with_clip(kernel: Elementwise, arrays: list[list[Any]], device: Device, clip: Any) -> Any:
+def _clip_array(kernel: Elementwise, device: Device, dtype: Any, clip: Any) -> list[Any]:
     if "clip" not in kernel.arrays:
-        return arrays
+        return []
     with device:
-        factor = device.xp.asarray(clip, arrays[0][0].dtype).reshape(1)
-    return [[*leaf_arrays, factor] for leaf_arrays in arrays]
+        return [device.xp.asarray(clip, dtype).reshape(1)]
+
+
+def _with_clip(kernel: Elementwise, arrays: list[list[Any]], device: Device, clip: Any) -> Any:
+    factor = _clip_array(kernel, device, arrays[0][0].dtype, clip)
+    return [leaf_arrays + factor for leaf_arrays in arrays] if factor else arrays
 
 
 def _add_totals(
@@ -148,6 +154,28 @@ def _add_totals(
             _with_clip(kernel, arrays, device, clip), evaluator(host)(inputs)
         )
         inputs.update(zip(names, totals, strict=True))
+
+
+def prepare_apart(
+    program: Program, card: Cuda, dtype: Any, table: Any, each: Sequence[Any], clip: Any
+) -> tuple[Work, list[Sequence[float]]]:
+    """A step of tensors that have their own sums, in one launch for each pass.
+
+    `table` has a row for each tensor, and `each` its inputs. It gives the work, and each tensor's
+    new scalars. The caller keeps the tensors alive.
+    """
+
+    def launch(kernel: Elementwise, uniforms: Any) -> Any:
+        return card._apart(kernel, dtype)(table, _clip_array(kernel, card, dtype, clip), uniforms)
+
+    for inputs, size in zip(each, table[:, 0].tolist(), strict=True):
+        inputs["size"] = float(size)
+    for host, kernel, names in program.passes:
+        found = launch(kernel, [*map(evaluator(host), each)]).tolist()
+        for inputs, totals in zip(each, found, strict=True):
+            inputs.update(zip(names, totals, strict=True))
+    values, count = [*map(program.on_host, each)], program.kernel.uniforms
+    return launch(program.kernel, [row[:count] for row in values]), [row[count:] for row in values]
 
 
 def _fused(
@@ -171,16 +199,20 @@ def _fused(
             gathered.append((leaf, leaf.xs.reshape(leaf.x.shape)))
 
     inputs["lr"] = opt.current_lr
-    ready = []
+    ready: list[Any] = []
+    apart: dict[tuple[Cuda, Any], list[Any]] = {}
     kernel = program.kernel
     uniforms = kernel.uniforms
     for (device, dtype, t, before, _), (arrays, states) in groups.items():
-        launch = memory.launches.get((program, device, dtype))
-        if launch is None:
-            launch = memory.launches[program, device, dtype] = device._compile(kernel, dtype)
         inputs["t"] = t + 1.0
         if scalars:
             inputs.update(zip(map(slot_input, scalars), before, strict=True))
+        if is_whole and not opt._joint and isinstance(device, Cuda):
+            apart.setdefault((device, dtype), []).append((*arrays, *states, dict(inputs)))
+            continue
+        launch = memory.launches.get((program, device, dtype))
+        if launch is None:
+            launch = memory.launches[program, device, dtype] = device._compile(kernel, dtype)
         if is_whole:
             _add_totals(memory, program, inputs, (device, dtype, arrays), clip)
         if program.clips:
@@ -190,6 +222,12 @@ def _fused(
         if scalars:
             values, after = values[:uniforms], dict(zip(scalars, values[uniforms:], strict=True))
         ready.append((launch(arrays, values), states, t + 1, after))
+    for (card, dtype), members in apart.items():
+        held, olds, each = zip(*members, strict=True)
+        work, news = prepare_apart(program, card, dtype, table_of(held, len(held[0])), each, clip)
+        ready.append((lambda work=work, alive=held: work(), [], 0, None))
+        for old, new in zip(olds, news, strict=True):  # no more work, but scalars of its own
+            ready.append((tuple, [old], old.t + 1, dict(zip(scalars, new, strict=True))))
     return ready, gathered, renewed
 
 
@@ -331,7 +369,7 @@ def _commit(memory: Memory, writes: _Writes, outline: Any, tensors: list[Any]) -
 
 
 def _with_new_gradients(opt: "Optimizer", leaves: list[Leaf], f: Any) -> list[Leaf]:
-    if opt.check_finite:
+    if opt.check_finite and not math.isfinite(norms.sum_squares(_gradients(leaves))):
         _refuse_non_finite(leaves)
     one = joint.as_one(leaves)
     with one.device, np.errstate(all="ignore"):

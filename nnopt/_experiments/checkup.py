@@ -59,7 +59,8 @@ def _steps(rule: Optimizer, on: Device | None, dtype: str) -> Any:
 
 
 def _norm(on: Device | None, dtype: str) -> Any:
-    arrays = _tensors(on or CPU, dtype, 0)
+    large = np.linspace(0, 0.2, 5_000_000, dtype=dtype)  # a card's blocks go round more than once
+    arrays = [*_tensors(on or CPU, dtype, 0), (on or CPU).put(large)]
     return tree.norm(arrays) if on else np.linalg.norm(np.concatenate(arrays, None).astype(float))
 
 

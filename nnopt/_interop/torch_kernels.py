@@ -14,11 +14,13 @@ from nnopt._base.errors import DeviceError, InputError, NonFiniteError
 from nnopt._devices.base import Device, Elementwise
 from nnopt._devices.choose import device
 from nnopt._devices.cpu import CPU
+from nnopt._devices.cuda import Cuda
 from nnopt._devices.torch_ops import TORCH_OPS
 from nnopt._devices.views import hand_back, overlapping, tensor_view
 from nnopt._engine import norms
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, slot_input
+from nnopt._engine.stepping import prepare_apart
 from nnopt._engine.whole_step import first_values, starts_by_itself
 from nnopt._expression.printers import evaluator
 from nnopt._problems.layout import to_host
@@ -58,7 +60,7 @@ def _sum_of_squares(grads: Sequence[Any], exact: bool) -> float:
     """Half precision is widened one tensor at a time."""
     together: dict[Device, list[Any]] = {}
     waited: set[Device] = set()
-    total = 0.0
+    others: dict[Any, list[Any]] = {}
     for g in grads:
         home = CPU if g.is_cpu else home_of(g.device)
         if home is not TORCH_OPS and g.dtype is wide_type(g):
@@ -66,9 +68,11 @@ def _sum_of_squares(grads: Sequence[Any], exact: bool) -> float:
                 flat(g, home, waited if g.is_contiguous() else None)
             )
         elif not g.is_meta:
-            total += torch.linalg.vector_norm(g, dtype=wide_type(g)).item() ** 2
+            own = torch.linalg.vector_norm(g, dtype=wide_type(g))
+            others.setdefault((own.device, own.dtype), []).append(own)
+    total = sum(norm**2 for some in others.values() for norm in torch.stack(some).tolist())
     size = norms.norm(together) if exact else norms.sum_squares(together)
-    return total + (size * size if exact else size)
+    return float(total) + (size * size if exact else size)
 
 
 def clip_factor(rule: Optimizer, parts: Sequence[Part], name_of: Callable[[Any], str]) -> float:
@@ -322,10 +326,19 @@ class Kernels:
             own = own or ([*state.values()] if is_joint else [])
             leader = max(filter(None, own), key=lambda entry: entry["step"], default=None)
             batches += self._batches(part, program, state, fresh, leader)
-        for some in [batches] * bool(batches) if is_joint else ([batch] for batch in batches):
+        apart: dict[tuple[Program, _Kind], list[_Batch]] = {}
+        others = []
+        for batch in batches:
+            has_own_sums = not (is_joint or batch.program.is_elementwise)
+            if has_own_sums and batch.kind.is_direct and isinstance(batch.kind.home, Cuda):
+                apart.setdefault((batch.program, batch.kind), []).append(batch)
+            else:
+                others.append(batch)
+        for some in [others] * bool(others) if is_joint else ([batch] for batch in others):
             if not some[0].program.is_elementwise:
                 self._add_totals(some, clip)
-        ready = [self._writer(batch, clip) for batch in batches]
+        ready = [self._writer(batch, clip) for batch in others]
+        ready += [self._apart_writer(some, clip) for some in apart.values()]
 
         def write() -> None:
             state.update(fresh)
@@ -334,12 +347,31 @@ class Kernels:
 
         return write
 
+    def _advance(self, batch: _Batch, scalars: Sequence[float]) -> None:
+        keys = (self._keys[name] for name in batch.program.scalars)
+        after = dict(zip(keys, scalars, strict=True), step=int(batch.inputs["t"]))
+        for member in batch.members:
+            member[2].update(after)
+
+    def _apart_writer(self, batches: Sequence[_Batch], clip: float) -> Callable[[], None]:
+        """For batches of one parameter each, which a card takes together."""
+        program, _, (card, dtype, _), members, _ = batches[0]
+        assert isinstance(card, Cuda)
+        flat(members[0][1], card)  # it then waits for PyTorch's stream
+        table, each = np.concatenate([b.table for b in batches]), [b.inputs for b in batches]
+        work, scalars = prepare_apart(program, card, np.dtype(dtype), table, each, clip)
+
+        def write() -> None:
+            work()
+            for batch, own in zip(batches, scalars, strict=True):
+                self._advance(batch, own)
+
+        return write
+
     def _writer(self, batch: _Batch, clip: float) -> Callable[[], None]:
         program, kernel, work = batch.program, batch.program.kernel, None
         launch, values = self._kernel(kernel, program, batch.kind), program.on_host(batch.inputs)
         last, uniforms = _clip_array(batch, kernel, clip), values[: kernel.uniforms]
-        keys = (self._keys[name] for name in program.scalars)
-        after = dict(zip(keys, values[kernel.uniforms :], strict=True), step=int(batch.inputs["t"]))
         if _by_table(batch.kind):
             flat(batch.members[0][1], batch.kind.home)  # a card then waits for PyTorch's stream
             work = launch(batch.table, [*last, *uniforms])
@@ -350,7 +382,6 @@ class Kernels:
             else:
                 for arrays in self._arguments(batch, kernel, last):
                     launch(arrays, uniforms)()
-            for member in batch.members:
-                member[2].update(after)
+            self._advance(batch, values[kernel.uniforms :])
 
         return write

@@ -129,7 +129,7 @@ def test_waits_and_copies_are_as_few_as_promised():
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("cls", [nnopt.Adam, nnopt.Muon])
+@pytest.mark.parametrize("cls", [nnopt.Adam, nnopt.LAMB, nnopt.Muon])
 def test_running_out_of_memory_at_any_allocation_changes_nothing(cls):
     with host_cupy.installed() as card:
         gpu, opt, failures = nnopt.device("cuda"), cls(0.1, clip_norm=1), 0
@@ -161,9 +161,7 @@ def test_the_harness_catches_a_kernel_that_overruns(monkeypatch):
         run = gpu._kernel([("double*", "x")], ["x[i] = 0;"])
         with pytest.raises(AssertionError, match="wrote outside x"):
             run(4, gpu.put(np.ones(4)))
-        monkeypatch.setattr(
-            cuda_text, "_FIND_CHUNK", cuda_text._FIND_CHUNK.replace("? row[1]", "? 1 + row[1]")
-        )
+        monkeypatch.setattr(cuda_text, "_SIZE", cuda_text._SIZE.replace("? row[1]", "? 1 + row[1]"))
         with pytest.raises(AssertionError, match="wrote outside a tensor"):
             Reset(check_finite=False).step(*gpu.put([np.ones(4), np.ones(4)]))
 

@@ -10,7 +10,8 @@ import pytest
 
 import nnopt
 from nnopt._cli.main import main
-from nnopt._devices import choose, cuda_text
+from nnopt._devices import choose, cuda, cuda_text
+from nnopt._engine import stepping
 from nnopt._experiments import checkup
 from nnopt._experiments.training.train import _own_layers, _where
 from tests.devices import host_cupy, nvrtc
@@ -34,6 +35,53 @@ class Switching(nnopt.Optimizer):
 
     def update(self, x, g, m, t):
         return x - self.lr * np.where(t > 1, m, g), m + g
+
+
+class Layerwise(nnopt.Optimizer):
+    """Two passes, a maximum, the size, and a number of state that differs between tensors."""
+
+    def init(self, x):
+        return {"v": 0.0}
+
+    def update(self, x, g, v, t):
+        centred = g - np.mean(g)
+        v = 0.5 * v + np.sum(centred**2) / t
+        return x - self.lr * (centred + np.max(g)) / (1 + np.sqrt(v)), v
+
+
+class Bare(nnopt.Optimizer):
+    """It has no pass, but each tensor has its own size."""
+
+    def update(self, x, g, t):
+        return x - g / x.size
+
+
+@pytest.mark.parametrize("blocks", [1, 5, 1024])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-13)])
+@pytest.mark.parametrize("cls", [nnopt.LAMB, Layerwise, Bare])
+def test_each_tensor_has_its_own_sums(cuda_device, cls, dtype, tolerance, blocks, monkeypatch):
+    monkeypatch.setattr(cuda, "_SUM_BLOCKS", blocks)
+    random, sizes = np.random.default_rng(0), [0, 30_001, 1, 0, 0, 4096, 5, 4097, 9000, 0]
+    opt, plain = cls(0.1, clip_norm=500), cls(0.1, clip_norm=500)
+    assert opt.execution.path == "fused"
+    hosts = [random.standard_normal(n + 1).astype(dtype) for n in sizes]
+    with cuda_device:
+        params = [x[1:] if i % 2 else x[:-1] for i, x in enumerate(cuda_device.put(hosts))]
+    hosts = cuda_device.get(params)
+    for step in range(3):
+        grads = [(i * random.standard_normal(n) - 9).astype(dtype) for i, n in enumerate(sizes)]
+        grads[5 + step] = None  # so that their counts of steps differ
+        opt.step(params, cuda_device.put(grads))
+        stepping.step(plain, hosts, grads, fuse=False)
+    for found, expected in zip(cuda_device.get(params), hosts, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+def test_a_nan_stays_in_its_own_tensor(cuda_device):
+    params = cuda_device.put([np.zeros(2), np.zeros(5000), np.zeros(2)])
+    grads = [np.array([1.0, 1]), np.r_[np.ones(4999), np.nan], np.array([-3.0, -3])]
+    Layerwise(1, check_finite=False).step(params, cuda_device.put(grads))
+    np.testing.assert_equal(cuda_device.get(params), [[-1, -1], [np.nan] * 5000, [3, 3]])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -127,7 +175,7 @@ class TestWithTheStandIn:
 
         if status == 0:
             monkeypatch.setattr(
-                cuda_text, "_FIND_CHUNK", cuda_text._FIND_CHUNK.replace("? row[1]", "? -1 + row[1]")
+                cuda_text, "_SIZE", cuda_text._SIZE.replace("? row[1]", "? -1 + row[1]")
             )
         else:
             monkeypatch.setattr(host_cupy.RawKernel, "compile", fail)
@@ -169,6 +217,18 @@ class TestWithTheStandIn:
         assert main(["check"]) == 1
         assert re.search(r"Adam\) +ok +MISMATCH in float32", capsys.readouterr().out)
 
+    @pytest.mark.parametrize(
+        ("kind", "right", "wrong"),
+        [
+            ("sums in a rule (LAMB)", "uniforms[low *", "uniforms[0 *"),
+            ("a norm", "start += stride", "start += 2 * stride"),
+        ],
+    )
+    def test_check_finds_a_wrong_row_or_stride(self, card, monkeypatch, kind, right, wrong):
+        real = cuda.table_text
+        monkeypatch.setattr(cuda, "table_text", lambda one: real(one).replace(right, wrong))
+        assert "MISMATCH" in checkup._verdict(checkup._KINDS[kind], nnopt.device("cuda"))
+
 
 def test_check_says_why_there_is_no_card(monkeypatch):
     monkeypatch.setitem(host_cupy.sys.modules, "cupy", None)
@@ -207,8 +267,11 @@ def test_tied_cuda_tensors_are_not_stepped_twice(tensors):
 
 
 @pytest.mark.parametrize("bridge", [False, True])
-@pytest.mark.parametrize("cls", [nnopt.AdamW, nnopt.LAMB, nnopt.Prodigy])
-def test_many_cuda_tensors(tensors, cls, bridge):
+@pytest.mark.parametrize(
+    ("cls", "passes", "uploads"),  # where sums are each tensor's own, so are the uniforms
+    [(nnopt.AdamW, 0, 0), (nnopt.Prodigy, 1, 0), (nnopt.LAMB, 1, 2), (Layerwise, 2, 2)],
+)
+def test_many_cuda_tensors(tensors, cls, passes, uploads, bridge):
     random, card = np.random.default_rng(0), host_cupy.Card
     hosts, slopes = ([random.standard_normal((n, 3)) for n in range(1, 21)] for _ in range(2))
     params, grads = [*map(tensors, hosts)], [*map(tensors, slopes)]
@@ -223,10 +286,42 @@ def test_many_cuda_tensors(tensors, cls, bridge):
     np.testing.assert_allclose(
         np.vstack([p.tolist() for p in params]), np.vstack(hosts), rtol=1e-10
     )
-    if cls is not nnopt.LAMB:  # whose sums are each tensor's own
-        counts = [card.launches, card.imports, card.waits, card.uploads] - before
-        passes = len(opt._program().passes)
-        assert (counts <= [2 + passes, 2 + passes, 1 + passes, 0]).all()
+    counts = [card.launches, card.imports, card.waits, card.uploads] - before
+    assert (counts <= [2 + passes, 2 + passes, 1 + passes, uploads]).all()
+
+
+@pytest.mark.peer
+def test_a_wrapper_checks_all_the_gradients_at_once(card):
+    def f(params):
+        return sum((x * x).sum() for x in params) / 2
+
+    def waits(count):
+        params = nnopt.device("cuda").put([np.ones(3) for _ in range(count)])
+        before = card.waits
+        nnopt.SAM(nnopt.SGD(0.1)).step(params, nnopt.tree.copy(params), f=f)
+        return card.waits - before
+
+    f.grad = nnopt.tree.copy
+    assert waits(20) == waits(2)
+
+
+def test_groups_of_cuda_tensors_keep_their_own_settings_and_sums(tensors):
+    random = np.random.default_rng(0)
+    hosts = [random.standard_normal((n, 3)) for n in range(1, 7)]
+    params = [*map(tensors, hosts)]
+    params[0], params[3], hosts[3] = params[0].float(), params[3].T, hosts[3].T
+    other = {"lr": 0.5, "weight_decay": 0.1}
+    opt = nnopt.to_torch(nnopt.LAMB(0.1), [{"params": params[:4]}, {"params": params[4:], **other}])
+    rules = [nnopt.LAMB(0.1) if i < 4 else nnopt.LAMB(**other) for i in range(6)]
+    for step in range(3):
+        for p in params:
+            p.grad = tensors(random.standard_normal(p.shape)).to(p.dtype)
+        params[step].grad = None
+        opt.step()
+        for rule, x, p in zip(rules, hosts, params, strict=True):
+            if p.grad is not None:
+                rule.step(x, np.array(p.grad.tolist()))
+            np.testing.assert_allclose(p.tolist(), x, rtol=1e-5)
 
 
 @pytest.mark.peer
@@ -239,3 +334,17 @@ def test_the_ptx_has_vector_loads_and_no_float64_for_each_element(architecture):
     ptx = nvrtc.compiled(cuda_text.table_text(cuda_text.squares("float")), architecture)
     loops = [part for part in re.split(r"\n\$L\w+:", ptx) if "abs.ftz.f32" in part]
     assert loops and not any(map(nvrtc.float64_instructions, loops))
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
+@pytest.mark.parametrize(("cls", "arrays"), [(nnopt.LAMB, [4, 4]), (Layerwise, [1, 1, 2])])
+def test_the_ptx_of_sums_for_each_tensor_is_as_lean(cls, arrays, architecture):
+    sources = re.split(r"(?<=\n}\n)\n", cls().kernel_source("cuda"))
+    assert "uniforms[" in sources[-1]
+    for source, count in zip(sources, arrays, strict=True):
+        ptx = nvrtc.compiled(source, architecture)
+        assert not re.search(r"\b(div|rem)\.[su]|\.local", ptx)
+        loops = [part for part in re.split(r"\n\$L\w+:", ptx) if re.search(r"\bld\.\S*f32", part)]
+        assert {len(re.findall(r"\bld\.[a-z.]*v4\.", part)) for part in loops} == {0, count}
+        assert not any(map(nvrtc.float64_instructions, loops))
