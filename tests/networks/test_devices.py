@@ -103,18 +103,48 @@ def test_what_was_saved_on_a_card_loads_without_one(tmp_path, monkeypatch):
     np.testing.assert_allclose(whole.loss, moons_history().loss, rtol=1e-9)
 
 
+@pytest.fixture
+def no_reuse(monkeypatch):
+    """No array of the stand-in comes to lie where an earlier one did."""
+    from tests.devices import host_cupy
+
+    held, allocate = [], host_cupy._allocate
+    monkeypatch.setattr(host_cupy, "_allocate", lambda a: held.append(allocate(a)) or held[-1])
+
+
 @pytest.mark.peer
+@pytest.mark.usefixtures("no_reuse")
+@pytest.mark.parametrize("batch_size", [5, None])
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize(("cls", "tables"), [(nnopt.Adam, 3), (nnopt.LAMB, 4)])
+def test_training_keeps_its_tables(cls, tables, resident, batch_size, monkeypatch):
+    from tests.devices.host_cupy import installed
+
+    if not resident:
+        monkeypatch.setattr(objective, "_RESIDENT_BYTES", 0)
+
+    def trained(device):
+        net, X, y = problem(*KINDS[0])
+        nnopt.train(net, X, y, cls(0.1), 3, batch_size=batch_size, device=device, progress=False)
+        return flat(net.params)
+
+    with installed():
+        (kept := nnopt.device("cuda")._tables).cache_clear()
+        np.testing.assert_allclose(trained("cuda"), trained("cpu"), atol=1e-10)
+        # For the check, any sums, the step, and the norm by which a history knows the state.
+        assert kept.cache_info().misses == tables
+
+
+@pytest.mark.peer
+@pytest.mark.usefixtures("no_reuse")
 def test_the_host_waits_once_an_epoch_and_once_for_a_grid():
     from tests.devices.host_cupy import installed
 
     def cost(card, work):
-        def so_far():  # new gradients may need a new table of addresses, which is not data
-            tables = nnopt.device("cuda")._tables.cache_info().misses
-            return np.array([card.waits, card.uploads - tables])
-
-        before = so_far()
+        nnopt.device("cuda")._tables.cache_clear()  # so that no earlier work has left one to use
+        waits, uploads = card.waits, card.uploads
         work()
-        return so_far() - before
+        return np.array([card.waits - waits, card.uploads - uploads])
 
     def train(epochs):
         optimizer = nnopt.Adam(check_finite=False)

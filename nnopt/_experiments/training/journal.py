@@ -18,6 +18,7 @@ from nnopt._experiments.training.in_place import InPlace
 from nnopt._problems.batches import shuffled
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import Objective, layers_of, params_of
+from nnopt._problems.networks.passes import Layers
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Training:
             self.optimizer, self.net.params, self.seed
         )
         self._stepper = guest or InPlace(self.optimizer, self.net.params)
+        self._grads: Layers | None = None
 
     def begin(self) -> None:
         """Measure the start. Nothing has changed yet, so any error may pass."""
@@ -86,8 +88,10 @@ class Training:
 
     def measure(self, step: int, x: Any) -> tuple[Any, Any]:
         loss, layers = self.data._gradient(
-            self._layers if x is self.net.params else layers_of(x), self._batch
+            self._layers if x is self.net.params else layers_of(x), self._batch, self._grads
         )
+        if self.data._device.xp is not np:  # while they stay put, a card keeps its table of them
+            self._grads = layers
         return loss, params_of(layers)
 
     def objective(self, step: int, loss: Any) -> Objective:

@@ -121,12 +121,16 @@ class Objective:
                 right = right + passes.hits(out, target)
         return total / self._count, right / self._count
 
-    def _gradient(self, layers: Layers, batch: Any = None) -> tuple[Any, Layers]:
+    def _gradient(
+        self, layers: Layers, batch: Any = None, out: Layers | None = None
+    ) -> tuple[Any, Layers]:
         passes = self._passes
         if batch := batch or self._whole:
-            return passes.backward(layers, passes.forward(layers, batch[0]), batch[1])
+            return passes.backward(layers, passes.forward(layers, batch[0]), batch[1], out)
         grads = self._mean(lambda values, t: passes.backward(layers, values, t)[1], layers)
-        return self._value(layers), grads
+        for (weight, bias), new in zip(out or (), grads, strict=False):
+            weight[...], bias[...] = new
+        return self._value(layers), out or grads
 
     def _mean(self, compute: Callable[[list[Any], Any], Layers], layers: Layers) -> Layers:
         sums: Layers = [(0, 0)] * len(layers)

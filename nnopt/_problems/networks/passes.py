@@ -75,18 +75,21 @@ class Passes:
         right = self.choices(out) == self.choices(target, is_target=True)
         return (right & self.xp.isfinite(out).all(axis=-2)).sum(axis=-1)
 
-    def backward(self, layers: Layers, values: list[Any], target: Any) -> tuple[Any, Layers]:
-        """The mean loss and its gradient."""
-        count = target.shape[-1]
+    def backward(
+        self, layers: Layers, values: list[Any], target: Any, out: Layers | None = None
+    ) -> tuple[Any, Layers]:
+        """The mean loss and its gradient, in the arrays `out` if there are any."""
+        xp, count = self.xp, target.shape[-1]
         total, delta = self.loss(values[-1], target, slope=True)
         delta /= count
         grads = []
         for i in reversed(range(len(layers))):
-            # For a stack's many short rows, a product is three times as quick as a sum.
-            bias = (
-                delta.sum(axis=1) if delta.ndim == 2 else delta @ self.xp.ones(count, delta.dtype)
-            )
-            grads.append((delta @ values[i].swapaxes(-1, -2), bias))
+            weight, bias = out[i] if out else (None, None)
+            if delta.ndim == 2:
+                bias = delta.sum(axis=1, out=bias)
+            else:  # for a stack's many short rows, a product is three times as quick as a sum
+                bias = xp.matmul(delta, xp.ones(count, delta.dtype), out=bias)
+            grads.append((xp.matmul(delta, values[i].swapaxes(-1, -2), out=weight), bias))
             if i:
                 delta = layers[i][0].swapaxes(-1, -2) @ delta
                 delta *= self._slope(values[i])
