@@ -65,8 +65,8 @@ def run(arguments: Any) -> int:
     if importlib.util.find_spec("jupyterlab") is None:
         raise MissingPackageError('JupyterLab is not installed. Run pip install "jupyterlab>=4.2".')
     folder = Path(arguments.folder).expanduser().resolve()
-    fresh, kept = write_copies(folder, "folded")
-    _trust(folder / name for name in fresh)
+    fresh, kept, *_ = write_copies(folder, default="folded")
+    _trust(folder / name for name in fresh if name.endswith(".ipynb"))
     print(f"Your notebooks are in {folder}." + f" {len(kept)} keep your changes." * bool(kept))
     print("Press Ctrl-C twice to stop JupyterLab.", flush=True)
     command = [

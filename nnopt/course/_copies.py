@@ -8,25 +8,29 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from nnopt._base.atomic import as_path, file_errors, replacing, write_text
 from nnopt._base.errors import FormatError, MissingFileError
-from nnopt.course._sources import Source
+from nnopt.course._sources import Source, remembered
 
 TOUR = "00_tour.ipynb"
 Solutions = Literal["folded", "removed", "filled"]
 Notebook = dict[str, Any]
 
 _LEDGER = ".nnopt-course.json"
+_EDITION, _SOURCE = ".edition", ".source"  # its keys beside the names of files
 _SOLUTION = re.compile(r"```python\n(.*?)\n```(.*)</details>", re.DOTALL)
 
 
 class Copied(NamedTuple):
-    """The names of the files that are as shipped, and of those that were edited and left alone."""
+    """The names of the files that are as shipped, and of those that were edited and left alone,
+    and the edition that the folder now holds."""
 
     fresh: list[str]
     kept: list[str]
+    solutions: Solutions
+    source: Source
 
 
 def originals() -> list[Path]:
@@ -88,9 +92,53 @@ def _read_ledger(folder: Path) -> dict[str, str]:
         return {}  # then every file that differs counts as edited
 
 
-def write_copies(target: Any, solutions: Solutions, source: Source | None = None) -> Copied:
-    """Write the course to a folder. A file is replaced only if it is just as we last wrote it."""
-    folder, source, files = as_path(target), source or Source(), {}
+def _held(folder: Path) -> tuple[Solutions | None, str]:
+    """The folder's edition and source. Its notebooks tell if the hidden ledger was left behind."""
+    ledger: dict[str, Any] = _read_ledger(folder)
+    if ledger.get(_EDITION) in get_args(Solutions):
+        return ledger[_EDITION], str(ledger.get(_SOURCE, ""))
+    for original in originals():
+        try:
+            cells = json.loads((folder / original.name).read_bytes())["cells"]
+            setup, exercises, solutions = (
+                "".join(line for cell in cells if _tagged(cell, tag) for line in cell["source"])
+                for tag in ("setup", "exercise", "solution")
+            )
+            source = json.loads(re.findall(r'^SOURCE = (".*")', setup, re.MULTILINE)[0])
+        except (OSError, ValueError, LookupError, TypeError):
+            continue
+        if exercises:
+            kind: Solutions = "folded" if "<details>" in solutions else "filled"
+            return kind if solutions else "removed", source
+    return None, ""
+
+
+def _companions() -> dict[str, bytes]:
+    """The modules and data that are kept beside the notebooks."""
+    top = originals()[0].parent
+    names = (path.relative_to(top) for path in sorted(top.rglob("*")) if path.is_file())
+    return {
+        name.as_posix(): (top / name).read_bytes()
+        for name in names
+        if name.suffix != ".ipynb"
+        and not any(part.startswith(".") or part == "__pycache__" for part in name.parts)
+    }
+
+
+def write_copies(
+    target: Any,
+    solutions: Solutions | None = None,
+    source: Source | None = None,
+    *,
+    default: Solutions,
+) -> Copied:
+    """Write the course to a folder. A file is replaced only if it is just as we last wrote it.
+
+    The folder keeps its edition and its source unless others are given. A new one gets `default`.
+    """
+    folder, files = as_path(target), _companions()
+    held, requirement = _held(folder)
+    solutions, source = solutions or held or default, source or remembered(requirement)
     place = place_in_repository(folder)
     for original in originals():
         path = Path(place, original.name).as_posix()
@@ -101,8 +149,9 @@ def write_copies(target: Any, solutions: Solutions, source: Source | None = None
         if source.file:
             files[source.file.name] = source.file.read_bytes()
         folder.mkdir(parents=True, exist_ok=True)
-        ledger, copied = _read_ledger(folder), Copied([], [])
+        ledger, copied = _read_ledger(folder), Copied([], [], solutions, source)
         before = dict(ledger)
+        ledger |= {_EDITION: solutions, _SOURCE: source.requirement}
         for name, content in files.items():
             ours = _digest(content)
             there = _digest((folder / name).read_bytes()) if (folder / name).exists() else None
@@ -110,6 +159,7 @@ def write_copies(target: Any, solutions: Solutions, source: Source | None = None
                 copied.kept.append(name)
                 continue
             if there != ours:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with replacing(folder / name) as file:
                     file.write(content)
             ledger[name] = ours

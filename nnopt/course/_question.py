@@ -39,10 +39,16 @@ class Verdict:
 UNANSWERED = Verdict(None, "Replace each ... with your answer, then run the cell again.")
 
 
-def _comma(answer: Any) -> str:
-    """Python reads 0,45 as a pair."""
-    pair = type(answer) is tuple and list(map(type, answer)) == [int, int]
-    return " Write decimals with a point, not a comma." if pair else ""
+def _comma(answer: Any, right: float | None = None) -> str:
+    """Python reads both 0,45 and 6,908 as pairs. The right answer shows which was meant."""
+    if type(answer) is not tuple or {*map(type, answer)} != {int} or len(answer) < 2:
+        return ""
+    first, *rest = answer
+    whole = "".join(f"{group:03}" for group in rest)
+    may_be_thousands = first != 0 and len(whole) == 3 * len(rest)
+    if may_be_thousands and (len(rest) > 1 or abs(right or 0) > 30 * abs(first)):
+        return f" Write {first}{whole}, with no comma."
+    return " Write decimals with a point, not a comma."
 
 
 def raised(answer: Any, error: Exception) -> Verdict:
@@ -65,7 +71,8 @@ class Question:
     """An exercise. `answer` is a number, or a function that says whether an answer will do.
 
     The function may return a text instead, which tells the student what is wrong. `slips` maps
-    likely wrong numbers to what each one suggests, and `tolerance` is relative.
+    likely wrong numbers to what each one suggests, and `tolerance` is relative. `outcome` is a
+    function that says what a wrong number leads to.
 
     >>> cliff = Question(0.2, "Find the largest curvature.", slips={0.4: "That is 2/5, not 2/10."})
     >>> cliff.check(0.4)
@@ -79,6 +86,7 @@ class Question:
     _: KW_ONLY
     slips: Mapping[float, str] = field(default_factory=dict)
     tolerance: float = 0.02
+    outcome: Callable[[float], str] | None = None
 
     def __post_init__(self) -> None:
         checks.number("tolerance", self.tolerance, 0)
@@ -103,16 +111,23 @@ class Question:
             return Verdict(good, "" if good else f"Hint: {self.hint}")
         value = _number(answer)
         if value is None or not math.isfinite(value):
-            return Verdict(
-                False, f"The answer is one finite number, not {answer!r}.{_comma(answer)}"
-            )
+            comma = _comma(answer, self.answer)
+            return Verdict(False, f"The answer is one finite number, not {answer!r}.{comma}")
         if self._near(value, self.answer):
             return Verdict(True, "")
-        for wrong, meaning in self.slips.items():
-            if self._near(value, wrong):
-                return Verdict(False, meaning)
-        side = "high" if value > self.answer else "low"
-        return Verdict(False, f"{value:.4g} is too {side}. Hint: {self.hint}")
+        slips = [meaning for wrong, meaning in self.slips.items() if self._near(value, wrong)]
+        if slips and not self.outcome:
+            return Verdict(False, slips[0])
+        side = f"{value:.5g} is too {'high' if value > self.answer else 'low'}."
+        parts = side, self._led_to(value), slips[0] if slips else f"Hint: {self.hint}"
+        return Verdict(False, " ".join(filter(None, parts)))
+
+    def _led_to(self, value: float) -> str:
+        try:
+            with np.errstate(all="ignore"):
+                return self.outcome(value) if self.outcome else ""
+        except (ArithmeticError, ValueError):  # as for a negative rate, which can't be tried
+            return ""
 
     def _near(self, value: float, target: float) -> bool:
         return abs(value - target) <= self.tolerance * (abs(target) or 1)

@@ -1,6 +1,6 @@
 """The five rules that students write, each with switches for the mistakes that they make."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,10 @@ from nnopt._base.checks import Array
 # Slips with the same key exclude one another.
 _GROUPS = {
     "sign": {"wrong sign": "The step goes uphill. Subtract it from x."},
-    "rate": {"no learning rate": "The step is never multiplied by self.lr."},
+    "rate": {
+        "no learning rate": "The step is never multiplied by self.lr.",
+        "rate applied twice": "The step is multiplied by self.lr in two places. Keep one.",
+    },
     "first": {
         "first moment not carried": "Earlier gradients have no effect on the step. Build on the "
         "memory that update is given, step along the result and not along g, and return it.",
@@ -72,7 +75,8 @@ _GROUPS = {
     },
     "decay": {
         "decay through the gradient": "The decay joins the gradient, and is rescaled with it: "
-        "that is Adam with L2. Shrink x itself, by self.lr * self.weight_decay * x.",
+        "that is Adam with L2, which is also what you get if update never uses self.weight_decay. "
+        "Shrink x itself, by self.lr * self.weight_decay * x.",
         "decay without the rate": "The decay is not multiplied by self.lr.",
         "decay after the step": "The decay shrinks the new x. It should use the old one.",
         "decay with the wrong sign": "The decay makes x grow.",
@@ -83,24 +87,33 @@ ADVICE = {name: text for group in _GROUPS.values() for name, text in group.items
 
 
 class Rule(NamedTuple):
-    """`settings` are those of the trial: far from the defaults, so that every slip shows."""
+    """The names of its settings, and the groups of slips that it can have."""
 
-    settings: dict[str, float]
+    settings: tuple[str, ...]
     groups: tuple[tuple[str, ...], ...]
 
 
-def _rule(groups: str, **settings: float) -> Rule:
+class Trial(NamedTuple):
+    """Values to try a rule on: a gradient for each step, after `age` steps on the clock."""
+
+    settings: Mapping[str, float]
+    start: Array
+    gradients: Array
+    age: int = 0
+
+
+def _rule(groups: str, settings: str) -> Rule:
     keys = ("sign", "rate", *groups.split())
-    return Rule({"lr": 0.3, **settings}, tuple(tuple(_GROUPS[key]) for key in keys))
+    return Rule(("lr", *settings.split()), tuple(tuple(_GROUPS[key]) for key in keys))
 
 
 _ADAM = "first second weights betas order square root early bias"
 RULES = {
-    "Momentum": _rule("first buffer", momentum=0.7),
-    "Adagrad": _rule("second square root", eps=0.05),
-    "RMSprop": _rule("second weights square root", alpha=0.8, eps=0.05),
-    "Adam": _rule(_ADAM, beta1=0.7, beta2=0.9, eps=0.05),
-    "AdamW": _rule(f"{_ADAM} decay", beta1=0.7, beta2=0.9, eps=0.05, weight_decay=0.2),
+    "Momentum": _rule("first buffer", "momentum"),
+    "Adagrad": _rule("second square root", "eps"),
+    "RMSprop": _rule("second weights square root", "alpha eps"),
+    "Adam": _rule(_ADAM, "beta1 beta2 eps"),
+    "AdamW": _rule(f"{_ADAM} decay", "beta1 beta2 eps weight_decay"),
 }
 
 
@@ -141,10 +154,9 @@ def _moved(x: Array, step: Array, lr: float, decay: float, slips: Collection[str
     return np.asarray((1 - shrink) * x - step)
 
 
-def follow(
-    rule: str, given: Mapping[str, float], slips: Collection[str], start: Array, gradients: Array
-) -> Array:
-    """The path of `rule` with these slips, NaN from its first value that is not finite."""
+def follow(rule: str, trial: Trial, slips: Collection[str] = ()) -> Iterator[Array]:
+    """The points that `rule` steps to with these slips."""
+    given, x = trial.settings, trial.start
     b1, b2 = given.get("beta1", given.get("momentum", 0)), given.get("beta2", given.get("alpha", 0))
     b1, b2 = (b2, b1) if "betas swapped" in slips else (b1, b2)
     first, second = _weights(b1, slips), (1, 1) if rule == "Adagrad" else _weights(b2, slips)
@@ -152,11 +164,9 @@ def follow(
         first = (b1, 1 - b1) if "average for sum" in slips else (b1, 1)
         first = (1, b1) if "momentum on the gradient" in slips else first
     adam, lr, decay = rule.startswith("Adam"), given["lr"], given.get("weight_decay", 0)
-    rate = 1 if "no learning rate" in slips else lr
-    path = np.full((len(gradients) + 1, len(start)), np.nan)
-    path[0] = x = start
-    m = v = np.zeros_like(start)
-    for t, g in enumerate(gradients, 1):
+    rate = lr ** (1 - ("no learning rate" in slips) + ("rate applied twice" in slips))
+    m = v = np.zeros_like(x)
+    for t, g in enumerate(trial.gradients, trial.age + 1):
         g = g + decay * x if "decay through the gradient" in slips else g
         old_m, old_v = m, v
         m = first[0] * m * ("first moment not carried" not in slips) + first[1] * g
@@ -178,7 +188,4 @@ def follow(
                 slips,
             )
         x = _moved(x, step, lr, decay, slips)
-        path[t] = np.where(np.isfinite(x), x, np.nan)
-        if np.isnan(path[t]).any():
-            break
-    return path
+        yield x

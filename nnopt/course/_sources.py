@@ -8,6 +8,7 @@ from urllib.parse import quote, urlsplit
 from nnopt._base.errors import InputError, MissingFileError
 
 _ARCHIVES = (".whl", ".zip", ".tar.gz")
+_SHELL = re.compile(r'["$`\\{}]')  # the set-up cell hands the source to pip in double quotes
 _GITHUB = re.compile(
     r"(?:git\+)?(?:https?://(?:www\.)?|ssh://git@)github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?"
     r"(?:(?:@|/tree/)([\w./-]+?))?/?"
@@ -39,6 +40,8 @@ def _local(text: str) -> Source:
     if text.endswith(_ARCHIVES):
         if not path.is_file():
             raise MissingFileError(f"There is no file {text!r}.")
+        if _SHELL.search(path.name):
+            raise InputError(f"Rename {path.name!r}: a shell would not read that name as it is.")
         return Source(f"./{path.name}", path)
     if text and (path / ".git").exists():
         return Source(f"git+{path.resolve().as_uri()}")
@@ -62,6 +65,7 @@ def read_source(text: str) -> Source:
         raise InputError("The source holds a login, which every student could read. Leave it out.")
     if re.search(r"\s", url):
         raise InputError(f"The source has a space in it: {url!r}. Write it as %20.")
+    url = _SHELL.sub(lambda sign: quote(sign[0]), url)
     if parts.path.endswith(_ARCHIVES):
         return Source(url)
     if match := _GITHUB.fullmatch(url):
@@ -70,3 +74,8 @@ def read_source(text: str) -> Source:
         address = f"git+https://github.com/{match[1]}.git{pinned}"
         return Source(address, None, match[1], match[2] or "main")
     return Source(url if url.startswith("git+") else f"git+{url}")
+
+
+def remembered(requirement: str) -> Source:
+    """The source that a folder was written with. A wheel of its own is there already."""
+    return read_source(requirement) if _GITHUB.fullmatch(requirement) else Source(requirement)

@@ -28,9 +28,9 @@ def _fresh(optimizer: Any) -> Optimizer:
 class _Path:
     """The journal of `descend`."""
 
-    def __init__(self, opt: Optimizer, gradient: Any, x: Array, steps: int) -> None:
+    def __init__(self, opt: Optimizer, gradient: Any, x: Array, steps: int, age: int) -> None:
         self.opt, self.gradient, self.x, self.flat = opt, gradient, x, x.reshape(-1)
-        self.stepper = stepper_for(opt, None, Layout.of(x), Checkpoint(0, self.flat))
+        self.stepper = stepper_for(opt, None, Layout.of(x), Checkpoint(0, self.flat, age))
         self.path = np.full((steps + 1, *x.shape), np.nan)
         self.path[0] = x
 
@@ -64,10 +64,16 @@ def descend(
     >>> descend(nnopt.SGD(lr=0.5), lambda x, t: x, start=1.0, steps=2)
     array([1.  , 0.5 , 0.25])
     """
-    opt, steps = _fresh(optimizer), checks.whole("steps", steps, 0)
+    return path_of(_fresh(optimizer), gradient, start, checks.whole("steps", steps, 0))
+
+
+def path_of(
+    opt: Optimizer, gradient: Callable[[Array, int], Any], start: Any, steps: int, age: int = 0
+) -> Array:
+    """As `descend`, with `age` steps on the optimizer's clock already."""
     x = np.array(start, dtype=float)
     require_memory((steps + 1) * x.nbytes, "The path")
-    journal = _Path(opt, gradient, x, steps)
+    journal = _Path(opt, gradient, x, steps, age)
     with np.errstate(all="ignore"):
         loop.descend(journal.flat, range(steps), journal.stepper, journal)
     return journal.path

@@ -16,11 +16,9 @@ from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _cells, _legends
 from nnopt.plot._cells import HATCH, hatched
 from nnopt.plot._figure import literal, new_axes, tidy
-from nnopt.plot._palette import INK, MUTED
+from nnopt.plot._palette import BASINS, INK, MUTED
 
-# They differ in lightness, so they stay apart in greyscale.
-_BASINS = ("#F6E27A", "#1F6FB2", "#9BCDEB", "#C8662F", "#4A2C6B", "#5DBE96")
-_MOST_NAMED = len(_BASINS)
+_MOST_NAMED = len(BASINS)
 
 
 def is_lattice(starts: Array) -> bool:
@@ -37,7 +35,7 @@ def basin_handles(sweep: Sweep, basin: Array, diverged: Array) -> list[Any]:
     if len(sweep.minima) <= _MOST_NAMED:
         for i in np.unique(basin[basin >= 0]).tolist():
             place = point_text(float(f"{u:.3g}") for u in np.round(sweep.minima[i][:2], 4) + 0.0)
-            handles.append(Patch(color=_BASINS[i], label=f"{i}: {place}"))
+            handles.append(Patch(color=BASINS[i], label=f"{i}: {place}"))
     if ((basin < 0) & ~diverged).any():
         label = "elsewhere, or still moving"  # a run may rest in a minimum that is not listed
         handles.append(Patch(facecolor="white", edgecolor=MUTED, lw=0.6, label=label))
@@ -70,11 +68,11 @@ def basins(
     index = tuple(places[name] for name in sweep.over)
     basin, diverged = np.asarray(sweep.basin[index]), np.asarray(sweep.diverged[index])
     x, y = sweep.starts[..., 0], sweep.starts[..., 1]
-    shade = np.ma.masked_where(diverged, np.where(basin < 0, -1, basin % len(_BASINS)))
+    shade = np.ma.masked_where(diverged, np.where(basin < 0, -1, basin % len(BASINS)))
     if len(sweep.minima) > _MOST_NAMED:  # by place, so that neighbours differ
         shade = np.ma.masked_where(diverged, np.r_[_apart(sweep), -1][basin])
-    colors: dict[str, Any] = {"cmap": ListedColormap(["white", *_BASINS]), "rasterized": True}
-    colors |= {"vmin": -1.5, "vmax": len(_BASINS) - 0.5}
+    colors: dict[str, Any] = {"cmap": ListedColormap(["white", *BASINS]), "rasterized": True}
+    colors |= {"vmin": -1.5, "vmax": len(BASINS) - 0.5}
 
     ax = new_axes(ax, (4.0, 4.3))
     if is_lattice(sweep.starts):
@@ -111,6 +109,6 @@ def _apart(sweep: Sweep) -> Array:
     chosen = np.zeros(len(points), int)
     for i in range(1, len(points)):
         distance = np.hypot(*(points[:i] - points[i]).T)
-        room = [distance[chosen[:i] == c].min(initial=np.inf) for c in range(len(_BASINS))]
+        room = [distance[chosen[:i] == c].min(initial=np.inf) for c in range(len(BASINS))]
         chosen[i] = np.argmax(room)
     return chosen

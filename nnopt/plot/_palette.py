@@ -36,8 +36,18 @@ RULE = "#E3E7EB"
 CONTOUR = "#8E9CAB"
 GROUND = ("#FFFFFF", "#D3DCE6")  # the valley floor and the heights
 
-# Adam is the same colour in every picture of a course.
-_OWN_PLACE = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
+# They differ in lightness, so they stay apart in greyscale.
+BASINS = ("#F6E27A", "#1F6FB2", "#9BCDEB", "#C8662F", "#4A2C6B", "#5DBE96")
+
+# An optimizer is the same colour in every picture of a course. The classic seven share theirs
+# with no other, until the spare ones run out.
+_CLASSIC = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
+_OWN_PLACE = {name: place for place, name in enumerate(_CLASSIC)} | {
+    **dict.fromkeys(("Nesterov", "AMSGrad", "Newton", "Shampoo", "Prodigy", "SAM"), 7),
+    **dict.fromkeys(("Backtracking", "Muon", "Polyak"), 8),
+    **dict.fromkeys(("LBFGS", "SOAP", "ScheduleFreeSGD", "ScheduleFreeAdamW"), 9),
+}
+SPARE = (7, 9, 8, *range(7))
 _CLASSES = (9, 2, 3, 7, 6, 8, 5, 1, 0, 4)
 
 
@@ -67,10 +77,13 @@ def class_style(index: int) -> Style:
 
 
 def places(names: Sequence[str], taken: Collection[int] = ()) -> list[int]:
-    """A free place for each name of an optimizer. A classic one gets its own, if that is free."""
-    classic = (pair for pair in enumerate(_OWN_PLACE) if pair[0] not in taken)
-    own = {names.index(name): place for place, name in classic if name in names}
-    free = (place for place in itertools.count() if place not in (*own.values(), *taken))
+    """A free place for each name of an optimizer: its own, if it has one and that is free."""
+    own: dict[int, int] = {}
+    for i, name in enumerate(names):
+        if name in _OWN_PLACE and _OWN_PLACE[name] not in (*own.values(), *taken):
+            own[i] = _OWN_PLACE[name]
+    order = itertools.chain(SPARE, itertools.count(len(SPARE)))
+    free = (place for place in order if place not in (*own.values(), *taken))
     return [own[i] if i in own else next(free) for i in range(len(names))]
 
 

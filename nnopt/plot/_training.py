@@ -155,13 +155,15 @@ def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes
         if checks.flag("relative", relative) and entry.limit() is None:
             raise InputError(f"No stability limit is known for {entry.label!r}.")
     axes, columns, handles, limited = new_axes(ax), [], [], False
-    for entry in drawn:
+    preconditioned = [
+        isinstance(entry.source, History) and is_adaptive(entry.source.optimizer) for entry in drawn
+    ]
+    for entry, adaptive in zip(drawn, preconditioned, strict=True):
         steps, values = entry.curves()["sharpness"]
         limit = entry.limit()
         if relative and limit:
             values, limit = values / limit[1][steps], (limit[0], np.ones(len(limit[0])))
         draw_curve(axes, steps, values, entry.style)
-        adaptive = isinstance(entry.source, History) and is_adaptive(entry.source.optimizer)
         handles.append(handle(entry.title + " (preconditioned)" * adaptive, entry.style))
         columns.append(values)
         if limit:
@@ -171,7 +173,8 @@ def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes
     if limited:
         handles.append(Line2D([], [], color=MUTED, linewidth=5, alpha=0.3, label="stability limit"))
     fit_axes(axes, columns, log=not relative)
-    meaning = "÷ stability limit" if relative else "(top Hessian eigenvalue)"
+    matrix = "of P⁻¹H" if all(preconditioned) else "of H or P⁻¹H" if any(preconditioned) else "of H"
+    meaning = "÷ stability limit" if relative else f"(top eigenvalue {matrix})"
     axes.set(xlabel="step", ylabel=f"sharpness {meaning}")
     legend(axes, handles=handles)
     return axes

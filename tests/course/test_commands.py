@@ -4,16 +4,20 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
+from types import SimpleNamespace
 
 import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 
 from nnopt._cli.main import main
+from nnopt.course import _copies
 from nnopt.course._copies import TOUR, originals
 
 LESSON = "03_momentum.ipynb"
@@ -35,8 +39,20 @@ def launches(tmp_path, tmp_path_factory, monkeypatch):
 
 def set_up_cell(folder):
     cells = nbformat.read(folder / LESSON, 4).cells
-    code = next(cell.source for cell in cells if cell.cell_type == "code")
-    return code.replace("%matplotlib inline", "")
+    return next(cell.source for cell in cells if cell.cell_type == "code")
+
+
+def run_set_up(code):
+    """The names that the cell leaves, and the arguments that it gives to %pip."""
+    magics = []
+    shell = SimpleNamespace(run_line_magic=lambda *words: magics.append(words))
+    names = {"get_ipython": lambda: shell}
+    exec(TransformerManager().transform_cell(code), names)
+    return names, [line.format(**names) for magic, line in magics if magic == "pip"]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.ipynb")}
 
 
 def test_lab_copies_the_notebooks_and_keeps_edits(launches, tmp_path):
@@ -144,15 +160,15 @@ def test_students_get_no_solutions_and_instructors_get_them_filled_in(tmp_path):
         ("https://github.com/o/r/tree/spring", "git+https://github.com/o/r.git@spring", "spring"),
         ("https://example.org/r.git", "git+https://example.org/r.git", None),
         ("https://example.org/nnopt-1-py3-none-any.whl", None, None),
-        ('file:///a"b\\c', 'git+file:///a"b\\c', None),
+        ('file:///a"b\\c', "git+file:///a%22b%5Cc", None),
+        ("https://example.org/$(x)`{y}`", "git+https://example.org/%24(x)%60%7By%7D%60", None),
     ],
 )
 def test_the_source_is_filled_in_with_badges_for_github(tmp_path, given, installed, ref):
     (tmp_path / ".git").mkdir()
-    folder, names = tmp_path / "my class" / "week1", {}
+    folder = tmp_path / "my class" / "week1"
     assert main(["course", str(folder), "--source", given]) == 0
-    exec(set_up_cell(folder), names)
-    assert names["SOURCE"] == (installed or given)
+    assert run_set_up(set_up_cell(folder))[0]["SOURCE"] == (installed or given)
     top, path = nbformat.read(folder / LESSON, 4).cells[0].source, f"my%20class/week1/{LESSON}"
     if ref:
         assert f"(https://colab.research.google.com/github/o/r/blob/{ref}/{path})" in top
@@ -191,8 +207,50 @@ def test_a_bad_source_writes_nothing(tmp_path, monkeypatch, capsys, source, reas
 def test_the_set_up_cell_never_installs_needlessly_or_by_name(tmp_path, monkeypatch, source):
     main(["course", str(tmp_path)])
     code = set_up_cell(tmp_path).replace('SOURCE = ""', f"SOURCE = {source!r}")
-    monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.fail("pip was called"))
-    exec(code, {})
+    assert run_set_up(code)[1] == []
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    with pytest.raises(ImportError, match="set SOURCE to"):
-        exec(code, {})
+    with pytest.raises(AssertionError, match="set SOURCE to"):
+        run_set_up(code)
+
+
+def test_the_set_up_cell_hands_the_source_to_pip_where_nnopt_is_missing(tmp_path, monkeypatch):
+    main(["course", str(tmp_path), "--source", "https://example.org/r.git"])
+    # A folder that is merely named nnopt, such as a clone, is no installation.
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: SimpleNamespace(origin=None))
+    assert run_set_up(set_up_cell(tmp_path))[1] == [
+        'install --quiet "git+https://example.org/r.git"'
+    ]
+
+
+@pytest.mark.parametrize("ledger", ["kept", "lost"])
+@pytest.mark.parametrize("options", [[], ["--solutions"]])
+def test_no_command_changes_an_edition_or_source_unasked(launches, tmp_path, options, ledger):
+    folder = tmp_path / "class"
+    main(["course", "class", "--source", "https://github.com/o/r", *options])
+    before = contents(folder)
+    for words in (["lab", "class"], ["course", "class"]):
+        if ledger == "lost":  # as when the notebooks alone were uploaded
+            (folder / ".nnopt-course.json").unlink()
+        (folder / TOUR).unlink()
+        assert main(words) == 0 and contents(folder) == before
+
+
+def test_an_edition_changes_when_asked_and_is_named(launches, tmp_path, capsys):
+    main(["lab", "class"])
+    main(["course", "class"])
+    assert "--no-solutions" in capsys.readouterr().out
+    assert b"<details>" in contents(tmp_path / "class")[LESSON]
+    main(["course", "class", "--no-solutions"])
+    main(["lab", "class"])
+    assert not any(b"Solution" in text for text in contents(tmp_path / "class").values())
+
+
+def test_what_lies_beside_an_own_lesson_is_copied_too(tmp_path, monkeypatch):
+    (mine := tmp_path / "notebooks" / "data").mkdir(parents=True)
+    shutil.copy(originals()[3], mine.parent / "21_mine.ipynb")
+    for name in ("questions.py", "data/table.csv", ".hidden"):
+        (mine.parent / name).write_text(name)
+    monkeypatch.setattr(_copies, "originals", lambda: [mine.parent / "21_mine.ipynb"])
+    assert main(["course", str(folder := tmp_path / "class")]) == 0
+    assert (folder / "data" / "table.csv").read_text() == "data/table.csv"
+    assert (folder / "questions.py").exists() and not (folder / ".hidden").exists()

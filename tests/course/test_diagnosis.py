@@ -67,6 +67,10 @@ OF_ADAM = [
 SLIPS = [
     *((rule, "wrong sign", "return x - ", "return x + ") for rule in RIGHT),
     *((rule, "no learning rate", "return x - self.lr *", "return x -") for rule in RIGHT),
+    *(
+        (rule, "rate applied twice", "x - self.lr *", "x - self.lr**2 *")
+        for rule in list(RIGHT)[:4]
+    ),
     *((rule, *slip) for rule in ("Adam", "AdamW") for slip in OF_ADAM),
     *((rule, "gradient not squared", "g**2", "g") for rule in list(RIGHT)[1:]),
     *((rule, "no square root", "np.sqrt", "") for rule in list(RIGHT)[1:]),
@@ -163,8 +167,27 @@ def test_usual_other_names_for_settings_do():
 def test_an_unknown_slip_gets_the_first_wrong_step():
     verdict = check_optimizer(written("Momentum", "+ g", "+ 2 * g"), "Momentum")
     assert verdict.correct is False
-    # 1 − 0.3 sin 1, and with twice the gradient
-    assert "step 1" in verdict.message and "0.747559; yours leads to 0.495117" in verdict.message
+    right = -0.23 * np.sin(1)
+    assert "step 1" in verdict.message
+    assert f"{right:.7g}; yours moves it by {2 * right:.7g}" in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("rule", "edits"),
+    [
+        ("Momentum", ("+ g", "+ (1 - self.momentum) * g", "self.lr * b", "(1 + self.lr) * b")),
+        ("Adam", ("(m / c1)", "(m / 1 - self.beta1**t)", "v / c2", "v / 1 - self.beta2**t")),
+        ("Adam", ("v / c2", "-v / c2")),
+    ],
+)
+def test_no_slip_is_invented(rule, edits):
+    verdict = check_optimizer(written(rule, *edits), rule)
+    assert (verdict.correct, verdict.slips) == (False, ())
+
+
+def test_an_average_with_no_rate_is_not_momentum():
+    mine = written("Momentum", "+ g", "+ (1 - self.momentum) * g", "self.lr * b", "b")
+    assert set(check_optimizer(mine, "Momentum").slips) == {"average for sum", "no learning rate"}
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,17 @@
 """What nbval does not see: the solutions, the controls, and how the stored files read."""
 
 import re
+import unicodedata
 
 import nbformat
 import pytest
 
-from nnopt.course._copies import edition, originals
+from nnopt.course._copies import TOUR, edition, originals
 from nnopt.course._exercises import QUESTIONS
 from tests.course.running import DRIVE, executed, texts, view_cells
 
+GREEK = {unicodedata.name(chr(code)).split()[-1].lower() for code in range(0x3B1, 0x3CA)}
+GREEK |= {"lambda"}  # Unicode spells it lamda
 each_notebook = pytest.mark.parametrize("path", originals(), ids=lambda path: path.stem)
 
 
@@ -20,11 +23,12 @@ def source(cells):
     return "\n".join("".join(cell["source"]) for cell in cells)
 
 
-def test_there_are_sixteen_with_one_set_up_cell_and_every_exercise_is_asked():
-    assert [path.name[:2] for path in originals()] == [f"{i:02}" for i in range(16)]
+def test_there_are_twenty_one_with_one_set_up_cell_and_every_exercise_is_asked():
+    assert [path.name[:2] for path in originals()] == [f"{i:02}" for i in range(21)]
     notebooks = [nbformat.read(path, 4) for path in originals()]
     firsts = [next(c for c in nb.cells if c.cell_type == "code") for nb in notebooks]
     assert len({cell.source for cell in firsts}) == 1 and firsts[0].metadata.tags == ["setup"]
+    assert len([line for line in firsts[0].source.splitlines()[1:] if line]) <= 6
     asked = re.findall(
         r'check\("(.*?)"', source(c for n in notebooks for c in tagged(n, "exercise"))
     )
@@ -38,11 +42,31 @@ def test_it_has_the_parts_of_a_lesson(path):
     code = source(cell for cell in notebook.cells if cell.cell_type == "code")
     for part in ("minutes. Goals:", "Predict", "## Exercise", "## Summary", "## Papers"):
         assert part in prose
-    assert "assert " in code and not re.search(r"\._[a-z]", code)
+    assert code.count("assert ") > 3 and not re.search(r"\._[a-z]", code)
     names = [other.name for other in originals()]
     assert set(re.findall(r"\]\((.*?)\)", re.sub(r"```.*?```", "", prose, flags=re.S))) <= {*names}
-    assert f"({names[(names.index(path.name) + 1) % 16]})" in prose.splitlines()[-1]
+    assert f"({names[(names.index(path.name) + 1) % len(names)]})" in prose.splitlines()[-1]
     assert len(tagged(notebook, "exercise")) == len(tagged(notebook, "solution")) > 0
+
+
+@each_notebook
+def test_the_cell_after_a_view_gives_no_answer_away(path):
+    """Shift + Enter on a view scrolls to the next cell."""
+    notebook = nbformat.read(path, 4)
+    for view in view_cells(notebook)[path.name == TOUR :]:
+        after = notebook.cells[notebook.cells.index(view) + 1].source
+        assert re.match(r"#+ Try\n|\*\*Try:", after) and len(after) < 600
+
+
+@each_notebook
+def test_every_greek_letter_is_in_the_tours_table(path):
+    def letters(text):
+        return {name for name in re.findall(r"\\(?:var)?([a-z]+)", text) if name in GREEK}
+
+    table = next(c for c in nbformat.read(originals()[0], 4).cells if "| Symbol |" in c.source)
+    prose = source(c for c in nbformat.read(path, 4).cells if c.cell_type == "markdown")
+    assert letters(prose) <= letters(table.source) | {"pi", "tau"}  # τ serves one argument
+    assert not re.search(r"\\beta(?!_[12])", prose)  # momentum is μ, as in the views
 
 
 @each_notebook

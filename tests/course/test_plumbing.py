@@ -33,7 +33,7 @@ def test_what_is_no_number_is_wrong_and_raises_nothing(answer):
 @pytest.mark.parametrize("name", QUESTIONS)
 def test_each_exercise_refuses_wrong_answers(name):
     assert course.hint(name)
-    for wrong in (123456.0, -1, "text", nnopt.Adam, *QUESTIONS[name].slips):
+    for wrong in (123456.0, -3, "text", nnopt.Adam, *QUESTIONS[name].slips):
         assert course.check(name, wrong).correct is False
 
 
@@ -138,7 +138,7 @@ class Plain(nnopt.Optimizer):
         ("ravine rate", (0, 45), False, "with a point"),
         ("steep cliff", (0, 2), False, "with a point"),
         ("rescale", -0.1, True, ""),
-        ("rescale", 0.01, False, "a factor s²"),
+        ("rescale", 0.01, False, "a factor k²"),
         ("first loss", 2.355, True, ""),
         ("own optimizer", nnopt.Adam, False, "built in"),
         ("own optimizer", Plain, False, "At its best rate"),

@@ -50,8 +50,8 @@ class Newton(Optimizer):
 
     def update(self, x: Value, g: Value, t: Value, *, f: Any) -> Value:
         H = f.hessian(x)
-        mu, Q = np.linalg.eigh(H)
-        h = abs(mu) + self.damping
+        h, Q = np.linalg.eigh(H)
+        h = abs(h) + self.damping
         top = np.where(h.max() > 0, h.max(), 1)
         h = np.where(h > (1e-10 if x.dtype == np.float64 else 1e-5) * top, h, top)
         return x - self.lr * (Q @ (Q.T @ g / h))

@@ -48,8 +48,8 @@ def as_matrix(a: Value) -> Value:
 
 def power(A: Value, p: float, floor: Value) -> Value:
     """Of a symmetric matrix whose eigenvalues, but for rounding, are at least `floor`."""
-    mu, Q = np.linalg.eigh(A)
-    return (Q * np.maximum(mu, floor) ** p) @ Q.T
+    e, Q = np.linalg.eigh(A)
+    return (Q * np.maximum(e, floor) ** p) @ Q.T
 
 
 class Shampoo(Optimizer):

@@ -14,7 +14,7 @@ from nnopt._experiments.runs.run import Run
 from nnopt._widgets.explorer.layout import PANELS
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._levels import kept_steps
-from nnopt.plot._palette import DASHES, style_at
+from nnopt.plot._palette import DASHES, SPARE, style_at
 
 
 def _numbers(name: str, values: Any) -> Array:
@@ -91,7 +91,7 @@ class Drawing:
             raise InputTypeError("Give a panel its series as a dict: {label: values}.")
         if title in ("surface", *PANELS):
             raise InputError(f"The title {title!r} is taken. Give the panel another.")
-        spare = [style_at(i).color for i in range(10)]
+        spare = [style_at(i).color for i in SPARE]
         spare = [color for color in spare if color not in self._colors.values()] or spare
         lines: list[dict[str, Any]] = []
         for i, (label, given) in enumerate(series.items()):

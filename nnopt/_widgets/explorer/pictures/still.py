@@ -17,7 +17,7 @@ from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._figure import literal, tidy
 from nnopt.plot._legends import legend
 from nnopt.plot._losses import losses
-from nnopt.plot._palette import INK, RULE, style_at
+from nnopt.plot._palette import BASINS, INK, RULE
 from nnopt.plot._paths import handles
 from nnopt.plot._pictures import draw_picture
 from nnopt.plot._relief import draw_relief
@@ -54,8 +54,8 @@ def _cells(ax: Axes, part: Part, cells: Any, **look: Any) -> None:
 
 def _basins(ax: Axes, part: Part, surface: Surface) -> None:
     ends, count = part["ends"], len(surface.minima)
-    colors = to_rgba_array([*(style_at(i).color for i in range(count)), RULE, "none"])
-    colors[:, 3] *= 0.45
+    colors = to_rgba_array([*(BASINS[i % len(BASINS)] for i in range(count)), RULE, "none"])
+    colors[:, 3] *= 0.62
     nearest = nearest_minimum(surface.minima, surface.domain, ends[:, :2])
     cells = np.where(np.isnan(ends[:, 2]), count, nearest)
     _cells(ax, part, colors[cells])

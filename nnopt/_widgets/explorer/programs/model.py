@@ -23,7 +23,7 @@ from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
 from nnopt._widgets.ranges import SCHEDULES
-from nnopt.plot._palette import COLORS, MARKERS
+from nnopt.plot._palette import BASINS, COLORS, MARKERS, SPARE
 
 _AS_THEY_ARE = ("key", "label", "place", "on", "listed", "parent", "at", "is_fixed")
 _KERNELS_RULE = Rule({"branches": [], "remark": ""}, [], False)
@@ -157,6 +157,7 @@ class Modeller:
             {name: getattr(scene, name) for name in ("framed", "rotation", "selected")}
         )
         described |= {"nextKey": scene.next_key, "colors": COLORS, "markers": MARKERS}
+        described |= {"spare": SPARE, "basinColors": BASINS}
         described["schedules"] = {name: one.name if one else 1 for name, one in fitted.items()}
         whole = (e for e in scene.entrants if all(one.key in runs for one in scene.lineage(e)))
         return Model(described, parts, {entrant.key for entrant in whole})

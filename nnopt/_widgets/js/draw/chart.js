@@ -86,11 +86,13 @@ export class Chart {
     context.save();
     clipTo(context, x, y);
     const bounds = [x.from - 2, y.to - 2, x.to + 2, y.from + 2];
+    const drawn = [];
     for (const line of series) {
       const steps = line.x ?? clock.steps;
       const last = Math.min(steps.length, line.y.length) - 1;
-      const yAt = (i) => this.#height(line.y[i]);
-      trace(context, (i) => x(steps[i]), yAt, line.from ?? 0, last, bounds);
+      const [xAt, yAt] = [(i) => x(steps[i]), (i) => this.#height(line.y[i])];
+      drawn.push({ xAt, yAt, last });
+      trace(context, xAt, yAt, line.from ?? 0, last, bounds);
       stroke(
         context,
         tone(theme, line.color),
@@ -99,7 +101,7 @@ export class Chart {
         line.stale || line.faint ? STALE : 1,
       );
     }
-    drawNotes(context, theme, notes, x, y);
+    drawNotes(context, theme, notes, x, y, drawn);
     context.restore();
     for (const line of series.filter(({ lost }) => lost)) this.#drawEscape(context, line);
     // A run that fails early may have no line at all.

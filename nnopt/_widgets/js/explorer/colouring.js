@@ -2,7 +2,6 @@
 
 import { count, number } from "../host/format.js";
 import { channels } from "../host/theme.js";
-import { styleAt } from "./scene.js";
 
 const NEAR = 1 / 20; // of the domain's width: a run that ends farther from every minimum is at none
 const SHADES = 48;
@@ -21,7 +20,7 @@ const COLORS = [...Array.from({ length: SHADES }, shade), "failed"];
 
 export function basinCells({ ends }, scene, surface, label, horizon) {
   const minima = surface.minima.slice(0, 250);
-  const colors = minima.map((_, i) => styleAt(scene, i).color);
+  const colors = minima.map((_, i) => scene.basinColors[i % scene.basinColors.length]);
   const reach = NEAR * Math.max(...surface.domain.map(([low, high]) => high - low));
   const cells = new Uint8Array(ends.length / 3);
   for (let i = 0; i < cells.length; i++) {

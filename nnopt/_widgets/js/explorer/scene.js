@@ -145,8 +145,9 @@ function fork(scene, key, at, kind, reset) {
     );
   }
   const rows = listed(scene);
-  let place = 0;
-  while (rows.some((one) => one.place === place)) place++;
+  const isFree = (place) => !rows.some((one) => one.place === place);
+  let place = scene.spare.find(isFree) ?? scene.spare.length;
+  while (!isFree(place)) place++;
   const label = unused(
     `${parent.label} @${at}`,
     rows.map((one) => one.label),
