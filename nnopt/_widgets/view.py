@@ -102,7 +102,7 @@ class View(Stage):
         self._publish()
         self._kept = kept_state(self._shown)
         figure = self._still()
-        figure.suptitle(REVIVE, x=0.995, ha="right", fontsize="small", color=MUTED)
+        figure.suptitle(REVIVE, x=0.005, ha="left", fontsize="small", color=MUTED)
         return {
             "text/plain": self._summary(),
             "image/png": base64.b64encode(png(figure)).decode(),

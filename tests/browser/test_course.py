@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from nnopt.course._copies import TOUR, originals
@@ -68,3 +69,17 @@ def test_pictures_show_at_first_and_views_after_run_all(lesson, path):
         page.wait_for_function(f"({PAINTED})() > {i}")
     assert not page.locator(".nnopt-error:visible, mjx-merror").count()
     assert lesson.errors == []
+
+
+@pytest.mark.parametrize("path", originals()[1:2], ids=lambda path: path.stem)
+def test_stepping_through_leaves_each_view_whole_on_screen(lesson, path):
+    from playwright.sync_api import expect
+
+    notebook, page = json.loads(path.read_text(encoding="utf-8")), lesson.page
+    places = [notebook["cells"].index(cell) for cell in view_cells(notebook)]
+    for i, presses in enumerate(np.diff([-1, *places])):
+        for _ in range(presses):
+            page.keyboard.press("Shift+Enter")
+            page.wait_for_timeout(150)
+        page.locator(DRAWN).nth(i).wait_for()
+        expect(page.locator(".nnopt").nth(i)).to_be_in_viewport(ratio=0.99)

@@ -55,7 +55,7 @@ def test_the_cell_after_a_view_gives_no_answer_away(path):
     notebook = nbformat.read(path, 4)
     for view in view_cells(notebook)[path.name == TOUR :]:
         after = notebook.cells[notebook.cells.index(view) + 1].source
-        assert re.match(r"#+ Try\n|\*\*Try:", after) and len(after) < 600
+        assert re.match(r"#+ Try\n", after) and len(after) < 600
 
 
 @each_notebook

@@ -85,9 +85,14 @@ class Projection:
     def draw_still(self, figure: Figure, scene: Scene, runs: Mapping[int, Recorded]) -> None:
         """The plane, or else the curves."""
         sources = {scene[key].label: run for key, run in runs.items()}
+        curves = [Entry("", run, scene.styles[key]).curves() for key, run in runs.items()]
         if plane := self.plane_of(scene, runs):
             _planes.loss_plane(plane, fig=figure)
-        elif any(Entry("", run, scene.styles[key]).curves() for key, run in runs.items()):
+        elif curves and all({"loss", "sharpness"} <= set(found) for found in curves):
+            left, right = figure.subplots(1, 2)
+            _training.training(sources, "loss", ax=left)
+            _training.sharpness(sources, ax=right)
+        elif any(curves):
             _training.training(sources, fig=figure)
         elif runs:
             _training.layers(sources, fig=figure)

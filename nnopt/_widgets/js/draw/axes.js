@@ -70,8 +70,11 @@ export function labelGap(scale) {
 }
 
 // A grid with labels to its left and below it, and the name of the x axis at its end.
-export function drawGrid(context, theme, x, y, xName, lines = true) {
+export function drawGrid(context, theme, x, y, fullName, lines = true) {
   const style = { color: theme.muted };
+  // The name hides the ticks under it, so on a short axis its symbol stands for it.
+  const isLong = context.measureText(fullName).width > (x.to - x.from) / 5;
+  const xName = (isLong && fullName.match(/ (\p{Script=Greek}\S*)$/u)?.[1]) || fullName;
   const nameFrom = x.to - context.measureText(xName).width - 6;
   context.beginPath();
   for (const [value, label] of ticks(y, labelGap(y))) {

@@ -38,7 +38,8 @@ export class Room {
     return cells;
   }
 
-  // The [left, middle] of a label at one of the anchors, of which the earlier are preferred.
+  // The [left, middle] of a label at one of the anchors, of which the earlier are preferred, and
+  // whether even that lies over lines.
   take(anchors, width, gap) {
     const [left, top, right, bottom] = this.bounds;
     const inside = (value, low, high) => Math.max(Math.min(value, high), low);
@@ -56,6 +57,6 @@ export class Room {
     const best = spots[costs.indexOf(Math.min(...costs))];
     // Text is harder to read over other text than over a line.
     for (const cell of this.#cells(best, width)) this.#inked.set(cell, 20);
-    return best;
+    return [...best, Math.min(...costs) > 2];
   }
 }

@@ -40,9 +40,12 @@ export function drawNotes(context, theme, notes, x, y, others = []) {
   // A point's label must be beside it, so points choose first.
   for (const [note, points] of labelled.sort(([, a], [, b]) => (a.length > 1) - (b.length > 1))) {
     const anchors = SHARES.map((share) => points[Math.floor(share * points.length)]);
-    const spot = room.take(anchors, context.measureText(note.label).width, 6);
+    const { width } = context.measureText(note.label);
+    const [left, middle, crowded] = room.take(anchors, width, 6);
     context.globalAlpha = note.stale ? STALE : 1;
-    write(context, note.label, ...spot, { color: tone(theme, note.color), halo: theme.paper });
+    context.fillStyle = theme.paper;
+    if (crowded) context.fillRect(left - 2, middle - 7, width + 4, 14);
+    write(context, note.label, left, middle, { color: tone(theme, note.color), halo: theme.paper });
   }
   context.globalAlpha = 1;
 }

@@ -3,6 +3,7 @@
 import { Clock } from "./clock.js";
 import { element } from "./dom.js";
 import { Link } from "./link.js";
+import { reveal } from "./reveal.js";
 import { defaultTheme, followTheme } from "./theme.js";
 
 const DISCONNECTED = "jupyter-widgets-disconnected"; // the host's class for a widget with no kernel
@@ -196,6 +197,7 @@ class Host {
   #stamp = () => {
     const { greeted, pending, state } = this.link;
     const confirmed = greeted && !pending.length;
+    if (this.model && !this.#pictures) reveal(this.el);
     Object.assign(this.el.dataset, { revision: ++this.#pictures, link: state, confirmed });
   };
 }
