@@ -70,7 +70,9 @@ def floor_of(result: Any) -> float:
 
 def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
     """One of the results with infinity for failure, and the words for it."""
-    if checks.choice("value", value, _VALUES) == "steps_to_tolerance":
+    if getattr(sweep, checks.choice("value", value, _VALUES)) is None:
+        raise InputError(f"This sweep was made with track=False, and so has no {value}.")
+    if value == "steps_to_tolerance":
         steps = sweep.steps_to_tolerance
         return np.where(steps < 0, np.inf, steps), f"steps to within {sweep.tolerance:g}"
     floor = floor_of(sweep)
@@ -96,7 +98,7 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
                 [sweep.problem._loss().value(x) for x in starts[:: len(starts) // 16 + 1]]
             )
     except MissingCodeError:
-        loss = sweep.best_loss.ravel()
+        loss = (sweep.loss if sweep.best_loss is None else sweep.best_loss).ravel()
     return np.asarray(loss - floor_of(sweep), float)
 
 

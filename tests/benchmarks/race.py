@@ -100,6 +100,21 @@ def bench_race():
     target("Optax ÷ nnopt", times["Optax"] / times["nnopt"])
 
 
+def bench_many_races():
+    optax, began = optax_race(500), time.perf_counter()
+    for _ in range(3000):
+        by_nnopt(500)
+    ours, began = time.perf_counter() - began, time.perf_counter()
+    for _ in range(3000):
+        optax()
+    theirs = time.perf_counter() - began
+    show("3,000 such races, compiling included", {"nnopt": ours, "Optax": theirs})
+    target("Optax ÷ nnopt", theirs / ours)
+    times = medians({"nnopt": lambda: by_nnopt(500), "Optax": optax}, 99)
+    show("One more", times)
+    target("Optax ÷ nnopt", times["Optax"] / times["nnopt"])
+
+
 def bench_first_race():
     seconds = {"nnopt": [], "Optax": []}
     for _ in range(5):

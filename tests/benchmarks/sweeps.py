@@ -1,9 +1,10 @@
 """Sweeps beside jitted Optax, batched NumPy and batched PyTorch, and the wait for a first tuning.
 
-The peers get hand-written gradients and keep only the end points. A sweep also follows the best
-loss, the arrival and the divergence of every run.
+The peers get hand-written gradients and keep only the end points. With `track=False` a sweep keeps
+those and the step at which a run diverged; by default also its best loss and its arrival.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -74,48 +75,13 @@ def with_optax(gradient, starts, platform="cpu"):
     return lambda: np.asarray(every(jax.device_put(starts, where)))
 
 
-# The same arithmetic with no loss and no bookkeeping: the most that a kernel like ours could gain.
-BARE = """
-def kernel(states, rates):
-    for block in range(len(states)):
-        s = states[block]
-        for k in range(len(rates)):
-            c1, c2 = rates[k, 0], rates[k, 1]
-            for i in range(128):
-                x, y = s[i], s[128 + i]
-                a, b = x * x + y - real(11), x + y * y - real(7)
-                gx, gy = real(4) * x * a + real(2) * b, real(2) * a + real(4) * y * b
-                mx = s[256 + i] = real(0.9) * s[256 + i] + real(0.1) * gx
-                my = s[384 + i] = real(0.9) * s[384 + i] + real(0.1) * gy
-                vx = s[512 + i] = real(0.999) * s[512 + i] + real(0.001) * gx * gx
-                vy = s[640 + i] = real(0.999) * s[640 + i] + real(0.001) * gy * gy
-                s[i] = x - c1 * mx / (np.sqrt(vx * c2) + real(1e-8))
-                s[128 + i] = y - c1 * my / (np.sqrt(vy * c2) + real(1e-8))
-"""
-
-
-def with_bare_kernel(_, starts):
-    from nnopt._devices.jit import jit
-    from nnopt._devices.threads import in_parallel
-
-    kernel, t = jit(BARE, "real[][], real[][]", starts.dtype.name, "contract"), np.arange(STEPS) + 1
-    rates = np.column_stack([LR / (1 - 0.9**t), 1 / (1 - 0.999**t)]).astype(starts.dtype)
-
-    def work():
-        states = np.zeros((len(starts) // 128, 6, 128), starts.dtype)
-        states[:, :2] = starts.reshape(-1, 128, 2).swapaxes(1, 2)
-        in_parallel(kernel, [(part, rates) for part in np.split(states.reshape(-1, 768), 16)])
-        return states[:, :2].swapaxes(1, 2).reshape(-1, 2)
-
-    return work
-
-
 def timed(gradient, dtype, peers, device="cpu"):
     surface = getattr(nnopt.surfaces, gradient.__name__)
     lines = (np.linspace(*ends, SIDE) for ends in surface.domain)
     starts = np.stack(np.meshgrid(*lines), -1).reshape(-1, 2).astype(dtype)
     options = {"steps": STEPS, "dtype": dtype, "device": device, "progress": False}
-    contenders = {"nnopt": lambda: nnopt.sweep(surface, nnopt.Adam(LR), starts, **options).final}
+    ours = functools.partial(nnopt.sweep, surface, nnopt.Adam(LR), starts, **options)
+    contenders = {"nnopt": lambda: ours(track=False).final, "tracked": lambda: ours().final}
     contenders |= {name: peer(gradient, starts) for name, peer in peers.items()}
     ends = {name: work() for name, work in contenders.items()}
     for name, end in ends.items():
@@ -128,9 +94,8 @@ def timed(gradient, dtype, peers, device="cpu"):
 
 def bench_sweep_of_arithmetic():
     for dtype in (np.float64, np.float32):
-        peers = {"Optax": with_optax, "NumPy": with_numpy, "end points only": with_bare_kernel}
-        times = timed(himmelblau, dtype, peers)
-        target("Optax ÷ end points only", times["Optax"] / times["end points only"])
+        times = timed(himmelblau, dtype, {"Optax": with_optax, "NumPy": with_numpy})
+        target("tracked, times faster than Optax", times["Optax"] / times["tracked"])
         target("times faster than Optax", times["Optax"] / times["nnopt"], at_least=1.5)
         target("times faster than NumPy", times["NumPy"] / times["nnopt"], at_least=6)
 
@@ -170,5 +135,5 @@ def bench_gpu_sweep():
     platform = jax.default_backend()
     peers = {f"Optax, {platform}": lambda gradient, starts: with_optax(gradient, starts, platform)}
     for dtype in (np.float64, np.float32):
-        ours, theirs = timed(himmelblau, dtype, peers, "cuda").values()
+        ours, _, theirs = timed(himmelblau, dtype, peers, "cuda").values()
         target("times faster than Optax", theirs / ours, at_least=None if platform == "cpu" else 2)

@@ -1,6 +1,7 @@
 """Runs, races, forks and their tables."""
 
 import csv
+import functools
 import io
 import math
 
@@ -90,6 +91,28 @@ def test_the_ways_to_run_agree(name, dtype, monkeypatch):
             ours, theirs, rtol=0, atol=abs(theirs).max() * 500 * np.finfo(dtype).eps
         )
     assert plain.path.dtype == dtype and plain.path[:, 1].max() == dtype(1.05)
+
+
+@pytest.mark.parametrize("rounds_otherwise", [False, True])
+def test_repeated_short_runs_move_to_compiled_code_if_no_bit_changes(monkeypatch, rounds_otherwise):
+    compiled_runs, jit = [], fused.jit
+
+    def watched(*source):
+        def kernel(out, *rest):
+            compiled_runs.append(taken := jit(*source)(out, *rest))
+            out[1] = np.nextafter(out[1], 9) if rounds_otherwise else out[1]
+            return taken
+
+        return kernel
+
+    monkeypatch.setattr(fused, "PAYS_FROM", 250)
+    monkeypatch.setattr(fused, "jit", watched)
+    for name in ("_usage", "_loop"):
+        monkeypatch.setattr(fused, name, functools.cache(getattr(fused, name).__wrapped__))
+    runs = [nnopt.run("beale", nnopt.Adam(0.1), steps=100) for _ in range(6)]
+    assert len(compiled_runs) == (1 if rounds_otherwise else 4)  # the third run is the trial
+    for run in runs:
+        assert_same(run, runs[0])
 
 
 def test_a_long_race_is_compiled_and_begins_as_a_short_one():

@@ -1,5 +1,6 @@
 """A cell of a sweep is the run that `nnopt.run` makes, on every back end of the CPU."""
 
+import io
 import math
 
 import numpy as np
@@ -177,3 +178,28 @@ def test_side_by_side_is_one_by_one(rates, momenta, start, steps, noise):
         steps,
     )
     assert_same(*(sweep_on(way, *arguments, noise=noise, seed=7) for way in ("numpy", "runs")))
+
+
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_an_untracked_sweep_has_the_same_ends_and_lacks_only_the_way_there(back_end):
+    options = {"over": {"lr": [1e-3, 0.1]}, "steps": 30, "record": [0, 3, 4, 30]}
+    tracked, bare = (
+        sweep_on(back_end, "rosenbrock", nnopt.Momentum(), 5, track=track, **options)
+        for track in (True, False)
+    )
+    assert 0 < bare.diverged.sum() < bare.loss.size
+    nnopt.save(file := io.BytesIO(), bare)
+    for grid in (bare, nnopt.load(io.BytesIO(file.getvalue()))):
+        assert grid.best_loss is None and grid.steps_to_tolerance is None
+        for name in ("final", "loss", "diverged_at", "path", "path_loss", "basin"):
+            np.testing.assert_allclose(getattr(grid, name), getattr(tracked, name), rtol=1e-9)
+    assert tracked.columns().keys() - bare.columns().keys() == {"best_loss", "steps_to_tolerance"}
+    assert "within" not in repr(bare) + bare._repr_html_()
+
+
+def test_an_untracked_sweep_draws_its_ends_and_says_what_it_lacks():
+    over = {"lr": [0.01, 0.1], "momentum": [0, 0.5]}
+    bare = sweep_on("numpy", "ravine", nnopt.Momentum(), over=over, steps=5, track=False)
+    assert nnopt.plot.settings_map(bare).has_data()
+    with pytest.raises(nnopt.Error, match="track=False"):
+        nnopt.plot.settings_map(bare, value="best_loss")

@@ -1,12 +1,14 @@
 """A whole run as one generated loop of rule and surface.
 
-Short runs execute it as plain Python, which needs no wait for a compiler. Long ones compile it.
+Short runs execute it as plain Python, which needs no wait for a compiler. Long ones compile it,
+and so do short ones that have been repeated for about as long as compiling takes.
 """
 
 import functools
 import itertools
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,10 @@ from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMBA, NUMBA64, PYTHON, define, emit, evaluator, indent
 from nnopt._problems.forms import Form, Pointwise, Traced
 
-COMPILE_FROM = 20_000  # steps
+COMPILE_FROM = 20_000  # steps of one run
+PAYS_FROM = 200_000  # steps of many short runs, through one loop
+
+Walked = tuple[Array, Array, Array, dict[str, Array]]
 
 
 def _assign(names: Any, values: Any) -> str:
@@ -113,12 +118,40 @@ def _loop(
     return define(source, "kernel", dtype.type), constants, settings
 
 
-def walk(
-    program: Program, surface: Form, trial: Trial, since: Checkpoint, rates: Array
-) -> tuple[Array, Array, Array, dict[str, Array]]:
+@dataclass
+class _Usage:
+    steps: int = 0  # taken in plain Python
+    compiled: bool | None = None  # None until it has been tried
+
+
+@functools.lru_cache(maxsize=512)
+def _usage(*loop: Any) -> _Usage:
+    return _Usage()
+
+
+def _same_bits(one: Walked, other: Walked) -> bool:
+    pairs = zip((*one[:3], *one[3].values()), (*other[:3], *other[3].values()), strict=True)
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+
+
+def walk(program: Program, surface: Form, trial: Trial, since: Checkpoint, rates: Array) -> Walked:
     """The points, losses, gradients and slots. They stop early at a loss that is not finite."""
+    given = program, surface, trial, since, rates
+    if not isinstance(surface, Traced) or trial.steps >= COMPILE_FROM:
+        return _walk(*given, compiled=isinstance(surface, Traced))
+    usage = _usage(program, surface.graph, bool(trial.noise), bool(trial.box), trial.dtype)
+    found = _walk(*given, compiled=bool(usage.compiled))
+    usage.steps += len(found[1])
+    if usage.compiled is None and usage.steps >= PAYS_FROM:
+        # A call must not change its result midway through a script, even by rounding.
+        usage.compiled = _same_bits(found, _walk(*given, compiled=True))
+    return found
+
+
+def _walk(
+    program: Program, surface: Form, trial: Trial, since: Checkpoint, rates: Array, compiled: bool
+) -> Walked:
     graph, inputs = surface if isinstance(surface, Traced) else (None, {})
-    compiled = trial.steps >= COMPILE_FROM and graph is not None
     opt, dtype, size = trial.optimizer, trial.dtype, len(since.x)
     real = float if dtype == np.float64 else dtype.type
 

@@ -102,6 +102,7 @@ def _together(
         noisy=bool(trial.noise) or NOISE in values,
         seeded=SEED in values,
         reciprocals=how.reciprocals,
+        tracked=wanted.target is not None,
     )
     fixed = {**form.values, **setting_values(opt), **box_values(trial.box)}
     fixed |= {"noise": trial.noise, "target": wanted.target or 0.0}

@@ -70,10 +70,10 @@ class Sweep(HasColumns):
     """The last point, flat, along a last axis. NaN if the run diverged."""
     loss: Array
     """The last loss. NaN if the run diverged."""
-    best_loss: Array
-    """The lowest loss on the way."""
-    steps_to_tolerance: Array
-    """The first step within `tolerance` of the lowest minimum's loss, or -1."""
+    best_loss: Any
+    """The lowest loss on the way. None with `track=False`."""
+    steps_to_tolerance: Any
+    """The first step within `tolerance` of the lowest minimum's loss, or -1. None likewise."""
     diverged_at: Array
     """The first step with a value that is not finite, or -1."""
     path: Array
@@ -206,7 +206,8 @@ class Sweep(HasColumns):
             "diverged_at",
             *["basin"] * bool(axes),
         ):
-            results[name] = getattr(self, name)
+            if (values := getattr(self, name)) is not None:
+                results[name] = values
         table = {
             "setting_" * (name in results) + name: values[i]
             for (name, values), i in zip(self.over.items(), index, strict=False)
@@ -263,11 +264,11 @@ class Sweep(HasColumns):
         )
 
     def _summary(self) -> str:
-        arrived, diverged = int((self.steps_to_tolerance >= 0).sum()), int(self.diverged.sum())
-        return (
-            f"{counted(self.loss.size, 'run')}: {arrived:,} came within {self.tolerance:g} of "
-            f"the lowest loss, {diverged:,} diverged"
-        )
+        parts = [f"{self.diverged.sum():,} diverged"]
+        if self.steps_to_tolerance is not None:
+            arrived = (self.steps_to_tolerance >= 0).sum()
+            parts.insert(0, f"{arrived:,} came within {self.tolerance:g} of the lowest loss")
+        return f"{counted(self.loss.size, 'run')}: {', '.join(parts)}"
 
     def __repr__(self) -> str:
         return f"<Sweep of {self.optimizer.name} on {self.surface.name}, {self._summary()}>"

@@ -59,6 +59,7 @@ def sweep(
     seed: Any = 0,
     tolerance: float = 1e-3,
     record: Any = None,
+    track: bool = True,
     box: Box | bool | None = None,
     dtype: Any = np.float64,
     device: Any = "auto",
@@ -71,7 +72,8 @@ def sweep(
     `starts` is a point, an array of points, or n for n × n points across a surface. `over` maps
     settings, "noise" or "seed" to their values. An array as `seed` gives each start its own.
     `record` lists steps at which to keep the points too. A run has arrived once its loss is within
-    `tolerance` of the lowest known minimum, or of 0. `executor` is any from `concurrent.futures`.
+    `tolerance` of the lowest known minimum, or of 0. With `track=False` a sweep is faster, and
+    keeps neither that nor the best loss. `executor` is any from `concurrent.futures`.
     `checkpoint` names a file for the finished runs, from which the same call goes on later.
 
     >>> from nnopt import SGD
@@ -104,7 +106,7 @@ def sweep(
     )
 
     trial = trial._replace(seed=0 if seeds.ndim else int(seeds))
-    target = (lowest_loss(problem) or 0.0) + tolerance
+    target = (lowest_loss(problem) or 0.0) + tolerance if checks.flag("track", track) else None
     wanted = Wanted(tuple(sorted({*recorded, steps})), target, problem.size)
     shape = (*map(len, given.values()), *points.shape[:-1])
     surroundings = surroundings_of(optimizer, optimizer.schedule)
@@ -126,8 +128,8 @@ def sweep(
         recorded,
         path[..., -1, :],
         losses[..., -1],
-        best_loss,
-        arrived_at,
+        best_loss if track else None,
+        arrived_at if track else None,
         diverged_at,
         path[..., : len(recorded), :],
         losses[..., : len(recorded)],

@@ -13,7 +13,7 @@ from nnopt._experiments.noise import normals
 from nnopt._experiments.runs.eager import Ends
 from nnopt._experiments.runs.run import run_of
 from nnopt._experiments.sweeps.grid import Axis, cell, length, place
-from nnopt._experiments.sweeps.lanes.loop import LATEST, Loop, tables
+from nnopt._experiments.sweeps.lanes.loop import TRACKED, Loop, tables
 from nnopt._experiments.sweeps.lanes.on_cuda import CudaLanes
 from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
@@ -81,21 +81,31 @@ class Together(NamedTuple):
         outcome = Outcome.blank(self.runs, self.wanted, dtype)
 
         done, stretch = 0, min(kind.first_stretch // self.runs + 1, 1024)
-        with np.errstate(all="ignore"):
-            for j, mark in enumerate(marks):
-                while done <= mark:
-                    count, began = min(stretch, mark + 1 - done), time.perf_counter()
-                    by_step = self._by_step(done, done + count)
-                    lanes.advance(done, *tables(loop, self.fixed, by_step, dtype))
+
+        def advance_to(end: int) -> None:
+            nonlocal done, stretch
+            while done < end:
+                count, began = min(stretch, end - done), time.perf_counter()
+                by_step = self._by_step(done, done + count)
+                lanes.advance(done, *tables(loop, self.fixed, by_step, dtype))
+                if count == stretch:
                     pace = count / max(time.perf_counter() - began, 1e-6)
                     stretch = min(int(pace * _STRETCH_SECONDS) + 1, _LONGEST_STRETCH)
-                    done += count
-                    tick(self.runs * count / (marks[-1] + 1))
-                *point, outcome.losses[:, j] = lanes.read(LATEST)
-                for axis in range(self.wanted.width):
-                    outcome.points[:, j, axis] = point[axis]
+                done += count
+                tick(self.runs * count / (marks[-1] + 1))
 
-        outcome.best_loss[:], lived, waited = lanes.read(("best", "lived", "waited"))
+        with np.errstate(all="ignore"):
+            for j, mark in enumerate(marks):
+                if width := self.wanted.width:
+                    advance_to(mark)
+                    outcome.points[:, j] = lanes.read(loop.rows[:width]).T
+                advance_to(mark + 1)  # a point's loss is found by the step from it
+                (outcome.losses[:, j],) = lanes.read(["at_loss"])
+
+        (lived,) = lanes.read(["lived"])
+        outcome.best_loss[:], waited = (
+            lanes.read(TRACKED) if "best" in loop.rows else (np.nan, done)
+        )
         outcome.arrived_at[:] = np.where(waited < done, waited, -1)
         outcome.diverged_at[:] = np.where(lived < done, lived, -1)
         if self.wanted.counts:

@@ -43,8 +43,8 @@ def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
     sweep = Sweep(**{name: data[name] for name in _SWEEP}, over=_unpacked(data["over"]))
     vars(sweep)["minima"] = tuple(Minimum(*row) for row in data["minima"].tolist())
     shape, marks = (*map(len, sweep.over.values()), *sweep.starts.shape[:-1]), len(sweep.record)
-    cells = sweep.loss, sweep.best_loss, sweep.steps_to_tolerance, sweep.diverged_at
-    require_shape("sweep", shape, *cells)
+    tracked = () if sweep.best_loss is None else (sweep.best_loss, sweep.steps_to_tolerance)
+    require_shape("sweep", shape, sweep.loss, sweep.diverged_at, *tracked)
     require_shape("sweep", (*shape, sweep.problem.size), sweep.final)
     require_shape("sweep", (*shape, marks, sweep.problem.size), sweep.path)
     require_shape("sweep", (*shape, marks), sweep.path_loss)

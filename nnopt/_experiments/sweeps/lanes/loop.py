@@ -19,10 +19,10 @@ from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
 from nnopt._expression.symbols import apply
 
-# `poison` is zero until a value stops being finite, and NaN ever after. `lived` counts the points
-# before that, and `waited` those before the target. The last three hold the latest point.
-BOOKS = ("poison", "best", "lived", "waited")
-LATEST = ("at_x", "at_y", "at_loss")
+# The rows that a lane keeps beside the rule's. `poison` is zero until a value stops being finite,
+# and NaN ever after. `lived` counts the points before that, and `waited` those before the target.
+HEALTH = ("poison", "lived", "at_loss")  # the last is the loss before the latest step
+TRACKED = ("best", "waited")
 
 
 class Loop(NamedTuple):
@@ -76,6 +76,7 @@ def sweep_loop(
     noisy: bool,
     seeded: bool,
     reciprocals: bool,
+    tracked: bool,
 ) -> Loop:
     """The loop for lanes that differ in the inputs `swept`, and in their seeds if `seeded`."""
     state, count = carried(program)
@@ -94,14 +95,14 @@ def sweep_loop(
     in_point = _spoiling(step, step.outputs[:2])
     checked = [name for name in "xy" if ("in", name) not in in_loss]
     checked += [arrays[j] for j in range(2, count) if step.outputs[j] not in in_point]
-    poison, best, lived, waited = map(symbol, BOOKS)
+    poison, lived, _, best, waited = map(symbol, (*HEALTH, *TRACKED))
     for value in (*map(symbol, checked), *(symbol(name) * 0 for name in scalars), loss, gx, gy):
         poison = poison * value
     best = apply("where", loss + poison < best, loss + poison, best)
     lived, waited = lived + (poison == 0), waited + (best > symbol("target"))
 
-    rows = (*arrays, *BOOKS, *LATEST)
-    whole = Graph.of([*new[:count], poison, best, lived, waited, symbol("x"), symbol("y"), loss])
+    rows = (*arrays, *HEALTH, *TRACKED * tracked)
+    whole = Graph.of([*new[:count], poison, lived, loss, *(best, waited) * tracked])
     shared, narrow = (_with_reciprocals(whole, rows) if reciprocals else whole).split(rows)
     host = Graph.of(shared.call() + new[count:])
     seeded = seeded and noisy
@@ -123,7 +124,8 @@ def first_rows(loop: Loop, first: Array, out: Array) -> Array:
     """Fill `out`, one row along its first axis for each of the loop's, from points and slots."""
     count = len(first)
     out[:count], out[count:] = first, 0
-    out[loop.rows.index("best")] = np.inf
+    if "best" in loop.rows:
+        out[loop.rows.index("best")] = np.inf
     if not np.isfinite(first).all():
         out[loop.rows.index("poison")] = np.where(np.isfinite(first).all(axis=0), 0, np.nan)
     return out
