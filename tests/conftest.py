@@ -14,8 +14,6 @@ import pytest
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("KERAS_BACKEND", "jax")
 os.environ.setdefault("JAX_ENABLE_X64", "1")
-if "PYTEST_XDIST_WORKER" in os.environ:  # the kernels of two workers would spin against each other
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 if "NNOPT_CACHE_DIR" not in os.environ:  # not the user's own cache
     os.environ["NNOPT_CACHE_DIR"] = str(Path(__file__).parents[1] / ".kernel_cache")
 # A shell's background job starts with Ctrl-C ignored, and some tests press it.
@@ -72,6 +70,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("not on Windows")
     if item.get_closest_marker("gpu"):
         import nnopt
 

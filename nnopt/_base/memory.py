@@ -22,7 +22,7 @@ _CONTAINERS = (
 
 
 def _entry(file: Path, key: str) -> int:
-    words = file.read_text().split()
+    words = file.read_text("utf-8").split()
     return int(words[words.index(key) + 1])
 
 
@@ -42,7 +42,9 @@ def free_memory() -> float:
     free = _machine_memory()
     for limit, usage, statistics, droppable in _CONTAINERS:
         try:
-            room = int((_CGROUP / limit).read_text()) - int((_CGROUP / usage).read_text())
+            room = int((_CGROUP / limit).read_text("utf-8")) - int(
+                (_CGROUP / usage).read_text("utf-8")
+            )
             free = min(free, room + _entry(_CGROUP / statistics, droppable))
         except (OSError, ValueError):
             continue

@@ -30,7 +30,7 @@ def thread_count() -> int:
         return int(given)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:  # a container, such as Binder's, sees many more cores than its quota
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text("utf-8").split())
         return max(1, min(cores or 1, quota // period))
     except (OSError, ValueError):
         return cores or 1

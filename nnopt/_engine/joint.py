@@ -12,7 +12,7 @@ from nnopt._base.nest import Path, path_text
 from nnopt._devices.base import is_tensor
 from nnopt._devices.views import as_tensor
 from nnopt._engine.leaves import Leaf
-from nnopt._engine.objective import Objective
+from nnopt._engine.objective import RuleObjective
 from nnopt._engine.state import WHOLE, LeafState
 
 if TYPE_CHECKING:
@@ -83,9 +83,9 @@ def parted(leaves: list[Leaf], whole: LeafState) -> dict[Path, LeafState]:
     return {leaf.path: state for leaf, state in zip(leaves, states, strict=True)}
 
 
-def objective(opt: "Optimizer", f: Any, params: Any, leaves: list[Leaf]) -> Objective:
+def objective(opt: "Optimizer", f: Any, params: Any, leaves: list[Leaf]) -> RuleObjective:
     """A user's function of the tree `params`, as one of the vector."""
-    if isinstance(f, Objective):
+    if isinstance(f, RuleObjective):
         return f
     if not callable(f):
         raise InputTypeError(
@@ -116,4 +116,4 @@ def objective(opt: "Optimizer", f: Any, params: Any, leaves: list[Leaf]) -> Obje
         vector = _vector(leaves, (device.put(found[path]) for path in paths))
         return vector.astype(leaves[0].x.dtype, copy=False)
 
-    return Objective(f, as_one(leaves).x, None, inward, outward)
+    return RuleObjective(f, as_one(leaves).x, None, inward, outward)

@@ -11,7 +11,7 @@ from nnopt._devices.choose import device_of
 MOST_FOR_HESSIAN = 2000  # variables; each costs two gradients, and solving grows with the cube
 
 
-class Objective:
+class RuleObjective:
     """`given` takes `inward(x)`, and `outward` flattens its gradient.
 
     `calls` counts one for each loss, gradient or product, and one for each row of a Hessian. The

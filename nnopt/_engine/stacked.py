@@ -20,7 +20,7 @@ from nnopt._expression.symbols import is_elementwise
 _WHOLE = ("sum", "amax", "loss", "grad")  # what needs all of a row
 
 
-class Stage(NamedTuple):
+class KernelStage(NamedTuple):
     """A kernel, and what is then taken of the array "out" that it writes, to give `name`."""
 
     host: Graph  # the kernel's uniforms, then any new scalar slots
@@ -31,17 +31,19 @@ class Stage(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _stages(graph: Graph, arrays: tuple[str, ...], results: tuple[str, ...]) -> tuple[Stage, ...]:
+def _stages(
+    graph: Graph, arrays: tuple[str, ...], results: tuple[str, ...]
+) -> tuple[KernelStage, ...]:
     """The graph's first outputs go to the arrays `results`, and the others are scalars."""
     graph, parts = cut(graph, _WHOLE)
     known = {"x", *arrays, *(name for name, (op, _) in parts.items() if op == "grad")}
 
-    def stage(outputs: Sequence[Any], targets: Sequence[str]) -> Stage:
+    def stage(outputs: Sequence[Any], targets: Sequence[str]) -> KernelStage:
         shared, each = Graph.of(outputs[: len(targets)]).split({"g", *known})
         read = [name for name in each.inputs if name in known and name not in targets]
         each = Graph.of([*each.call(), *map(symbol, read)])
         host = Graph.of([*shared.call(), *outputs[len(targets) :]])
-        return Stage(host, Elementwise(each, (*targets, *read), len(shared.outputs)))
+        return KernelStage(host, Elementwise(each, (*targets, *read), len(shared.outputs)))
 
     first = (
         stage([value], ["out"])._replace(
@@ -143,7 +145,7 @@ class StackedState:
         """The points to score."""
         return self.arrays[slot_input(self.rule.solution) if self.rule.solution else "x"]
 
-    def _run(self, stage: Stage, ends: tuple[int, ...]) -> Sequence[Any]:
+    def _run(self, stage: KernelStage, ends: tuple[int, ...]) -> Sequence[Any]:
         """It gives the new scalars."""
         kernel, arrays = stage.kernel, self.arrays
         values = evaluator(stage.host, np.float64)(self.inputs)
@@ -161,7 +163,11 @@ class StackedState:
         return np.asarray(self.device.get(self.device.xp.stack(found, axis=1)), np.float64)
 
     def _through(
-        self, stages: Sequence[Stage], ends: tuple[int, ...], loss: Any, f: Callable[[Any], Any]
+        self,
+        stages: Sequence[KernelStage],
+        ends: tuple[int, ...],
+        loss: Any,
+        f: Callable[[Any], Any],
     ) -> Sequence[Any]:
         self.inputs["size"] = _sizes(ends)
         for stage in stages[:-1]:
@@ -199,11 +205,11 @@ class StackedState:
         return self.rule.program.graph.inputs
 
     @functools.cached_property
-    def _look_stages(self) -> tuple[Stage, ...]:
+    def _look_stages(self) -> tuple[KernelStage, ...]:
         assert self.rule.look
         return _stages(self.rule.look.graph, (), ("out",))
 
     @functools.cached_property
-    def _step_stages(self) -> tuple[Stage, ...]:
+    def _step_stages(self) -> tuple[KernelStage, ...]:
         slots = tuple(map(slot_input, self.rule.program.arrays))
         return _stages(self.rule.program.graph, slots, ("x", *slots))

@@ -83,7 +83,7 @@ class Memory:
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
         self.alone = True  # whether the latest step had just one leaf
         self.needs_host = False  # whether the rule has failed on a card's arrays
-        self.guest: Any = None  # what `train` has stepped for another library's optimizer
+        self.foreign: Any = None  # what `train` has stepped for another library's optimizer
         self._locks: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

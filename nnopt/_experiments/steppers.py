@@ -192,7 +192,7 @@ def clip_factor(opt: Optimizer, g: Array) -> float:
     return opt.clip_norm / size if opt.clip_norm < size < math.inf else 1.0
 
 
-class Guest(Optimizer):
+class ForeignOptimizer(Optimizer):
     """An optimizer that another library steps. It has settings like ours, and no rule."""
 
     fuse = False
@@ -224,7 +224,7 @@ def stepper_for(
     per_epoch: int = 1,
 ) -> Stepper:
     """For a flat vector. `opt` stays as it is."""
-    if isinstance(opt, Guest):
+    if isinstance(opt, ForeignOptimizer):
         return opt._stepper(layout, since, seed)
     is_small = layout.size < _KERNEL_FROM and not (layout.names[1:] and starts_by_itself(opt))
     if program and program.is_elementwise and is_small:

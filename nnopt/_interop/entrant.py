@@ -17,7 +17,7 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import setting_input
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import Setting
-from nnopt._experiments.steppers import Guest, Step
+from nnopt._experiments.steppers import ForeignOptimizer, Step
 from nnopt._experiments.trial import Checkpoint
 from nnopt._problems.layout import Layout
 
@@ -66,7 +66,7 @@ def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     return Setting(name, float(value if default is None else default), "float", *limits)
 
 
-class Wrapped(Guest):
+class Wrapped(ForeignOptimizer):
     """The base of the classes that `from_torch` and `from_optax` make."""
 
     _factory: ClassVar[Any]

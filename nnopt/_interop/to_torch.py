@@ -6,7 +6,7 @@ from typing import Any
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.entrants import as_optimizer
-from nnopt._experiments.steppers import Guest
+from nnopt._experiments.steppers import ForeignOptimizer
 
 
 def as_rule(given: Any, verb: str) -> Optimizer:
@@ -16,7 +16,7 @@ def as_rule(given: Any, verb: str) -> Optimizer:
             f"{verb} starts afresh, and this {given.name} has taken steps. Give opt.replace(); in "
             'PyTorch, you can then load opt.state_dict(format="pytorch").'
         )
-    if isinstance(rule := as_optimizer(given), Guest):
+    if isinstance(rule := as_optimizer(given), ForeignOptimizer):
         raise InputTypeError(f"{verb} needs an nnopt rule, and {rule.name} is another library's.")
     return rule
 

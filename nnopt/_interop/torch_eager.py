@@ -12,7 +12,7 @@ from nnopt._devices.cpu import CPU
 from nnopt._devices.torch_ops import TORCH_OPS
 from nnopt._engine import joint, stepping
 from nnopt._engine.leaves import Leaf
-from nnopt._engine.objective import Objective
+from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState
 from nnopt._engine.whole_step import looked_up
@@ -79,7 +79,7 @@ class Closure:
             joint.in_order(rule.replace(), _leaves(*whole[1:])),
         )
         one = joint.as_one(self._leaves)
-        self.objective = Objective(self, one.x, None if loss is None else float(loss))
+        self.objective = RuleObjective(self, one.x, None if loss is None else float(loss))
         if not rule._looks_first:
             return parts
         clip_factor(rule, parts, name_of)

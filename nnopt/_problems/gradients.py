@@ -15,7 +15,7 @@ from nnopt._base.errors import Error, InputError, caret_hint
 from nnopt._devices.base import is_tensor
 from nnopt._expression.symbols import Untraceable
 from nnopt._problems.differences import differences, probed
-from nnopt._problems.losses import Called, Differenced, Given, Jax, Loss, Taped, Torch, is_jax
+from nnopt._problems.losses import Called, Differenced, Given, Jax, Loss, TapedLoss, Torch, is_jax
 
 _EACH_CHECKED = 20  # variables; of more, a few directions are
 
@@ -106,7 +106,7 @@ def _callable_forms(plain: Called, x: Array, rows: Array | None, on_jax: bool) -
 def _refusal(form: Called, x: Array, rows: Array | None, trusted: bool) -> str:
     """Why its autograd won't do, or "". A `trusted` one may cut gradients off on purpose."""
     try:
-        value, g = form.traced(x, rows) if isinstance(form, Taped) else form.gradient(x, rows)
+        value, g = form.traced(x, rows) if isinstance(form, TapedLoss) else form.gradient(x, rows)
         real = form.value(x, rows)
         if not math.isclose(value, real, rel_tol=1e-5) and form.value(x, rows) == real:
             return "it gives another value while it is traced"
@@ -148,7 +148,7 @@ def differentiated(
         best, native = forms[0], on_jax or plain.layout.home.startswith("torch:")
         if best is plain and reason:
             return Differenced(plain, x, reason, scale)
-        best = Taped(plain.function, plain.layout, plain.data) if best is plain else best
+        best = TapedLoss(plain.function, plain.layout, plain.data) if best is plain else best
         if refusal := _refusal(best, x, rows, native):
             return Differenced(forms[-1], x, refusal, scale)
         return _compiled(best, x, rows) if isinstance(best, Jax) else best

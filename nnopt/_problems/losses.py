@@ -190,7 +190,7 @@ class NoGradientError(InputError):
 
 
 @dataclasses.dataclass
-class Taped(Called):
+class TapedLoss(Called):
     """By tracing NumPy's operations. A branch that can't be traced takes differences."""
 
     how = "its gradient comes from tracing its NumPy operations"

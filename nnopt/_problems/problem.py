@@ -231,7 +231,7 @@ class Problem:
         form = self._form() if self._may_fuse() else None
         return form if isinstance(form, Traced) else None
 
-    def _now(self) -> Self:
+    def _frozen(self) -> Self:
         """A copy that is traced and compiled for the function's globals as they are now."""
         if self._pinned is not None:
             return self

@@ -11,7 +11,7 @@ from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.symbols import Untraceable
 from nnopt._problems.forms import Form, Frame, Pointwise, Traced, trace_function, with_gradient
 from nnopt._problems.layout import named_leaves
-from nnopt._problems.losses import Called, Differenced, Given, Loss, Taped
+from nnopt._problems.losses import Called, Differenced, Given, Loss, TapedLoss
 from nnopt._problems.written import OfFormula
 
 
@@ -22,7 +22,7 @@ def _graphs(
     if isinstance(loss, OfFormula):
         return Graph.of(loss.graph.call({"x0": symbol("x"), "x1": symbol("y")})[:1]), None
     called: Any = loss.loss if isinstance(loss, Given | Differenced) else loss
-    if type(called) not in (Called, Taped) or called.layout.dtype != np.float64:
+    if type(called) not in (Called, TapedLoss) or called.layout.dtype != np.float64:
         raise Untraceable(loss.how)
     layout, data = called.layout, [] if called.data is None else [called.data]
 

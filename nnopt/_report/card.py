@@ -11,8 +11,8 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import Error
 from nnopt._base.table import Table
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.eager import Ends, Walk
-from nnopt._experiments.steppers import Guest
+from nnopt._experiments.runs.eager import BareJournal, EndsJournal
+from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.trial import Trial
 from nnopt._problems.problem import Problem
 
@@ -57,7 +57,11 @@ def _trial(problem: Problem, opt: Optimizer, steps: int = _STEPS) -> Trial:
 
 def _path(problem: Problem, opt: Optimizer, steps: int = _STEPS) -> Array:
     """NaN from where it diverged."""
-    points = Ends(_trial(problem, opt, steps), range(steps + 1), width=problem.size).taken().points
+    points = (
+        EndsJournal(_trial(problem, opt, steps), range(steps + 1), width=problem.size)
+        .taken()
+        .points
+    )
     return np.array([points.get(k, np.full(problem.size, np.nan)) for k in range(steps + 1)])
 
 
@@ -90,14 +94,14 @@ def _rests(opt: Optimizer) -> str:
 
 def _resumes(opt: Optimizer) -> str:
     problem, half = _bowl(), _STEPS // 2
-    if isinstance(opt, Guest):
+    if isinstance(opt, ForeignOptimizer):
         whole, first = (
-            Walk(t := _trial(problem, opt, n), t.beginning()).taken() for n in (_STEPS, half)
+            BareJournal(t := _trial(problem, opt, n), t.beginning()).taken() for n in (_STEPS, half)
         )
         first.stepper.reload()
         return (
             "yes"
-            if np.array_equal(whole.x, Walk(whole.trial, first.checkpoint()).taken().x)
+            if np.array_equal(whole.x, BareJournal(whole.trial, first.checkpoint()).taken().x)
             else "no"
         )
 
@@ -137,7 +141,7 @@ def _state(opt: Optimizer) -> Any:
     start = np.random.default_rng(0).standard_normal((64, 64))
     weights = np.geomspace(1, 10, start.size).reshape(start.shape)
     trial = _trial(Problem(lambda x: np.sum(weights * x**2) / 2, start, lambda x: weights * x), opt)
-    return f"{Walk(trial, trial.beginning()).taken().stepper.size() / start.size:.3g}"
+    return f"{BareJournal(trial, trial.beginning()).taken().stepper.size() / start.size:.3g}"
 
 
 _MEASURES: dict[str, Callable[[Optimizer], Any]] = {

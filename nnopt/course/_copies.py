@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from nnopt._base.atomic import as_path, file_errors, replacing, write_text
 from nnopt._base.errors import FormatError, MissingFileError
-from nnopt.course._sources import Source, remembered
+from nnopt.course._sources import PipSource, remembered
 
 TOUR = "00_tour.ipynb"
 Solutions = Literal["folded", "removed", "filled"]
@@ -30,7 +30,7 @@ class Copied(NamedTuple):
     fresh: list[str]
     kept: list[str]
     solutions: Solutions
-    source: Source
+    source: PipSource
 
 
 def originals() -> list[Path]:
@@ -128,7 +128,7 @@ def _companions() -> dict[str, bytes]:
 def write_copies(
     target: Any,
     solutions: Solutions | None = None,
-    source: Source | None = None,
+    source: PipSource | None = None,
     *,
     default: Solutions,
 ) -> Copied:

@@ -11,7 +11,7 @@ from nnopt._base.checks import Array
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.tracing import surroundings_of
 from nnopt.course._question import UNANSWERED, Verdict, raised
-from nnopt.course._slips import ADVICE, RULES, Trial, follow
+from nnopt.course._slips import ADVICE, RULES, Probe, follow
 from nnopt.course._trials import path_of
 
 _MOST_SLIPS = 3
@@ -32,10 +32,10 @@ _VALUES = {
     "eps": (0.05, 3e-7, 1.3, 0.007),
     "weight_decay": (0.17, 1.1, 0.029, 0.53),
 }
-Tried = Sequence[tuple[Trial, Array]]  # each trial, with the student's path in it
+Tried = Sequence[tuple[Probe, Array]]  # each trial, with the student's path in it
 
 
-def _trials(rule: str) -> list[Trial]:
+def _trials(rule: str) -> list[Probe]:
     """Mixed gradients; a long run with tiny and huge ones; and positive ones, whose root is
     finite even unsquared. The last starts late on the clock, where t − 1 is no longer zero."""
     waves = np.sin(np.arange(1, 41)[:, None] * [1.0, -0.7, 2.3, 0.4])
@@ -47,7 +47,7 @@ def _trials(rule: str) -> list[Trial]:
         (start, (1.2 + waves[16:24]) * [2, 0.3, 1, 9], 3),
     )
     names = RULES[rule].settings
-    return [Trial({name: _VALUES[name][i] for name in names}, *run) for i, run in enumerate(runs)]
+    return [Probe({name: _VALUES[name][i] for name in names}, *run) for i, run in enumerate(runs)]
 
 
 def _close(theirs: Array, ours: Array, before: Array) -> Array:
@@ -112,7 +112,7 @@ def _has_numbers(tried: Tried) -> bool:
 
 
 def _judge(
-    rule: str, paths: Iterator[tuple[Trial, Array]], defaults: Mapping[str, float]
+    rule: str, paths: Iterator[tuple[Probe, Array]], defaults: Mapping[str, float]
 ) -> Verdict:
     tried = evidence = list(itertools.islice(paths, 3))
     if _reproduces(rule, tried):
@@ -130,7 +130,7 @@ def _judge(
     return Verdict(False, _first_difference(rule, tried))
 
 
-def _path(given: Optimizer, names: Mapping[str, str], trial: Trial) -> tuple[Trial, Array]:
+def _path(given: Optimizer, names: Mapping[str, str], trial: Probe) -> tuple[Probe, Array]:
     tried = given.replace(**{names[name]: value for name, value in trial.settings.items()})
     meant_to_decay = "weight_decay" in names and "weight_decay" in surroundings_of(tried).words
     if meant_to_decay and tried.decay == "coupled":  # the engine's would hide that it does not

@@ -86,14 +86,14 @@ _GROUPS = {
 ADVICE = {name: text for group in _GROUPS.values() for name, text in group.items()}
 
 
-class Rule(NamedTuple):
+class SlipsOfRule(NamedTuple):
     """The names of its settings, and the groups of slips that it can have."""
 
     settings: tuple[str, ...]
     groups: tuple[tuple[str, ...], ...]
 
 
-class Trial(NamedTuple):
+class Probe(NamedTuple):
     """Values to try a rule on: a gradient for each step, after `age` steps on the clock."""
 
     settings: Mapping[str, float]
@@ -102,9 +102,9 @@ class Trial(NamedTuple):
     age: int = 0
 
 
-def _rule(groups: str, settings: str) -> Rule:
+def _rule(groups: str, settings: str) -> SlipsOfRule:
     keys = ("sign", "rate", *groups.split())
-    return Rule(("lr", *settings.split()), tuple(tuple(_GROUPS[key]) for key in keys))
+    return SlipsOfRule(("lr", *settings.split()), tuple(tuple(_GROUPS[key]) for key in keys))
 
 
 _ADAM = "first second weights betas order square root early bias"
@@ -154,7 +154,7 @@ def _moved(x: Array, step: Array, lr: float, decay: float, slips: Collection[str
     return np.asarray((1 - shrink) * x - step)
 
 
-def follow(rule: str, trial: Trial, slips: Collection[str] = ()) -> Iterator[Array]:
+def follow(rule: str, trial: Probe, slips: Collection[str] = ()) -> Iterator[Array]:
     """The points that `rule` steps to with these slips."""
     given, x = trial.settings, trial.start
     b1, b2 = given.get("beta1", given.get("momentum", 0)), given.get("beta2", given.get("alpha", 0))

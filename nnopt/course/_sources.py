@@ -15,7 +15,7 @@ _GITHUB = re.compile(
 )
 
 
-class Source(NamedTuple):
+class PipSource(NamedTuple):
     """`requirement` is for pip. `file` is a local one, which must travel with the notebooks."""
 
     requirement: str = ""
@@ -35,23 +35,23 @@ class Source(NamedTuple):
         )
 
 
-def _local(text: str) -> Source:
+def _local(text: str) -> PipSource:
     path = Path(text).expanduser()
     if text.endswith(_ARCHIVES):
         if not path.is_file():
             raise MissingFileError(f"There is no file {text!r}.")
         if _SHELL.search(path.name):
             raise InputError(f"Rename {path.name!r}: a shell would not read that name as it is.")
-        return Source(f"./{path.name}", path)
+        return PipSource(f"./{path.name}", path)
     if text and (path / ".git").exists():
-        return Source(f"git+{path.resolve().as_uri()}")
+        return PipSource(f"git+{path.resolve().as_uri()}")
     raise InputError(
         f"The source must be a git URL or a wheel, not {text!r}. nnopt is not on PyPI, so a bare "
         "name would install someone else's package."
     )
 
 
-def read_source(text: str) -> Source:
+def read_source(text: str) -> PipSource:
     """From a git URL as people paste it, the URL of a wheel, a wheel, or a local repository."""
     url = re.sub(r"^git@([\w.-]+):", r"ssh://git@\1/", text.strip())
     url = re.sub(r"^(www\.)?github\.com/", "https://github.com/", url)
@@ -67,15 +67,15 @@ def read_source(text: str) -> Source:
         raise InputError(f"The source has a space in it: {url!r}. Write it as %20.")
     url = _SHELL.sub(lambda sign: quote(sign[0]), url)
     if parts.path.endswith(_ARCHIVES):
-        return Source(url)
+        return PipSource(url)
     if match := _GITHUB.fullmatch(url):
         # Students have no key, so they fetch over https.
         pinned = f"@{match[2]}" if match[2] else ""
         address = f"git+https://github.com/{match[1]}.git{pinned}"
-        return Source(address, None, match[1], match[2] or "main")
-    return Source(url if url.startswith("git+") else f"git+{url}")
+        return PipSource(address, None, match[1], match[2] or "main")
+    return PipSource(url if url.startswith("git+") else f"git+{url}")
 
 
-def remembered(requirement: str) -> Source:
+def remembered(requirement: str) -> PipSource:
     """The source that a folder was written with. A wheel of its own is there already."""
-    return read_source(requirement) if _GITHUB.fullmatch(requirement) else Source(requirement)
+    return read_source(requirement) if _GITHUB.fullmatch(requirement) else PipSource(requirement)

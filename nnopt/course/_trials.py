@@ -11,7 +11,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
-from nnopt._engine.objective import Objective
+from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import loop
 from nnopt._experiments.steppers import stepper_for
@@ -38,12 +38,12 @@ class _Path:
         point = x.reshape(self.x.shape).copy()
         return 0.0, np.ravel(np.zeros_like(point) + self.gradient(point, step + 1))
 
-    def objective(self, step: int, loss: Any) -> Objective:
+    def objective(self, step: int, loss: Any) -> RuleObjective:
         def f(_: Array) -> float:
             raise InputError(f"{self.opt.name} needs the loss, not just a gradient. Use nnopt.run.")
 
         f.grad = lambda x: self.measure(step, x)[1]  # type: ignore[attr-defined]
-        return Objective(f, self.flat)
+        return RuleObjective(f, self.flat)
 
     def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool] | None:
         return None if np.isnan(self.path[step]).any() else (self.opt.lr, False)

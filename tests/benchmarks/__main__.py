@@ -35,7 +35,7 @@ AREAS = (
 def machine():
     info = Path("/proc/cpuinfo")
     names = (
-        [line for line in info.read_text().splitlines() if "model name" in line]
+        [line for line in info.read_text("utf-8").splitlines() if "model name" in line]
         if info.exists()
         else []
     )
@@ -53,7 +53,7 @@ def run_area(area, words):
     if (
         words
         and all(word.startswith("gpu") for word in words)
-        and "def bench_gpu" not in Path(__file__).with_name(f"{area}.py").read_text()
+        and "def bench_gpu" not in Path(__file__).with_name(f"{area}.py").read_text("utf-8")
     ):
         return  # a GPU machine may lack the packages that the others import
     for name, bench in list(vars(importlib.import_module(f"tests.benchmarks.{area}")).items()):

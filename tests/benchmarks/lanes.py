@@ -99,7 +99,7 @@ def bench_lanes():
 
 def bench_report():
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "rule.py").write_text(RULE)
+        Path(folder, "rule.py").write_text(RULE, "utf-8")
         began = time.perf_counter()
         command = [sys.executable, "-m", "nnopt", "bench", "rule.py:Signum"]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)

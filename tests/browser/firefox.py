@@ -32,7 +32,9 @@ class Firefox:
         self.process = subprocess.Popen(command, **quiet)
         self.errors, self._serial = [], itertools.count()
         file = Path(profile, "WebDriverBiDiServer.json")
-        port = json.loads(_until(lambda: file.exists() and file.read_text(), "listen"))["ws_port"]
+        port = json.loads(_until(lambda: file.exists() and file.read_text("utf-8"), "listen"))[
+            "ws_port"
+        ]
         self._socket = websocket.create_connection(
             f"ws://127.0.0.1:{port}/session", PATIENCE / 1000, suppress_origin=True
         )

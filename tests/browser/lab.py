@@ -54,7 +54,7 @@ class Lab:
                 homes["JUPYTERLAB_SETTINGS_DIR"], f"{plugin.replace(':', '/')}.jupyterlab-settings"
             )
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(settings))
+            file.write_text(json.dumps(settings), "utf-8")
         self.folder, self.log = folder, Path(folder, "server.log")
         own = [
             sys.executable,
@@ -97,9 +97,9 @@ class Lab:
         while time.monotonic() < deadline and self.server.poll() is None:
             for file in runtime.glob("jpserver-*.json"):
                 with contextlib.suppress(ValueError):
-                    return f"http://127.0.0.1:{json.loads(file.read_text())['port']}"
+                    return f"http://127.0.0.1:{json.loads(file.read_text('utf-8'))['port']}"
             time.sleep(0.1)
-        raise RuntimeError(f"JupyterLab did not start:\n{self.log.read_text()}")
+        raise RuntimeError(f"JupyterLab did not start:\n{self.log.read_text('utf-8')}")
 
     def open(self, notebook=None, listen=True, **context):
         """A page on a copy of the notebook file, or on an empty notebook, with its kernel ready.
@@ -110,7 +110,9 @@ class Lab:
         if notebook is None:
             kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
             empty = {"cells": [], "metadata": {"kernelspec": kernel}}
-            (self.root / name).write_text(json.dumps(empty | {"nbformat": 4, "nbformat_minor": 5}))
+            (self.root / name).write_text(
+                json.dumps(empty | {"nbformat": 4, "nbformat_minor": 5}), "utf-8"
+            )
         else:
             shutil.copy(notebook, self.root / name)
         return self.visit(f"/lab/workspaces/{name[:8]}/tree/{name}", listen, **context)

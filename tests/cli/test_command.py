@@ -46,13 +46,12 @@ def test_a_race_in_every_format(command):
         assert image.width > 1000 and np.asarray(image).std() > 10
     assert Path("race.pdf").read_bytes().startswith(b"%PDF")
     assert ET.parse("race.SVG").getroot().tag.endswith("svg")
-    rows = list(csv.DictReader(Path("race.csv").read_text().splitlines()))
+    rows = list(csv.DictReader(Path("race.csv").read_text("utf-8").splitlines()))
     assert [row["x"] for row in rows[:3]] == ["1.0", "0.5", "0.25"]
     assert nnopt.load("race.npz")["Adam"].path[1] == pytest.approx([0.9, 0.9])
-    assert (
-        r"\begin{tabular}" in Path("race.tex").read_text()
-        and "| SGD |" in Path("race.md").read_text()
-    )
+    assert r"\begin{tabular}" in Path("race.tex").read_text("utf-8") and "| SGD |" in Path(
+        "race.md"
+    ).read_text("utf-8")
     assert "<script" in Path("race.html").read_text(encoding="utf-8")
     assert command("show race.npz").out == printed.out
 
@@ -99,7 +98,7 @@ def test_show_describes_and_converts_whatever_was_saved(command):
 
     nnopt.save("sweep.npz", nnopt.sweep("himmelblau", nnopt.SGD(0.01), 4, steps=9))
     assert command("show sweep.npz -o map.png -o cells.csv").out.startswith("16 runs")
-    assert len(Path("cells.csv").read_text().splitlines()) == 17
+    assert len(Path("cells.csv").read_text("utf-8").splitlines()) == 17
     nnopt.save("ranks.npz", nnopt.tournament("booth", ["sgd", "adam"], steps=3, budget=5))
     assert "mean rank" in command("show ranks.npz -o ranks.pdf").out
     assert Path("map.png").stat().st_size and Path("ranks.pdf").stat().st_size

@@ -62,13 +62,13 @@ def test_lab_copies_the_notebooks_and_keeps_edits(launches, tmp_path):
         assert json.loads((folder / original.name).read_bytes()) == json.loads(
             original.read_bytes()
         )
-    (folder / LESSON).write_text("my work")
+    (folder / LESSON).write_text("my work", "utf-8")
     (folder / TOUR).unlink()
     assert main(["lab"]) == 0
-    assert (folder / LESSON).read_text() == "my work" and (folder / TOUR).exists()
-    (folder / ".nnopt-course.json").write_text("[damaged")
+    assert (folder / LESSON).read_text("utf-8") == "my work" and (folder / TOUR).exists()
+    (folder / ".nnopt-course.json").write_text("[damaged", "utf-8")
     assert main(["lab"]) == 0
-    assert (folder / LESSON).read_text() == "my work"
+    assert (folder / LESSON).read_text("utf-8") == "my work"
 
 
 @pytest.mark.parametrize(
@@ -99,13 +99,13 @@ def test_lab_trusts_only_its_own_copies_and_adds_its_settings(launches, tmp_path
 
 
 def test_lab_starts_for_root_too(launches, monkeypatch):
-    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(os, "geteuid", lambda: 0, raising=False)
     for words in (["lab"], ["lab", "--allow-root"]):
         assert main(words) == 0 and launches[-1][5:] == ["--allow-root"]
 
 
 def test_lab_says_what_is_wrong(launches, tmp_path, monkeypatch, capsys):
-    (tmp_path / "taken").write_text("mine")
+    (tmp_path / "taken").write_text("mine", "utf-8")
     assert main(["lab", "taken"]) == 2 and "taken" in capsys.readouterr().err
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     assert main(["lab"]) == 2 and "JupyterLab is not installed" in capsys.readouterr().err
@@ -121,10 +121,10 @@ def test_lab_serves_the_tour_behind_a_token(tmp_path):
         server = subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=file, stderr=file)
     try:
         deadline, pattern = time.monotonic() + 90, rf"/lab/tree/{TOUR}\?token=(\w+)"
-        while not (found := re.search(pattern, log.read_text())):
-            assert time.monotonic() < deadline and server.poll() is None, log.read_text()
+        while not (found := re.search(pattern, log.read_text("utf-8"))):
+            assert time.monotonic() < deadline and server.poll() is None, log.read_text("utf-8")
             time.sleep(0.1)
-        info = json.loads(next((tmp_path / homes[2]).glob("jpserver-*.json")).read_text())
+        info = json.loads(next((tmp_path / homes[2]).glob("jpserver-*.json")).read_text("utf-8"))
         address = f"http://127.0.0.1:{info['port']}/api/contents/{TOUR}"
         fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
         with fetch(f"{address}?token={found[1]}") as reply:
@@ -181,11 +181,11 @@ def test_a_wheel_travels_with_the_copy_and_a_new_source_reaches_unedited_files(t
     wheel, folder = tmp_path / "nnopt-1-py3-none-any.whl", tmp_path / "class"
     wheel.write_bytes(b"wheel")
     main(["course", str(folder)])
-    (folder / TOUR).write_text("my notes")
+    (folder / TOUR).write_text("my notes", "utf-8")
     assert main(["course", str(folder), "--source", str(wheel)]) == 0
     assert f'SOURCE = "./{wheel.name}"' in set_up_cell(folder)
     assert (folder / wheel.name).read_bytes() == b"wheel"
-    assert (folder / TOUR).read_text() == "my notes" and TOUR in capsys.readouterr().out
+    assert (folder / TOUR).read_text("utf-8") == "my notes" and TOUR in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -249,8 +249,8 @@ def test_what_lies_beside_an_own_lesson_is_copied_too(tmp_path, monkeypatch):
     (mine := tmp_path / "notebooks" / "data").mkdir(parents=True)
     shutil.copy(originals()[3], mine.parent / "21_mine.ipynb")
     for name in ("questions.py", "data/table.csv", ".hidden"):
-        (mine.parent / name).write_text(name)
+        (mine.parent / name).write_text(name, "utf-8")
     monkeypatch.setattr(_copies, "originals", lambda: [mine.parent / "21_mine.ipynb"])
     assert main(["course", str(folder := tmp_path / "class")]) == 0
-    assert (folder / "data" / "table.csv").read_text() == "data/table.csv"
+    assert (folder / "data" / "table.csv").read_text("utf-8") == "data/table.csv"
     assert (folder / "questions.py").exists() and not (folder / ".hidden").exists()

@@ -14,7 +14,7 @@ import pytest
 
 import nnopt
 from nnopt.course import check_optimizer
-from nnopt.course._slips import RULES, Trial, follow
+from nnopt.course._slips import RULES, Probe, follow
 from tests.course.test_diagnosis import RIGHT
 
 ANSWERS = 60
@@ -86,7 +86,7 @@ def unseen_trials(rule):
     rng = np.random.default_rng(0)
     for signs in (rng.choice([-1, 1], (6, 5)), 1):
         settings = {name: rng.uniform(0.2, 0.9) for name in RULES[rule].settings}
-        yield Trial(settings, rng.normal(size=5), signs * rng.uniform(0.2, 3, (6, 5)))
+        yield Probe(settings, rng.normal(size=5), signs * rng.uniform(0.2, 3, (6, 5)))
 
 
 def same(one, other):

@@ -39,7 +39,7 @@ def test_a_damaged_cache_only_costs_time(tmp_path):
     damaged = bytearray(code.read_bytes())
     damaged[len(damaged) // 8] ^= 0xFF
     code.write_bytes(damaged)
-    source.write_text("raise SystemExit('this text must never run')")
+    source.write_text("raise SystemExit('this text must never run')", "utf-8")
     assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75 miss"
     assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75 hit"
 

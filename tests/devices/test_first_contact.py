@@ -186,6 +186,7 @@ class TestWithTheStandIn:
             nnopt.device("cuda")
         assert re.search(f"FAILED.*{cause}", checkup._cards()[1])
 
+    @pytest.mark.posix
     @pytest.mark.filterwarnings("ignore:.*fork")
     def test_a_forking_pool_finds_cuda_unstarted(self, card):
         def ends(**options):

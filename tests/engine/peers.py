@@ -197,4 +197,4 @@ if __name__ == "__main__":
     versions = [f"{name} {__import__(name).__version__}" for name in ("torch", "optax", "keras")]
     lines = [f'"source": "Recorded from {", ".join(versions)} by tests/engine/peers.py"']
     lines += [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in rows.items()]
-    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

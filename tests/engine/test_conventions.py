@@ -11,12 +11,12 @@ from tests.engine import peers
 
 VECTORS = Path(__file__).parent / "vectors"
 SOURCES = {
-    name: json.loads((VECTORS / f"{name}.json").read_text())
+    name: json.loads((VECTORS / f"{name}.json").read_text("utf-8"))
     for name in ("nncombinator", "tensor-tree", "djl")
 }
 CASES = {f"{name}-{c['name']}": (name, c) for name, data in SOURCES.items() for c in data["cases"]}
 CASES["djl-integration"] = "djl", SOURCES["djl"]["integration_test"]
-RECORDED = json.loads(peers.RECORDED.read_text())
+RECORDED = json.loads(peers.RECORDED.read_text("utf-8"))
 
 # Their slot: (ours, the sign that it has here).
 SLOTS = {

@@ -214,7 +214,7 @@ def test_trying_a_rule_leaves_no_trace(capsys, tmp_path):
     file = tmp_path / "log"
     writer = defined(f"with open({str(file)!r}, 'a') as file:\n    file.write('a')\nd = g")
     by_steps(writer["Mine"](), 3, G)
-    assert file.read_text() == "aaa"
+    assert file.read_text("utf-8") == "aaa"
 
 
 def test_a_random_start_is_drawn_once():

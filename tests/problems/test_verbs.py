@@ -314,7 +314,7 @@ def test_sharpness_and_planes_take_problems():
 def test_the_command_line(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.path", [*sys.path])
-    (tmp_path / "mine.py").write_text("def loss(x):\n    return (x**2).sum()\n")
+    (tmp_path / "mine.py").write_text("def loss(x):\n    return (x**2).sum()\n", "utf-8")
     for words, expected in [
         (["mine.py:loss", "sgd:lr=0.25", "--start", "4", "-4", "8"], "24  2  -2  4"),
         (["f(w) = w^2", "sgd:lr=0.25", "--start", "-4"], "4  -2"),

@@ -13,7 +13,7 @@ RIVALS = (".binder", "binder/Dockerfile", "binder/environment.yml", "binder/Pipf
 def check(folder):
     repository = clone(folder)
     require(not any((repository / name).exists() for name in RIVALS), "binder/ is what counts")
-    version = (repository / "binder/runtime.txt").read_text().strip().removeprefix("python-")
+    version = (repository / "binder/runtime.txt").read_text("utf-8").strip().removeprefix("python-")
     box = Sandbox(folder, version)
     box.pip("install", "jupyterlab>=4,<5", "ipywidgets>=8,<9")  # the base image
     box.pip("install", "-r", "binder/requirements.txt", cwd=repository)

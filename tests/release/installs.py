@@ -55,7 +55,9 @@ def drag_a_slider_in_the_tour(programs, folder):
             with view.redrawn():
                 view.role("slider", "Learning rate of SGD").press("ArrowLeft")
             assert view.results()[0] != before[0] and view.results()[1:] == before[1:]
-            assert "nnopt._cli.server | extension was successfully loaded" in lab.log.read_text()
+            assert "nnopt._cli.server | extension was successfully loaded" in lab.log.read_text(
+                "utf-8"
+            )
             assert tour.errors == []
         finally:
             lab.close()

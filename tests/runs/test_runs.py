@@ -208,7 +208,7 @@ def test_tables_keep_labels_as_text_and_every_digit(tmp_path):
     label = '=1+1, "<b>$x_$</b>" | 50%'
     race = nnopt.compare("ravine", {label: nnopt.Adam(0.1, clip_norm=2), "plain": "sgd"}, steps=4)
     race.to_csv(tmp_path / "race.csv")
-    rows = list(csv.DictReader(io.StringIO((tmp_path / "race.csv").read_text())))
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "race.csv").read_text("utf-8"))))
     assert [float(row["loss"]) for row in rows] == [*race[0].loss, *race[1].loss]
     assert (rows[0]["optimizer"], rows[-1]["m_x"]) == ("'" + label, "")
     assert race.columns()["optimizer"][0] == label
@@ -263,7 +263,7 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
         "stat": "anon 5\ninactive_file 100000000",
     }
     for name, text in files.items():
-        (tmp_path / f"memory.{name}").write_text(text)
+        (tmp_path / f"memory.{name}").write_text(text, "utf-8")
     monkeypatch.setattr(memory, "_CGROUP", tmp_path)
     with pytest.raises(MemoryError, match=r"race of 7 runs.*only 200\.0 MB is free"):
         nnopt.compare("ravine", steps=10**6)

@@ -155,6 +155,7 @@ def test_missing_files_and_things_that_cannot_be_saved(tmp_path):
     assert (nnopt.load(path), os.listdir(tmp_path)) == (1, ["kept"])
 
 
+@pytest.mark.posix
 def test_a_link_and_permissions_survive_a_save(tmp_path):
     nnopt.save(tmp_path / "real", 1)
     (tmp_path / "real").chmod(0o600)
@@ -176,10 +177,11 @@ nnopt.save(sys.argv[1], [np.ones(10_000), np.ones(100_000)])
 """
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("accident", "status", "said"),
     [
-        ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, ""),
+        ("os.kill(os.getpid(), signal.SIGKILL)", -9, ""),
         (
             "resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))",
             1,
@@ -198,6 +200,7 @@ def test_an_accident_midway_leaves_the_earlier_file_whole(accident, status, said
     assert os.listdir(tmp_path) == ["file"] or not said  # only a kill leaves the draft behind
 
 
+@pytest.mark.posix
 def test_the_file_is_synced_before_it_takes_the_name(tmp_path, monkeypatch):
     named = []
     monkeypatch.setattr(os, "fsync", lambda _: named.append((tmp_path / "file").exists()))

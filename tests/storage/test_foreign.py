@@ -15,7 +15,10 @@ from tests.engine import peers
 from tests.engine.test_conventions import SLOTS, SOURCES
 
 FOLDER = Path(__file__).parent / "foreign"
-FILES = {entry["file"]: entry for entry in json.loads((FOLDER / "index.json").read_text())["files"]}
+FILES = {
+    entry["file"]: entry
+    for entry in json.loads((FOLDER / "index.json").read_text("utf-8"))["files"]
+}
 STATE_FILES = [name for name in FILES if "param" not in name]
 
 
@@ -121,7 +124,7 @@ def test_files_as_people_keep_them(name, keep):
     _, clean, params = setting_for(name)
     kept = clean.replace()
     clean.load(FOLDER / name, params, format_of(name))
-    kept.load(io.BytesIO(keep((FOLDER / name).read_text())), params, format_of(name))
+    kept.load(io.BytesIO(keep((FOLDER / name).read_text("utf-8"))), params, format_of(name))
     assert written(kept, format_of(name)) == written(clean, format_of(name))
 
 

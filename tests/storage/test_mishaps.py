@@ -21,12 +21,13 @@ WRITERS = {
 }
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 def test_a_read_only_file_is_not_replaced(write):
     write(io.BytesIO())  # its imports are done while all can still be read
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)
-        (file := Path(folder) / "kept").write_text("mine")
+        (file := Path(folder) / "kept").write_text("mine", "utf-8")
         file.chmod(0o444)
         user = os.geteuid()
         os.seteuid(user or 65534)  # root may write anything
@@ -36,7 +37,7 @@ def test_a_read_only_file_is_not_replaced(write):
                 write(file)
         finally:
             os.seteuid(user)
-        assert (file.read_text(), sorted(os.listdir(folder))) == ("mine", ["kept", "other"])
+        assert (file.read_text("utf-8"), sorted(os.listdir(folder))) == ("mine", ["kept", "other"])
 
 
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)

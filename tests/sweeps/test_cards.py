@@ -9,7 +9,7 @@ from nnopt._engine.rules import RULES
 from nnopt._experiments.sweeps.grid import SEED, START
 from nnopt._experiments.sweeps.lanes.on_cuda import kernel_parts
 from nnopt._experiments.sweeps.planning import plan
-from nnopt._experiments.sweeps.tasks import Wanted
+from nnopt._experiments.sweeps.tasks import OutcomeSpec
 from nnopt._experiments.trial import Trial
 from tests.sweeps.helpers import assert_agrees, forced
 
@@ -61,7 +61,9 @@ def test_tuning_and_untraceable_rules_take_a_card(cuda_device):
 def cuda_text(surface, opt, dtype, axes=(), noise=0.0):
     trial = Trial(surface, opt, 5, noise, 0, None, np.dtype(dtype))
     with forced("numpy"):
-        ((_, task),) = plan(trial, [*axes, {START: np.zeros((1, 2))}], Wanted((5,), 0.0), "cpu")
+        ((_, task),) = plan(
+            trial, [*axes, {START: np.zeros((1, 2))}], OutcomeSpec((5,), 0.0), "cpu"
+        )
     return kernel_text(*kernel_parts(task.loop, C_TYPES[dtype]))
 
 

@@ -190,7 +190,7 @@ SMALL = "--problems quadratic(4,10) --steps 10 --budget 6 --against adam"
 
 
 def test_bench(command):  # noqa: F811
-    Path("my_rule.py").write_text(RULE)
+    Path("my_rule.py").write_text(RULE, "utf-8")
     printed = command(f"bench my_rule.py:Signum:beta=0.5 {SMALL} -o r.html -o r.npz").out
     assert "Signum" in printed and "Written: r.html, r.npz" in printed
     page = Path("r.html").read_text("utf-8")

@@ -190,6 +190,7 @@ def test_long_work_shows_a_bar_unless_told_not_to(monkeypatch, capsys):
     assert "1/4" in capsys.readouterr().err
 
 
+@pytest.mark.posix
 def test_ctrl_c_stops_hours_of_work_and_the_next_sweep_is_sound():
     script = """
 import nnopt, signal

@@ -198,7 +198,7 @@ def test_a_saved_race_is_no_scene_and_says_how_to_open_it(tmp_path):
 def test_the_exported_page_is_one_file_in_which_labels_are_text(explore, tmp_path):
     view = explore(nnopt.Surface("x^2 + y^2", name=HOSTILE), {HOSTILE: "adamw", "b": "sgd"})
     view.export_html(tmp_path / "race.html")
-    page = (tmp_path / "race.html").read_text()
+    page = (tmp_path / "race.html").read_text("utf-8")
     assert page.count("</script>") == 1
     assert "<b>" not in page and "adamw" not in page.partition("<script")[2].lower()
     assert "://" not in page.replace("http://www.w3.org/2000/svg", "")

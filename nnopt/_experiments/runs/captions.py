@@ -10,7 +10,7 @@ from nnopt._base.checks import Array
 from nnopt._engine.compiling import for_shape
 from nnopt._engine.conventions import CONVENTIONS, family
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.steppers import Guest
+from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.trial import Bounds
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
@@ -67,7 +67,11 @@ def data_text(problem: Problem, seed: str) -> str:
 
 def on_vectors(problem: Problem | None, opt: Optimizer) -> bool:
     """Whether another library's optimizer is made for matrices, and gets none."""
-    return problem is not None and isinstance(opt, Guest) and opt._misses_matrices(problem._layout)
+    return (
+        problem is not None
+        and isinstance(opt, ForeignOptimizer)
+        and opt._misses_matrices(problem._layout)
+    )
 
 
 def values_text(name: str, values: Array) -> str:
@@ -98,7 +102,7 @@ def _changed(opt: Optimizer, silent: Collection[str]) -> str:
     """The settings that differ from their convention's defaults and have no other clause."""
     usual = {name: field.default for name, field in opt._fields.items()}
     usual |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
-    usual |= dict.fromkeys(opt._without_default if isinstance(opt, Guest) else ())
+    usual |= dict.fromkeys(opt._without_default if isinstance(opt, ForeignOptimizer) else ())
     told = {*silent, "lr", "clip_norm", "clip_value", "schedule", "convention"}
     told |= {"decay"} if opt.decay == "own" and "decay" not in opt._given else set()
     told |= {"weight_decay"} if opt.weight_decay else set()
@@ -135,7 +139,12 @@ def arithmetic(
         clause("schedule {}", lambda o: repr(o.schedule) if o.schedule else ""),
         clause("weight decay {}", lambda o: f"{o.weight_decay:g}" if o.weight_decay else ""),
         clause("{}", lambda o: _changed(o, {*varied, *told})),
-        clause("{}", lambda o: "lr scales the move" * (isinstance(o, Guest) and not o._takes_rate)),
+        clause(
+            "{}",
+            lambda o: (
+                "lr scales the move" * (isinstance(o, ForeignOptimizer) and not o._takes_rate)
+            ),
+        ),
         clause("{}", lambda o: "no matrix, so a fallback like Adam" * on_vectors(problem, o)),
         clause(
             "{}", lambda o: "extra evaluations in a step" * ("f" not in told and _spends_more(o))

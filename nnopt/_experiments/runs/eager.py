@@ -11,7 +11,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import elementwise_program, is_ours
-from nnopt._engine.objective import Objective
+from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
@@ -64,7 +64,7 @@ def watched_steps(trial: Trial) -> Collection[int]:
     return scored if isinstance(scored, range) else (0,)
 
 
-class Walk:
+class BareJournal:
     """A journal that keeps nothing. A subclass's `note` sees every point, the last included."""
 
     def __init__(self, trial: Trial, since: Checkpoint) -> None:
@@ -83,7 +83,7 @@ class Walk:
         self.evaluations, self.seconds = 0, 0.0
         self.diverged_at: int | None = None
         self._noise: tuple[int, Any] = 0, ()
-        self._f: Objective | None = None
+        self._f: RuleObjective | None = None
 
     def taken(self) -> Self:
         """Take all the steps."""
@@ -131,7 +131,7 @@ class Walk:
             first, rows = self._noise = step, noise_rows(trial.noise, trial.seed, step, end, g.size)
         return g + rows[step - first].astype(g.dtype)  # type: ignore[no-any-return]
 
-    def objective(self, step: int, loss: Any) -> Objective:
+    def objective(self, step: int, loss: Any) -> RuleObjective:
         (rows, key), form, n = self._batch(step), self.trial.problem._fused_form(), self.x.size
         f: Any = functools.partial(self.loss.value, rows=rows, key=key)
         f.grad = lambda x: self._noisy(step, self.loss.gradient(x, rows, key)[1])
@@ -142,7 +142,7 @@ class Walk:
             f.hvp = lambda x, v: f.hessian(x).astype(x.dtype) @ v
         elif hasattr(self.loss, "hvp"):
             f.hvp = functools.partial(self.loss.hvp, rows=rows)
-        self._f = Objective(f, self.x, loss)
+        self._f = RuleObjective(f, self.x, loss)
         return self._f
 
     def before(self, step: int, loss: Any, g: Array) -> tuple[float, bool] | None:
@@ -173,7 +173,7 @@ class Walk:
         return self.trial.problem._scores(point)
 
 
-class Ends(Walk):
+class EndsJournal(BareJournal):
     """The points and losses at some steps, and the losses on the way if they are `watched`.
 
     `metric` is what stands for the loss, and `width` how many variables of a point are kept.
@@ -238,7 +238,7 @@ def add_row(
     recorder._add(params, loss, None, grads, step, {}, update, slots_by_leaf(layout, slots))
 
 
-class Rows(Walk):
+class RunJournal(BareJournal):
     """Everything at every step or, if there is a `recorder`, what that keeps."""
 
     def __init__(self, trial: Trial, since: Checkpoint, recorder: Recorder | None) -> None:

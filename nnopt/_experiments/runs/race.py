@@ -184,7 +184,7 @@ def compare(
     Adagrad, RMSprop, Adam, AdamW and Adadelta race. For a fair ranking, see `nnopt.tune`.
     `seeds` lists seeds to repeat the race on, or counts them from `seed`.
     """
-    problem = as_problem(surface, start)._now()
+    problem = as_problem(surface, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     field, seeds = entrants(optimizers, problem), race_seeds(seeds, shared.seed)
     require_room(problem, [*field.values()] * len(seeds), shared.steps)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.eager import Ends
+from nnopt._experiments.runs.eager import EndsJournal
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.trial import Trial
@@ -92,7 +92,7 @@ def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
     def badness(place: int) -> tuple[bool, float]:
         if place not in ends:
             losses = (
-                Ends(trial._replace(optimizer=optimizer.replace(lr=rate(place))), marks)
+                EndsJournal(trial._replace(optimizer=optimizer.replace(lr=rate(place))), marks)
                 .taken()
                 .losses
             )
@@ -125,9 +125,9 @@ def first_rate(problem: Problem, thing: Any) -> float:
     def search() -> float:
         plane = plane_of(problem) if problem._fused_form() else None
         return (
-            searched_rate(plane._now(), optimizer)
+            searched_rate(plane._frozen(), optimizer)
             if plane
-            else lowering_rate(problem._now(), optimizer)
+            else lowering_rate(problem._frozen(), optimizer)
         )
 
     rate: float = problem._remembered((type(optimizer), repr(optimizer.replace(lr=1))), search)

@@ -29,7 +29,7 @@ class Recording(NamedTuple):
     scored: Array | None = None  # the steps of `loss` and `metrics`, unless that is all of them
     metrics: Mapping[str, Array] = {}
     recorder: Recorder | None = None  # if the rows would not fit, and `path` is its snapshots
-    looked: Mapping[int, Array] = {}  # as `eager.Rows` has it
+    looked: Mapping[int, Array] = {}  # as `eager.RunJournal` has it
 
 
 def _size(problem: Problem, optimizer: Optimizer, steps: int) -> float:
@@ -94,7 +94,7 @@ def _stacked(values: list[Any]) -> Array:
 
 def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Recording:
     """Its rows may stop early, and `diverged_at` counts from the run's start."""
-    walk = eager.Rows(trial, since, recorder).taken()
+    walk = eager.RunJournal(trial, since, recorder).taken()
     names = walk.scored_rows[0]
     metrics = {
         name: np.array([row[name] for row in walk.scored_rows], trial.dtype) for name in names

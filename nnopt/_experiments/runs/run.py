@@ -269,7 +269,7 @@ def run(
            [0.5 , 0.5 ],
            [0.25, 0.25]])
     """
-    problem = as_problem(surface, start)._now()
+    problem = as_problem(surface, start)._frozen()
     trial = Trial.of(
         problem, as_optimizer(optimizer, problem), start, steps, noise, seed, box, dtype
     )

@@ -7,7 +7,7 @@ import numpy as np
 from nnopt._base.checks import Array
 
 
-class Wanted(NamedTuple):
+class OutcomeSpec(NamedTuple):
     """What to keep of each run."""
 
     marks: tuple[int, ...]  # rising steps; the last is the end
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     extras: Array  # (runs, further metrics)
 
     @classmethod
-    def blank(cls, runs: int, wanted: Wanted, dtype: np.dtype[Any]) -> "Outcome":
+    def blank(cls, runs: int, wanted: OutcomeSpec, dtype: np.dtype[Any]) -> "Outcome":
         """Room for the results."""
         marks = len(wanted.marks)
         return cls(
@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 
     def fill(
         self,
-        wanted: Wanted,
+        wanted: OutcomeSpec,
         steps: Array,
         losses: Array,
         points: Array,

@@ -21,9 +21,9 @@ from nnopt._experiments.runs.planar import box_values
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
 from nnopt._experiments.sweeps.lanes.first_state import first_state
 from nnopt._experiments.sweeps.lanes.loop import sweep_loop
-from nnopt._experiments.sweeps.outcome import Wanted
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.stacked import Stacked
-from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together, lanes_class
+from nnopt._experiments.sweeps.tasks import OneByOne, SideBySide, Task, lanes_class
 from nnopt._experiments.trial import Trial
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
@@ -84,9 +84,9 @@ def _side_by_side(trial: Trial, axes: Sequence[Axis], how: _Method) -> list[bool
     return cheap if how.back_end == "numba" and many >= _APART_FROM else inputs
 
 
-def _together(
-    trial: Trial, program: Program, form: Traced, values: Axis, wanted: Wanted, how: _Method
-) -> Together:
+def _lanes_task(
+    trial: Trial, program: Program, form: Traced, values: Axis, wanted: OutcomeSpec, how: _Method
+) -> SideBySide:
     opt = trial.optimizer
     settings = {name: each for name, each in values.items() if not name.startswith(":")}
     swept = {opt._floats[name]: each for name, each in settings.items()}
@@ -110,7 +110,7 @@ def _together(
         first, scalars = first_state(opt, program, settings, values[START].astype(trial.dtype))
     wide = np.vstack([scalars, *swept.values()])
     seeds = values[SEED] if SEED in values else np.full(length(values), trial.seed, np.int64)
-    return Together(
+    return SideBySide(
         loop, how.back_end, wanted, fixed, opt.schedule, program.calls, first, wide, seeds
     )
 
@@ -142,7 +142,7 @@ def _holds_throughout(program: Program, opt: Optimizer, values: Axis, dtype: Any
 
 
 def _by_branch(
-    trial: Trial, cells: Array, values: Axis, wanted: Wanted, how: _Method
+    trial: Trial, cells: Array, values: Axis, wanted: OutcomeSpec, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
     problem = trial.problem
     form = problem._fused_form() if values[START].shape[-1] else None
@@ -163,14 +163,14 @@ def _by_branch(
             yield cells[fits], Stacked(leader, wanted, mine, rule, how.back_end)
         else:
             assert isinstance(form, Traced)
-            yield cells[fits], _together(leader, program, form, mine, wanted, how)
+            yield cells[fits], _lanes_task(leader, program, form, mine, wanted, how)
         if mine is values:
             return
         cells, values = cells[~fits], {name: each[~fits] for name, each in values.items()}
 
 
 def plan(
-    trial: Trial, axes: Sequence[Axis], wanted: Wanted, device: Any
+    trial: Trial, axes: Sequence[Axis], wanted: OutcomeSpec, device: Any
 ) -> Iterator[tuple[Array, Task]]:
     """Each task, with the flat indices of its cells. The last axis holds the starts."""
     how = _method(trial, axes, device)

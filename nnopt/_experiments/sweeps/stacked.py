@@ -21,7 +21,7 @@ from nnopt._engine.whole_step import first_values, starts_by_itself
 from nnopt._experiments.noise import noise_rows
 from nnopt._experiments.runs.eager import watched_steps
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, length
-from nnopt._experiments.sweeps.outcome import Outcome, Wanted
+from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.trial import Trial
 from nnopt._problems.batches import shuffled
 from nnopt._problems.stack import Stack, stack_width
@@ -63,7 +63,7 @@ class Stacked(NamedTuple):
     """Runs that share a traced rule, a schedule and all the settings that are no floats."""
 
     trial: Trial
-    wanted: Wanted
+    wanted: OutcomeSpec
     values: Axis
     rule: StackedRule
     how: str  # "numpy", "numba", or the name of a card

@@ -17,14 +17,14 @@ from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._experiments.runs.captions import problem_text
-from nnopt._experiments.runs.eager import Walk
+from nnopt._experiments.runs.eager import BareJournal
 from nnopt._experiments.sweeps.grid import Axis
-from nnopt._experiments.sweeps.outcome import Outcome, Wanted
+from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.trial import Trial
 from nnopt._problems.layout import to_host
 from nnopt._problems.problem import Problem
 
-Order = tuple[Trial, Sequence[Axis], Wanted]  # one sweep
+Order = tuple[Trial, Sequence[Axis], OutcomeSpec]  # one sweep
 _SECONDS = 1.0  # at least, between two writes
 
 
@@ -65,7 +65,7 @@ def _of_entrant(trial: Trial) -> str:
         rule = rule.graph
     elif rule:
         short = trial._replace(steps=3)
-        ends = [_rounded(Walk(short, short.beginning()).taken().x) for _ in range(2)]
+        ends = [_rounded(BareJournal(short, short.beginning()).taken().x) for _ in range(2)]
         rule = _code(opt._innermost().update), ends[0] == ends[1] and ends[0]  # it may be random
     settings = {
         name: _code(v) if isinstance(v, types.FunctionType) else v

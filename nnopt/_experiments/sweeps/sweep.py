@@ -14,7 +14,7 @@ from nnopt._engine.tracing import surroundings_of
 from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.sweeps.grid import SEED, START
-from nnopt._experiments.sweeps.outcome import Wanted
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
@@ -82,7 +82,7 @@ def sweep(
     array([[0.125, 0.5  ],
            [0.   , 0.   ]])
     """
-    problem = as_problem(surface, one_of(surface, starts))._now()
+    problem = as_problem(surface, one_of(surface, starts))._frozen()
     trial = Trial.of(problem, as_optimizer(optimizer, problem), None, steps, noise, 0, box, dtype)
     _, optimizer, steps, noise, _, walls, *_ = trial
     tolerance, recorded = checks.number("tolerance", tolerance, 0), _checked_record(record, steps)
@@ -107,7 +107,7 @@ def sweep(
 
     trial = trial._replace(seed=0 if seeds.ndim else int(seeds))
     target = (lowest_loss(problem) or 0.0) + tolerance if checks.flag("track", track) else None
-    wanted = Wanted(tuple(sorted({*recorded, steps})), target, problem.size)
+    wanted = OutcomeSpec(tuple(sorted({*recorded, steps})), target, problem.size)
     shape = (*map(len, given.values()), *points.shape[:-1])
     surroundings = surroundings_of(optimizer, optimizer.schedule)
     study = Study(device, executor, progress, checkpoint)

@@ -10,15 +10,15 @@ from nnopt._base.checks import Array
 from nnopt._base.progress import Tick
 from nnopt._devices.choose import device
 from nnopt._experiments.noise import normals
-from nnopt._experiments.runs.eager import Ends
+from nnopt._experiments.runs.eager import EndsJournal
 from nnopt._experiments.runs.run import run_of
 from nnopt._experiments.sweeps.grid import Axis, cell, length, place
-from nnopt._experiments.sweeps.lanes.loop import TRACKED, Loop, tables
+from nnopt._experiments.sweeps.lanes.loop import TRACKED, LaneLoop, tables
 from nnopt._experiments.sweeps.lanes.on_cuda import CudaLanes
 from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._experiments.sweeps.lanes.trig import without_calls
-from nnopt._experiments.sweeps.outcome import Outcome, Wanted
+from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.sweeps.stacked import Stacked
 from nnopt._experiments.trial import Trial
 
@@ -31,12 +31,12 @@ def lanes_class(how: str) -> type[Lanes]:
     return {"numpy": Lanes, "numba": CompiledLanes}.get(how, CudaLanes)
 
 
-class Together(NamedTuple):
+class SideBySide(NamedTuple):
     """Runs that share a loop. It holds none of the user's code, but for the schedule."""
 
-    loop: Loop
+    loop: LaneLoop
     how: str
-    wanted: Wanted
+    wanted: OutcomeSpec
     fixed: Mapping[str, float]
     factor: Callable[[int], float] | None
     calls: int  # of f, in each step
@@ -49,7 +49,7 @@ class Together(NamedTuple):
         """How many there are."""
         return len(self.seeds)
 
-    def part(self, lanes: Any) -> "Together":
+    def part(self, lanes: Any) -> "SideBySide":
         """Some of the runs."""
         first, wide, seeds = (np.array(a[..., lanes], order="C") for a in self[-3:])
         return self._replace(first=first, wide=wide, seeds=seeds)
@@ -73,7 +73,7 @@ class Together(NamedTuple):
             columns["nx"], columns["ny"] = normals(self.seeds[0], steps).T
         return columns
 
-    def _walk(self, loop: Loop, tick: Tick, threaded: bool) -> tuple[Outcome, Lanes]:
+    def _walk(self, loop: LaneLoop, tick: Tick, threaded: bool) -> tuple[Outcome, Lanes]:
         dtype, marks = self.first.dtype, self.wanted.marks
         kind = lanes_class(self.how)
         where = device(self.how) if kind is CudaLanes else threaded
@@ -120,7 +120,7 @@ class OneByOne(NamedTuple):
     """Runs that `nnopt.run` takes in turn: a few, or those that can't be traced."""
 
     trial: Trial
-    wanted: Wanted
+    wanted: OutcomeSpec
     values: Axis
     alone: bool = False  # whether the rule may keep state that threads would share
 
@@ -149,7 +149,7 @@ class OneByOne(NamedTuple):
             steps, losses, diverged_at = run.loss_steps, run.loss, run.diverged_at
             points, spent, extras = run._points[[*marks], :width], run.evaluations[[*marks]], []
         else:
-            ends = Ends(trial, marks, target is not None, metrics[0], width).taken()
+            ends = EndsJournal(trial, marks, target is not None, metrics[0], width).taken()
             steps, diverged_at = np.array(sorted({*ends.losses, *marks})), ends.diverged_at
             losses = np.array([ends.losses.get(step, np.nan) for step in steps.tolist()])
             points = np.array([ends.points.get(mark, np.empty(width)) for mark in marks])
@@ -159,4 +159,4 @@ class OneByOne(NamedTuple):
         return steps, losses, points, lived, spent, np.array(extras)
 
 
-Task = Together | Stacked | OneByOne
+Task = SideBySide | Stacked | OneByOne

@@ -22,7 +22,7 @@ from nnopt._experiments.sweeps.outcome import Outcome
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.stacked import Stacked, lane_bytes
 from nnopt._experiments.sweeps.study_file import Order, StudyFile
-from nnopt._experiments.sweeps.tasks import OneByOne, Task, Together
+from nnopt._experiments.sweeps.tasks import OneByOne, SideBySide, Task
 
 _IN_FLIGHT = 512
 # The steps, over all runs, in one job of an executor. Ctrl-C can't stop a job that has begun.
@@ -51,7 +51,7 @@ def _pieces(job: Job) -> Iterator[Job]:
         size = -(-task.runs // -(-task.runs * lane_bytes(task.trial) * (steps + 1) // budget))
     else:
         size = BLOCK * max(1, _JOB_STEPS[task.how.partition(":")[0]] // (steps + 1) // BLOCK)
-    if isinstance(task, Together) and task.factor:  # numbers travel where functions may not
+    if isinstance(task, SideBySide) and task.factor:  # numbers travel where functions may not
         task = task._replace(factor=np.fromiter(map(task.factor, range(steps)), float).item)
     for low in range(0, task.runs, size := max(1, size)):
         yield keep, cells[low : low + size], task.part(slice(low, low + size))

@@ -12,8 +12,8 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.loop import descend
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
-from nnopt._experiments.steppers import Guest
-from nnopt._experiments.training.guests import GuestInPlace
+from nnopt._experiments.steppers import ForeignOptimizer
+from nnopt._experiments.training.foreign import ForeignInPlace
 from nnopt._experiments.training.in_place import InPlace
 from nnopt._problems.batches import shuffled
 from nnopt._problems.networks.mlp import MLP
@@ -46,10 +46,10 @@ class Training:
     def __post_init__(self) -> None:
         self._layers = layers_of(self.net.params)
         self._leaves = [leaf for layer in self._layers for leaf in layer]
-        guest = isinstance(self.optimizer, Guest) and GuestInPlace(
+        foreign = isinstance(self.optimizer, ForeignOptimizer) and ForeignInPlace(
             self.optimizer, self.net.params, self.seed
         )
-        self._stepper = guest or InPlace(self.optimizer, self.net.params)
+        self._stepper = foreign or InPlace(self.optimizer, self.net.params)
         self._grads: Layers | None = None
 
     def begin(self) -> None:
@@ -125,7 +125,7 @@ class Training:
     def _record(self, loss: Any, measures: Any, grads: Any = None, update: Any = None) -> None:
         metrics = {name: measure(self.net, self.optimizer) for name, measure in measures.items()}
         params, step = self.net.params, len(self.lr)
-        slots = self._stepper.by_leaf() if isinstance(self._stepper, GuestInPlace) else None
+        slots = self._stepper.by_leaf() if isinstance(self._stepper, ForeignInPlace) else None
         self.recorder._add(params, loss, self.optimizer, grads, step, metrics, update, slots)
 
     def _score(self) -> None:

@@ -21,7 +21,7 @@ from nnopt._engine.program import Program
 from nnopt._experiments.landscape import curvature
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import Recorder, checked_label
-from nnopt._experiments.steppers import Guest
+from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.training import resuming, stopping
 from nnopt._experiments.training.journal import Training
 from nnopt._problems import data
@@ -155,7 +155,7 @@ def train(
 def _where(
     given: Any, own: Any, optimizer: Optimizer, measures: bool, batch: int, steps: int
 ) -> Device:
-    if isinstance(optimizer, Guest):  # its library steps arrays on the host
+    if isinstance(optimizer, ForeignOptimizer):  # its library steps arrays on the host
         return choose.device(checks.choice("device", choose.name_for(given, None), ["cpu"]))
     leaves = [leaf for layer in own for leaf in layer]
     home = choose.device_of(leaves[0])

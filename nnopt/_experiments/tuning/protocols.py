@@ -85,7 +85,7 @@ class Protocols(NamedTuple):
         if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
             surfaces = [surfaces]
         listed = grid.listed("surfaces", surfaces)
-        grounds = tuple(as_problem(one, one_of(one, starts))._now() for one in listed)
+        grounds = tuple(as_problem(one, one_of(one, starts))._frozen() for one in listed)
         points = None
         for other in (one for one in grounds if not isinstance(one, Surface)):
             rotations = 0 if rotations is ROTATIONS else rotations
@@ -151,7 +151,7 @@ class Protocols(NamedTuple):
         starts = [
             ground.replace(start=point).rotated(angle).start for point in self.starts[surface]
         ]
-        return ground.rotated(angle)._now(), np.array(starts)
+        return ground.rotated(angle)._frozen(), np.array(starts)
 
     def clipped(self, optimizer: Optimizer, clip: int) -> Optimizer:
         """An entrant at that level of clipping. Levels, None too, take the place of its own."""

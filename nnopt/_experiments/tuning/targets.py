@@ -8,7 +8,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._engine.rules import Adam, Momentum
 from nnopt._experiments.sweeps.grid import SEED, START
-from nnopt._experiments.sweeps.outcome import Outcome, Wanted
+from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.sweeps.study_file import Order
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
@@ -34,7 +34,7 @@ def target_orders(trial: Trial, starts: Array, horizons: Sequence[int]) -> list[
     marks = tuple(sorted({*_marks(horizons)}))
     axes = [{"lr": _RATES}, {SEED: np.array(seeds)}, {START: starts}]
     return [
-        (trial._replace(optimizer=cls(), steps=marks[-1], seed=0), axes, Wanted(marks))
+        (trial._replace(optimizer=cls(), steps=marks[-1], seed=0), axes, OutcomeSpec(marks))
         for cls in (Momentum, Adam)
     ]
 
@@ -55,7 +55,7 @@ def targets_from(
 
 def own_target(problem: Problem, steps: Any) -> float:
     """From its own start."""
-    trial = Trial.of(problem._now(), None, None, steps, 0, 0, None, np.float64)
+    trial = Trial.of(problem._frozen(), None, None, steps, 0, 0, None, np.float64)
 
     def work() -> float:
         orders = target_orders(

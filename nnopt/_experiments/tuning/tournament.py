@@ -15,9 +15,9 @@ from nnopt._base.words import counted
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal, metrics_of
-from nnopt._experiments.steppers import Guest
+from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.sweeps.grid import SEED, START, Axis, check_count
-from nnopt._experiments.sweeps.outcome import Outcome, Wanted
+from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.sweeps.study_file import Order
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
     trial: Trial
     trials: Axis
     starts: Array
-    wanted: Wanted
+    wanted: OutcomeSpec
     tuning_seeds: tuple[int, ...]
     seeds: tuple[int, ...]
 
@@ -160,9 +160,9 @@ def tournament(
         shared = Trial.of(surface, None, None, levels.steps[-1], levels.noise, 0, None, dtype)
         baselines[i, turn] = target_orders(shared, points, levels.steps)
         # Shorter horizons are read off the longest on the way.
-        wanted = Wanted(_marks(shared, levels.steps, runs), None, 0, metrics_of(surface), True)
+        wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, metrics_of(surface), True)
         for clip, (label, opt) in itertools.product(range(n_clips), field.items()):
-            is_random = levels.noise or surface._is_random or isinstance(opt, Guest)
+            is_random = levels.noise or surface._is_random or isinstance(opt, ForeignOptimizer)
             both = (
                 (levels.tuning_seeds or levels.seeds, levels.seeds)
                 if is_random

@@ -17,7 +17,7 @@ from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.seeds import fresh_seeds, seeds_text
 from nnopt._experiments.sweeps.grid import SEED, START, Axis, cell, place
-from nnopt._experiments.sweeps.outcome import Wanted
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
@@ -134,7 +134,7 @@ def tune(
     >>> tune("(x² + y²)/2", "sgd", steps=3, over={"lr": (0.01, 100)}, budget=5)[0].optimizer
     SGD(lr=1.0)
     """
-    problem = as_problem(surface, start)._now()
+    problem = as_problem(surface, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     goal, reported = Goal.of(problem, metric, target), race_seeds(seeds, shared.seed)
     is_split = seeds is not None or tuning_seeds is not None
@@ -148,7 +148,7 @@ def tune(
     terms = {label: shared._replace(optimizer=opt, seed=tuning[0]) for label, opt in field.items()}
     looks = [] if target is None else list(scored_steps(shared, 0))
     marks = tuple(sorted({*looks[:: len(looks) // _MOST_LOOKS + 1], shared.steps}))
-    wanted = Wanted(marks, metrics=(goal.metric,), counts=target is not None)
+    wanted = OutcomeSpec(marks, metrics=(goal.metric,), counts=target is not None)
     inner: list[Axis] = [{SEED: np.array(tuning)}] * (len(tuning) > 1) + [{START: start[None]}]
     study = Study(device, executor, progress, checkpoint, (reported, goal.target))
     outcomes = study.carry_out([(terms[k], [search.trials[k], *inner], wanted) for k in field])

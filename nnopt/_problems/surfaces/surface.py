@@ -214,7 +214,7 @@ class Surface(Problem):
 
         return trace_function(call, [function], self._params, results, points, passed)
 
-    def _now(self) -> Self:
+    def _frozen(self) -> Self:
         """A copy that later edits of the function's globals leave alone, for a run to keep."""
         if self._pinned or (self._typed and not self._grad):
             return self

@@ -18,7 +18,7 @@ _ROWS_BESIDE_TWO_PANELS = 4
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Arrangement:
     """`stacked` panels are all open at once."""
 
     controls: tuple[str, ...]
@@ -28,7 +28,7 @@ class Layout:
     stacked: bool = False
     titles: Mapping[str, str] = dataclasses.field(default_factory=lambda: VIEWS, repr=False)
 
-    def exported(self) -> "Layout":
+    def exported(self) -> "Arrangement":
         """Without the controls that are of no use with no kernel."""
         kept = (name for name in self.controls if name not in ("surface", "add", "tune", "share"))
         return dataclasses.replace(self, controls=tuple(kept))
@@ -64,14 +64,14 @@ def choose_layout(
     own_panels: Collection[str],
     rows: int,
     projected: Mapping[str, str] | None,
-) -> Layout:
+) -> Arrangement:
     """Check a lesson's choices. `rows` counts the lines above the panels.
 
     For more than two variables, `projected` has the views that there are, with their titles.
     """
     if projected is not None:
         usual = [name for name in CONTROLS if name not in ("surface", "formula")]
-        layout = Layout(
+        layout = Arrangement(
             _names("control", controls, usual, usual),
             _names("view", views, projected, list(projected)),
             _names(
@@ -88,7 +88,7 @@ def choose_layout(
             and (rows <= _ROWS_BESIDE_TWO_PANELS or not layout.views),
         )
     everyday = [*own_panels, "loss", "state", "step", "map"]
-    layout = Layout(
+    layout = Arrangement(
         _names("control", controls, CONTROLS, CONTROLS),
         _names("view", views, VIEWS, list(VIEWS)),
         _names("panel", panels, [*PANELS, *own_panels], everyday),

@@ -14,7 +14,7 @@ from nnopt._base.errors import InputError
 from nnopt._experiments.runs.captions import start_text
 from nnopt._experiments.runs.run import Run
 from nnopt._widgets.explorer.edits import Edits
-from nnopt._widgets.explorer.layout import Layout, choose_layout
+from nnopt._widgets.explorer.layout import Arrangement, choose_layout
 from nnopt._widgets.explorer.menus import Menus
 from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
 from nnopt._widgets.explorer.pictures.maps import Maps
@@ -51,7 +51,7 @@ class Live(View):
     playing = traitlets.Any(False)
 
     _scene: Scene
-    _layout: Layout
+    _layout: Arrangement
     _annotate: Any = None
     _mirroring = False
     _ready = False

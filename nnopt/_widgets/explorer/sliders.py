@@ -127,7 +127,7 @@ class Sliders:
             if first:  # the layout is yet to be chosen, so it may have any number of variables
                 surface = as_problem(surface, changes.get("start"))
                 if (surface.size <= 2) != scene.is_drawn:
-                    scene = scene.but(base=surface, surface=surface, box=None)
+                    scene = scene.replace(base=surface, surface=surface, box=None)
             scene = scene.with_surface(surface) if first else scene.reshaped(surface)
             is_alike = scene.is_drawn and len(start or ()) == scene.surface.size
             scene = scene.with_protocol(start=start) if keep_start and is_alike else scene

@@ -90,7 +90,7 @@ class TrainingView(Live):
         steps = max(int(entry.recorder.steps[-1]) for entry in drawn)
         # Only its being no surface matters, since the runs are not made from it.
         scene = Scene.on(Problem(np.sum, np.zeros(3), np.ones_like, name="training"))
-        self._scene = scene.but(entrants=tuple(entrants), steps=steps, next_key=len(drawn))
+        self._scene = scene.replace(entrants=tuple(entrants), steps=steps, next_key=len(drawn))
         self._lay_out(["optimizers"], None, ["loss", "state"], False)
         if "loss plane" in tabs and "plane" in self._layout.views:
             self.view = "plane"

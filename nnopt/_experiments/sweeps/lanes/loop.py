@@ -25,7 +25,7 @@ HEALTH = ("poison", "lived", "at_loss")  # the last is the loss before the lates
 TRACKED = ("best", "waited")
 
 
-class Loop(NamedTuple):
+class LaneLoop(NamedTuple):
     """Plain data, so it pickles and kernels cache by it."""
 
     rows: tuple[str, ...]  # a lane's state
@@ -77,7 +77,7 @@ def sweep_loop(
     seeded: bool,
     reciprocals: bool,
     tracked: bool,
-) -> Loop:
+) -> LaneLoop:
     """The loop for lanes that differ in the inputs `swept`, and in their seeds if `seeded`."""
     state, count = carried(program)
     arrays, scalars = state[:count], state[count:]
@@ -115,12 +115,12 @@ def sweep_loop(
     )
     table = Graph.of(host.select(alike).call() + common.call())
     uniforms, derived = (tuple(f"u{i}" for i in part) for part in (alike, own))
-    return Loop(
+    return LaneLoop(
         rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded, reciprocals
     )
 
 
-def first_rows(loop: Loop, first: Array, out: Array) -> Array:
+def first_rows(loop: LaneLoop, first: Array, out: Array) -> Array:
     """Fill `out`, one row along its first axis for each of the loop's, from points and slots."""
     count = len(first)
     out[:count], out[count:] = first, 0
@@ -141,7 +141,7 @@ def _columns(table: Graph) -> tuple[list[int], Graph, list[int], Graph]:
 
 
 def tables(
-    loop: Loop, fixed: Mapping[str, float], by_step: Mapping[str, Array], dtype: np.dtype[Any]
+    loop: LaneLoop, fixed: Mapping[str, float], by_step: Mapping[str, Array], dtype: np.dtype[Any]
 ) -> tuple[Array, Array]:
     """The uniforms and the shared float64 values, with a row for each step."""
     steady, once, changing, each = _columns(loop.table)

@@ -10,7 +10,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.cuda_text import C_TYPES
 from nnopt._experiments.noise import GOLDEN, MIXERS
-from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
+from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._expression.printers import c_dialect, emit, indent
 
@@ -32,7 +32,7 @@ _NORMALS = [
 
 
 @functools.lru_cache(maxsize=256)
-def kernel_parts(loop: Loop, ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
+def kernel_parts(loop: LaneLoop, ctype: str) -> tuple[list[tuple[str, str]], list[str]]:
     """The parameters, and the body for lane i of n."""
     parameters = [
         (f"{ctype}* __restrict__", "state"),
@@ -78,7 +78,7 @@ class CudaLanes(Lanes):
     most = 1 << 20
     first_stretch = 1 << 26
 
-    def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
+    def __init__(self, loop: LaneLoop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.card = loop, len(seeds), where
         rows = first_rows(loop, first, np.empty((len(loop.rows), self.count), first.dtype))
         self.kernel = where._kernel(*kernel_parts(loop, C_TYPES[rows.dtype.name]))

@@ -15,7 +15,7 @@ from nnopt._base.checks import Array
 from nnopt._devices.jit import jit
 from nnopt._devices.threads import in_parallel, thread_count
 from nnopt._experiments.noise import GOLDEN, MIXERS
-from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
+from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._expression.printers import NUMBA, NUMBA64, emit, indent
 
@@ -40,7 +40,7 @@ _NORMALS = [
 ]
 
 
-def source(loop: Loop) -> str:
+def source(loop: LaneLoop) -> str:
     """The kernel's text."""
     lane = [f"{name} = state[{j * BLOCK} + i]" for j, name in enumerate(loop.rows)]
     lane += [f"{name} = wide[{j * BLOCK} + i]" for j, name in enumerate(loop.wide_rows)]
@@ -68,7 +68,7 @@ def source(loop: Loop) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(loop: Loop, dtype: np.dtype[Any]) -> Callable[..., None]:
+def _kernel(loop: LaneLoop, dtype: np.dtype[Any]) -> Callable[..., None]:
     return jit(source(loop), _ARGUMENTS, dtype.name, "contract" * loop.relaxed)
 
 
@@ -94,7 +94,7 @@ class CompiledLanes(Lanes):
     most = 1 << 14  # so few that their memory is used again, and costs no page faults
     first_stretch = 1 << 24
 
-    def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
+    def __init__(self, loop: LaneLoop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.threaded = loop, len(seeds), where
         self.kernel = _kernel(loop, first.dtype)
         points = _padded(first)

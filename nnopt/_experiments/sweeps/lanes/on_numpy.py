@@ -7,7 +7,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._experiments.noise import normals
-from nnopt._experiments.sweeps.lanes.loop import Loop, first_rows
+from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
 from nnopt._expression.printers import evaluator
 
 
@@ -19,7 +19,7 @@ class Lanes:
     first_stretch = 1 << 19
     """How many steps, over all lanes, to take before the clock has been looked at."""
 
-    def __init__(self, loop: Loop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
+    def __init__(self, loop: LaneLoop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.seeds = loop, seeds
         self.real: Any = first.dtype.type
         rows = first_rows(loop, first, np.empty((len(loop.rows), len(seeds)), first.dtype))

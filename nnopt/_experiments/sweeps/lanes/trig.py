@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._experiments.sweeps.lanes.loop import Loop
+from nnopt._experiments.sweeps.lanes.loop import LaneLoop
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.symbols import Expr, apply, as_expr
 
@@ -63,7 +63,7 @@ def _rotated(op: str, angle: Expr, dtype: np.dtype[Any]) -> Expr:
 
 
 @functools.lru_cache(maxsize=256)
-def without_calls(loop: Loop, dtype: np.dtype[Any]) -> Loop:
+def without_calls(loop: LaneLoop, dtype: np.dtype[Any]) -> LaneLoop:
     """The loop with arithmetic for its sines and cosines, and a last row `far`, if it has any."""
     angles: list[Expr] = []
 

@@ -57,7 +57,9 @@ class _Job:
     def _fork(self, settings: Mapping[str, float], **protocol: Any) -> Run:
         """A fork's run begins as its parent's, so it is no cell of a sweep."""
         own, scene = self.protocol | protocol, self.scene.set(self.entrant.key, **settings)
-        scene = scene.but(entrants=tuple(entrant.but(own=own) for entrant in scene.entrants))
+        scene = scene.replace(
+            entrants=tuple(entrant.replace(own=own) for entrant in scene.entrants)
+        )
         return Runner().run_of(scene, scene[self.entrant.key])
 
     def _sweep(self, starts: Any, **options: Any) -> Any:
@@ -129,7 +131,10 @@ def _cloud(scene: Scene, entrant: Entrant, particles: int) -> dict[str, Any]:
 def _rate_span(scene: Scene, entrant: Entrant) -> Span:
     """It takes in both the entrant's rate, and the rate at which it starts to fail."""
     rate = entrant.optimizer.lr
-    job, rates = _Job(scene, entrant.but(parent=None), 1), (rate or 0.01) * np.logspace(0, 3, 13)
+    job, rates = (
+        _Job(scene, entrant.replace(parent=None), 1),
+        (rate or 0.01) * np.logspace(0, 3, 13),
+    )
     job.protocol["steps"], start = min(job.steps, 200), job.protocol["start"]
     fell = job.ends(start, {"lr": rates})[:, 2] <= scene.plane(*in_plane(np.array(start)))
     high = 4 * float(rates[-1 if fell.all() else fell.argmin()])

@@ -16,7 +16,7 @@ from nnopt._widgets.explorer.programs.printing import (
     schedule_code,
     surface_code,
 )
-from nnopt._widgets.explorer.programs.rules import Rule, fields, rule_for
+from nnopt._widgets.explorer.programs.rules import PrintedRule, fields, rule_for
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import is_reset
 from nnopt._widgets.explorer.scene.scene import Scene
@@ -26,7 +26,7 @@ from nnopt._widgets.ranges import SCHEDULES
 from nnopt.plot._palette import BASINS, COLORS, MARKERS, SPARE
 
 _AS_THEY_ARE = ("key", "label", "place", "on", "listed", "parent", "at", "is_fixed")
-_KERNELS_RULE = Rule({"branches": [], "remark": ""}, [], False)
+_KERNELS_RULE = PrintedRule({"branches": [], "remark": ""}, [], False)
 
 
 class Model(NamedTuple):
@@ -62,7 +62,7 @@ class Modeller:
 
     def _rule(
         self, scene: Scene, entrant: Entrant, moved: Collection[str] | None
-    ) -> tuple[Rule, bytes]:
+    ) -> tuple[PrintedRule, bytes]:
         opt, protocol, memo = entrant.optimizer, scene.protocol(entrant), self._memo
         if not scene.is_drawn:
             return _KERNELS_RULE, pack(_KERNELS_RULE.part)
@@ -78,7 +78,7 @@ class Modeller:
         traced = (program.graph, program.guards) if isinstance(program, Program) else program
         sources = (base.size, type(opt), fixed, traced, box, dtype, surface, moved)
 
-        def make() -> tuple[Rule, bytes]:
+        def make() -> tuple[PrintedRule, bytes]:
             rule = rule_for(opt.replace(), base, box, dtype, surface, moved)
             return rule, pack(rule.part)
 

@@ -78,7 +78,7 @@ def _branches(
                     yield branch, found
 
 
-class Rule(NamedTuple):
+class PrintedRule(NamedTuple):
     """`part` is what the page gets, and `runs` says whether it can take the steps itself."""
 
     part: dict[str, Any]
@@ -93,14 +93,14 @@ def rule_for(
     dtype: str,
     surface: Ground | None,
     moved: Collection[str] | None,
-) -> Rule:
+) -> PrintedRule:
     """Only the branch that it takes now is printed if `moved` is None, or if a constructor of its
     own may derive anything from the settings.
     """
     traced, size = functools.partial(planar_program, problem, dtype=dtype), problem.size
     program = traced(opt)
     if not isinstance(program, Program):
-        return Rule({"branches": [], "remark": f"No equations, since {program}."}, [], False)
+        return PrintedRule({"branches": [], "remark": f"No equations, since {program}."}, [], False)
     is_fixed = moved is None or derives_from_settings(type(opt))
     others = () if is_fixed else _branches(opt, program, moved or (), traced)
     branches, code = [], []
@@ -114,4 +114,4 @@ def rule_for(
             {"code": code[-1].name, "runs": bool(first), "slots": its.slots} | slots | told
         )
     part = {"floats": list(opt._floats), "branches": branches, "remark": ""}
-    return Rule(part, code, bool(branches[0]["runs"]))
+    return PrintedRule(part, code, bool(branches[0]["runs"]))

@@ -28,7 +28,7 @@ class Entrant:
     # Where a run of a finished race differs from the scene: its start, noise, seed and so on.
     own: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
-    def but(self, **changes: Any) -> "Entrant":
+    def replace(self, **changes: Any) -> "Entrant":
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 

@@ -52,7 +52,7 @@ def _scene_of(race: Race, runner: Runner) -> Scene:
 
     order = {place(run).key: i for i, run in enumerate(race)}
     entrants = sorted((entrant for _, entrant in placed), key=lambda e: order.get(e.key, -1))
-    scene = dataclasses.replace(scene, next_key=len(placed)).but(entrants=tuple(entrants))
+    scene = dataclasses.replace(scene, next_key=len(placed)).replace(entrants=tuple(entrants))
     scene = scene.recoloured()
     for run, entrant in placed:
         runner.run_of(scene, entrant, known=run)

@@ -63,11 +63,11 @@ def _scene(described: Mapping[str, Any], held: Mapping[str, Any]) -> Scene:
     keys = {entrant.key for entrant in entrants}
     if len(keys) < len(entrants) or not {e.parent for e in entrants} <= {None, *keys}:
         raise FormatError("its entrants do not fit together")
-    entrants = scene.but(entrants=entrants).recoloured().entrants
+    entrants = scene.replace(entrants=entrants).recoloured().entrants
     if "places" in described:
         placed = zip(entrants, described["places"], strict=True)
-        entrants = tuple(e.but(place=checks.whole("place", place)) for e, place in placed)
-    return scene.but(
+        entrants = tuple(e.replace(place=checks.whole("place", place)) for e, place in placed)
+    return scene.replace(
         entrants=entrants,
         selected=described["selected"],
         framed=scene.with_protocol(start=described["framed"]).start,

@@ -161,7 +161,7 @@ class Scene:
             return tuple(checks.number("start", u) for u in value)
         return tuple(self.surface._vector(value).tolist())
 
-    def but(self, **changes: Any) -> "Scene":
+    def replace(self, **changes: Any) -> "Scene":
         """A copy with some fields changed, and with a selection that is still on."""
         scene = dataclasses.replace(self, **changes)
         keys = [entrant.key for entrant in scene.racing]
@@ -170,8 +170,8 @@ class Scene:
         return dataclasses.replace(scene, selected=keys[0] if keys else None)
 
     def _edit(self, key: int, **changes: Any) -> "Scene":
-        edited = (e.but(**changes) if e.key == key else e for e in self.entrants)
-        return self.but(entrants=tuple(edited))
+        edited = (e.replace(**changes) if e.key == key else e for e in self.entrants)
+        return self.replace(entrants=tuple(edited))
 
     def with_protocol(self, **given: Any) -> "Scene":
         """With another start, steps, noise, seed, box or dtype, the same for every entrant."""
@@ -179,10 +179,10 @@ class Scene:
         checkers["start"] = self._checked_start
         values = {name: checkers[name](value) for name, value in given.items()}
         entrants = tuple(
-            e.but(own={n: v for n, v in e.own.items() if n not in values}) if e.own else e
+            e.replace(own={n: v for n, v in e.own.items() if n not in values}) if e.own else e
             for e in self.entrants
         )
-        scene = self.but(entrants=entrants, framed=values.get("start", self.framed), **values)
+        scene = self.replace(entrants=entrants, framed=values.get("start", self.framed), **values)
         for entrant in scene.entrants if "steps" in values else ():
             if entrant.schedule:
                 scene = scene.with_schedule(entrant.key, entrant.schedule)
@@ -192,12 +192,12 @@ class Scene:
         """With the start under the pointer, or as near as the box allows."""
         start = np.array([x, y][: self.surface.size])
         start = np.clip(start, *np.transpose(self.box)) if self.box else start
-        return self.with_protocol(start=start.tolist()).but(framed=self.framed)
+        return self.with_protocol(start=start.tolist()).replace(framed=self.framed)
 
     def with_surface(self, given: Any) -> "Scene":
         """On a new surface, from its start, with rates that suit it for those that follow it."""
         surface = self._alike(given)
-        scene = self.but(base=surface, surface=surface, rotation=0.0)
+        scene = self.replace(base=surface, surface=surface, rotation=0.0)
         scene = scene if surface.size == self.surface.size else scene.with_protocol(box=None)
         for entrant in (entrant for entrant in self.entrants if entrant.rate_from != "given"):
             scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
@@ -241,12 +241,12 @@ class Scene:
         if base.size != self.surface.size:
             return self.with_surface(base)
         if not (self.rotation and isinstance(base, Surface)):
-            return self.but(base=base, surface=base, rotation=0.0)
+            return self.replace(base=base, surface=base, rotation=0.0)
         # The frame keeps its size, or the picture would breathe as it turns.
         turned = base.rotated(self.rotation)
         middles, halves = np.mean(turned.domain, axis=1).round(12), np.ptp(base.domain, axis=1) / 2
         frame = np.transpose([middles - halves, middles + halves])
-        return self.but(base=base, surface=turned._framed(frame))
+        return self.replace(base=base, surface=turned._framed(frame))
 
     def turned(self, degrees: Any) -> "Scene":
         """With the surface at another angle. The start turns with it."""
@@ -256,7 +256,7 @@ class Scene:
                 raise InputError(f"Only a surface can be rotated, and {self.base.name} is none.")
             return self
         start = self.surface.replace(start=self.start).rotated(degrees - self.rotation).start
-        return self.but(rotation=degrees).reshaped(self.base).with_protocol(start=start)
+        return self.replace(rotation=degrees).reshaped(self.base).with_protocol(start=start)
 
     def with_optimizers(self, given: Any) -> "Scene":
         """With other entrants. As many as before keep their rows, switches and selection."""
@@ -265,20 +265,20 @@ class Scene:
         made = labelled(given, self.surface)
         sources = given.values() if isinstance(given, Mapping) else given
         sources = sources if isinstance(given, list | Mapping) else [given] * len(made)
-        scene = self.but(entrants=())
+        scene = self.replace(entrants=())
         for (label, optimizer), source in zip(made.items(), sources, strict=True):
             scene = scene._joined(label, optimizer=optimizer, rate_from=rate_source(source))
         entrants = scene.recoloured().entrants
         if len(entrants) == len(self.listed):
             both = zip(entrants, self.listed, strict=True)
-            entrants = tuple(new.but(key=old.key, on=old.on) for new, old in both)
-        return scene.but(entrants=entrants).but(selected=self.selected)
+            entrants = tuple(new.replace(key=old.key, on=old.on) for new, old in both)
+        return scene.replace(entrants=entrants).replace(selected=self.selected)
 
     def recoloured(self) -> "Scene":
         """With the colours that the listed entrants would have in a figure."""
         found = iter(places([entrant.optimizer.name for entrant in self.listed]))
-        placed = (e.but(place=next(found)) if e.listed else e for e in self.entrants)
-        return self.but(entrants=tuple(placed))
+        placed = (e.replace(place=next(found)) if e.listed else e for e in self.entrants)
+        return self.replace(entrants=tuple(placed))
 
     def _joined(self, label: Any, default: str = "", **fields: Any) -> "Scene":
         taken = [entrant.label for entrant in self.listed]
@@ -289,7 +289,7 @@ class Scene:
         label = unused(default, taken) if label is None else label
         (place,) = places([fields["optimizer"].name], [entrant.place for entrant in self.listed])
         new = Entrant(self.next_key, label, place=place, **fields)
-        return self.but(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
+        return self.replace(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
 
     def add(self, given: Any, label: Any = None) -> "Scene":
         """With one more entrant, selected."""
@@ -320,7 +320,7 @@ class Scene:
         needed = {entrant.key for entrant in scene.listed}
         for _ in scene.entrants:
             needed |= {e.parent for e in scene.entrants if e.key in needed and e.parent is not None}
-        return scene.but(entrants=tuple(e for e in scene.entrants if e.key in needed))
+        return scene.replace(entrants=tuple(e for e in scene.entrants if e.key in needed))
 
     def switch(self, key: int, on: bool) -> "Scene":
         """With an entrant on or off."""
@@ -328,7 +328,7 @@ class Scene:
 
     def select(self, key: int) -> "Scene":
         """With an entrant selected, and so on."""
-        return (self if self[key].on else self.switch(key, True)).but(selected=key)
+        return (self if self[key].on else self.switch(key, True)).replace(selected=key)
 
     def set(self, key: int, /, **settings: Any) -> "Scene":
         """With some of an entrant's settings changed."""

@@ -7,19 +7,19 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import NonFiniteError
-from nnopt._experiments.steppers import Guest, Step, Stepper, slots_by_leaf
+from nnopt._experiments.steppers import ForeignOptimizer, Step, Stepper, slots_by_leaf
 from nnopt._experiments.trial import Checkpoint
 from nnopt._problems.layout import Layout
 
 
-class GuestInPlace(Stepper):
+class ForeignInPlace(Stepper):
     """The network holds the stepper's solution. The optimizer keeps the rest, for the next call."""
 
-    def __init__(self, optimizer: Guest, params: Any, seed: int) -> None:
+    def __init__(self, optimizer: ForeignOptimizer, params: Any, seed: int) -> None:
         self.memory, self.layout = optimizer._memory, Layout.of(params)
         self.x = self._flat(params)
         since = Checkpoint(optimizer.steps, self.x)
-        if earlier := self.memory.guest:
+        if earlier := self.memory.foreign:
             earlier.layout.leaves(params)  # refuses another model's
             self.x = earlier.x if np.array_equal(self.x, earlier.kept) else self.x
             since = since._replace(stepper=earlier.stepper)
@@ -48,6 +48,6 @@ class GuestInPlace(Stepper):
         self.kept = self.stepper.solution(self.x).copy()
         for leaf, new in zip(self.layout.leaves(x), self.layout.parts(self.kept), strict=True):
             leaf[...] = new
-        self.memory.guest = self
+        self.memory.foreign = self
         self.memory.steps += 1
         self.memory.epochs += step.ends_epoch
