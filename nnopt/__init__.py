@@ -6,6 +6,7 @@ The names in `__all__`, here and in the public submodules, are the whole public 
 import importlib
 from typing import TYPE_CHECKING
 
+from nnopt._base import delegation as _delegation
 from nnopt._base import errors as _errors
 from nnopt._base.version import __version__
 
@@ -46,6 +47,15 @@ _HOMES = {
     "_widgets.explorer.view": "Explorer explore",
     "_widgets.explorer.training": "explore_training",
 }
+_delegation.HOMES.update(
+    state_dict="nnopt._storage.optimizers",
+    load_state_dict="nnopt._storage.optimizers",
+    save_optimizer="nnopt._storage.optimizers",
+    load_optimizer="nnopt._storage.optimizers",
+    first_rate="nnopt._experiments.runs.rate_search",
+    own_target="nnopt._experiments.tuning.targets",
+    write_report="nnopt._report.page",
+)
 _MODULES = ("course", "datasets", "plot", "problems", "schedules", "surfaces", "tree")
 
 __all__ = [

@@ -31,13 +31,13 @@ def described(thing: Any) -> str:
     from nnopt._engine.optimizer import Optimizer
     from nnopt._experiments.runs.race import Race
     from nnopt._experiments.runs.run import Run
-    from nnopt._experiments.sweeps.result import Sweep
+    from nnopt._experiments.sweeps.result import Sweep, summary_of
     from nnopt._experiments.tuning.standings import Tournament
 
     if isinstance(thing, Run):
         thing = Race([thing])
     if isinstance(thing, Race | Sweep | Tournament):
-        heading = f"{thing._summary()}. The best:\n\n" if isinstance(thing, Sweep) else ""
+        heading = f"{summary_of(thing)}. The best:\n\n" if isinstance(thing, Sweep) else ""
         return heading + outputs.table_text(thing.table())
     if isinstance(thing, Optimizer):
         state = f"\n{described(dict(thing.state))}" if thing.state else ""

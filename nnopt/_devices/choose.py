@@ -1,5 +1,6 @@
 """Find a device by name or by array, and say why CUDA can't be had."""
 
+import copyreg
 import functools
 import os
 import re
@@ -143,6 +144,9 @@ def device(name: str | Device = "auto") -> Device:
     if word == "auto":
         return _card_if_fit()
     return CPU if word == "cpu" else _card(int(word.removeprefix("cuda:")))
+
+
+copyreg.pickle(Cuda, lambda card: (_card, (card._index,)))  # another process starts it anew
 
 
 class Load(NamedTuple):

@@ -62,11 +62,6 @@ class Cuda(Device):
         )
         self._apart = functools.lru_cache(maxsize=512)(self._compile_apart)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from nnopt._devices.choose import device
-
-        return device, (self.name,)
-
     def __enter__(self) -> Self:
         card = self.xp.cuda.Device(self._index)
         card.__enter__()

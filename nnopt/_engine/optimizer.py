@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.delegation import delegate
 from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError, suggestion
-from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda_text import step_source
+from nnopt._devices.interface import cpu_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.compiling import current_program
 from nnopt._engine.decay import ObservedDecay
@@ -267,15 +268,13 @@ class Optimizer:
             raise InputError(f"{self.name} has no kernel, because {program}.")
         on_card = checks.choice("device", device, ("cpu", "cuda")) == "cuda"
         for_card = functools.partial(step_source, apart=not (program.is_elementwise or self._joint))
-        source, comment = (for_card, "//") if on_card else (CPU._source, "#")
+        source, comment = (for_card, "//") if on_card else (cpu_source, "#")
         passes = [*program.passes, Pass(program.host, program.kernel, ())]
         return "\n".join(legend(self, one, comment) + source(one.kernel, dtype) for one in passes)
 
     def state_dict(self, format: str = "nnopt") -> dict[str, Any]:
         """A copy of the settings, clocks and state. `format="pytorch"` gives PyTorch's layout."""
-        from nnopt._storage.optimizers import state_dict
-
-        return state_dict(self, format)
+        return dict(delegate("state_dict")(self, format))
 
     def load_state_dict(
         self,
@@ -286,23 +285,17 @@ class Optimizer:
         steps: int | None = None,
     ) -> None:
         """Go on from a `state_dict()`, ours or PyTorch's. If that fails, nothing changes."""
-        from nnopt._storage.optimizers import load_state_dict
-
-        load_state_dict(self, state, params, format, steps)
+        delegate("load_state_dict")(self, state, params, format, steps)
 
     def save(self, path: Any, format: str = "npz") -> None:
         """Write the optimizer to a path or a binary file object."""
-        from nnopt._storage.optimizers import save_optimizer
-
-        save_optimizer(self, path, format)
+        delegate("save_optimizer")(self, path, format)
 
     def load(
         self, path: Any, params: Any = None, format: str = "npz", *, steps: int | None = None
     ) -> None:
         """Go on from a file, checked against `params`. If that fails, nothing changes."""
-        from nnopt._storage.optimizers import load_optimizer
-
-        load_optimizer(self, path, params, format, steps)
+        delegate("load_optimizer")(self, path, params, format, steps)
 
     def __repr__(self) -> str:
         shown = {"lr": self.lr} | {n: self._given[n] for n in self._fields if n in self._given}

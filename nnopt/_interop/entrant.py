@@ -13,8 +13,8 @@ import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError, RuleError
 from nnopt._engine import settings
+from nnopt._engine.interface import given_settings, spec_of
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import setting_input
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import Setting
 from nnopt._experiments.steppers import ForeignOptimizer, Step
@@ -47,8 +47,8 @@ def _our_names(keywords: Collection[str]) -> dict[str, str]:
 
 def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     default = default if _is_plain(default) else None
-    if name in Wrapped._fields:
-        field = Wrapped._fields[name]
+    if name in spec_of(Wrapped).settings:
+        field = spec_of(Wrapped).settings[name]
         return field._replace(default=field.default if default is None else float(default))
     value = default if given is None else given
     if value is None and _FRACTION.fullmatch(name):  # off by default, as Optax's momentum is
@@ -88,7 +88,9 @@ class Wrapped(ForeignOptimizer):
         if any(len(shape) > 1 for shape in layout.shapes):
             return False
         kept = {
-            n: v for n, v in self._given.items() if self._fields[n].group != "engine" and n != "lr"
+            n: v
+            for n, v in given_settings(self).items()
+            if spec_of(self).settings[n].group != "engine" and n != "lr"
         }
         key = repr({n: v for n, v in kept.items() if not isinstance(v, float)})
         if key not in self._likes_matrices:
@@ -105,7 +107,7 @@ class Wrapped(ForeignOptimizer):
         for name, theirs in self._theirs.items():
             if theirs == "betas" and name != theirs:
                 found[theirs] = (*found.get(theirs, ()), getattr(self, name))
-            elif name == "lr" or name in self._given:
+            elif name == "lr" or name in given_settings(self):
                 found[theirs] = getattr(self, name)
         return found
 
@@ -115,7 +117,7 @@ class Wrapped(ForeignOptimizer):
         return [
             name
             for name, theirs in self._theirs.items()
-            if name in self._given
+            if name in given_settings(self)
             and name != "weight_decay"
             and (theirs not in known or not (theirs == "betas" or _is_plain(known[theirs].default)))
         ]
@@ -131,7 +133,7 @@ class Wrapped(ForeignOptimizer):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _again, (self._recipe, self._given)
+        return _again, (self._recipe, given_settings(self))
 
     def __repr__(self) -> str:
         return f"from_{self._library}({self._source}, {super().__repr__()[len(self.name) + 1 :]}"
@@ -225,13 +227,14 @@ def _class(base: type[Wrapped], factory: Any, fields: tuple[tuple[str, Setting],
     cls: Any = type(label, (base,), {"__doc__": f"The optimizer {source}."})
     own = {field.name: field for _, field in fields}
     # Where the library takes no rate, ours scales its whole move.
-    own.setdefault("lr", Wrapped._fields["lr"]._replace(default=1.0))
-    engine = {name: own.get(name, field) for name, field in Wrapped._fields.items()}
+    own.setdefault("lr", spec_of(Wrapped).settings["lr"]._replace(default=1.0))
+    engine = {name: own.get(name, field) for name, field in spec_of(Wrapped).settings.items()}
     if "weight_decay" in own:
         engine["decay"] = engine["decay"]._replace(default="own", choices=("own",))
-    cls._fields = {"lr": own["lr"]} | {n: f for n, f in own.items() if n not in engine} | engine
-    cls._floats = {n: setting_input(n) for n, f in cls._fields.items() if f.kind == "float"}
-    cls.__signature__ = settings.signature(cls._fields)
+    settings.assign(
+        cls, {"lr": own["lr"]} | {n: f for n, f in own.items() if n not in engine} | engine
+    )
+    cls.__signature__ = settings.signature(spec_of(cls).settings)
     cls._factory, cls._source = staticmethod(factory), source
     cls._theirs = {field.name: theirs for theirs, field in fields}
     cls._recipe, cls._likes_matrices = (base, factory, fields), {}

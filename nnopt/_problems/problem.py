@@ -9,6 +9,7 @@ import numpy as np
 
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
+from nnopt._base.delegation import delegate
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device
 from nnopt._engine.program import Execution
@@ -209,11 +210,6 @@ class Problem:
     def _start_for(self, seed: int) -> Array:
         return self._vector(self._draw(seed)) if self._draw and seed else self._first
 
-    @property
-    def _is_random(self) -> bool:
-        """Whether the seed matters, even with no noise."""
-        return self._draw is not None or self._batches.per_epoch > 1
-
     def _form(self) -> Form:
         """The loss on all the data, of at most two variables. For one, y² is added to it."""
         if self._pinned:
@@ -315,15 +311,11 @@ class Problem:
 
     def rate_for(self, optimizer: Any) -> float:
         """A learning rate that makes a good first picture of an optimizer, class or name."""
-        from nnopt._experiments.runs.rate_search import first_rate
-
-        return first_rate(self, optimizer)
+        return float(delegate("first_rate")(self, optimizer))
 
     def target_for(self, steps: int = 500) -> float:
         """A loss that tuned Momentum and Adam both reach within three quarters of `steps`."""
-        from nnopt._experiments.tuning.targets import own_target
-
-        return own_target(self, steps)
+        return float(delegate("own_target")(self, steps))
 
     def __repr__(self) -> str:
         return f"<Problem {self._name!r} of {self.size:,} variable{'s' * (self.size > 1)}>"

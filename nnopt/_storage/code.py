@@ -1,9 +1,9 @@
 """Python code in a file is only a name. Whoever loads the file supplies the code."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-from nnopt._base.errors import InputTypeError, MissingCodeError
+from nnopt._base.errors import InputTypeError
 from nnopt._base.words import unused
 from nnopt._engine.optimizer import Optimizer
 
@@ -13,23 +13,6 @@ def code_name(code: Any) -> str:
     if isinstance(code, Optimizer):
         return code.name
     return str(getattr(code, "__name__", type(code).__name__))
-
-
-class MissingCode:
-    """Stands in for code that was not supplied, until someone calls it."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        name = self.__name__
-        error = MissingCodeError(
-            f"To go on, this needs the Python code {name!r}, which a file holds only by name. "
-            f"Supply it: nnopt.load(path, code={{{name!r}: ...}}), or call load on an optimizer "
-            "that is built with it."
-        )
-        error.name = name
-        raise error
 
 
 def supplied(code: Any) -> dict[str, Any]:

@@ -9,11 +9,12 @@ import numpy as np
 from nnopt._base import nest
 from nnopt._base.errors import FormatError
 from nnopt._base.words import plain_name
+from nnopt._engine.as_data import generator_from
+from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import MEANING
 from nnopt._engine.tracing import own_attributes
-from nnopt._storage.kinds.optimizers import generator_from
 from nnopt._storage.pytorch_names import TWINS, our_settings, their_group, twin_of
 
 GLOBAL = ("clip_norm", "schedule", "check_finite", "convention")  # no group has its own
@@ -31,7 +32,7 @@ def exact_twin(opt: Optimizer) -> str | None:
 def slot_keys(opt: Optimizer) -> dict[str, str]:
     """Each slot's key in the state: PyTorch's if it has this optimizer, and else its name."""
     theirs = TWINS[rule][2] if (rule := exact_twin(opt)) else {}
-    return {name: theirs.get(name, name + "_" * (name == "step")) for name in opt._slots}
+    return {name: theirs.get(name, name + "_" * (name == "step")) for name in spec_of(opt).slots}
 
 
 def group_of(opt: Optimizer) -> dict[str, Any]:
@@ -44,10 +45,16 @@ def group_of(opt: Optimizer) -> dict[str, Any]:
 
 def settings_in(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
     """The reverse."""
-    found = {name: group[name] for name in opt._fields if name in group and name not in GLOBAL}
-    if "betas" in group and "betas" not in opt._fields and "beta1" in opt._fields:
+    found = {
+        name: group[name] for name in spec_of(opt).settings if name in group and name not in GLOBAL
+    }
+    if (
+        "betas" in group
+        and "betas" not in spec_of(opt).settings
+        and "beta1" in spec_of(opt).settings
+    ):
         found["beta1"], found["beta2"] = group["betas"]
-    if group.get("maximize") and "maximize" not in opt._fields:
+    if group.get("maximize") and "maximize" not in spec_of(opt).settings:
         found["rescale_grad"] = -abs(found["rescale_grad"])
     return {k: v.item() if getattr(v, "shape", 1) == () else v for k, v in found.items()}
 
@@ -76,7 +83,7 @@ def saved_group(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
     found = {
         name: nest.map_leaves(_plain, value)
         for name, value in ({**group, _RULE: opt.name} | ({_KEPT: kept} if kept else {})).items()
-        if name not in opt._fields or isinstance(value, _PLAIN) or not callable(value)
+        if name not in spec_of(opt).settings or isinstance(value, _PLAIN) or not callable(value)
     }
     if rule := exact_twin(opt):
         try:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnopt._base.errors import FormatError
+from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
+from nnopt._engine.wrapping import Wrapper
 from nnopt._storage import foreign
 
 LIBRARY = "pytorch"
@@ -47,7 +49,7 @@ _TELLING = {
 def twin_of(opt: Optimizer) -> str | None:
     """The built-in rule that `opt` is, if PyTorch has it."""
     try:
-        return None if opt._inside else foreign.rule_in(opt, LIBRARY)
+        return None if isinstance(opt, Wrapper) else foreign.rule_in(opt, LIBRARY)
     except FormatError:
         return None
 
@@ -88,7 +90,9 @@ def our_settings(opt: Optimizer, rule: str, group: Mapping[str, Any]) -> dict[st
         if group.get(key, neutral[0]) not in neutral:
             raise FormatError(f"The state uses {key}={group[key]!r}, which {opt.name} lacks.")
     settings = {
-        k: group[theirs] for k, theirs in _SETTINGS.items() if k in opt._fields and theirs in group
+        k: group[theirs]
+        for k, theirs in _SETTINGS.items()
+        if k in spec_of(opt).settings and theirs in group
     }
     if "betas" in group:
         settings["beta1"], settings["beta2"] = group["betas"]

@@ -1,55 +1,34 @@
 """Turn nested values into JSON and a set of arrays, and back."""
 
 import functools
-import importlib
 import math
-import pkgutil
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from nnopt._base.archive import META, STORABLE, write_archive
+from nnopt._base.codec import Codec, MissingCode
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import Path, path_text
 from nnopt._base.words import unused
 from nnopt._devices.base import is_cupy, is_tensor
 from nnopt._devices.cpu import CPU
-from nnopt._storage import kinds
-from nnopt._storage.code import MissingCode, code_name
-
-
-class Codec(NamedTuple):
-    """How one class is stored.
-
-    `encode` gives a dict of anything that can be stored, functions included (by name).
-    `decode` takes that dict, and the code that the user supplied, by name.
-
-    `parent` is for things that descend from each other. Each is then stored once, and they lie
-    side by side however long their line is.
-    """
-
-    kind: str
-    cls: type
-    encode: Callable[[Any], dict[str, Any]]
-    decode: Callable[[dict[str, Any], Mapping[str, Any]], Any]
-    parent: Callable[[Any], Any] | None = None
-
-
-def require_shape(what: str, shape: tuple[int, ...], *parts: Any) -> None:
-    """For a codec: refuse loaded arrays of any other shape. None stands for one that is absent."""
-    if any(np.shape(part) != shape for part in parts if part is not None):
-        raise FormatError(f"The arrays of the {what} do not fit together.")
+from nnopt._storage.code import code_name
 
 
 @functools.cache
 def _codecs() -> dict[Any, Codec]:
     """Every codec, by its kind and by its class."""
-    modules = (module.name for module in pkgutil.iter_modules(kinds.__path__))
-    found = [
-        c for name in modules for c in importlib.import_module(f"{kinds.__name__}.{name}").CODECS
-    ]
+    # Imported only now, so that saving arrays or a state_dict loads no experiment.
+    from nnopt._engine import as_data as optimizers
+    from nnopt._experiments.as_data import recordings, runs, sweeps
+    from nnopt._problems import as_data as problems
+    from nnopt._problems.networks import as_data as networks
+
+    modules = optimizers, networks, problems, recordings, runs, sweeps
+    found = [codec for module in modules for codec in module.CODECS]
     return {key: codec for codec in found for key in (codec.kind, codec.cls)}
 
 

@@ -15,8 +15,8 @@ from nnopt._base.errors import InputError
 from nnopt._engine.stability import stability_limit
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import OWN_SIZES, Recorder
-from nnopt._experiments.recording.tracks import Recorded, blew_up_at, recorder_of, recordings
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.tracks import Recorded, blew_up_at, recorder_of, recordings
 from nnopt.plot._figure import tidy
 from nnopt.plot._palette import Style, styles_for
 

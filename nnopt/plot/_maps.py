@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.runs.captions import value_text
+from nnopt._experiments.captions import value_text
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt.plot import _cells, _legends
 from nnopt.plot._cells import HATCH, hatched

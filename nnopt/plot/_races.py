@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nnopt._base import checks
+from nnopt._problems.interface import variables_of
 from nnopt.plot import _legends
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps
@@ -87,7 +88,7 @@ def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
             shown = np.where(np.abs(values[steps]) < 1e30, values[steps], np.nan)
             shown = shown.reshape(len(steps), -1)
             if is_pair := shown.shape[1] == problem.size == 2:
-                across, up = (literal(f"along {u}") for u in problem._variables)
+                across, up = (literal(f"along {u}") for u in variables_of(problem))
                 ax.plot(steps, shown[:, 0], color=style.color, lw=1.4, label=across)
                 ax.plot(steps, shown[:, 1], color=INK, lw=0.9, ls="--", label=up)
             else:  # a line for each element, whatever its shape

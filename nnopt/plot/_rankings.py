@@ -7,6 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from nnopt._base import checks
 from nnopt._base.errors import InputTypeError
 from nnopt._base.words import shortened
+from nnopt._experiments.tuning.descriptions import by_mean_rank, factors_of
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt.plot import _cells
 from nnopt.plot._figure import literal, new_axes, tidy
@@ -23,7 +24,7 @@ def _contest_names(result: Tournament) -> list[str]:
             forms.get(name, "{}").format(shortened(v, 16) if isinstance(v, str) else v)
             for v in values
         ]
-        for name, values in result._factors().items()
+        for name, values in factors_of(result).items()
     ]
     return [
         ", ".join(parts).replace("clip None", "no clip") for parts in zip(*columns, strict=True)
@@ -40,7 +41,7 @@ def ranks(result: Tournament, by: str | None = None, *, ax: Axes | None = None) 
         raise InputTypeError(f"Give what nnopt.tournament returns, not {type(result).__name__}.")
     if by is None:
         by = "contest" if len(result.loss) <= _FEW_CONTESTS else "optimizer"
-    order, count = result._by_mean_rank(), len(result.labels)
+    order, count = by_mean_rank(result), len(result.labels)
     labels, table = [shortened(result.labels[e], 24) for e in order], result.ranks[:, order]
     if checks.choice("table", by, ("contest", "optimizer")) == "contest":
         rows, columns, diverged = _contest_names(result), labels, np.isnan(result.loss[:, order])

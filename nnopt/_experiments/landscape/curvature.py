@@ -22,10 +22,10 @@ from nnopt._experiments.landscape.lanczos import top_eigenvalue
 from nnopt._experiments.landscape.preconditioners import divisor, is_adaptive
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.restoring import restoring
-from nnopt._experiments.recording.tracks import Recorded, recorder_of, tracks_of
+from nnopt._experiments.tracks import Recorded, recorder_of, tracks_of
 from nnopt._problems.layout import Layout, to_host, tree_of
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.networks.objective import Objective, checked_layers, params_of
+from nnopt._problems.networks.objective import LossOnData, checked_layers, params_of
 from nnopt._problems.problem import Problem
 
 Product = Callable[[Any], Any]
@@ -63,7 +63,7 @@ def sharpness(
         params = recorder_of(params).snapshots[-1]
     tree, exact = (
         track.carried.without(tree_of(params)),
-        isinstance(loss_fn, Objective) and grad is None,
+        isinstance(loss_fn, LossOnData) and grad is None,
     )
 
     def whole(vector: Any) -> Any:
@@ -76,8 +76,8 @@ def sharpness(
     ):
         if grad is not None:
             times, slope = _differences(grad, layout, point, whole, track.carried)
-        elif isinstance(loss_fn, Objective):
-            where = loss_fn._device
+        elif isinstance(loss_fn, LossOnData):
+            where = loss_fn.device
             times, slope = _by_hand(loss_fn, layout, tree)
         elif layout.home.startswith("torch:"):
             times, slope = _by_autograd(lambda flat: loss_fn(whole(flat)), layout, point)
@@ -99,20 +99,20 @@ def sharpness(
             return top_eigenvalue(scaled, layout.size, where, tolerance, seed)
 
 
-def tracker(objective: Objective, optimizer: Optimizer) -> Callable[[MLP, Optimizer], float]:
+def tracker(objective: LossOnData, optimizer: Optimizer) -> Callable[[MLP, Optimizer], float]:
     """The measure behind `train(sharpness=True)`."""
     preconditioner = optimizer if is_adaptive(optimizer) else None
     return lambda net, _: sharpness(objective, net, preconditioner=preconditioner, tolerance=1e-3)
 
 
 def _by_hand(
-    objective: Objective, layout: Layout, tree: Any
+    objective: LossOnData, layout: Layout, tree: Any
 ) -> tuple[Product, Callable[[], Array]]:
-    with objective._device as where:
-        hessian = objective._hessian(objective._placed(tree))
+    with objective.device as where:
+        hessian = objective.hessian(objective.placed(tree))
 
     def times(vector: Any) -> Any:
-        along = checked_layers(layout.tree(vector), objective._sizes)
+        along = checked_layers(layout.tree(vector), objective.sizes)
         leaves = layout.leaves(params_of(hessian(along)))
         return where.xp.concatenate([leaf.reshape(-1) for leaf in leaves]).astype(np.float64)
 

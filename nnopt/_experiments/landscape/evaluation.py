@@ -15,8 +15,10 @@ from nnopt._experiments.landscape.grid import network_grid
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.recorder import scalar
 from nnopt._experiments.recording.restoring import restoring
+from nnopt._problems.interface import loss_of
 from nnopt._problems.layout import Layout
-from nnopt._problems.networks.objective import Objective
+from nnopt._problems.networks.interface import loss_behind
+from nnopt._problems.networks.objective import LossOnData, Objective
 from nnopt._problems.networks.sources import NetworkLoss
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
@@ -25,10 +27,12 @@ LossFunction = Callable[[Any], Any]
 
 
 def checked_function(loss_fn: Any) -> LossFunction:
-    """A network's problem gives way to its objective, which is quicker on a plane."""
+    """A network's problem or objective gives way to its passes, which are quicker on a plane."""
+    if isinstance(loss_fn, Objective):
+        return loss_behind(loss_fn)
     if isinstance(loss_fn, Surface):
         return lambda point: loss_fn(*point)
-    if isinstance(loss_fn, Problem) and isinstance(loss := loss_fn._loss(), NetworkLoss):
+    if isinstance(loss_fn, Problem) and isinstance(loss := loss_of(loss_fn), NetworkLoss):
         return loss.objective
     if not callable(loss_fn) or hasattr(loss_fn, "named_parameters"):
         raise InputTypeError(
@@ -64,7 +68,7 @@ class Evaluator:
     ) -> Array:
         """The loss at basis[0] + x basis[1] + y basis[2], with a row for each y."""
         origin, across, up = map(self.place, basis)
-        if isinstance(self._loss_fn, Objective):
+        if isinstance(self._loss_fn, LossOnData):
             trees = [self._layout.tree(vector) for vector in (origin, across, up)]
             return network_grid(self._loss_fn, trees, xs, ys, self._tick)
         rows = ((y, origin + y * up) for y in ys.tolist())
@@ -106,7 +110,7 @@ def evaluating(
     """An evaluator with a progress bar for `total` calls, no autograd, and no NumPy warnings."""
     torch = sys.modules.get("torch")
     with (
-        restoring([] if isinstance(loss_fn, Objective) else live),
+        restoring([] if isinstance(loss_fn, LossOnData) else live),
         torch.no_grad() if torch else nullcontext(),
         np.errstate(all="ignore"),
         warning_of_dropout(),

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._problems.networks.objective import Objective
+from nnopt._problems.networks.objective import LossOnData
 from nnopt._problems.networks.passes import Layers, Passes
 
 
 def network_grid(
-    objective: Objective, basis: list[Any], xs: Array, ys: Array, tick: Callable[[], Any]
+    objective: LossOnData, basis: list[Any], xs: Array, ys: Array, tick: Callable[[], Any]
 ) -> Array:
     """The loss at basis[0] + x basis[1] + y basis[2], indexed [y, x], for evenly spaced `xs`."""
-    passes, chunks, done = objective._passes, -(-objective._count // objective._chunk), 0
-    with objective._device as device, np.errstate(all="ignore"):
-        origin, across, up = map(objective._placed, basis)
+    passes, chunks, done = objective.passes, -(-objective.count // objective.chunk), 0
+    with objective.device as device, np.errstate(all="ignore"):
+        origin, across, up = map(objective.placed, basis)
         grid = device.xp.zeros((len(ys), len(xs)))
-        for data, target in objective._chunks():
+        for data, target in objective.chunks():
             # The first layer is linear in x and y: three products serve the whole plane.
             z0, zx, zy = (passes.forward(part[:1], data)[-1] for part in (origin, across, up))
             for i, y in enumerate(ys.tolist()):
@@ -29,7 +29,7 @@ def network_grid(
                     grid[i, j] += passes.loss(out, target)[0]
                     if (done := done + 1) % chunks == 0:
                         tick()
-        return np.asarray(device.get(grid) / objective._count)
+        return np.asarray(device.get(grid) / objective.count)
 
 
 def _moved(layers: Layers, amount: float, along: Layers) -> Layers:

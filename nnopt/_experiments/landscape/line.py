@@ -16,7 +16,7 @@ from nnopt._experiments.landscape.evaluation import (
     evaluating,
 )
 from nnopt._experiments.recording.models import Carried
-from nnopt._experiments.recording.tracks import labelled, tracks_of
+from nnopt._experiments.tracks import labelled, tracks_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

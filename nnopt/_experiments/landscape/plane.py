@@ -19,7 +19,7 @@ from nnopt._experiments.landscape.evaluation import (
     evaluating,
 )
 from nnopt._experiments.recording.models import Carried
-from nnopt._experiments.recording.tracks import Recorded, blew_up_at, labelled, tracks_of
+from nnopt._experiments.tracks import Recorded, blew_up_at, labelled, tracks_of
 from nnopt._problems.layout import Layout
 
 _RUNAWAY = 100  # times the largest starting loss

@@ -8,6 +8,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine import rules
+from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.variants import correction, root
 from nnopt._experiments.recording.sizes import state_slots, torch_entries
@@ -18,9 +19,11 @@ State = dict[str, Any]
 
 def _corrected(rule: Any, v: Array, t: int) -> Any:
     share = (
-        correction(rule, rule.beta2, t) if "bias_correction" in rule._fields else 1 - rule.beta2**t
+        correction(rule, rule.beta2, t)
+        if "bias_correction" in spec_of(rule).settings
+        else 1 - rule.beta2**t
     )
-    if "eps_at" not in rule._fields:
+    if "eps_at" not in spec_of(rule).settings:
         return np.sqrt(v / share) + rule.eps
     return root(rule, v if rule.settings.get("max_corrected") else v / share, share)
 
@@ -125,6 +128,8 @@ def _torch(optimizer: Any, group: Any, state: State) -> Any:
     if cls.update not in _DIVISORS:
         raise _unknown(name)
     settings = {"beta2": group.get("betas", (0, 0))[1], **group}
-    used = {key: settings[key] for key in ("beta2", "eps", "centered") if key in cls._fields}
+    used = {
+        key: settings[key] for key in ("beta2", "eps", "centered") if key in spec_of(cls).settings
+    }
     ours = {_TORCH_SLOTS[slot]: value for slot, value in state.items() if slot in _TORCH_SLOTS}
     return _DIVISORS[cls.update](cls(**used), _on_host(ours), int(state["step"]))

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import elementwise_program, is_ours
+from nnopt._engine.interface import spec_of
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
@@ -24,6 +25,14 @@ from nnopt._experiments.steppers import OnTree, slots_by_leaf, stepper_for
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._expression.surroundings import Surroundings
 from nnopt._problems.forms import Traced
+from nnopt._problems.interface import (
+    batches_of,
+    fused_form,
+    layout_of,
+    loss_of,
+    made_from,
+    scores_at,
+)
 from nnopt._problems.layout import Layout
 from nnopt._problems.problem import Problem
 
@@ -35,7 +44,7 @@ _CHEAP = 200_000  # samples × variables, up to which all the data are scored at
 def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | None:
     """The whole step, unless it has no program, or the loss may change a value that it froze."""
     program = elementwise_program(optimizer)
-    if program is None and problem._fused_form():
+    if program is None and fused_form(problem):
         program = (
             found
             if isinstance(found := planar_program(problem, optimizer, dtype), Program)
@@ -43,15 +52,15 @@ def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | 
         )
     if program is None:
         return None
-    if not is_ours(optimizer) and not isinstance(problem._fused_form(), Traced):
-        reach = Surroundings(problem._source, problem._grad)
+    if not is_ours(optimizer) and not isinstance(fused_form(problem), Traced):
+        reach = Surroundings(made_from(problem).source, made_from(problem).grad)
         return None if surroundings_of(optimizer).places & reach.places else program
     return program
 
 
 def scored_steps(trial: Trial, first: int) -> Collection[int]:
     """The steps at which the loss on all the data is worth its cost."""
-    problem, batches = trial.problem, trial.problem._batches
+    problem, batches = trial.problem, batches_of(trial.problem)
     if batches.per_epoch == 1 or problem.size <= 2 or batches.count * problem.size <= _CHEAP:
         return range(first, trial.steps + 1)
     spread = range(0, trial.steps, -(-trial.steps // _SCORED_ROWS) or 1)
@@ -70,16 +79,18 @@ class BareJournal:
     def __init__(self, trial: Trial, since: Checkpoint) -> None:
         self.trial, self.since, self.x = trial, since, since.x.copy()
         problem, opt = trial.problem, trial.optimizer
-        if opt._solution and ITERATE in since.slots:
+        if spec_of(opt).solution and ITERATE in since.slots:
             self.x[:] = np.ravel(since.slots[ITERATE])
         self.loss, self.batches, self.per_epoch = (
-            problem._loss(),
-            problem._batches,
-            problem._batches.per_epoch,
+            loss_of(problem),
+            batches_of(problem),
+            batches_of(problem).per_epoch,
         )
         self.rates = trial.rates(since).tolist()
         program = program_on(problem, opt.replace(), trial.dtype)
-        self.stepper = stepper_for(opt, program, problem._layout, since, trial.seed, self.per_epoch)
+        self.stepper = stepper_for(
+            opt, program, layout_of(problem), since, trial.seed, self.per_epoch
+        )
         self.evaluations, self.seconds = 0, 0.0
         self.diverged_at: int | None = None
         self._noise: tuple[int, Any] = 0, ()
@@ -100,7 +111,7 @@ class BareJournal:
     def slots(self) -> dict[str, Any]:
         """The stepper's, and the point that the rule goes on from, if another is drawn."""
         slots = self.stepper.slots()
-        return slots | {ITERATE: self.x.copy()} if self.trial.optimizer._solution else slots
+        return slots | {ITERATE: self.x.copy()} if spec_of(self.trial.optimizer).solution else slots
 
     def point(self) -> Array:
         """The one to draw and to score."""
@@ -132,7 +143,7 @@ class BareJournal:
         return g + rows[step - first].astype(g.dtype)  # type: ignore[no-any-return]
 
     def objective(self, step: int, loss: Any) -> RuleObjective:
-        (rows, key), form, n = self._batch(step), self.trial.problem._fused_form(), self.x.size
+        (rows, key), form, n = self._batch(step), fused_form(self.trial.problem), self.x.size
         f: Any = functools.partial(self.loss.value, rows=rows, key=key)
         f.grad = lambda x: self._noisy(step, self.loss.gradient(x, rows, key)[1])
         if form:
@@ -168,9 +179,9 @@ class BareJournal:
 
     def scores(self, point: Array, loss: Any) -> dict[str, float]:
         """Of the stepper's solution, on all the data."""
-        if point is self.x and self.trial.problem._data is None:
+        if point is self.x and made_from(self.trial.problem).data is None:
             return {"loss": loss}
-        return self.trial.problem._scores(point)
+        return scores_at(self.trial.problem, point)
 
 
 class EndsJournal(BareJournal):
@@ -209,7 +220,7 @@ class EndsJournal(BareJournal):
 
 def fits_whole(trial: Trial) -> bool:
     """Whether the point, the gradient and the state of every step can be kept."""
-    arrays, size = 2 + (len(trial.optimizer._slots) or 2), trial.problem.size
+    arrays, size = 2 + (len(spec_of(trial.optimizer).slots) or 2), trial.problem.size
     return size <= 2 or arrays * size * trial.dtype.itemsize * (trial.steps + 1) <= BUDGET
 
 

@@ -14,7 +14,7 @@ from nnopt._base.words import distinct
 from nnopt._devices.threads import in_parallel
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs import captions
+from nnopt._experiments import captions
 from nnopt._experiments.runs.entrants import entrants, warn_of_vectors
 from nnopt._experiments.runs.fused import COMPILE_FROM
 from nnopt._experiments.runs.goal import Goal
@@ -24,6 +24,7 @@ from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.runs.tidy import race_columns
 from nnopt._experiments.seeds import listed_seeds, seeds_text
 from nnopt._experiments.trial import Trial
+from nnopt._problems.interface import batches_of, frozen, made_from
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem
 
@@ -105,7 +106,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
             return captions.for_each({one.label: value(one) for one in self._runs}, form, otherwise)
 
         problem = self.problem
-        is_drawn = problem._draw and problem._batches.per_epoch == 1
+        is_drawn = made_from(problem).draw and batches_of(problem).per_epoch == 1
 
         def seed(run: Run) -> str:
             return seeds_text(self._seeds or [run.seed])
@@ -184,7 +185,7 @@ def compare(
     Adagrad, RMSprop, Adam, AdamW and Adadelta race. For a fair ranking, see `nnopt.tune`.
     `seeds` lists seeds to repeat the race on, or counts them from `seed`.
     """
-    problem = as_problem(surface, start)._frozen()
+    problem = frozen(as_problem(surface, start))
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     field, seeds = entrants(optimizers, problem), race_seeds(seeds, shared.seed)
     require_room(problem, [*field.values()] * len(seeds), shared.steps)

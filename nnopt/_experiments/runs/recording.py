@@ -8,11 +8,13 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.memory import require_memory
+from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import Slots
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.runs import eager, fused
 from nnopt._experiments.trial import Checkpoint, Trial
+from nnopt._problems.interface import fused_form, layout_of
 from nnopt._problems.problem import Problem
 
 
@@ -34,7 +36,7 @@ class Recording(NamedTuple):
 
 def _size(problem: Problem, optimizer: Optimizer, steps: int) -> float:
     """The bytes that a run keeps. While it is made, it needs as many again."""
-    arrays = 2 + len(optimizer._slots)
+    arrays = 2 + len(spec_of(optimizer).slots)
     if problem.size <= 2:
         return 8 * steps * (2 + 2 * arrays)
     return 32 * steps + min(8 * arrays * problem.size * steps, eager.BUDGET) + 16 * problem.size
@@ -123,8 +125,8 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
         2 * _size(problem, trial.optimizer, trial.steps), f"A run of {trial.steps:,} steps"
     )
     if recorder is None and not eager.fits_whole(trial):
-        recorder = eager.new_recorder(problem._layout, trial.dtype)
-    form, fresh = problem._fused_form(), trial.optimizer.replace()
+        recorder = eager.new_recorder(layout_of(problem), trial.dtype)
+    form, fresh = fused_form(problem), trial.optimizer.replace()
     with np.errstate(all="ignore"):
         if form and (program := eager.program_on(problem, fresh, trial.dtype)):
             rates, began = trial.rates(since), time.perf_counter()

@@ -17,7 +17,7 @@ from nnopt._experiments.training.foreign import ForeignInPlace
 from nnopt._experiments.training.in_place import InPlace
 from nnopt._problems.batches import shuffled
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.networks.objective import Objective, layers_of, params_of
+from nnopt._problems.networks.objective import LossOnData, layers_of, params_of
 from nnopt._problems.networks.passes import Layers
 
 
@@ -27,8 +27,8 @@ class Training:
 
     net: MLP
     optimizer: Optimizer
-    data: Objective
-    validation: Objective | None
+    data: LossOnData
+    validation: LossOnData | None
     batch_size: int
     seed: int
     recorder: Recorder
@@ -68,7 +68,7 @@ class Training:
 
     def _steps(self, epochs: int) -> Iterator[int]:
         """Each step's number, once its batch is ready."""
-        count, size, device = self.data._count, self.batch_size, self.data._device
+        count, size, device = self.data.count, self.batch_size, self.data.device
         for epoch in range(epochs):
             if self.diverged_at is not None:
                 return
@@ -76,10 +76,10 @@ class Training:
             if size < count:
                 # From the optimizer's own clock, so that it and the network are enough to resume.
                 order = shuffled(self.seed, self.optimizer.epochs, count)
-                order = device.put(order) if self.data._resident else order
+                order = device.put(order) if self.data.resident else order
             for start in range(self.position if size < count else 0, count, size):
                 self._batch = (
-                    None if order is None else self.data._batch(order[start : start + size])
+                    None if order is None else self.data.batch(order[start : start + size])
                 )
                 self._next = start + size if start + size < count else 0
                 self._keeps = is_recorded(len(self.lr) + 1, self.record_every)
@@ -87,15 +87,15 @@ class Training:
                 yield len(self.lr)
 
     def measure(self, step: int, x: Any) -> tuple[Any, Any]:
-        loss, layers = self.data._gradient(
+        loss, layers = self.data.gradient(
             self._layers if x is self.net.params else layers_of(x), self._batch, self._grads
         )
-        if self.data._device.xp is not np:  # while they stay put, a card keeps its table of them
+        if self.data.device.xp is not np:  # while they stay put, a card keeps its table of them
             self._grads = layers
         return loss, params_of(layers)
 
-    def objective(self, step: int, loss: Any) -> Objective:
-        return self.data if self._batch is None else self.data._of_batch(self._batch)
+    def objective(self, step: int, loss: Any) -> LossOnData:
+        return self.data if self._batch is None else self.data.of_batch(self._batch)
 
     def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool]:
         old = [leaf.copy() for leaf in self._leaves] if self._keeps else []
@@ -132,7 +132,7 @@ class Training:
         classes = self.net.classes is not None
         values: list[Any] = []
         for data in filter(None, (self.data, self.validation)):
-            values += data._score(self._layers, classes)[: 1 + classes]
+            values += data.score(self._layers, classes)[: 1 + classes]
         row = [math.nan] * 4
         for i, value in enumerate(self._fetch(values)):
             row[i if classes else 2 * i] = value
@@ -143,7 +143,7 @@ class Training:
 
     def _fetch(self, extra: list[Any]) -> list[float]:
         """Bring the waiting batch losses and `extra` to the host in one transfer."""
-        waiting, xp = len(self._losses), self.data._device.xp
+        waiting, xp = len(self._losses), self.data.device.xp
         values = self._losses + extra
         if values and xp is not np:
             values = xp.stack([value.astype(np.float64) for value in values]).get()

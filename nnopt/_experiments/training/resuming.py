@@ -51,7 +51,7 @@ def _optimizer_differs(history: History, optimizer: Optimizer) -> str:
 def warn_of_differences(history: History, loop: Training, marks: dict[str, Any]) -> None:
     """Settings of the optimizer don't count: they are the user's to change between any steps."""
     found = [_optimizer_differs(history, loop.optimizer)]
-    count = loop.data._count
+    count = loop.data.count
     if loop.batch_size != min(history.batch_size or count, count):
         found.append(f"batch_size is {loop.batch_size}, and was {history.batch_size}")
     if loop.seed != history.seed and loop.batch_size < count:
@@ -85,6 +85,6 @@ def go_on(loop: Training, history: History, own: Any) -> None:
     blank = np.full(len(history.loss), np.nan)
     loop.rows = np.array([blank if rows is None else rows for rows in columns]).T.tolist()
     loop.epoch_steps = history.epoch_steps.tolist()
-    loop.position = history._position if history._position < loop.data._count else 0
+    loop.position = history._position if history._position < loop.data.count else 0
     loop.batch_loss, loop.lr = history.batch_loss.tolist(), history.lr.tolist()
     loop.recorder._room(layout)

@@ -10,19 +10,20 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
+from nnopt._base.delegation import delegate
 from nnopt._base.errors import InputError
 from nnopt._base.table import HasColumns, ShownAsTable, Table
 from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs import captions
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import run_of
-from nnopt._experiments.seeds import seeds_text
 from nnopt._experiments.sweeps.grid import START, Axis, cell, place
 from nnopt._experiments.trial import Trial
+from nnopt._experiments.tuning.descriptions import by_mean_rank, factors_of, protocol_text
 from nnopt._experiments.tuning.protocols import Contest, Protocols
 from nnopt._experiments.tuning.tables import profile_table, workload_table
 from nnopt._experiments.tuning.workloads import Workload, points
+from nnopt._problems.interface import layout_of
 
 _ROUNDING = 16  # losses this many units in the last place apart tie too
 
@@ -100,9 +101,7 @@ class Tournament(HasColumns, ShownAsTable):
         `about` is the label, or labels, whose equations it gives; by default those that are not
         built in. `folder` also gets every figure as PDF, and every table as LaTeX and CSV.
         """
-        from nnopt._report.page import write_report
-
-        write_report(self, path, about, folder)
+        delegate("write_report")(self, path, about, folder)
 
     def _pairs(self) -> dict[str, tuple[int, int]]:
         """By factor: how many pairs of contests differ in it alone, and how many in the winner."""
@@ -132,7 +131,7 @@ class Tournament(HasColumns, ShownAsTable):
             levels.noise,
             levels.seeds[seed],
             None,
-            min(self.loss.dtype, surface._layout.dtype),
+            min(self.loss.dtype, layout_of(surface).dtype),
         )
         return Race(
             run_of(
@@ -145,64 +144,17 @@ class Tournament(HasColumns, ShownAsTable):
             for (label, opt), trial in zip(self.optimizers.items(), self._chosen[row], strict=True)
         )
 
-    def _protocol(self, brief: bool = False) -> str:
-        """If `brief`, without the problems' names and batches."""
-        levels = self._levels
-        varied = {name for axis in self._trials.values() for name in axis}
-        varied |= {"clip_norm"} if any(limit is not None for limit in levels.clip_norms) else set()
-        protocol = captions.sentence(
-            "On each problem"
-            if brief
-            else ", ".join(dict.fromkeys(c.surface for c in self.contests)),
-            [clause for i, clause in enumerate(levels.clauses()) if not (brief and i == 1)]
-            + captions.conditions(None, self.loss.dtype)
-            + captions.arithmetic(levels.surfaces[0], self.optimizers, varied),
-        )
-        score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
-        if levels.tuning_seeds:
-            score = f"median final loss on {seeds_text(levels.tuning_seeds)}"
-        reported = f" Reported on {seeds_text(levels.seeds)}." * bool(levels.tuning_seeds)
-        return (
-            f"{protocol} Tuned for the {score} of each protocol with {self._search}.{reported} "
-            f"Losses within {self.tolerance:g} tie."
-        )
-
     @property
     def caption(self) -> str:
         """The protocol and the verdict, fit to stand under a figure."""
         outright = {winners[0] for winners in self.winners if len(winners) == 1}
         changes = ", ".join(f"{name} {share:.0%}" for name, share in self.changes.items())
         return (
-            f"{self._protocol()} {counted(len(outright), 'different outright winner')} in "
+            f"{protocol_text(self)} {counted(len(outright), 'different outright winner')} in "
             f"{counted(len(self.loss), 'contest')}."
             + f" How often one factor alone changes the winner: {changes}."
             * bool(changes)
         )
-
-    def _by_mean_rank(self) -> list[int]:
-        order: list[int] = np.argsort(self.ranks.mean(axis=0), kind="stable").tolist()
-        return order
-
-    def _workload_names(self) -> list[str]:
-        forms = {
-            "steps": "{} steps",
-            "rotation": "{:g}°",
-            "clip_norm": "clip {}",
-            "start": "from {}",
-        }
-        columns = {"surface": [one.surface for one in self.contests]} | self._factors()
-        parts = [[*map(forms.get(k, "{}").format, v)] for k, v in columns.items() if k != "seed"]
-        names = [", ".join(row).replace("clip None", "no clip") for row in zip(*parts, strict=True)]
-        return names[:: len(self._levels.seeds)]
-
-    def _factors(self) -> dict[str, list[Any]]:
-        """The columns that tell the contests apart."""
-        columns = dict(
-            zip(Contest._fields, map(list, zip(*self.contests, strict=True)), strict=True)
-        )
-        columns["start"] = [captions.point_text(point) for point in columns["start"]]
-        varying = {name: column for name, column in columns.items() if len(set(column)) > 1}
-        return varying or {"surface": columns["surface"]}
 
     def table(self, by: str = "optimizer") -> Table:
         """A row for each "optimizer", for each "contest", or for each "factor" of the protocol.
@@ -210,7 +162,7 @@ class Tournament(HasColumns, ShownAsTable):
         By "profile" it gives the scores with their uncertainty, and by "problem" each entrant's
         tuned settings, spread over the seeds, and cost.
         """
-        order, rows = self._by_mean_rank(), []
+        order, rows = by_mean_rank(self), []
         checks.choice("table", by, ("optimizer", "contest", "factor", "profile", "problem"))
         if by in ("profile", "problem"):
             return profile_table(self) if by == "profile" else workload_table(self)
@@ -218,7 +170,7 @@ class Tournament(HasColumns, ShownAsTable):
             header = ["factor", "pairs of contests", "winner changes", "share"]
             rows = [[k, pairs, n, n / pairs] for k, (pairs, n) in self._pairs().items()]
         elif by == "contest":
-            factors = self._factors()
+            factors = factors_of(self)
             header = [*factors, *(self.labels[e] for e in order)]
             ranks = self.ranks[:, order].tolist()
             rows = [[*cells, *row] for *cells, row in zip(*factors.values(), ranks, strict=True)]

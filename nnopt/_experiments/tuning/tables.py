@@ -12,6 +12,7 @@ from nnopt._base.words import counted
 from nnopt._experiments.runs.ranking import NOT_APART, TEST, cost_cell
 from nnopt._experiments.sweeps.grid import place
 from nnopt._experiments.tuning import targets
+from nnopt._experiments.tuning.descriptions import workload_names
 from nnopt._experiments.tuning.workloads import MOST_RATIO, RESAMPLES, ratios, resampled_scores
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def _rows(result: "Tournament", index: int) -> list[dict[str, Any]]:
 
 def workload_table(result: "Tournament", only: Iterable[int] | None = None) -> Table:
     """A row for each workload and entrant."""
-    names, rows = result._workload_names(), []
+    names, rows = workload_names(result), []
     for i in range(len(names)) if only is None else only:
         first = {"problem": names[i], "target": result._details[i].target} if only is None else {}
         rows += [first | row for row in _rows(result, i)]

@@ -16,6 +16,7 @@ from nnopt._devices import choose
 from nnopt._devices.base import Device
 from nnopt._problems import data
 from nnopt._problems.networks.objective import (
+    LossOnData,
     Objective,
     checked_layers,
     chunk_rows,
@@ -103,9 +104,9 @@ class MLP:
         x, target, classes = self._encode(X, y)
         if classes is None:
             raise InputError("Accuracy needs labels, and this network fits numbers. Use its loss.")
-        objective = Objective(self, x, target, self._device())
-        with objective._device, np.errstate(all="ignore"):
-            return float(objective._score(objective._placed(self.params), classes=True)[1])
+        objective = LossOnData(self, x, target, self._device())
+        with objective.device, np.errstate(all="ignore"):
+            return float(objective.score(objective.placed(self.params), classes=True)[1])
 
     def loss(self, X: Any, y: Any) -> float:
         """The mean loss."""
@@ -123,7 +124,7 @@ class MLP:
         """
         x, target, _ = self._encode(X, y)
         where = self._device() if device is None else choose.device(device)
-        return Objective(self, x, target, where)
+        return Objective(LossOnData(self, x, target, where))
 
     def _with(self, params: Any) -> "MLP":
         twin = copy.copy(self)

@@ -49,101 +49,120 @@ def chunk_rows(sizes: tuple[int, ...]) -> int:
     return max(1, _CHUNK_VALUES // sum(sizes))
 
 
-class Objective:
-    """`loss_fn(params)` is the mean loss, and `loss_fn.grad(params)` its gradient."""
+class LossOnData:
+    """Passes over one data set. A batch is (inputs, targets), with a column for each sample."""
 
     def __init__(self, net: Any, x: Array, target: Array, device: Device) -> None:
-        self._sizes: tuple[int, ...] = net.sizes
-        self._dtype = x.dtype
-        self._device = device
-        self._passes = Passes(device.xp, net.activation, net.loss_name)
-        self._count = len(x)
-        self._chunk = chunk_rows(net.sizes)
-        self._resident = device.xp is np or x.nbytes + target.nbytes <= _RESIDENT_BYTES
-        self._x, self._target = (device.put(a) if self._resident else a for a in (x, target))
-        self._whole = None
-        if self._resident and self._count <= self._chunk:
+        self.sizes: tuple[int, ...] = net.sizes
+        self.dtype = x.dtype
+        self.device = device
+        self.passes = Passes(device.xp, net.activation, net.loss_name)
+        self.count = len(x)
+        self.chunk = chunk_rows(net.sizes)
+        self.resident = device.xp is np or x.nbytes + target.nbytes <= _RESIDENT_BYTES
+        self._x, self._target = (device.put(a) if self.resident else a for a in (x, target))
+        self.whole = None
+        if self.resident and self.count <= self.chunk:
             with device:
-                self._whole = self._x.T, device.xp.ascontiguousarray(self._target.T)
+                self.whole = self._x.T, device.xp.ascontiguousarray(self._target.T)
 
     def __call__(self, params: Any) -> float:
-        with self._device, np.errstate(all="ignore"):
-            return float(self._value(self._placed(params)))
+        with self.device, np.errstate(all="ignore"):
+            return float(self.value(self.placed(params)))
 
     def grad(self, params: Any) -> dict[str, dict[str, Any]]:
-        """The gradient, as a tree on the device that holds the data."""
-        with self._device, np.errstate(all="ignore"):
-            return params_of(self._gradient(self._placed(params))[1])
+        with self.device, np.errstate(all="ignore"):
+            return params_of(self.gradient(self.placed(params))[1])
 
     def hvp(self, params: Any, v: Any) -> dict[str, dict[str, Any]]:
-        """The Hessian times the tree `v`."""
-        with self._device, np.errstate(all="ignore"):
-            return params_of(self._hessian(self._placed(params))(self._placed(v)))
+        with self.device, np.errstate(all="ignore"):
+            return params_of(self.hessian(self.placed(params))(self.placed(v)))
 
-    def _of_batch(self, batch: tuple[Any, Any]) -> "Objective":
+    def of_batch(self, batch: tuple[Any, Any]) -> "LossOnData":
         twin = copy.copy(self)
-        twin._whole, twin._count = batch, batch[0].shape[1]
+        twin.whole, twin.count = batch, batch[0].shape[1]
         return twin
 
     def __repr__(self) -> str:
-        loss = self._passes.loss_name.replace("_", " ")
-        return f"<{loss} of MLP({list(self._sizes)}) on {self._count:,} samples>"
+        loss = self.passes.loss_name.replace("_", " ")
+        return f"<{loss} of MLP({list(self.sizes)}) on {self.count:,} samples>"
 
-    def _placed(self, params: Any) -> Layers:
+    def placed(self, params: Any) -> Layers:
         def place(leaf: Any) -> Any:
-            return self._device.put(leaf).astype(self._dtype, copy=False)
+            return self.device.put(leaf).astype(self.dtype, copy=False)
 
-        return [(place(w), place(b)) for w, b in checked_layers(params, self._sizes)]
+        return [(place(w), place(b)) for w, b in checked_layers(params, self.sizes)]
 
-    def _batch(self, rows: Any) -> tuple[Any, Any]:
+    def batch(self, rows: Any) -> tuple[Any, Any]:
         x, target = self._x[rows], self._target[rows]
-        if not self._resident:
-            x, target = self._device.put((x, target))
+        if not self.resident:
+            x, target = self.device.put((x, target))
         return x.T, target.T
 
-    def _chunks(self) -> Iterator[tuple[Any, Any]]:
-        if self._whole is not None:
-            yield self._whole
+    def chunks(self) -> Iterator[tuple[Any, Any]]:
+        if self.whole is not None:
+            yield self.whole
             return
-        for start in range(0, self._count, self._chunk):
-            yield self._batch(slice(start, start + self._chunk))
+        for start in range(0, self.count, self.chunk):
+            yield self.batch(slice(start, start + self.chunk))
 
-    def _value(self, layers: Layers) -> Any:
-        return self._score(layers, classes=False)[0]
+    def value(self, layers: Layers) -> Any:
+        return self.score(layers, classes=False)[0]
 
-    def _score(self, layers: Layers, classes: bool) -> tuple[Any, Any]:
+    def score(self, layers: Layers, classes: bool) -> tuple[Any, Any]:
         """The mean loss and, for classes, the share that is right."""
-        passes, total, right = self._passes, 0.0, 0
-        for x, target in self._chunks():
+        passes, total, right = self.passes, 0.0, 0
+        for x, target in self.chunks():
             out = passes.forward(layers, x)[-1]
             total = total + passes.loss(out, target)[0]
             if classes:
                 right = right + passes.hits(out, target)
-        return total / self._count, right / self._count
+        return total / self.count, right / self.count
 
-    def _gradient(
+    def gradient(
         self, layers: Layers, batch: Any = None, out: Layers | None = None
     ) -> tuple[Any, Layers]:
-        passes = self._passes
-        if batch := batch or self._whole:
+        passes = self.passes
+        if batch := batch or self.whole:
             return passes.backward(layers, passes.forward(layers, batch[0]), batch[1], out)
         grads = self._mean(lambda values, t: passes.backward(layers, values, t)[1], layers)
         for (weight, bias), new in zip(out or (), grads, strict=False):
             weight[...], bias[...] = new
-        return self._value(layers), out or grads
+        return self.value(layers), out or grads
 
     def _mean(self, compute: Callable[[list[Any], Any], Layers], layers: Layers) -> Layers:
         sums: Layers = [(0, 0)] * len(layers)
-        for x, target in self._chunks():
-            share = x.shape[1] / self._count
-            parts = zip(sums, compute(self._passes.forward(layers, x), target), strict=True)
+        for x, target in self.chunks():
+            share = x.shape[1] / self.count
+            parts = zip(sums, compute(self.passes.forward(layers, x), target), strict=True)
             sums = [(w + share * dw, b + share * db) for (w, b), (dw, db) in parts]
         return sums
 
-    def _hessian(self, layers: Layers) -> Callable[[Layers], Layers]:
+    def hessian(self, layers: Layers) -> Callable[[Layers], Layers]:
         """The function that multiplies by the Hessian at `layers`."""
-        curvature = self._passes.curvature
-        if self._whole is None:
+        curvature = self.passes.curvature
+        if self.whole is None:
             return lambda v: self._mean(lambda values, t: curvature(layers, values, t, v), layers)
-        values, target = self._passes.forward(layers, self._whole[0]), self._whole[1]
+        values, target = self.passes.forward(layers, self.whole[0]), self.whole[1]
         return lambda along: curvature(layers, values, target, along)
+
+
+class Objective:
+    """`loss_fn(params)` is the mean loss, and `loss_fn.grad(params)` its gradient."""
+
+    def __init__(self, loss: LossOnData) -> None:
+        self._loss = loss
+
+    def __call__(self, params: Any) -> float:
+        return self._loss(params)
+
+    def grad(self, params: Any) -> dict[str, dict[str, Any]]:
+        """The gradient, as a tree on the device that holds the data."""
+        return self._loss.grad(params)
+
+    def hvp(self, params: Any, v: Any) -> dict[str, dict[str, Any]]:
+        """The Hessian times the tree `v`."""
+        return self._loss.hvp(params, v)
+
+    def __repr__(self) -> str:
+        return repr(self._loss)

@@ -14,7 +14,7 @@ from nnopt._problems import data as tables
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import Loss, Torch, one_number
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.networks.objective import Objective
+from nnopt._problems.networks.objective import LossOnData
 from nnopt._problems.networks.passes import Layers, Passes
 from nnopt._problems.networks.quick_tanh import quick_tanh
 from nnopt._problems.problem import Measure, Source
@@ -32,7 +32,7 @@ class NetworkLoss(Loss):
     how = "its gradient comes from backpropagation"
 
     def __init__(self, net: MLP, layout: Layout, data: Any) -> None:
-        self.net, self.layout, self.objective = net, layout, Objective(net, data[0], data[1], CPU)
+        self.net, self.layout, self.objective = net, layout, LossOnData(net, data[0], data[1], CPU)
 
     def on(self, data: Any) -> Self:
         return type(self)(self.net, self.layout, data)
@@ -41,25 +41,25 @@ class NetworkLoss(Loss):
         parts = self.layout.parts(x.astype(self.net.dtype, copy=False))
         return list(zip(parts[::2], parts[1::2], strict=True))
 
-    def _on(self, rows: Array | None) -> Objective:
+    def _on(self, rows: Array | None) -> LossOnData:
         whole = self.objective
-        return whole if rows is None else whole._of_batch(whole._batch(rows))
+        return whole if rows is None else whole.of_batch(whole.batch(rows))
 
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
-        return float(self._on(rows)._value(self._layers(x)))
+        return float(self._on(rows).value(self._layers(x)))
 
     def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
-        batch = None if rows is None else self.objective._batch(rows)
-        loss, layers = self.objective._gradient(self._layers(x), batch)
+        batch = None if rows is None else self.objective.batch(rows)
+        loss, layers = self.objective.gradient(self._layers(x), batch)
         return loss, _flat(layers, x.dtype)
 
     def hvp(self, x: Array, v: Array, rows: Array | None = None) -> Array:
         """Exact, where differences would straddle the kinks of ReLU."""
-        return _flat(self._on(rows)._hessian(self._layers(x))(self._layers(v)), x.dtype)
+        return _flat(self._on(rows).hessian(self._layers(x))(self._layers(v)), x.dtype)
 
     def scores(self, x: Array) -> dict[str, float]:
         classes = self.net.classes is not None
-        found = self.objective._score(self._layers(x), classes)
+        found = self.objective.score(self._layers(x), classes)
         return dict(zip(("loss", "accuracy")[: 1 + classes], map(float, found), strict=False))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from nnopt._base.errors import Error, FormatError, MissingCodeError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import Function, Sequence
+from nnopt._problems.interface import made_from
 from nnopt._problems.problem import Source
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
@@ -56,8 +57,9 @@ def reopened(
                 *_functions(one.schedule),
             ]
         else:
-            parts = vars(one._source).values() if isinstance(one._source, Source) else ()
-            code += filter(callable, (one._source, one._grad, one._draw, *parts))
+            source, grad, draw, *_ = made_from(one)
+            parts = vars(source).values() if isinstance(source, Source) else ()
+            code += filter(callable, (source, grad, draw, *parts))
     file = io.BytesIO(content)
     file.name = name
     try:

@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from nnopt._base import checks, nest
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
-from nnopt._experiments.runs.captions import start_text
+from nnopt._experiments.captions import start_text
 from nnopt._experiments.runs.run import Run
+from nnopt._problems.interface import made_from, start_of
 from nnopt._widgets.explorer.edits import Edits
 from nnopt._widgets.explorer.layout import Arrangement, choose_layout
 from nnopt._widgets.explorer.menus import Menus
@@ -97,7 +98,9 @@ class Live(View):
     def _can_keep(self) -> bool:
         """Whether the scene is small enough for the browser to remember."""
         problem = self._scene.base
-        held = nest.flatten([problem._first, problem._data, problem._validation])
+        held = nest.flatten(
+            [start_of(problem), made_from(problem).data, made_from(problem).validation]
+        )
         return sum(getattr(part, "nbytes", 0) for _, part in held) <= 200_000
 
     def _place(self) -> dict[str, Any]:
@@ -326,7 +329,7 @@ class Live(View):
             return "Explorer"
         scene = self._scene
         entrants = ", ".join(entrant.label for entrant in scene.racing) or "no optimizer"
-        start = start_text(scene.surface, np.array(scene.start or scene.surface._first))
+        start = start_text(scene.surface, np.array(scene.start or start_of(scene.surface)))
         return f"Explorer of {scene.surface.name}: {entrants}; {scene.steps} steps from {start}"
 
     def close(self) -> None:

@@ -149,4 +149,9 @@ class Explorer(Live):
         return explorer
 
 
+def page_of(view: Explorer) -> str:
+    """The text that `export_html` writes."""
+    return view._html()
+
+
 explore = Explorer

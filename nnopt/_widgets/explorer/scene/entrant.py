@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.captions import setting_text
+from nnopt._experiments.captions import setting_text
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

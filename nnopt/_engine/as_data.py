@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.codec import Codec, MissingCode
 from nnopt._base.errors import Error, FormatError, InputTypeError
 from nnopt._base.nest import flatten, path_text
 from nnopt._engine import schedules, settings
@@ -19,8 +20,6 @@ from nnopt._engine.rules import RULES
 from nnopt._engine.state import ITERATE, WHOLE, LeafState, Memory
 from nnopt._engine.tracing import own_attributes
 from nnopt._engine.wrapping import Wrapper
-from nnopt._storage.code import MissingCode
-from nnopt._storage.values import Codec
 
 
 def _is_bare(opt: Optimizer) -> bool:

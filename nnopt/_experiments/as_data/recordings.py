@@ -1,110 +1,21 @@
-"""Networks, histories, recorders, loss planes and loss lines as plain data."""
+"""Recorders, histories, loss planes and loss lines as plain data."""
 
-import dataclasses
-import datetime
-import re
 from array import array
 from typing import Any
 
 import numpy as np
 
-from nnopt._base import checks, nest
-from nnopt._base.checks import Array
-from nnopt._base.errors import FormatError, InputTypeError
+from nnopt._base import checks
+from nnopt._base.codec import Codec, fields_of, require_shape
+from nnopt._base.errors import FormatError
 from nnopt._experiments.landscape.line import LossLine
 from nnopt._experiments.landscape.plane import LossPlane, PlanePath
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.recorder import Recorder
-from nnopt._problems.layout import Layout
-from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.networks.objective import checked_layers, params_of
-from nnopt._storage.values import Codec, require_shape
-
-_DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
-_FLOATS = ("bfloat16", "float16", "float32", "float64")
-
-
-def fields_of(thing: Any) -> dict[str, Any]:
-    """Those of a dataclass that are public."""
-    names = (field.name for field in dataclasses.fields(thing))
-    return {name: getattr(thing, name) for name in names if not name.startswith("_")}
-
-
-def _label_data(label: Any) -> Any:
-    if isinstance(label, tuple):
-        return tuple(map(_label_data, label))
-    if isinstance(label, bytes):
-        return {"bytes": label.hex()}
-    for name, kind in _DATES.items():
-        if isinstance(label, kind):
-            return {name: label.isoformat()}
-    plain = label.item() if isinstance(label, np.generic) else label
-    if type(plain) not in (str, int, float, bool):
-        raise InputTypeError(
-            f"A label of type {type(label).__name__} can't be saved without pickle. "
-            "Use text, numbers, dates or tuples of them."
-        )
-    return plain
-
-
-def _label_from(data: Any) -> Any:
-    if isinstance(data, dict):
-        ((name, text),) = data.items()
-        return bytes.fromhex(text) if name == "bytes" else _DATES[name].fromisoformat(text)
-    return tuple(map(_label_from, data)) if isinstance(data, tuple) else data
-
-
-def _classes_data(classes: Array) -> dict[str, Any]:
-    values = classes.astype(np.int64) if classes.dtype.kind in "mM" else classes
-    dtype = "object" if classes.dtype.kind == "T" else classes.dtype.str
-    return {"dtype": dtype, "labels": [_label_data(label) for label in values.tolist()]}
-
-
-def _classes_from(data: dict[str, Any]) -> Array:
-    labels, dtype = [_label_from(label) for label in data["labels"]], np.dtype(data["dtype"])
-    if dtype.kind in "USV":  # as wide as the labels need, whatever the file says
-        return np.array(labels)
-    return np.fromiter(labels, dtype, len(labels))
-
-
-def _kind_data(net: MLP) -> dict[str, Any]:
-    return {
-        "sizes": list(net.sizes),
-        "activation": net.activation,
-        "loss": net.loss_name,
-        "dtype": net.dtype.name,
-        "classes": None if net.classes is None else _classes_data(net.classes),
-        "columns": net._columns,
-        "flat_targets": net._flat_targets,
-    }
-
-
-def _kind_from(data: dict[str, Any]) -> MLP:
-    """A network without parameters."""
-    net = MLP([1, 1], activation=data["activation"], loss=data["loss"], dtype=data["dtype"])
-    net.sizes = tuple(checks.whole("A layer's size", size, 1) for size in data["sizes"])
-    net.classes = data["classes"] and _classes_from(data["classes"])
-    require_shape("network", (max(net.sizes[-1], 2),), net.classes)
-    net._columns, net._flat_targets = data["columns"], data["flat_targets"]
-    return net._with({})
-
-
-def _network_from(data: dict[str, Any], _: Any) -> MLP:
-    net = _kind_from(data)
-    return net._with(params_of(checked_layers(data["params"], net.sizes)))
-
-
-def layout_from(data: dict[str, Any]) -> Layout:
-    layout = Layout(**data)
-    for dtype in layout.dtypes:
-        checks.choice("dtype", dtype, _FLOATS)
-    named = {leaf for _, leaf in nest.flatten(layout.skeleton)} - {None}
-    whole = len(layout.names) == len(layout.shapes) == len(layout.dtypes)
-    known = re.fullmatch(r"(torch:)?[a-z]+(:[0-9]+)?", layout.home)
-    if not (whole and known and named == {*layout.names, *layout.fixed}):
-        raise FormatError("The layout of the recorded parameters is damaged.")
-    return layout
+from nnopt._problems.as_data import FLOATS, layout_from
+from nnopt._problems.networks.as_data import architecture_data, architecture_from
+from nnopt._problems.networks.objective import checked_layers
 
 
 def _recorder_data(recorder: Recorder) -> dict[str, Any]:
@@ -145,12 +56,12 @@ def _recorder_from(data: dict[str, Any], _: Any) -> Recorder:
 
 def _history_data(history: History) -> dict[str, Any]:
     own = {"position": history._position, "marks": history._marks}
-    return fields_of(history) | {"network": _kind_data(history._blank)} | own
+    return fields_of(history) | {"network": architecture_data(history._blank)} | own
 
 
 def _history_from(data: dict[str, Any], _: Any) -> History:
     blank, position = (
-        _kind_from(data.pop("network")),
+        architecture_from(data.pop("network")),
         checks.whole("position", data.pop("position")),
     )
     marks = dict(data.pop("marks", {}))
@@ -174,7 +85,7 @@ def _plane_from(data: dict[str, Any], _: Any) -> LossPlane:
     carried = Carried(**data.pop("carried", {"values": {}, "dtypes": {}, "tied": {}}))
     plane = LossPlane(**data, paths=paths, _layout=layout, _basis=basis, _carried=carried)
     for dtype in carried.dtypes.values():
-        checks.choice("dtype", dtype, _FLOATS)
+        checks.choice("dtype", dtype, FLOATS)
     checks.choice("method", plane.method, ("pca", "random", "given"))
     require_shape("loss plane", (3, layout.size), basis)
     require_shape("loss plane", (len(plane.y), len(plane.x)), plane.loss)
@@ -191,7 +102,6 @@ def _line_from(data: dict[str, Any], _: Any) -> LossLine:
 
 
 CODECS = [
-    Codec("network", MLP, lambda net: _kind_data(net) | {"params": net.params}, _network_from),
     Codec("recorder", Recorder, _recorder_data, _recorder_from),
     Codec("history", History, _history_data, _history_from),
     Codec("loss-plane", LossPlane, _plane_data, _plane_from),

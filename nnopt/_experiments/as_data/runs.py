@@ -1,64 +1,21 @@
-"""Surfaces, runs and races as plain data."""
+"""Runs and races as plain data."""
 
 from typing import Any
 
 import numpy as np
 
-from nnopt._base import checks
+from nnopt._base.codec import Codec
 from nnopt._base.errors import FormatError
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.recording import run_state, snapshots_of
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.forms import Frame
-from nnopt._problems.surfaces.catalog import CATALOG
-from nnopt._problems.surfaces.surface import Surface
-from nnopt._storage.values import Codec
+from nnopt._problems.interface import layout_of
 
 _RUN = (
     *("optimizer", "label", "surface", "noise", "seed", "box"),
     *("path", "loss", "grad", "lr", "diverged_at", "forked_at"),
 )
-
-
-def _surface_data(surface: Surface) -> dict[str, Any]:
-    return {
-        "name": surface.name,
-        "loss": surface._source,
-        "grad": surface._grad,
-        "variables": list(surface._heads),
-        "takes_vector": surface._takes_vector,
-        "params": surface.params,
-        "domain": surface.domain,
-        "bounded": surface._bounded,
-        "start": surface.start,
-        "frame": list(surface._frame),
-        "moves": surface._moves,
-        "built_in": surface._key,
-        "minima": [list(point) for point in surface._listed],
-        "rates": dict(surface._rates),
-    }
-
-
-def _surface_from(data: dict[str, Any], _: Any) -> Surface:
-    typed = isinstance(data["loss"], str)
-    frame = {key: data[key] for key in ("name", "params", "domain", "start")}
-    surface = Surface(data["loss"] if typed else "0", **frame)  # a function may be missing
-    if not typed:
-        surface._source, surface._typed = data["loss"], None
-        surface._takes_vector = bool(data.get("takes_vector"))
-        surface._heads = tuple(map(str, data.get("variables", "xy")))
-    surface._grad, surface._bounded = data["grad"], bool(data.get("bounded"))
-    surface._frame = Frame(*(checks.number("frame", value) for value in data["frame"]))
-    surface._moves = tuple(
-        (checks.choice("move", move, ("rotated", "scaled")), arguments)
-        for move, arguments in data["moves"]
-    )
-    surface._listed = tuple(checks.point("minimum", point) for point in data["minima"])
-    surface._rates = {name: checks.number("rate", lr, 0) for name, lr in data["rates"].items()}
-    if (known := CATALOG.get(data["built_in"])) and known.formula == surface.formula:
-        surface._key, surface.teaches = known._key, known.teaches
-    return surface
 
 
 def _run_data(run: Run) -> dict[str, Any]:
@@ -69,7 +26,7 @@ def _run_data(run: Run) -> dict[str, Any]:
 
 
 def _run_from(data: dict[str, Any], _: Any) -> Run:
-    recorder, shape, steps = data.get("recorder"), data["surface"]._layout.shape, len(data["lr"])
+    recorder, shape, steps = data.get("recorder"), layout_of(data["surface"]).shape, len(data["lr"])
     if recorder:
         data["path"] = snapshots_of(recorder).reshape(-1, *shape)
     taken = steps if data["diverged_at"] is None else data["diverged_at"]
@@ -111,7 +68,6 @@ def with_repeats(race: Race, data: dict[str, Any]) -> Race:
 
 
 CODECS = [
-    Codec("surface", Surface, _surface_data, _surface_from),
     Codec("run", Run, _run_data, _run_from, lambda run: run._parent),
     Codec("race", Race, race_data, lambda data, _: with_repeats(Race(data["runs"]), data)),
 ]

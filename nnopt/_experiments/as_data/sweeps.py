@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._base.codec import Codec, require_shape
 from nnopt._base.errors import FormatError
+from nnopt._experiments.as_data.runs import race_data, with_repeats
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.sweeps.study_file import StudyFile
 from nnopt._experiments.tuning.protocols import Protocols
@@ -15,8 +17,6 @@ from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tune import TunedRace
 from nnopt._experiments.tuning.workloads import Workload
 from nnopt._problems.surfaces.minima import Minimum
-from nnopt._storage.kinds.runs import race_data, with_repeats
-from nnopt._storage.values import Codec, require_shape
 
 _SWEEP = (
     *("surface", "optimizer", "starts", "steps", "noise", "seed", "box", "tolerance", "record"),

@@ -1,0 +1,1 @@
+"""The results as plain data, to be saved."""

@@ -1,0 +1,130 @@
+"""Problems and surfaces as plain data, with their data, and their functions by name."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from nnopt._base import checks, nest
+from nnopt._base.codec import Codec, fields_of, require_shape
+from nnopt._base.errors import FormatError
+from nnopt._problems.forms import Frame
+from nnopt._problems.layout import Layout
+from nnopt._problems.losses import is_jax
+from nnopt._problems.networks.sources import OfModule, OfNetwork
+from nnopt._problems.problem import Problem, Source
+from nnopt._problems.standard import LeastSquares, Logistic, Quadratic, Rosenbrock
+from nnopt._problems.suite import Initialised, Scattered
+from nnopt._problems.surfaces.catalog import CATALOG
+from nnopt._problems.surfaces.surface import Surface
+
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+SOURCES = {
+    cls.__name__: cls
+    for cls in (
+        Quadratic,
+        Rosenbrock,
+        LeastSquares,
+        Logistic,
+        OfNetwork,
+        OfModule,
+        Scattered,
+        Initialised,
+    )
+}
+
+
+def layout_from(data: dict[str, Any]) -> Layout:
+    layout = Layout(**data)
+    for dtype in layout.dtypes:
+        checks.choice("dtype", dtype, FLOATS)
+    named = {leaf for _, leaf in nest.flatten(layout.skeleton)} - {None}
+    whole = len(layout.names) == len(layout.shapes) == len(layout.dtypes)
+    known = re.fullmatch(r"(torch:)?[a-z]+(:[0-9]+)?", layout.home)
+    if not (whole and known and named == {*layout.names, *layout.fixed}):
+        raise FormatError("The layout of the recorded parameters is damaged.")
+    return layout
+
+
+def _surface_data(surface: Surface) -> dict[str, Any]:
+    return {
+        "name": surface.name,
+        "loss": surface._source,
+        "grad": surface._grad,
+        "variables": list(surface._heads),
+        "takes_vector": surface._takes_vector,
+        "params": surface.params,
+        "domain": surface.domain,
+        "bounded": surface._bounded,
+        "start": surface.start,
+        "frame": list(surface._frame),
+        "moves": surface._moves,
+        "built_in": surface._key,
+        "minima": [list(point) for point in surface._listed],
+        "rates": dict(surface._rates),
+    }
+
+
+def _surface_from(data: dict[str, Any], _: Any) -> Surface:
+    typed = isinstance(data["loss"], str)
+    frame = {key: data[key] for key in ("name", "params", "domain", "start")}
+    surface = Surface(data["loss"] if typed else "0", **frame)  # a function may be missing
+    if not typed:
+        surface._source, surface._typed = data["loss"], None
+        surface._takes_vector = bool(data.get("takes_vector"))
+        surface._heads = tuple(map(str, data.get("variables", "xy")))
+    surface._grad, surface._bounded = data["grad"], bool(data.get("bounded"))
+    surface._frame = Frame(*(checks.number("frame", value) for value in data["frame"]))
+    surface._moves = tuple(
+        (checks.choice("move", move, ("rotated", "scaled")), arguments)
+        for move, arguments in data["moves"]
+    )
+    surface._listed = tuple(checks.point("minimum", point) for point in data["minima"])
+    surface._rates = {name: checks.number("rate", lr, 0) for name, lr in data["rates"].items()}
+    if (known := CATALOG.get(data["built_in"])) and known.formula == surface.formula:
+        surface._key, surface.teaches = known._key, known.teaches
+    return surface
+
+
+def _problem_data(problem: Problem) -> dict[str, Any]:
+    def plain(data: Any) -> Any:
+        return nest.map_leaves(lambda part: np.asarray(part) if is_jax(part) else part, data)
+
+    return {
+        "name": problem.name,
+        "loss": problem._source,
+        "grad": problem._grad,
+        "layout": fields_of(problem._layout),
+        "start": problem._first,
+        "draw": problem._draw,
+        "jax": problem._on_jax,
+        "variables": list(problem._heads),
+        "data": plain(problem._data),
+        "batch_size": problem._batches.size,
+        "validation": plain(problem._validation),
+    }
+
+
+def _problem_from(data: dict[str, Any], _: Any) -> Problem:
+    problem = object.__new__(Problem)  # its code may be missing
+    layout = layout_from(data["layout"])
+    require_shape("problem", (layout.size,), data["start"])
+    problem._set(data["loss"], data["grad"], layout, data["start"], data["draw"], data["jax"])
+    problem._set_data(data["data"], data["batch_size"], data["validation"])
+    problem._name, problem._heads = str(data["name"]), tuple(map(str, data["variables"]))
+    return problem
+
+
+def _source_data(source: Source) -> dict[str, Any]:
+    return {"source": type(source).__name__} | fields_of(source)
+
+
+def _source_from(data: dict[str, Any], _: Any) -> Any:
+    return SOURCES[checks.choice("loss", data.pop("source"), SOURCES)](**data)
+
+
+CODECS = [
+    Codec("surface", Surface, _surface_data, _surface_from),
+    Codec("problem", Problem, _problem_data, _problem_from, lambda _: None),
+    Codec("loss", Source, _source_data, _source_from),
+]
