@@ -128,7 +128,8 @@ def public_entries(built_by_users, handed_over, attributes):
         elif nnopt.Optimizer in thing.__mro__[1:]:
             entries.append(Entry(name, summary(thing), rule_signature(thing)))
         else:
-            is_built = thing.__name__ in built_by_users or name.startswith("schedules.")
+            is_schedule = nnopt.schedules.Schedule in thing.__mro__[1:]
+            is_built = is_schedule or thing.__name__ in built_by_users
             entries.append(class_entry(name, thing, is_built, classes, attributes))
     for cls, origin in handed_over.items():
         entries.append(entry := class_entry(cls.__name__, cls, False, (), attributes))
@@ -175,15 +176,17 @@ def table(heading, meanings):
 
 
 def code_block(entry):
+    """Marked as text, since ruff would reformat a block of Python."""
     line = f"nnopt.{entry.name}{entry.signature}"
     if len(line) <= WIDTH:
-        return f"```py\n{line}\n```"
+        return f"```text\n{line}\n```"
     lines = [""]
     for part in re.split(r", (?![^(]*\))", str(entry.signature)[1:-1]):
         if len(f"   {lines[-1]} {part},") > WIDTH:
             lines.append("")
         lines[-1] += f" {part},"
-    return "\n".join(["```py", f"nnopt.{entry.name}(", *(f"   {one}" for one in lines), ")", "```"])
+    body = [f"   {one}" for one in lines]
+    return "\n".join(["```text", f"nnopt.{entry.name}(", *body, ")", "```"])
 
 
 def bullet(entry, words):

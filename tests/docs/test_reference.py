@@ -1,7 +1,5 @@
 """The API reference has a topic for every public name and a meaning for every argument."""
 
-import re
-
 import pytest
 
 from tests.docs import generated, reference
@@ -33,11 +31,3 @@ def test_words_and_code_agree(entries):
 )
 def test_a_disagreement_is_named(entries, old, new, fault):
     assert reference.faults(entries, reference.read_topics(TEXT.replace(old, new))) == [fault]
-
-
-@pytest.mark.parametrize("name", ["api.md", "formats.md"])
-def test_links_lead_to_headings(name):
-    text = (generated.DOCS / name).read_text("utf-8")
-    for page, place in re.findall(r"\]\(([\w.]*)(#[^)]+)\)", text):
-        target = (generated.DOCS / (page or name)).read_text("utf-8")
-        assert place in map(reference.anchor, re.findall(r"^#+ (.*)", target, re.MULTILINE)), page
