@@ -18,7 +18,7 @@ from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt.plot import _cells, profile
 from nnopt.plot._figure import literal, tidy
-from nnopt.plot._losses import Curve, band_text, draw_curves
+from nnopt.plot._losses import Progress, band_text, draw_progress
 from nnopt.plot._palette import INK, MUTED, Style, styles
 from nnopt.plot._sensitivity import Response, draw_responses
 
@@ -89,11 +89,11 @@ def workload(result: Tournament, index: int) -> Figure:
     left, right = figure.subplots(1, 2)
     lost = np.isnan(one.loss[..., -1]).mean(axis=0) >= 0.5
     curves = [
-        Curve(label, style, one.evaluations[:, e], one.loss[:, e], lost[e])
+        Progress(label, style, one.evaluations[:, e], one.loss[:, e], lost[e])
         for e, (label, style) in enumerate(looks.items())
     ]
     known = one.lowest is not None
-    draw_curves(
+    draw_progress(
         left,
         curves,
         "evaluations",

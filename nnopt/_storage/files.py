@@ -40,9 +40,9 @@ def _optimizers_in(thing: Any) -> list[Optimizer]:
 def save(path: Any, thing: Any, format: str = "npz") -> None:
     """Write `thing` to a path, under exactly that name, or to a binary file object.
 
-    It may be an optimizer, a tree of arrays, a surface, any result, or a dict of these. An
-    earlier file stays whole until the new one is complete. `format="tensor-tree"` writes that
-    library's parameter file.
+    It may be an optimizer, a tree of arrays, a problem, a network, any result but a table, or a
+    dict of these. An earlier file stays whole until the new one is complete.
+    `format="tensor-tree"` writes that library's parameter file.
     """
     name_of(path)
     if _format(format) == "tensor-tree":

@@ -126,7 +126,8 @@ class Encoder:
             return {"kind": "code", "name": self._named(value)}
         raise InputTypeError(
             f"{path_text(path, 'thing')} is of type {type(value).__name__}, which can't be saved. "
-            "Arrays, numbers, text, nnopt's objects, and dicts, lists and tuples of them can."
+            "Arrays, numbers, text, optimizers, problems, networks, results but not their tables, "
+            "and dicts, lists and tuples of them can."
         )
 
 

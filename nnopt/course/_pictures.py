@@ -7,7 +7,7 @@ from nnopt._base import checks
 from nnopt._base.errors import InputTypeError
 
 if TYPE_CHECKING:
-    from nnopt.course._live import LiveFigure
+    from nnopt._widgets.live_figure import LiveFigure
 
 
 def chart(
@@ -27,23 +27,28 @@ def chart(
     """
     import numpy as np
 
+    from nnopt.plot._curve import Curve, draw_curve
     from nnopt.plot._figure import literal, new_axes, tidy
     from nnopt.plot._legends import legend
-    from nnopt.plot._palette import INK, styles_for
+    from nnopt.plot._palette import INK, Style, styles_for
 
     if not isinstance(series, Mapping) or not isinstance(theory, Mapping | None):
         raise InputTypeError("Give a chart its series and its theory as dicts: {label: values}.")
     checks.choice("log", log, ("", "x", "y", "xy"))
     ax = new_axes(ax, (8, 3.4))
+
+    def curve(label: str, values: Any, style: Style) -> Curve:
+        y = np.asarray(values, float)
+        return Curve(np.arange(len(y)) if x is None else x, y, style, str(label))
+
     for (label, values), style in zip(series.items(), styles_for(map(str, series)), strict=True):
-        across = np.arange(len(values)) if x is None else x
-        ax.plot(across, values, color=style.color, lw=3, alpha=0.7, label=literal(label))
+        draw_curve(ax, curve(label, values, style._replace(dash=())), linewidth=3, alpha=0.7)
     for i, (label, values) in enumerate((theory or {}).items()):
-        look = {"color": INK, "lw": 1, "ls": ("--", ":", "-.")[i % 3], "label": literal(label)}
+        dashed = Style(INK, ((3.7, 1.6), (1, 1.65), (6.4, 1.6, 1, 1.6))[i % 3], "")
         if np.ndim(values):
-            ax.plot(np.arange(len(values)) if x is None else x, values, **look)
+            draw_curve(ax, curve(label, values, dashed), linewidth=1)
         else:
-            ax.axhline(values, **look)
+            ax.axhline(values, linewidth=1, label=literal(label), **dashed.line())
     ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
     ax.set(**{f"{axis}scale": "log" for axis in log})
     tidy(ax)
@@ -56,6 +61,6 @@ def live(draw: Callable[..., object], sliders: Mapping[str, Any]) -> "LiveFigure
     `sliders` are as for `nnopt.explore`, and start at the defaults of `draw`. The result has
     `sliders`, the widgets by name, and `error`, the error that it shows.
     """
-    from nnopt.course._live import LiveFigure
+    from nnopt._widgets.live_figure import LiveFigure
 
     return LiveFigure(draw, sliders)

@@ -16,7 +16,8 @@ from nnopt._experiments.recording.history import History
 from nnopt._experiments.tracks import labelled
 from nnopt._problems.networks.interface import columns_of, encoded
 from nnopt._problems.networks.mlp import MLP
-from nnopt.plot._curves import Entry, draw_curve
+from nnopt.plot._curve import Curve, draw_curve
+from nnopt.plot._entries import Entry
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._legends import outer_legend
 from nnopt.plot._palette import INK, MUTED, Style, class_style, style_at
@@ -163,7 +164,7 @@ def _draw(ax: Axes, scene: Samples, net: MLP) -> None:
             lead = values[i] - np.delete(values, i, axis=0).max(axis=0)
             ax.contour(xs, ys, lead, [0], colors=INK, linewidths=0.7)
     else:
-        draw_curve(ax, xs, values, style_at(0), zorder=3)
+        draw_curve(ax, Curve(xs, values, style_at(0)), zorder=3)
     for i in range(len(scene.classes)):
         ax.plot(*scene.points[scene.index == i].T, linestyle="", ms=3.6, **_marker(class_style(i)))
     if not scene.classes:

@@ -18,8 +18,8 @@ from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.plane import lowest_loss
 from nnopt.plot import _legends
-from nnopt.plot._figure import literal, new_axes, tidy
-from nnopt.plot._levels import kept_steps
+from nnopt.plot._curve import Curve, draw_curve
+from nnopt.plot._figure import new_axes, tidy
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._paths import MOST_POINTS, styles_of
 from nnopt.plot._scales import LossAxis, as_runs, axis_for, caption, is_lost
@@ -27,7 +27,7 @@ from nnopt.plot._scales import LossAxis, as_runs, axis_for, caption, is_lost
 _SPENT = {"steps": "step", "evaluations": "gradient evaluations", "seconds": "seconds"}
 
 
-class Curve(NamedTuple):
+class Progress(NamedTuple):
     """One entrant. The arrays have a row for each seed."""
 
     label: str
@@ -52,7 +52,7 @@ def _arrow(ax: Axes, at: float, color: str, up: bool) -> None:
     )
 
 
-def _draw(ax: Axes, curve: Curve, axis: LossAxis, place: float, sign: int) -> None:
+def _draw(ax: Axes, curve: Progress, axis: LossAxis, place: float, sign: int) -> None:
     style, label, x = curve.style, curve.label, np.median(curve.spent, axis=0)
     low, middle, high = (
         sign * q.astype(float) - axis.shift for q in quartiles(sign * curve.values)
@@ -66,19 +66,16 @@ def _draw(ax: Axes, curve: Curve, axis: LossAxis, place: float, sign: int) -> No
     # Far enough out to leave the axes steeply, and near enough for the renderer's arithmetic.
     span = axis.high - axis.low
     bounds = (axis.low / 1e3, axis.high * 1e6) if axis.log else (axis.low - span, axis.high + span)
-    rows = kept_steps(len(x) - 1, MOST_POINTS)
-    x, line = x[rows], np.where(np.isnan(curve.values).all(axis=0), np.nan, middle)[rows]
-    marks = x.searchsorted(x[-1] * (np.arange(3) + place) / 3).tolist()
-    look: dict[str, Any] = {"lw": 1.4, "marker": style.marker, "ms": 4.5, "markevery": marks}
-    ax.plot(x, np.clip(line, *bounds), label=literal(label), **look, **style.line())
-    if len(curve.values) > 1:
-        band = (np.clip(edge[rows], *bounds) for edge in (low, high))
-        ax.fill_between(x, *band, color=style.color, alpha=0.18, lw=0)
+    line = np.where(np.isnan(curve.values).all(axis=0), np.nan, middle)
+    band = (low, high) if len(curve.values) > 1 else None
+    drawn = Curve(x, line, style, label, band).thinned(MOST_POINTS).clipped(*bounds)
+    marks = drawn.x.searchsorted(x[-1] * (np.arange(3) + place) / 3).tolist()
+    draw_curve(ax, drawn, marker=style.marker, markersize=4.5, markevery=marks)
 
 
-def draw_curves(
+def draw_progress(
     ax: Axes,
-    curves: Sequence[Curve],
+    curves: Sequence[Progress],
     x: str,
     goal: Goal,
     lowest: Callable[[], float | None],
@@ -108,14 +105,16 @@ def draw_curves(
     tidy(ax)
 
 
-def _curve(group: Sequence[Run], style: Style, x: str, goal: Goal) -> Curve:
+def _curve(group: Sequence[Run], style: Style, x: str, goal: Goal) -> Progress:
     spent = np.array([getattr(run, "loss_steps" if x == "steps" else x) for run in group])
     if np.isnan(spent).any():
         raise InputError(f"The file of {group[0].label} holds no seconds. Run it again.")
     lost = sum(map(is_lost, group))
     note = f" ({lost} of {len(group)} diverged)" * bool(lost)
     label = group[0].label + note if group[1:] else caption(group[0])
-    return Curve(label, style, spent, np.array([*map(goal.curve, group)]), 2 * lost >= len(group))
+    return Progress(
+        label, style, spent, np.array([*map(goal.curve, group)]), 2 * lost >= len(group)
+    )
 
 
 def losses(
@@ -148,7 +147,7 @@ def losses(
     def lowest() -> float | None:
         return lowest_loss(runs[0].problem) if goal.metric == "loss" else None
 
-    draw_curves(ax, curves, x, goal, lowest, log, excess)
+    draw_progress(ax, curves, x, goal, lowest, log, excess)
     if legend:
         _legends.legend(ax, title=band_text(len(groups[0])).replace(" of ", "\nof ") or None)
     return ax

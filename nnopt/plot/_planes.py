@@ -13,11 +13,12 @@ from nnopt._base.errors import InputTypeError
 from nnopt._experiments.landscape.line import LossLine
 from nnopt._experiments.landscape.plane import LossPlane, percent
 from nnopt.plot._contours import draw_contours
-from nnopt.plot._curves import draw_curve, fit_axes, value_range
+from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._legends import legend
 from nnopt.plot._levels import clip_path
 from nnopt.plot._palette import INK, MUTED, Style, styles_for
+from nnopt.plot._scales import fit_axes, value_range
 
 IN_PLANE = (1.5, 1.5)  # the dash of a loss that the run never had
 
@@ -109,7 +110,7 @@ def _draw_losses(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> None:
     columns = []
     for label, path in plane.paths.items():
         for values, dash in ((path.loss, ()), (path.plane_loss, IN_PLANE)):
-            draw_curve(ax, path.steps, values, looks[label]._replace(dash=dash))
+            draw_curve(ax, Curve(path.steps, values, looks[label]._replace(dash=dash)))
             columns.append(np.where(path.fitted, values, np.nan))
     fit_axes(ax, columns)
     ax.set(xlabel="step", ylabel="loss")
@@ -125,7 +126,7 @@ def loss_line(line: LossLine, *, ax: Any = None) -> Axes:
     if not isinstance(line, LossLine):
         raise InputTypeError(f"Expected what nnopt.loss_line returns, not {type(line).__name__}.")
     axes = new_axes(ax, (6.4, 3.8))
-    draw_curve(axes, line.t, line.loss, Style(INK, (), "o"))
+    draw_curve(axes, Curve(line.t, line.loss, Style(INK, (), "o")))
     ends = line.loss[np.isin(line.t, (0, 1))]
     axes.plot((0, 1), ends, color=MUTED, linewidth=0.8, linestyle="--")
     for t, loss, label, style in zip(

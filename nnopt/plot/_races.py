@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from nnopt._base import checks
 from nnopt._problems.interface import variables_of
 from nnopt.plot import _legends
+from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._losses import losses
@@ -87,14 +88,16 @@ def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
             steps = kept_steps(min(calm_rows(run), len(values)) - 1, MOST_POINTS)
             shown = np.where(np.abs(values[steps]) < 1e30, values[steps], np.nan)
             shown = shown.reshape(len(steps), -1)
+            solid = style._replace(dash=())
             if is_pair := shown.shape[1] == problem.size == 2:
-                across, up = (literal(f"along {u}") for u in variables_of(problem))
-                ax.plot(steps, shown[:, 0], color=style.color, lw=1.4, label=across)
-                ax.plot(steps, shown[:, 1], color=INK, lw=0.9, ls="--", label=up)
+                across, up = (f"along {u}" for u in variables_of(problem))
+                draw_curve(ax, Curve(steps, shown[:, 0], solid, across))
+                dashed = solid._replace(color=INK, dash=(3.7, 1.6))
+                draw_curve(ax, Curve(steps, shown[:, 1], dashed, up), linewidth=0.9)
             else:  # a line for each element, whatever its shape
-                ax.plot(
-                    steps, shown[:, :25], color=style.color, lw=1.4 if shown.shape[1] == 1 else 0.8
-                )
+                width = 1.4 if shown.shape[1] == 1 else 0.8
+                for element in shown.T[:25]:
+                    draw_curve(ax, Curve(steps, element, solid), linewidth=width)
             if name in run.state and spans_decades(shown):
                 ax.set_yscale("log", nonpositive="mask")
             ax.set_xlim(0, max(calm_rows(run) - 1, 5) if is_lost(run) else max(run.steps, 1))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
@@ -12,9 +14,11 @@ from nnopt._experiments.runs.run import Run
 from nnopt._problems.plane import lowest_loss
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
+from nnopt.plot._figure import tidy
 from nnopt.plot._levels import frame_around, inside
 
 _RUNAWAY = 1e3  # times the loss at the start
+_RUNAWAY_VALUE = 100  # times the largest first value of any other quantity
 _DECADES = 18  # the most that a log axis spans
 
 
@@ -120,3 +124,36 @@ def spans_decades(values: Array) -> bool:
     if (values < 0).any() or positive.size == 0:
         return False
     return bool(positive.max() / 1e3 > positive.min())
+
+
+def value_range(columns: list[Array], log: bool = True) -> tuple[bool, tuple[float, float] | None]:
+    """Whether a log axis suits, and limits that ignore runaway values."""
+    finite = [kept for values in columns if len(kept := values[np.isfinite(values)])]
+    if not finite:
+        return False, None
+    values = np.concatenate(finite)
+    log = log and bool((values >= 0).all() and (values > 0).any())
+    # A line that stops being finite had run away. One that only grows, as a state may, had not.
+    whole = [c[np.isfinite(c)] for c in columns if len(c) and np.isfinite(c[-1])]
+    calm = [float(np.abs(c).max()) for c in whole if np.abs(c).max() < 1e9 * (abs(c[0]) + 1)]
+    ceiling = max([_RUNAWAY_VALUE * float(np.abs(c[:2]).min()) for c in finite] + calm) or np.inf
+    values = values[(np.abs(values) <= ceiling) & ((values > 0) | (not log))]
+    if not len(values):
+        return False, None
+    low, high = float(values.min()), float(values.max())
+    if log:
+        low = max(low, high * 1e-18)
+        margin = (high / low) ** 0.05 if high > 1.001 * low else 2
+        return True, (low / margin, high * margin)
+    margin = 0.05 * (high - low) or 0.5 * abs(high) or 1
+    return False, (low - margin, high + margin)
+
+
+def fit_axes(ax: Axes, columns: list[Array], log: bool = True) -> None:
+    log, limits = value_range(columns, log)
+    if limits:
+        ax.set_ylim(limits)
+        if log and limits[1] > 5 * limits[0]:
+            ax.set_yscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    tidy(ax)

@@ -19,6 +19,7 @@ from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.tuning.search import best_first
 from nnopt._experiments.tuning.tune import TunedRace
 from nnopt.plot import _cells, _legends
+from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import INK, Style, styles
 from nnopt.plot._paths import styles_of
@@ -91,15 +92,14 @@ def draw_responses(
         style, order = curve.style, np.argsort(curve.values, kind="stable")
         x, loss = curve.values[order], curve.loss[order]
         lower, middle, upper = quartiles(loss.T)
-        shown, look = np.clip(middle, low, beyond), {"marker": style.marker, **style.line()}
+        band = (lower, upper) if loss.shape[1] > 1 and curve.joined else None
+        drawn = Curve(x, middle, style, curve.label, band).clipped(low, beyond)
+        shown, look = drawn.y, {"marker": style.marker, **style.line()}
         if curve.joined:
-            ax.plot(x, shown, lw=1.3, label=literal(curve.label), **style.line())
+            draw_curve(ax, drawn)
         else:
             look["linestyle"] = ""
-            ax.plot(x, shown, ms=2.5, label=literal(curve.label), **look)
-        if loss.shape[1] > 1 and curve.joined:
-            band = np.clip(lower, low, beyond), np.clip(upper, low, beyond)
-            ax.fill_between(x, *band, color=style.color, alpha=0.2, lw=0)
+            draw_curve(ax, drawn, markersize=2.5, **look)
         if np.isfinite(middle).any():
             best = best_first(middle)[0]
             ax.plot(x[best], shown[best], ms=7, mec="white", mew=0.7, zorder=5, **look)

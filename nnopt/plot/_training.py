@@ -16,19 +16,19 @@ from nnopt._experiments.landscape.preconditioners import is_adaptive
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
-from nnopt.plot._curves import (
+from nnopt.plot._curve import Curve, draw_curve
+from nnopt.plot._entries import (
     Entry,
     chosen,
     curve_title,
-    draw_curve,
     entries,
-    fit_axes,
     layer_styles,
     size_title,
 )
 from nnopt.plot._figure import literal, new_axes, new_figure
 from nnopt.plot._legends import legend, outer_legend
 from nnopt.plot._palette import MUTED, Style
+from nnopt.plot._scales import fit_axes
 
 _MOST_NAMED = 12  # layers in a legend
 
@@ -68,15 +68,14 @@ def training(
     for panel, name in zip(axes, names, strict=True):
         lines = [(e, *found[name]) for e, found in zip(drawn, curves, strict=True) if name in found]
         for entry, steps, values in lines:
-            draw_curve(
-                panel, steps / (batches or 1), values, entry.style, label=literal(entry.title)
+            group, band = (
+                histories.repeats[entry.label] if isinstance(histories, Race) else (),
+                None,
             )
-            group = histories.repeats[entry.label] if isinstance(histories, Race) else ()
             if group[1:] and name != "lr":  # the line is the median run, which may leave the band
                 low, _, high = quartiles(np.array([Goal(name).curve(one) for one in group]))
-                panel.fill_between(
-                    steps / (batches or 1), low, high, color=entry.style.color, alpha=0.18, lw=0
-                )
+                band = low, high
+            draw_curve(panel, Curve(steps / (batches or 1), values, entry.style, entry.title, band))
         failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
         for i, (style, step) in enumerate(failed):  # such a run may have no line at all
             top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
@@ -121,7 +120,7 @@ def layers(
     for axes, entry, found, row in zip(grid, drawn, sizes, rows, strict=True):
         for panel, name in zip(axes, row, strict=False):
             for layer, values in found[name].items():
-                draw_curve(panel, entry.recorder.steps, values, look[layer], linewidth=1.1)
+                draw_curve(panel, Curve(entry.recorder.steps, values, look[layer]), linewidth=1.1)
             # One scale for a quantity, so that the rows can be compared.
             fit_axes(panel, [v for other in sizes for v in other.get(name, {}).values()])
             panel.set_title(literal(size_title(name)), fontsize="medium")
@@ -163,11 +162,11 @@ def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes
         limit = entry.limit()
         if relative and limit:
             values, limit = values / limit[1][steps], (limit[0], np.ones(len(limit[0])))
-        draw_curve(axes, steps, values, entry.style)
+        draw_curve(axes, Curve(steps, values, entry.style))
         handles.append(handle(entry.title + " (preconditioned)" * adaptive, entry.style))
         columns.append(values)
         if limit:
-            draw_curve(axes, *limit, entry.style._replace(dash=()), linewidth=5, alpha=0.22)
+            draw_curve(axes, Curve(*limit, entry.style._replace(dash=())), linewidth=5, alpha=0.22)
             columns.append(np.minimum(limit[1], 10 * np.nanmin(limit[1], initial=np.inf)))
             limited = True
     if limited:

@@ -19,7 +19,7 @@ from nnopt._problems.networks.objective import Objective
 from nnopt._problems.surfaces.minima import Minimum
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.training import TrainingView
-from nnopt.course._live import LiveFigure
+from nnopt._widgets.live_figure import LiveFigure
 from tests.docs import reference
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -1,10 +1,8 @@
 """docs/formats.md has every kind and field that is written, and its reader opens real files."""
 
 import dataclasses
-import importlib
 import io
 import json
-import pkgutil
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -13,8 +11,8 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._storage import kinds
-from nnopt._storage.kinds.problems import SOURCES
+from nnopt._problems.as_data import SOURCES
+from nnopt._storage.values import _codecs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting lies on the edge")
 
@@ -141,8 +139,7 @@ def today(tmp_path_factory):
 
 
 def test_every_kind_has_a_section_and_a_sample(today):
-    names = [f"{kinds.__name__}.{module.name}" for module in pkgutil.iter_modules(kinds.__path__)]
-    known = {codec.kind for name in names for codec in importlib.import_module(name).CODECS}
+    known = {codec.kind for codec in _codecs().values()}
     assert set(re.findall(r"^### `(.*)`$", PAGE, re.MULTILINE)) == known == today.keys() - {"scene"}
     assert [name for name in SOURCES if f"`{name}`" not in PAGE] == []
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import nnopt
 from nnopt import plot
-from nnopt.plot._basins import _BASINS
+from nnopt.plot._palette import BASINS
 
 BOWL = "(x^2 + y^2)/2"
 LABEL = r"$\oops <b>&"
@@ -78,11 +78,11 @@ def test_each_start_has_the_colour_of_its_minimum(indexing):
     grid = nnopt.sweep("double well", nnopt.SGD(0.1), starts, steps=200)
     ax = plot.basins(grid, ax=column())
     for i, minimum in enumerate(grid.minima):
-        np.testing.assert_allclose(pixel(ax, 1.5, minimum.y), to_rgb(_BASINS[i]), atol=0.01)
+        np.testing.assert_allclose(pixel(ax, 1.5, minimum.y), to_rgb(BASINS[i]), atol=0.01)
 
 
 def test_basins_differ_in_greyscale():
-    greys = np.array([to_rgb(color) for color in (*_BASINS, "white")]) @ [0.299, 0.587, 0.114]
+    greys = np.array([to_rgb(color) for color in (*BASINS, "white")]) @ [0.299, 0.587, 0.114]
     assert np.diff(np.sort(greys)).min() > 0.08
 
 

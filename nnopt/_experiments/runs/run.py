@@ -176,7 +176,7 @@ class Run(HasColumns):
 
     @property
     def noisy_grad(self) -> Array:
-        """The gradient that the optimizer is given at each point."""
+        """`grad` with each step's noise added."""
         noise = noise_rows(self.noise, self.seed, 0, len(self.grad), self.problem.size)
         return self.grad + (
             0 if noise is None else noise.astype(self.grad.dtype).reshape(self.grad.shape)

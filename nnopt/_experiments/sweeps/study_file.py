@@ -121,8 +121,9 @@ class StudyFile:
             theirs = content["data"]["digests"]["items"]
             differing = [name for name, own in self._study.items() if theirs[name] != own]
         if differing:
+            what = differing[0].replace(" or metric", ", metric, tolerance, record or track")
             raise FormatError(
-                f"{self.path} is from another study: the {differing[0]} differ. It is left as it "
+                f"{self.path} is from another study: the {what} differ. It is left as it "
                 "is. Give checkpoint another name, or delete that file."
             )
 

@@ -69,6 +69,7 @@ def choose_layout(
 
     For more than two variables, `projected` has the views that there are, with their titles.
     """
+    movable = checks.flag("movable", movable)
     if projected is not None:
         usual = [name for name in CONTROLS if name not in ("surface", "formula")]
         layout = Arrangement(
@@ -92,7 +93,7 @@ def choose_layout(
         _names("control", controls, CONTROLS, CONTROLS),
         _names("view", views, VIEWS, list(VIEWS)),
         _names("panel", panels, [*PANELS, *own_panels], everyday),
-        checks.flag("movable", movable),
+        movable,
     )
     if not layout.views:
         raise InputError(f"views must name at least one of: {', '.join(VIEWS)}.")

@@ -26,7 +26,7 @@ from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.retraining import Retrainer
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt.plot._boundary import Samples, has_picture
-from nnopt.plot._curves import Entry, chosen, entries
+from nnopt.plot._entries import Entry, chosen, entries
 from nnopt.plot._palette import places_for
 
 

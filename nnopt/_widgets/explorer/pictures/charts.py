@@ -11,11 +11,13 @@ from nnopt._experiments.runs.run import Run
 from nnopt._problems.networks.interface import with_params
 from nnopt._problems.networks.mlp import MLP
 from nnopt.plot._boundary import Samples
-from nnopt.plot._curves import Entry, curve_title, layer_styles, size_title, value_range
+from nnopt.plot._curve import Curve
+from nnopt.plot._entries import Entry, curve_title, layer_styles, size_title
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import class_style
 from nnopt.plot._paths import first_own_step
 from nnopt.plot._planes import IN_PLANE, axis_names
+from nnopt.plot._scales import value_range
 
 _GRID = 40  # the page interpolates logits, so a coarse grid still gives a smooth boundary
 _FILM_BYTES = 300_000  # for each run
@@ -23,10 +25,10 @@ _MOST_ROWS = 600
 Drawn = Mapping[int, Entry]  # by the entrant's key
 
 
-def _line(steps: Array, values: Array, **look: Any) -> dict[str, Any]:
-    rows = kept_steps(len(steps) - 1, _MOST_ROWS)
+def _line(curve: Curve, **more: Any) -> dict[str, Any]:
+    line = curve.thinned(_MOST_ROWS).for_page()
     with np.errstate(over="ignore"):
-        return {"x": steps[rows], "y": values[rows].astype(np.float32), **look}
+        return line | {"y": line["y"].astype(np.float32), **more}
 
 
 def _chart(
@@ -86,21 +88,24 @@ def curves(drawn: Drawn, plane: LossPlane | None) -> list[dict[str, Any]]:
             name == "lr" and all(len(set(c[1])) < 2 for c in lines.values())
         ):
             continue
-        series = [_line(*curve, key=key, **_look(drawn[key])) for key, curve in lines.items()]
+        series = [_line(Curve(*one, drawn[key].style), key=key) for key, one in lines.items()]
         series = [line | _own_part(line["x"], line["key"], drawn) for line in series]
         title = tab = curve_title(name)
         for entry in (drawn[key] for key in lines if name == "sharpness"):
             if limit := entry.limit():
-                series.append(_line(*limit, color=entry.style.color, width=5, faint=True))
+                solid = entry.style._replace(dash=())
+                series.append(_line(Curve(*limit, solid), width=5, faint=True))
                 title = "sharpness, preconditioned if adaptive (band: stability limit)"
         charts.append(_chart(title, series, "accuracy" not in name, tab=tab))
     if plane:
         series = [
             _line(
-                path.steps,
-                np.where(path.fitted, values, np.nan),
+                Curve(
+                    path.steps,
+                    np.where(path.fitted, values, np.nan),
+                    entry.style._replace(dash=dash),
+                ),
                 key=key,
-                **_look(entry) | {"dash": dash},
             )
             for key, entry in drawn.items()
             if (path := plane.paths.get(entry.label))
@@ -117,8 +122,7 @@ def layers(entry: Entry) -> list[dict[str, Any]]:
     charts = []
     for name in [*list(sizes)[1:], "parameter"]:
         series = [
-            _line(steps, values, label=layer, color=look[layer].color, dash=look[layer].dash)
-            for layer, values in sizes[name].items()
+            _line(Curve(steps, values, look[layer], layer)) for layer, values in sizes[name].items()
         ]
         title = f"{entry.label}: root mean square of {size_title(name)}"
         charts.append(_chart(title, series, tab=size_title(name)))

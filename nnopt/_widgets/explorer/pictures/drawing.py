@@ -1,7 +1,7 @@
 """What a lesson draws theory with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.colors import is_color_like, to_hex
@@ -13,8 +13,16 @@ from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._widgets.explorer.layout import PANELS
 from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt.plot._curve import Curve
 from nnopt.plot._levels import kept_steps
-from nnopt.plot._palette import DASHES, SPARE, style_at
+from nnopt.plot._palette import DASHES, SPARE, Style, style_at
+
+
+class Panel(NamedTuple):
+    """A chart of a lesson's own."""
+
+    curves: list[Curve]
+    log: bool
 
 
 def _numbers(name: str, values: Any) -> Array:
@@ -38,7 +46,7 @@ class Drawing:
         self.values = dict(values)
         self._colors = colors
         self._lines: list[dict[str, Any]] = []
-        self._panels: dict[str, dict[str, Any]] = {}
+        self._panels: dict[str, Panel] = {}
         self._marks: dict[str, list[tuple[float, str]]] = {}
         self._texts: list[str] = []
 
@@ -93,23 +101,26 @@ class Drawing:
             raise InputError(f"The title {title!r} is taken. Give the panel another.")
         spare = [style_at(i).color for i in SPARE]
         spare = [color for color in spare if color not in self._colors.values()] or spare
-        lines: list[dict[str, Any]] = []
+        lines: list[Curve] = []
         for i, (label, given) in enumerate(series.items()):
             owners = [run for run in self._colors if str(label).startswith(run)]
             color = self._colors[max(owners, key=len)] if owners else spare[i % len(spare)]
-            twins = sum(line["color"] == color for line in lines)
+            twins = sum(line.style.color == color for line in lines)
             values = _numbers(f"The series {label!r}", given)
-            steps = kept_steps(len(values) - 1)
-            look = {"label": str(label), "color": color, "dash": DASHES[twins % len(DASHES)]}
-            lines.append({"x": steps, "y": values[steps], **look})
-        self._panels[str(title)] = {"title": str(title), "series": lines, "log": bool(log)}
+            style = Style(color, DASHES[twins % len(DASHES)], "o")
+            lines.append(Curve(np.arange(len(values)), values, style, str(label)).thinned())
+        self._panels[str(title)] = Panel(lines, bool(log))
 
     def text(self, text: str) -> None:
         """A line of plain text above the controls."""
         self._texts.append(str(text))
 
     def _part(self) -> dict[str, Any]:
-        drawn = {"lines": self._lines, "panels": [*self._panels.values()]}
+        panels = [
+            {"title": title, "series": [curve.for_page() for curve in curves], "log": log}
+            for title, (curves, log) in self._panels.items()
+        ]
+        drawn = {"lines": self._lines, "panels": panels}
         return drawn | {"marks": [*self._marks.items()], "texts": self._texts}
 
     def _check(self, sliders: Sequence[str]) -> None:

@@ -17,7 +17,7 @@ from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
 from nnopt.plot import _planes, _training
 from nnopt.plot._boundary import Samples, has_picture
-from nnopt.plot._curves import Entry
+from nnopt.plot._entries import Entry
 from nnopt.plot._pictures import plane_through
 
 DIRECTIONS = {"pca": "principal components", "random": "random, filter-normalised"}

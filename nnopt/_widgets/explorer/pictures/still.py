@@ -12,8 +12,9 @@ from matplotlib.patheffects import withStroke
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps.result import nearest_minimum
 from nnopt._problems.surfaces.surface import Surface
-from nnopt._widgets.explorer.pictures.drawing import Drawing
+from nnopt._widgets.explorer.pictures.drawing import Drawing, Panel
 from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt.plot._curve import draw_curve
 from nnopt.plot._figure import literal, tidy
 from nnopt.plot._legends import legend
 from nnopt.plot._losses import losses
@@ -78,14 +79,11 @@ def _picture(figure: Figure, scene: Scene, runs: list[Run], view: str, parts: Pa
     return ax
 
 
-def _own_panel(ax: Axes, panel: Part, steps: int) -> list[Any]:
-    ax.set_yscale("log" if panel["log"] else "linear")
-    drawn = []
-    for line in panel["series"]:
-        look = {"color": line["color"], "ls": (0, line["dash"]) if line["dash"] else "-"}
-        y = line["y"].clip(1e-30 if panel["log"] else -1e30, 1e30)
-        drawn += ax.plot(line["x"], y, lw=1.4, label=literal(line["label"]), **look)
-    ax.set(xlabel="step", ylabel=literal(panel["title"]), xlim=(0, steps))
+def _own_panel(ax: Axes, title: str, panel: Panel, steps: int) -> list[Any]:
+    ax.set_yscale("log" if panel.log else "linear")
+    low = 1e-30 if panel.log else -1e30
+    drawn = [draw_curve(ax, curve.clipped(low, 1e30)) for curve in panel.curves]
+    ax.set(xlabel="step", ylabel=literal(title), xlim=(0, steps))
     tidy(ax)
     return drawn
 
@@ -118,7 +116,7 @@ def draw_still(
     entries += [] if page["view"] == "3d" else _notes(left, drawing._lines, "surface")
     right, panel = figure.add_subplot(1, 2, 2), page["panel"]
     if panel in drawing._panels:
-        entries += _own_panel(right, drawing._panels[panel], scene.steps)
+        entries += _own_panel(right, panel, drawing._panels[panel], scene.steps)
         entries += _notes(right, drawing._lines, panel)
     elif panel == "map" and "map" in parts:
         _map(right, parts["map"], scene)

@@ -1,13 +1,11 @@
-"""The curves of histories and recorders, and axes for them."""
+"""Runs, histories and recorders that are drawn together, and the quantities that each holds."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
-from matplotlib.ticker import MaxNLocator
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
@@ -17,11 +15,9 @@ from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import OWN_SIZES, Recorder
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.tracks import Recorded, blew_up_at, recorder_of, recordings
-from nnopt.plot._figure import tidy
 from nnopt.plot._palette import Style, styles_for
 
-Curve = tuple[Array, Array]
-_RUNAWAY = 100  # times the largest first value
+Series = tuple[Array, Array]  # steps and values
 
 
 class Entry(NamedTuple):
@@ -47,7 +43,7 @@ class Entry(NamedTuple):
         """The label, and the step if it failed."""
         return "{}: {} at step {:,}".format(self.label, *f) if (f := self.failure) else self.label
 
-    def curves(self) -> dict[str, Curve]:
+    def curves(self) -> dict[str, Series]:
         """Steps and values, by name."""
         source = self.source
         if isinstance(source, Run):
@@ -74,7 +70,7 @@ class Entry(NamedTuple):
         own |= {"batch_loss": (taken, source.batch_loss), "lr": (taken, source.lr)}
         return {name: curve for name, curve in own.items() if curve[1] is not None} | found
 
-    def limit(self) -> Curve | None:
+    def limit(self) -> Series | None:
         """The sharpness above which the optimizer is unstable, at each step's rate."""
         source = self.source
         if not isinstance(source, History) or not source.steps:
@@ -112,29 +108,6 @@ def size_title(name: str) -> str:
     return name if name in OWN_SIZES or name.endswith("(state)") else f"state {name}"
 
 
-def value_range(columns: list[Array], log: bool = True) -> tuple[bool, tuple[float, float] | None]:
-    """Whether a log axis suits, and limits that ignore runaway values."""
-    finite = [kept for values in columns if len(kept := values[np.isfinite(values)])]
-    if not finite:
-        return False, None
-    values = np.concatenate(finite)
-    log = log and bool((values >= 0).all() and (values > 0).any())
-    # A line that stops being finite had run away. One that only grows, as a state may, had not.
-    whole = [c[np.isfinite(c)] for c in columns if len(c) and np.isfinite(c[-1])]
-    calm = [float(np.abs(c).max()) for c in whole if np.abs(c).max() < 1e9 * (abs(c[0]) + 1)]
-    ceiling = max([_RUNAWAY * float(np.abs(c[:2]).min()) for c in finite] + calm) or np.inf
-    values = values[(np.abs(values) <= ceiling) & ((values > 0) | (not log))]
-    if not len(values):
-        return False, None
-    low, high = float(values.min()), float(values.max())
-    if log:
-        low = max(low, high * 1e-18)
-        margin = (high / low) ** 0.05 if high > 1.001 * low else 2
-        return True, (low / margin, high * margin)
-    margin = 0.05 * (high - low) or 0.5 * abs(high) or 1
-    return False, (low - margin, high + margin)
-
-
 def layer_styles(names: Iterable[str]) -> dict[str, Style]:
     """From dark at the input to light at the output. A layer's second array is dashed."""
     groups = {name: name.rpartition(".")[0] or name for name in names}
@@ -145,21 +118,3 @@ def layer_styles(names: Iterable[str]) -> dict[str, Style]:
         name: Style(to_hex(ramp[depths.index(group)]), () if firsts[group] == name else (3, 2), "o")
         for name, group in groups.items()
     }
-
-
-def draw_curve(ax: Axes, steps: Array, values: Array, style: Style, **options: Any) -> None:
-    # matplotlib's transforms overflow on what a diverging run reaches.
-    values = np.where(np.abs(values) < 1e100, values, np.nan)
-    lone = {"marker": style.marker} if np.isfinite(values).sum() == 1 else {}
-    look: dict[str, Any] = {"linewidth": 1.5, **style.line(), **lone, **options}
-    ax.plot(steps, values, **look)
-
-
-def fit_axes(ax: Axes, columns: list[Array], log: bool = True) -> None:
-    log, limits = value_range(columns, log)
-    if limits:
-        ax.set_ylim(limits)
-        if log and limits[1] > 5 * limits[0]:
-            ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    tidy(ax)
