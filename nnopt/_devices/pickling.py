@@ -1,19 +1,16 @@
 """Pickle work for another process, with any classes and functions defined in a notebook."""
 
-import pickle
 from typing import Any
 
 from nnopt._base.errors import InputTypeError
 
 
 def dumps(work: Any) -> bytes:
-    """Bytes for `pickle.loads`. Numba carries cloudpickle, which can send code by value."""
+    """Bytes for `pickle.loads`."""
+    import cloudpickle
+
     try:
-        from numba.cloudpickle import dumps as by_value
-    except ImportError:
-        by_value = pickle.dumps
-    try:
-        return bytes(by_value(work))
+        return bytes(cloudpickle.dumps(work))
     except Exception as error:
         raise InputTypeError(
             f"The optimizer or the surface can't be sent to another process: {error}. "

@@ -78,6 +78,7 @@ class Optimizer:
     _joint: ClassVar[bool] = False
     _takes_f: ClassVar[bool] = False
     _solution: ClassVar[str] = ""
+    _has_rule: ClassVar[bool] = True  # not if another library takes its steps
     _finds_rate: ClassVar[bool] = False  # whether an lr of 1 suits nearly every problem
     _inside: ClassVar["type[Optimizer] | None"] = None  # the class that a wrapper is around
     _looks_first: ClassVar[bool] = False  # whether `_gradient` changes g

@@ -130,7 +130,7 @@ class Wrapper(Optimizer):
 def _around(wrapper: type[Wrapper], inside: type[Optimizer]) -> type[Wrapper]:
     if inside is wrapper._inside:
         return wrapper
-    if hasattr(inside, "_stepper"):
+    if not inside._has_rule:
         raise InputTypeError(
             f"{wrapper.__name__} needs the rule of its base, so it can't go around another "
             "library's optimizer. Take nnopt's own, or write the rule as an nnopt.Optimizer."

@@ -199,6 +199,7 @@ def clip_factor(opt: Optimizer, g: Array) -> float:
 class ForeignOptimizer(Optimizer):
     """An optimizer that another library steps. It has settings like ours, and no rule."""
 
+    _has_rule = False
     fuse = False
 
     def _stepper(self, layout: Layout, since: Checkpoint, seed: int) -> Stepper:

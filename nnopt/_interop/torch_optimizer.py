@@ -28,7 +28,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _begin(self, rule: Optimizer) -> None:
         self._rule, self._keys = rule, pytorch_groups.slot_keys(rule)
-        self._twin = pytorch_groups.exact_twin(rule)
+        self.pytorch_twin = pytorch_groups.exact_twin(rule)  # whose names its state has, if any
         self._rules: list[Optimizer] = []  # one for each group
         self._seen: list[dict[str, Any]] = []  # the settings that those were last given
         self._kernels = Kernels(self._keys)

@@ -37,7 +37,7 @@ def differences(function: Function, x: Array, scale: float, share: float = FINES
     return np.array([in_variable(i, u) for i, u in enumerate(x.tolist())])
 
 
-class Probe(NamedTuple):
+class Slope(NamedTuple):
     """The derivative along `direction` at `point`, how far off it may be, and its step."""
 
     point: Array
@@ -67,7 +67,7 @@ def _is_stairs(along: Callable[[float], float]) -> bool:
     return all(along(h) == along(h + FINEST) for h in places) and len({*map(along, places)}) > 2
 
 
-def probed(function: Function, x: Array, scale: float, seed: int = 0) -> Probe | None:
+def probed(function: Function, x: Array, scale: float, seed: int = 0) -> Slope | None:
     """Beside `x`, which may well lie on a kink. None if the function is not finite there."""
     random, sizes = np.random.default_rng(seed), np.maximum(abs(x), scale).astype(float)
     direction = sizes * random.uniform(0.5, 1, x.size) * random.choice([-1, 1], x.size)
@@ -83,15 +83,15 @@ def probed(function: Function, x: Array, scale: float, seed: int = 0) -> Probe |
     else:
         return None
     if not noise and not slope(along, FINEST) and _is_stairs(along):
-        return Probe(point, direction, 0.0, math.inf, 1.0)
-    tried: list[Probe] = []
+        return Slope(point, direction, 0.0, math.inf, 1.0)
+    tried: list[Slope] = []
     share, coarser = FINEST, slope(along, FINEST)
     while share < 2**10 and math.isfinite(found := coarser):
         coarser = slope(along, 2 * share)
         rounding, bending = 3 * noise / share, abs(found - coarser)
         if any(abs(found - finer.slope) > 2 * finer.error + rounding for finer in tried):
             break  # so wide a step smooths over something that is really there
-        tried.append(Probe(point, direction, found, rounding + bending, share))
+        tried.append(Slope(point, direction, found, rounding + bending, share))
         if rounding <= 1e-7 * abs(found) or (bending > 30 * rounding and noise):
             break
         share *= 2

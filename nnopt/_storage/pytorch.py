@@ -12,6 +12,7 @@ from nnopt._base.nest import Path, flatten
 from nnopt._base.words import plain_name
 from nnopt._devices.base import is_tensor
 from nnopt._devices.cpu import CPU
+from nnopt._engine.facts import TWINS
 from nnopt._engine.interface import memory_of, set_memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState, Memory, merged
@@ -20,7 +21,6 @@ from nnopt._storage import foreign
 from nnopt._storage import pytorch_groups as groups
 from nnopt._storage.pytorch_names import (
     LIBRARY,
-    TWINS,
     UNCOUNTED,
     our_settings,
     their_group,
@@ -37,7 +37,7 @@ def _names(paths: Sequence[Path]) -> list[str] | None:
 
 
 def _keys(opt: Optimizer, rule: str | None) -> dict[str, str]:
-    keys = TWINS[rule][2] if rule else groups.slot_keys(opt)
+    keys = dict(TWINS[rule].slots) if rule else groups.slot_keys(opt)
     return keys | {name + WHOLE: key + WHOLE for name, key in keys.items()}
 
 
@@ -57,7 +57,7 @@ def state_dict(opt: Optimizer) -> dict[str, Any]:
     state: dict[int, dict[str, Any]] = {}
     for i, path in enumerate(paths):
         if (leaf := leaves.get(path)) and (leaf.slots or not rule):
-            is_counted = not rule or TWINS[rule][0] not in UNCOUNTED
+            is_counted = not rule or TWINS[rule].name not in UNCOUNTED
             state[i] = groups.saved_entry({"step": leaf.t}) if is_counted else {}
             for name in leaf.slots.keys() & keys:
                 slot = leaf.slots[name]
@@ -191,7 +191,7 @@ def load(opt: Optimizer, saved: Mapping[str, Any], params: Any, steps: int | Non
     )
     leaves = {path: leaf for path, leaf in found if leaf}
     if rule:
-        is_counted = TWINS[rule][0] not in UNCOUNTED
+        is_counted = TWINS[rule].name not in UNCOUNTED
         set_memory(new, foreign.imported(new, LIBRARY, leaves, outline, steps, is_counted))
     else:
         vars(new).update(groups.attributes_in(group))

@@ -10,12 +10,13 @@ from nnopt._base import nest
 from nnopt._base.errors import FormatError
 from nnopt._base.words import plain_name
 from nnopt._engine.as_data import generator_from
+from nnopt._engine.facts import TWINS
 from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import MEANING
 from nnopt._engine.tracing import own_attributes
-from nnopt._storage.pytorch_names import TWINS, our_settings, their_group, twin_of
+from nnopt._storage.pytorch_names import our_settings, their_group, twin_of
 
 GLOBAL = ("clip_norm", "schedule", "check_finite", "convention")  # no group has its own
 _PLAIN = (bool, int, float, str, type(None))
@@ -31,7 +32,7 @@ def exact_twin(opt: Optimizer) -> str | None:
 
 def slot_keys(opt: Optimizer) -> dict[str, str]:
     """Each slot's key in the state: PyTorch's if it has this optimizer, and else its name."""
-    theirs = TWINS[rule][2] if (rule := exact_twin(opt)) else {}
+    theirs = TWINS[rule].slots if (rule := exact_twin(opt)) else {}
     return {name: theirs.get(name, name + "_" * (name == "step")) for name in spec_of(opt).slots}
 
 

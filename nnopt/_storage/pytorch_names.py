@@ -1,9 +1,10 @@
-"""The optimizers that PyTorch has too: its names for their settings and their slots."""
+"""The optimizers that PyTorch has too: its names for their settings."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from nnopt._base.errors import FormatError
+from nnopt._engine.facts import TWINS
 from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
@@ -11,23 +12,6 @@ from nnopt._engine.wrapping import Wrapper
 from nnopt._storage import foreign
 
 LIBRARY = "pytorch"
-_ADAM = {"m": "exp_avg", "v": "exp_avg_sq"}
-# Our rule: PyTorch's class, the arguments that make it that rule, and its names for our slots.
-TWINS: dict[str, tuple[str, dict[str, Any], dict[str, str]]] = {
-    "SGD": ("SGD", {}, {}),
-    "Momentum": ("SGD", {}, {"b": "momentum_buffer"}),
-    "Nesterov": ("SGD", {"nesterov": True}, {"b": "momentum_buffer"}),
-    "Adagrad": ("Adagrad", {}, {"s": "sum"}),
-    "RMSprop": ("RMSprop", {}, {"v": "square_avg", "a": "grad_avg", "b": "momentum_buffer"}),
-    "Adadelta": ("Adadelta", {}, {"v": "square_avg", "u": "acc_delta"}),
-    "Adam": ("Adam", {}, _ADAM),
-    "AdamW": ("Adam", {}, _ADAM),
-    "AMSGrad": ("Adam", {"amsgrad": True}, {**_ADAM, "v_max": "max_exp_avg_sq"}),
-    "Adamax": ("Adamax", {}, {"m": "exp_avg", "u": "exp_inf"}),
-    "NAdam": ("NAdam", {}, {**_ADAM, "mu_product": "mu_product"}),
-    "RAdam": ("RAdam", {}, _ADAM),
-    "Muon": ("Muon", {}, {"b": "momentum_buffer"}),
-}
 UNCOUNTED = ("SGD", "Muon")
 _SHARED = ("lr", "weight_decay", "momentum", "dampening", "alpha", "centered", "rho", "eps")
 _SETTINGS = {name: name for name in (*_SHARED, "momentum_decay", "ns_steps")}
@@ -57,9 +41,9 @@ def twin_of(opt: Optimizer) -> str | None:
 def their_group(opt: Optimizer, rule: str, torch: Any) -> dict[str, Any]:
     """The group with which PyTorch's optimizer goes on as `opt` would."""
     ours, standard = opt.settings, RULES[rule]().settings
-    kind, fixed, _ = TWINS[rule]
+    kind, _, fixed = TWINS[rule]
     options = {theirs: ours[key] for key, theirs in _SETTINGS.items() if key in ours}
-    options |= fixed | {"lr": opt.current_lr}
+    options |= dict(fixed) | {"lr": opt.current_lr}
     if "beta1" in ours:
         options["betas"] = ours["beta1"], ours["beta2"]
     if opt.rescale_grad == -1:

@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._engine.stability import stability_limit
+from nnopt._engine.facts import stability_limit
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import OWN_SIZES, Recorder
 from nnopt._experiments.runs.run import Run

@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from nnopt._base import checks
 from nnopt._base.errors import InputError
 from nnopt._base.spread import quartiles
-from nnopt._experiments.landscape.preconditioners import is_adaptive
+from nnopt._engine.facts import is_adaptive
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race

@@ -12,6 +12,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.choose import device
+from nnopt._engine.facts import is_adaptive
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.landscape.evaluation import (
     LossFunction,
@@ -19,7 +20,7 @@ from nnopt._experiments.landscape.evaluation import (
     warning_of_dropout,
 )
 from nnopt._experiments.landscape.lanczos import top_eigenvalue
-from nnopt._experiments.landscape.preconditioners import divisor, is_adaptive
+from nnopt._experiments.landscape.preconditioners import divisor
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.restoring import restoring
 from nnopt._experiments.tracks import Recorded, recorder_of, tracks_of

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._engine.facts import stability_limit
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import SGD, Momentum, Nesterov
-from nnopt._engine.stability import stability_limit
 from nnopt._engine.variants import share
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
