@@ -1,4 +1,4 @@
-"""The docs' examples run, their links lead somewhere, and what is generated is current."""
+"""The docs' examples run and have their pictures, links lead somewhere, and nothing is stale."""
 
 import ast
 import doctest
@@ -11,28 +11,61 @@ from pathlib import Path
 import pytest
 
 import nnopt
-from tests.docs import generated
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^(<!-- needs: .*? -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+from tests.docs import generated, pictures
+from tests.docs.pictures import FIGURES, PAGES
 
 
-def examples():
+def scripts():
     for page in PAGES:
-        blocks = BLOCK.findall(page.read_text("utf-8"))
-        if plain := [code for needs, code in blocks if not needs]:
+        blocks = pictures.examples(page.read_text("utf-8"), "python")
+        if plain := [example for example in blocks if not example.needs_peer]:
             yield pytest.param(plain, id=page.name)
         if len(plain) < len(blocks):
-            yield pytest.param([c for _, c in blocks], id=f"{page.name}+", marks=pytest.mark.peer)
+            yield pytest.param(blocks, id=f"{page.name}+", marks=pytest.mark.peer)
 
 
-@pytest.mark.parametrize("blocks", list(examples()))
-def test_examples_run(blocks, tmp_path, monkeypatch):
+def sections(page):
+    """The text under each heading, by the anchor that GitHub gives it."""
+    _, *parts = re.split(r"^#+ (.*)\n(?=\n)", page.read_text("utf-8"), flags=re.MULTILINE)
+    anchors = (re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in parts[::2])
+    return dict(zip(anchors, parts[1::2], strict=True))
+
+
+@pytest.mark.parametrize("blocks", list(scripts()))
+def test_examples_run_and_show_what_they_draw(blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", script := types.ModuleType("example"))
-    for code in blocks:
-        exec(code, vars(script))
+    for example, drawn in pictures.run(blocks, script):
+        assert len(drawn) == len(example.stills), example.code
+        films = list(tmp_path.glob("*.gif"))
+        assert [film.name for film in films] == example.named("*.gif"), example.code
+        for film in films:
+            film.unlink()
+
+
+def test_each_picture_is_made_by_one_example():
+    blocks = [example for page in PAGES for example in pictures.examples(page.read_text("utf-8"))]
+    made = [name for example in blocks for name in example.pictures]
+    assert sorted(made) == sorted(file.name for file in FIGURES.iterdir())
+    assert {file.suffix for file in generated.DOCS.iterdir() if file.is_file()} <= {".md", ""}
+
+
+def test_pictures_are_small():
+    sizes = {file.name: file.stat().st_size for file in FIGURES.iterdir()}
+    assert {name: size for name, size in sizes.items() if size > 100_000} == {}
+    assert sum(sizes.values()) < 1_700_000
+
+
+def test_gallery_has_every_figure_and_links_to_its_example():
+    gallery = (generated.DOCS / "gallery.md").read_text("utf-8")
+    cell = r'src="figures/(.+?)".*?\]\((.+?)#(.+?)\)<br>(?:`(\w+)`)?'
+    shown = set()
+    for name, page, anchor, function in re.findall(cell, gallery):
+        blocks = pictures.examples(sections(generated.DOCS / page)[anchor])
+        (code,) = [example.code for example in blocks if name in example.pictures]
+        assert not function or f"nnopt.plot.{function}(" in code
+        shown.add(function)
+    assert shown - {""} == set(nnopt.plot.__all__)
 
 
 def test_docstring_examples():
@@ -56,8 +89,10 @@ def test_generated_parts_are_current(name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in sections(target), f"{file}#{anchor}"
 
 
 def test_type_checkers_see_every_public_name():
