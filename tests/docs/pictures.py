@@ -54,7 +54,9 @@ class Example(NamedTuple):
     @property
     def stills(self):
         """The pictures that stand for matplotlib figures."""
-        return [name for name in self.named("*.png") if not name.startswith(("explorer", "report-"))]
+        return [
+            name for name in self.named("*.png") if not name.startswith(("explorer", "report-"))
+        ]
 
 
 def examples(text, language=None):
