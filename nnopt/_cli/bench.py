@@ -109,4 +109,5 @@ def run(arguments: Any) -> None:
             result.report(name, about=result.labels[: len(own)], folder=arguments.files)
         else:
             outputs.write(result, [name])
-    print(outputs.table_text(result.table("profile")), f"Written: {', '.join(names)}", sep="\n\n")
+    written = ", ".join([*names, *([f"the folder {arguments.files}"] if arguments.files else [])])
+    print(outputs.table_text(result.table("profile")), f"Written: {written}", sep="\n\n")

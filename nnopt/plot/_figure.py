@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from PIL import Image
 
 from nnopt._base.errors import InputTypeError
@@ -53,6 +54,11 @@ def tidy(ax: Axes, grid: bool = True) -> None:
     if grid:
         ax.grid(color=RULE, linewidth=0.6)
         ax.set_axisbelow(True)
+    low, high = ax.get_ylim()
+    if ax.get_yscale() == "log" and 1e-3 < low < high < 1e4 and 5 * low < high < 100 * low:
+        ax.set_yticks([], minor=True)  # 0.2 and 0.5 read better than 2 × 10⁻¹ and 5 × 10⁻¹
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
 
 
 def png(figure: Figure, dpi: int = 80) -> bytes:

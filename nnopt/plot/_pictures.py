@@ -91,7 +91,7 @@ def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any) 
     draw_contours(ax, plane.x, plane.y, plane.loss)
     ax.set(**dict(zip(("xlabel", "ylabel"), axis_names(plane), strict=True)))
     ax.set_title(
-        literal(f"{shortened(problem.name, 30)}, projected"), fontsize="medium", loc="left"
+        literal(f"{shortened(problem.name, 44)}, projected"), fontsize="medium", loc="left"
     )
     frame = checks.box("frame", (plane.x[[0, -1]], plane.y[[0, -1]]))
     return Paths(ax, (), runs, frame, tracks=[(p.steps, p.points) for p in plane.paths.values()])
