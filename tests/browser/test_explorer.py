@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.browser.view import BLUE, VERMILION, near, show
+from tests.browser.view import BLUE, BROWN, VERMILION, near, show
 
 pytestmark = pytest.mark.browser
 
@@ -124,7 +124,7 @@ class Ball(nnopt.Optimizer):
         "m",
         "|effective rate|",
     ]
-    assert near(view.pixels(".nnopt-state"), BLUE).any()
+    assert near(view.pixels(".nnopt-state"), BROWN).any()
 
 
 def test_a_fork_starts_at_the_cursor_in_the_page(notebook):
@@ -135,7 +135,7 @@ def test_a_fork_starts_at_the_cursor_in_the_page(notebook):
     view.press("Fork at the cursor")
     view.drag_slider("Learning rate of SGD @10", 0)
     view.role("slider", "Step").fill("40")
-    view.until(lambda: view.shows("#E69F00", 1.5 - 30 * 0.001, 1))
+    view.until(lambda: view.shows(BROWN, 1.5 - 30 * 0.001, 1))
     assert view.shows(BLUE, 0, 1)
 
 

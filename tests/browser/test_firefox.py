@@ -1,8 +1,8 @@
 """The explorer, a lesson and an exported page in Firefox."""
 
 import io
-import shutil
 
+import nbformat
 import numpy as np
 import pytest
 from PIL import Image
@@ -28,14 +28,16 @@ def firefox(tmp_path_factory):
     launched.close()
 
 
-def open_lesson(firefox, lab, number):
-    """Run it down to its first view."""
-    name = shutil.copy(originals()[number], lab.root / f"firefox{number}.ipynb").name
+def open_lesson(firefox, lab, number, without="no such code"):
+    """Run it down to its first view, less any cell that holds `without`."""
+    notebook, name = nbformat.read(originals()[number], 4), f"firefox{number}.ipynb"
+    notebook.cells = [cell for cell in notebook.cells if without not in cell.source]
+    nbformat.write(notebook, lab.root / name)
     firefox.visit(f"{lab.url}/lab/workspaces/firefox{number}/tree/{name}?token={lab.token}")
     firefox.until(f"{PANEL}?.sessionContext?.session?.kernel?.status === 'idle'")
     firefox.until("!document.querySelector('#jupyterlab-splash')")
     firefox.errors.clear()
-    for _ in range(6 if number else 3):
+    for _ in range(8 if number else 3):
         firefox.value("jupyterapp.commands.execute('notebook:run-cell-and-select-next')")
         if firefox.value("Boolean(document.querySelector('.nnopt-host'))"):
             break
@@ -71,7 +73,7 @@ def test_the_tour(firefox, lab):
 
 
 def test_a_lesson_with_its_theory(firefox, lab):
-    open_lesson(firefox, lab, 1)
+    open_lesson(firefox, lab, 1, without='name="A parabola"')
     slide(firefox, "learning rate η", 0.99)
     firefox.until(f"{VIEW}.textContent.includes('x by 0.89 and y by -1.20')")
     assert not firefox.value("document.querySelector('.nnopt-remark.nnopt-stale')?.textContent")

@@ -38,7 +38,7 @@ def drive(view):
         if i < len(controls) - 1 and len(controls) > 2:
             page.edit(*edit, first)
     for name in ("view", "panel") if hasattr(view, "race") else ():
-        for shown in getattr(view._layout, f"{name}s"):
+        for shown in view._offered(name):
             setattr(view, name, shown)
             assert not view.error, (view, shown, view.error)
 

@@ -245,7 +245,9 @@ def test_sweeps_tuning_and_tournaments():
         result.loss.shape == (8, 2) and "batches of 16 from 60 samples, 2 seeds" in result.caption
     )
     for row in (1, 6):
-        assert [run.final_loss for run in reloaded(result).race(row)] == result.loss[row].tolist()
+        again = [run.final_loss for run in reloaded(result).race(row)]
+        assert again == [run.final_loss for run in result.race(row)]
+        np.testing.assert_allclose(again, result.loss[row], 1e-14)  # lanes take batched products
     assert len(result.columns()["loss"]) == 16 and nnopt.plot.ranks(result).texts
     with pytest.raises(ValueError, match="Only a surface can be rotated"):
         nnopt.tournament(bowl, rotations=[0, 30])

@@ -110,7 +110,7 @@ def _by_hand(
     objective: LossOnData, layout: Layout, tree: Any
 ) -> tuple[Product, Callable[[], Array]]:
     with objective.device as where:
-        hessian = objective.hessian(objective.placed(tree))
+        hessian = objective.hessian_at(objective.placed(tree))
 
     def times(vector: Any) -> Any:
         along = checked_layers(layout.tree(vector), objective.sizes)

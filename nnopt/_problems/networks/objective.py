@@ -76,7 +76,7 @@ class LossOnData:
 
     def hvp(self, params: Any, v: Any) -> dict[str, dict[str, Any]]:
         with self.device, np.errstate(all="ignore"):
-            return params_of(self.hessian(self.placed(params))(self.placed(v)))
+            return params_of(self.hessian_at(self.placed(params))(self.placed(v)))
 
     def of_batch(self, batch: tuple[Any, Any]) -> "LossOnData":
         twin = copy.copy(self)
@@ -138,7 +138,7 @@ class LossOnData:
             sums = [(w + share * dw, b + share * db) for (w, b), (dw, db) in parts]
         return sums
 
-    def hessian(self, layers: Layers) -> Callable[[Layers], Layers]:
+    def hessian_at(self, layers: Layers) -> Callable[[Layers], Layers]:
         """The function that multiplies by the Hessian at `layers`."""
         curvature = self.passes.curvature
         if self.whole is None:

@@ -55,7 +55,7 @@ class NetworkLoss(Loss):
 
     def hvp(self, x: Array, v: Array, rows: Array | None = None) -> Array:
         """Exact, where differences would straddle the kinks of ReLU."""
-        return _flat(self._on(rows).hessian(self._layers(x))(self._layers(v)), x.dtype)
+        return _flat(self._on(rows).hessian_at(self._layers(x))(self._layers(v)), x.dtype)
 
     def scores(self, x: Array) -> dict[str, float]:
         classes = self.net.classes is not None

@@ -35,7 +35,7 @@ function tabbedChart(host, race, name, chartsNow) {
     const lines = race.current(shown?.series ?? []);
     const series = lines.map((line) => ({
       ...line,
-      label: line.label ?? line.run?.label,
+      label: line.label || line.run?.label,
       failedAt: line.run?.lostAt,
     }));
     const title = shown?.title === shown?.tab && charts.length > 1 ? "" : shown?.title;
