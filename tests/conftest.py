@@ -42,6 +42,14 @@ def pytest_addoption(parser):
     parser.addoption("--only-gpu-skips", action="store_true", help="fail any other that skips")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """The cores that we may use. In a container, xdist would count the host's."""
+    from nnopt._devices.threads import thread_count
+
+    return min(thread_count(), 8)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -61,7 +69,12 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    if any(item.path.suffix == ".ipynb" for item in items):
+        from tests.course.solutions import with_solutions
+
+        items[:] = with_solutions(items)
     if config.getoption("--all") or config.getoption("-m"):
         return
     extra = {i for i in items if i.get_closest_marker("peer") or i.get_closest_marker("browser")}

@@ -42,7 +42,7 @@ class Curve(NamedTuple):
 def draw_curve(ax: Axes, curve: Curve, **options: Any) -> Line2D:
     """`options` are matplotlib's, by their full names. A lone point gets its marker."""
     x, y, style, label, band = curve
-    y = np.where(np.abs(y) <= _DRAWABLE, y, np.nan)
+    y = np.where(np.abs(np.asarray(y, float)) <= _DRAWABLE, y, np.nan)
     lone = {"marker": style.marker} if np.isfinite(y).sum() == 1 else {}
     look: dict[str, Any] = {"linewidth": 1.4, **style.line(), **lone, **options}
     (line,) = ax.plot(x, y, label=literal(label) or None, **look)

@@ -2,19 +2,11 @@
 
 import re
 import tempfile
-from pathlib import Path
 
 import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
-
-DRIVE = f"""\
-import sys
-sys.path.append({str(Path(__file__).parents[2])!r})
-from tests.course.driving import drive_all
-drive_all()
-"""
 
 
 def executed(notebook):

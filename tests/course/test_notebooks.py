@@ -1,4 +1,4 @@
-"""What nbval does not see: the solutions, the controls, and how the stored files read."""
+"""What nbval does not see: how the stored files read."""
 
 import re
 import unicodedata
@@ -6,9 +6,9 @@ import unicodedata
 import nbformat
 import pytest
 
-from nnopt.course._copies import TOUR, edition, originals
+from nnopt.course._copies import TOUR, originals
 from nnopt.course._exercises import QUESTIONS
-from tests.course.running import DRIVE, executed, texts, view_cells
+from tests.course.running import texts, view_cells
 
 GREEK = {unicodedata.name(chr(code)).split()[-1].lower() for code in range(0x3B1, 0x3CA)}
 GREEK |= {"lambda"}  # Unicode spells it lamda
@@ -85,18 +85,3 @@ def test_it_reads_without_a_kernel(path):
     assert views and all("image/png" in cell.outputs[-1].data for cell in views)
     html, _ = HTMLExporter(template_name="basic").from_notebook_node(notebook)
     assert html.count("data:image/png") == stored.count('"image/png"')
-
-
-@each_notebook
-def test_the_solutions_pass_and_every_control_goes_to_both_ends(path):
-    notebook = edition(path, "filled")
-    views = len(view_cells(notebook))
-    notebook["cells"].append(nbformat.v4.new_code_cell(DRIVE))
-    done = executed(notebook)
-    replies = texts(done, "exercise")
-    assert len(replies) == len(tagged(done, "exercise"))
-    assert all(reply.startswith("✓") for reply in replies), replies
-    assert texts(done)[-1].strip() == f"drove {views} views"
-    assert not [
-        o.text for c in done.cells for o in c.get("outputs", ()) if o.get("name") == "stderr"
-    ]
