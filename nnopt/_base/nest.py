@@ -57,6 +57,8 @@ def _kind(node: Any) -> str:
 
 def check_same_keys(node: Any, other: Any, path: Path, names: tuple[str, str]) -> None:
     """Raise unless two nodes have the same keys. Lists and tuples count as one kind."""
+    if type(node) is type(other) is list and len(node) == len(other):
+        return  # as below, without the slow test for a Mapping
     if isinstance(node, Mapping) and isinstance(other, Mapping):
         if node.keys() == other.keys():
             return

@@ -79,13 +79,12 @@ class BareJournal:
     def __init__(self, trial: Trial, since: Checkpoint) -> None:
         self.trial, self.since, self.x = trial, since, since.x.copy()
         problem, opt = trial.problem, trial.optimizer
-        if spec_of(opt).solution and ITERATE in since.slots:
+        self._has_solution = bool(spec_of(opt).solution)
+        self._has_data = made_from(problem).data is not None
+        if self._has_solution and ITERATE in since.slots:
             self.x[:] = np.ravel(since.slots[ITERATE])
-        self.loss, self.batches, self.per_epoch = (
-            loss_of(problem),
-            batches_of(problem),
-            batches_of(problem).per_epoch,
-        )
+        self.loss, self.batches = loss_of(problem), batches_of(problem)
+        self.per_epoch = self.batches.per_epoch
         self.rates = trial.rates(since).tolist()
         program = program_on(problem, opt.replace(), trial.dtype)
         self.stepper = stepper_for(
@@ -111,7 +110,7 @@ class BareJournal:
     def slots(self) -> dict[str, Any]:
         """The stepper's, and the point that the rule goes on from, if another is drawn."""
         slots = self.stepper.slots()
-        return slots | {ITERATE: self.x.copy()} if spec_of(self.trial.optimizer).solution else slots
+        return slots | {ITERATE: self.x.copy()} if self._has_solution else slots
 
     def point(self) -> Array:
         """The one to draw and to score."""
@@ -179,7 +178,7 @@ class BareJournal:
 
     def scores(self, point: Array, loss: Any) -> dict[str, float]:
         """Of the stepper's solution, on all the data."""
-        if point is self.x and made_from(self.trial.problem).data is None:
+        if point is self.x and not self._has_data:
             return {"loss": loss}
         return scores_at(self.trial.problem, point)
 

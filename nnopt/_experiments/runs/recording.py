@@ -8,6 +8,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.memory import require_memory
+from nnopt._engine.compiling import is_ours
 from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import Slots
@@ -126,7 +127,8 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
     )
     if recorder is None and not eager.fits_whole(trial):
         recorder = eager.new_recorder(layout_of(problem), trial.dtype)
-    form, fresh = fused_form(problem), trial.optimizer.replace()
+    form, opt = fused_form(problem), trial.optimizer
+    fresh = opt if is_ours(opt) else opt.replace()  # a user's rule may write to self
     with np.errstate(all="ignore"):
         if form and (program := eager.program_on(problem, fresh, trial.dtype)):
             rates, began = trial.rates(since), time.perf_counter()

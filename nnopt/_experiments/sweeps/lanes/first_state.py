@@ -20,6 +20,10 @@ def first_state(
 ) -> tuple[Array, Array]:
     """The rows of the points and array slots, and the float64 rows of the scalar slots."""
     (names, count), (lanes, size) = carried(program), starts.shape
+    if is_ours(opt) and type(opt).init is Optimizer.init and not program.solution:
+        points = np.zeros((count, lanes), starts.dtype)  # the usual case: every slot starts at 0
+        points[:size] = starts.T
+        return points, np.zeros((len(names) - count, lanes))
     rows = np.empty((len(names), lanes))
     is_plain = is_ours(opt) or not starts_by_itself(opt)
     if is_plain and (graph := first_graph(opt, program, size, starts.dtype)):
