@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from nnopt._base import checks
 from nnopt._base.atomic import write_text
 from nnopt._base.checks import Array
 from nnopt._base.escaping import csv_cell, latex_text, markdown_text
@@ -41,6 +42,11 @@ class Table:
     def columns(self) -> dict[str, list[Any]]:
         """The columns by name, as `pandas.DataFrame` takes them."""
         return {name: [row[i] for row in self.rows] for i, name in enumerate(self.header)}
+
+    def select(self, *names: str) -> "Table":
+        """A narrower table, with just these columns, in this order."""
+        places = [self.header.index(checks.choice("column", name, self.header)) for name in names]
+        return Table(names, ([row[i] for i in places] for row in self.rows), self.caption)
 
     def _numeric(self) -> list[bool]:
         return [

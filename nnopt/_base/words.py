@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Container, Iterable, Iterator
 
+_NUMERALS = "0123456789."
+
 
 def counted(count: int, noun: str) -> str:
     """As in "1 start" and "4,096 starts"."""
@@ -11,7 +13,11 @@ def counted(count: int, noun: str) -> str:
 
 def shortened(text: str, most: int = 48) -> str:
     """`text`, cut so that a long formula does not crowd out what stands beside it."""
-    return text if len(text) <= most else text[: most - 1] + "…"
+    if len(text) <= most:
+        return text
+    kept = text[: most - 1]
+    is_in_number = text[most - 1] in _NUMERALS  # "1…" for 1000 would mislead
+    return ((is_in_number and kept.rstrip(_NUMERALS)) or kept) + "…"
 
 
 def _numbered(name: str, mark: str) -> Iterator[str]:

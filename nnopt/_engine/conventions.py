@@ -81,9 +81,13 @@ def is_built_in(cls: Any) -> bool:
     return bool(is_ours and (not cls._inside or is_built_in(cls._inside)))
 
 
-@functools.lru_cache(maxsize=256)
 def family(cls: Any) -> str | None:
     """The name of the built-in optimizer that `cls` is, derives from, or is a wrapper around."""
+    return _family(cls)
+
+
+@functools.lru_cache(maxsize=256)  # every new optimizer asks
+def _family(cls: Any) -> str | None:
     return next((base.__name__ for base in cls._innermost().__mro__ if is_built_in(base)), None)
 
 

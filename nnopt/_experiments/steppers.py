@@ -112,6 +112,8 @@ class OnTree(Stepper):
             state.slots = dict(
                 zip(spec_of(opt).slots, stepping.starting_slots(opt, state, x, CPU), strict=True)
             )
+            for name in program.scalars if isinstance(program, Program) and x.size else ():
+                state.slots[name] = float(np.ravel(state.slots[name])[0])  # as a kernel keeps it
         memory.outline, memory.steps, memory.epochs = merged(None, tree), since.age, epochs
         vars(opt)["check_finite"] = False  # a run checks for itself
 

@@ -116,6 +116,8 @@ def _unknown(word: str, known: Iterable[str], declared: Sequence[str]) -> str:
         hint += "" if declared else f" Or are there others? {_DECLARE.format('w, b')}"
     if re.fullmatch(r"[xyXY][2-9]", word):
         hint = f"For a power write {word[0]}^{word[1:]}. {hint}"
+    if not hint.startswith(("Did", "For")):
+        hint += " A constant needs its value, as in Surface(formula, params={'k': 10})."
     return f"Unknown name {word!r}. {hint}"
 
 
@@ -173,7 +175,9 @@ def resolved(
             variables = None
     if variables is None:
         if strange:
-            fail(text, strange[0].at, _unknown(strange[0].text, known, declared))
+            # In "θ1² + κθ2²", θ1 is a fine name, and the longer word holds the stranger.
+            culprit = max(strange, key=lambda token: len(token.text.rstrip("0123456789")))
+            fail(text, culprit.at, _unknown(culprit.text, known, declared))
         listed = ", ".join(sorted(used))
         problem = f"With its indices, the formula has the variables {listed}, in no clear order."
         place = min(token.at for name, token in used.items() if name[-1].isdigit())

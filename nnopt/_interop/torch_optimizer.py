@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from nnopt._base.errors import FormatError, InputError, InputTypeError
@@ -210,6 +211,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             [self._keys[name] for name in program.arrays] if isinstance(program, Program) else []
         )
         for key, value in entry.items():
+            value = torch.tensor(value) if isinstance(value, np.ndarray) else value  # nnopt.load's
             if torch.is_tensor(value) and key != "step":
                 if key in arrays and value.shape != p.shape:
                     raise FormatError(

@@ -166,7 +166,7 @@ class _Page:
         more = f"The first {_MOST_SECTIONS} of {len(names):,} are shown. " * (
             len(names) > _MOST_SECTIONS
         )
-        yield _text("p", f"{more}All problems in one table, and every contest:")
+        yield _text("p", f"{more}To download: all problems in one table, and every contest.")
         yield self._links("problems", tex=whole.to_latex().encode(), csv=whole.to_csv().encode())
         yield self._links("contests", csv=self.result.to_csv().encode())
 

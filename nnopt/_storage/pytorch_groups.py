@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base import nest
-from nnopt._base.errors import FormatError
+from nnopt._base.errors import FormatError, InputError
 from nnopt._base.words import plain_name
 from nnopt._engine.as_data import generator_from
 from nnopt._engine.facts import TWINS
@@ -54,6 +54,11 @@ def settings_in(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
         and "betas" not in spec_of(opt).settings
         and "beta1" in spec_of(opt).settings
     ):
+        if np.shape(group["betas"]) != (2,):
+            raise InputError(
+                f"betas must be (beta1, beta2), not {group['betas']!r}. Give any other setting "
+                "under its own name."
+            )
         found["beta1"], found["beta2"] = group["betas"]
     if group.get("maximize") and "maximize" not in spec_of(opt).settings:
         found["rescale_grad"] = -abs(found["rescale_grad"])

@@ -67,20 +67,23 @@ def training(
     batches = _steps_per_epoch(drawn)
     for panel, name in zip(axes, names, strict=True):
         lines = [(e, *found[name]) for e, found in zip(drawn, curves, strict=True) if name in found]
+        columns = []
         for entry, steps, values in lines:
             group, band = (
                 histories.repeats[entry.label] if isinstance(histories, Race) else (),
                 None,
             )
-            if group[1:] and name != "lr":  # the line is the median run, which may leave the band
-                low, _, high = quartiles(np.array([Goal(name).curve(one) for one in group]))
-                band = low, high
+            if group[1:] and name != "lr":
+                goal = Goal(name)
+                seeds = goal.sign * np.array([*map(goal.curve, group)])
+                one_edge, values, other_edge = (goal.sign * q for q in quartiles(seeds))
+                band = one_edge, other_edge
             draw_curve(panel, Curve(steps / (batches or 1), values, entry.style, entry.title, band))
+            columns.append(values)
         failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
         for i, (style, step) in enumerate(failed):  # such a run may have no line at all
             top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
             panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, **top)
-        columns = [values for *_, values in lines]
         fit_axes(panel, columns, log="accuracy" not in name)
         if "accuracy" in name and not any((values > 1).any() for values in columns):
             panel.yaxis.set_major_formatter(PercentFormatter(1))

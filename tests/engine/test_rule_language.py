@@ -318,3 +318,31 @@ def test_any_rule_with_sums_gives_what_numpy_gives(term, joint):
     np.testing.assert_allclose(flat(stepped(opt, tree(), 3)), expected, 1e-11)
     expected = by_numpy(np.array(BUMPY.start), BUMPY.grad)
     np.testing.assert_allclose(nnopt.run(BUMPY, opt, steps=3).final, expected, 1e-11)
+
+
+def test_an_if_shows_in_the_equation_where_it_was_written():
+    class Differences(nnopt.Optimizer):
+        def update(self, x, g, n, prev, t):
+            d = g - prev if t > 1 else 0 * g
+            n = 0.9 * n + d**2
+            u = g / np.sqrt(n + 1)
+            return x - self.lr * u, n, g
+
+    assert {line.name: line.text for line in Differences().equations()} == {
+        "prev": "prevₜ = gₜ",
+        "d": "d = gₜ − prevₜ₋₁ if t > 1, else 0·gₜ",
+        "n": "nₜ = 0.9·nₜ₋₁ + d²",
+        "u": "u = gₜ/√(nₜ + 1)",
+        "x": "xₜ = xₜ₋₁ − η·u",
+    }
+
+
+def test_a_slot_of_sums_stays_a_scalar_in_a_run_of_many_variables():
+    class AdagradNorm(nnopt.Optimizer, joint=True):
+        def update(self, x, g, G, t):
+            G = G + np.sum(g * g)
+            return x - self.lr * g / np.sqrt(G), G
+
+    run = nnopt.run(lambda x: np.sum(x**2), AdagradNorm(0.1), np.ones(5), steps=6)
+    np.testing.assert_allclose(run.state["G"], np.r_[0, (run.grad[:-1] ** 2).sum(1).cumsum()])
+    np.testing.assert_array_equal(run.fork(3).path, run.path)

@@ -410,3 +410,25 @@ def test_a_parameter_transposed_on_its_own_memory():
     p.data = p.data.T
     opt.step()
     assert torch.equal(p, -g.T - g)
+
+
+def test_a_state_dict_goes_through_our_own_file(tmp_path):
+    def take_a_step(p, optimizer):
+        p.grad = 2 * p.detach()
+        optimizer.step()
+
+    first = torch.nn.Parameter(torch.tensor([1.0, -2.0]))
+    take_a_step(first, whole := nnopt.to_torch(nnopt.Adam(0.1), [first]))
+    nnopt.save(tmp_path / "state.npz", whole.state_dict())
+    second = torch.nn.Parameter(first.detach().clone())
+    resumed = nnopt.to_torch(nnopt.Adam(), [second])
+    resumed.load_state_dict(nnopt.load(tmp_path / "state.npz"))
+    take_a_step(first, whole)
+    take_a_step(second, resumed)
+    assert torch.equal(first, second)
+
+
+def test_three_betas_are_refused_by_name():
+    group = {"params": [torch.nn.Parameter(torch.ones(2))], "betas": (0.9, 0.9, 0.99)}
+    with pytest.raises(nnopt.Error, match=r"betas must be \(beta1, beta2\)"):
+        nnopt.to_torch(nnopt.Adam(), [group])

@@ -171,3 +171,16 @@ def test_noise_around_a_minimum_is_no_blow_up():
     run = nnopt.run("(x^2 + y^2)/2", nnopt.SGD(0.1), (1e-6, 0), 100, noise=1)
     assert run.final_loss > 1e6 * run.loss[0]
     assert legend(plot.losses(run)) == ["SGD"]
+
+
+def test_with_seeds_every_figure_draws_the_median_at_each_step():
+    race = nnopt.compare("ravine", [nnopt.SGD(0.2)], steps=40, noise=1.0, seeds=5)
+    median = np.median([run.loss for run in race.repeats["SGD"]], axis=0)
+    for ax in (nnopt.plot.losses(race), nnopt.plot.training(race, "loss").axes[0]):
+        np.testing.assert_allclose(ax.lines[0].get_ydata(), median)
+
+
+def test_a_title_is_never_cut_inside_a_number():
+    surface = nnopt.Surface("x^2 + y^2", name="a" * 43 + " 100000 b")
+    title = nnopt.plot.trajectories(nnopt.run(surface, "sgd", steps=2)).get_title("left")
+    assert title == "a" * 43 + " …"

@@ -68,6 +68,7 @@ def test_spellings(text, value):
         ("x1^2 + x3^2", "Name them in order"),
         ("k^2 + r^2", "Name them in order"),
         ("a x^2 + y^2", "Unknown name 'a'"),
+        ("½(θ₁² + κθ₂²)", "Unknown name 'κθ₂'.*params="),
         ("f(x) = x^2 + y^2", "'y'. The variables are x"),
         ("f(w, w) = w^2", "twice"),
         (r"2\frac{1}{2} x", "a sum or a product"),

@@ -286,3 +286,10 @@ def test_latex_needs_no_package_for_greek_or_mathematics():
 )
 def test_latex_prints_what_was_written(text, latex):
     assert latex + r" \\" in nnopt.Table(["name"], [[text]]).to_latex().splitlines()
+
+
+def test_a_table_can_be_narrowed():
+    table = nnopt.Table(["a", "b", "c"], [(1, 2, 3), (4, 5, 6)], "Caption.").select("c", "a")
+    assert (table.header, table.rows, table.caption) == (("c", "a"), ((3, 1), (6, 4)), "Caption.")
+    with pytest.raises(nnopt.Error, match="Unknown column 'b'"):
+        table.select("b")
