@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._expression.graph import Graph
+from nnopt._expression.graph import Graph, ancestors
 from nnopt._expression.lookalike import ARRANGING, COMPOSED, JOINING, METHODS
 from nnopt._expression.symbols import Expr, apply, as_expr, as_number, constant, is_elementwise
 from nnopt._expression.typed import Typed, TypedTracer, plain
@@ -241,7 +241,9 @@ def _merged(test: Expr, yes: Found, no: Found) -> Found:
         chosen.add((yes[key].serial, other.serial))
         settled.clear()
     results = {key: choose(yes[key], no[key]) for key in yes if isinstance(key, int)}
-    return no | named | results
+    # Where one way assigns more often, a key pairs values that no result chooses between.
+    needed = {part.serial for part in ancestors(results.values())}
+    return no | {k: v if v.serial in needed else yes[k] for k, v in named.items()} | results
 
 
 def has_algebra(graph: Graph) -> bool:

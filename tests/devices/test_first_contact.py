@@ -247,7 +247,7 @@ def tensors(request, monkeypatch):
     """Makes CUDA tensors. For the stand-in, PyTorch's host tensors pass for them."""
     import torch
 
-    from nnopt._interop import torch_kernels
+    from nnopt._interop import torch_eager, torch_kernels
 
     if request.param == "cuda":
         yield lambda values: torch.tensor(values, device="cuda")
@@ -255,7 +255,8 @@ def tensors(request, monkeypatch):
     with host_cupy.installed():
         for name, value in {"is_cuda": True, "is_cpu": False, "get_device": lambda _: 0}.items():
             monkeypatch.setattr(torch.Tensor, name, value, raising=False)
-        monkeypatch.setattr(torch_kernels, "home_of", lambda _: nnopt.device("cuda"))
+        for module in (torch_eager, torch_kernels):
+            monkeypatch.setattr(module, "home_of", lambda _: nnopt.device("cuda"))
         yield torch.tensor
 
 

@@ -30,8 +30,10 @@ def check(folder):
     signed = box.call("jupyter", "trust", notebooks / "00_tour.ipynb")
     require("already signed" in signed, "the notebooks are trusted")
     box.call("nnopt", "course", folder / "copy")
-    require(len(list((folder / "copy").glob("*.ipynb"))) == 16, "the wheel holds the notebooks")
-    for path in sorted(notebooks.glob("*.ipynb")):
+    paths, copies = (sorted(place.glob("*.ipynb")) for place in (notebooks, folder / "copy"))
+    same = [path.name for path in copies] == [path.name for path in paths] != []
+    require(same, f"the wheel holds all {len(paths)} notebooks")
+    for path in paths:
         box.run_notebook(path)
 
 
