@@ -37,7 +37,7 @@ def new_environment(folder, *requirements):
 
 def source(kind, folder):
     if kind == "git":
-        return f"nnopt[lab] @ git+{ROOT.as_uri()}"
+        return f"nnopt[lab] @ git+file://localhost{ROOT.as_posix()}"  # pip 23 wants a host
     build = [sys.executable, "-m", "build", f"--{kind}", "--outdir", folder / "dist", ROOT]
     subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
     return f"{next((folder / 'dist').iterdir())}[lab]"
