@@ -111,12 +111,13 @@ def _with_indices(text: str, tokens: list[Token], functions: Collection[str]) ->
 
 def _unknown(word: str, known: Iterable[str], declared: Sequence[str]) -> str:
     hint = suggestion(word, known) if len(word.rstrip("0123456789")) > 1 else ""
-    if not hint.startswith("Did"):
-        hint = f"The variables are {', '.join(declared or 'xy')}."
-        hint += "" if declared else f" Or are there others? {_DECLARE.format('w, b')}"
+    if hint.startswith("Did"):
+        return f"Unknown name {word!r}. {hint}"
+    hint = f"The variables are {', '.join(declared or 'xy')}."
+    hint += "" if declared else f" Or are there others? {_DECLARE.format('w, b')}"
     if re.fullmatch(r"[xyXY][2-9]", word):
         hint = f"For a power write {word[0]}^{word[1:]}. {hint}"
-    if not hint.startswith(("Did", "For")):
+    else:
         hint += " A constant needs its value, as in Surface(formula, params={'k': 10})."
     return f"Unknown name {word!r}. {hint}"
 

@@ -11,7 +11,6 @@ from matplotlib.path import Path
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._base.spread import quartiles
 from nnopt._experiments.interface import goal_of
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
@@ -52,11 +51,9 @@ def _arrow(ax: Axes, at: float, color: str, up: bool) -> None:
     )
 
 
-def _draw(ax: Axes, curve: Progress, axis: LossAxis, place: float, sign: int) -> None:
+def _draw(ax: Axes, curve: Progress, axis: LossAxis, place: float, goal: Goal) -> None:
     style, label, x = curve.style, curve.label, np.median(curve.spent, axis=0)
-    low, middle, high = (
-        sign * q.astype(float) - axis.shift for q in quartiles(sign * curve.values)
-    )
+    low, middle, high = (q.astype(float) - axis.shift for q in goal.quartiles(curve.values))
     last = middle[-1] if np.isfinite(middle[-1]) else np.inf
     if axis.log and last < axis.low:
         _arrow(ax, x[np.isfinite(middle) & (middle >= axis.low)].max(initial=0), style.color, False)
@@ -83,7 +80,7 @@ def draw_progress(
     excess: bool = False,
 ) -> None:
     """On axes that are fitted to them, with a line at the goal's target."""
-    edges = [goal.sign * q for one in curves for q in quartiles(goal.sign * one.values)[:2]]
+    edges = [q for one in curves for q in goal.quartiles(one.values)[:2]]
     if excess:
         seen = min(np.fmin.reduce(one.values, None, initial=np.inf) for one in curves)
         known = lowest()
@@ -98,7 +95,7 @@ def draw_progress(
     ax.set_yscale("log" if axis.log else "linear")
     ax.set(xlim=(0, end or 1), ylim=(axis.low, axis.high), xlabel=_SPENT[x], ylabel=title)
     for i, curve in enumerate(curves):
-        _draw(ax, curve, axis, (i + 1) / (len(curves) + 1), goal.sign)
+        _draw(ax, curve, axis, (i + 1) / (len(curves) + 1), goal)
     if goal.target is not None and np.isfinite(goal.target):
         ax.axhline(goal.target - axis.shift, color=MUTED, lw=0.9, ls=(0, (2, 2)), label="target")
     ax.locator_params(axis="x", integer=x != "seconds")

@@ -11,7 +11,6 @@ from matplotlib.ticker import PercentFormatter
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError
-from nnopt._base.spread import quartiles
 from nnopt._engine.facts import is_adaptive
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.runs.goal import Goal
@@ -75,9 +74,8 @@ def training(
             )
             if group[1:] and name != "lr":
                 goal = Goal(name)
-                seeds = goal.sign * np.array([*map(goal.curve, group)])
-                one_edge, values, other_edge = (goal.sign * q for q in quartiles(seeds))
-                band = one_edge, other_edge
+                better, values, worse = goal.quartiles(np.array([*map(goal.curve, group)]))
+                band = better, worse
             draw_curve(panel, Curve(steps / (batches or 1), values, entry.style, entry.title, band))
             columns.append(values)
         failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]

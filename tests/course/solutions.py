@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nnopt.course._copies import edition
+from nnopt.course._copies import _tagged, edition
 from tests.course.running import view_cells
 
 DRIVE = f"""\
@@ -17,10 +17,6 @@ sys.path.append({str(Path(__file__).parents[2])!r})
 from tests.course.driving import drive_all
 drive_all()
 """
-
-
-def is_exercise(cell):
-    return "exercise" in cell["metadata"].get("tags", ())
 
 
 class Solutions(pytest.Item):
@@ -41,15 +37,14 @@ class Solutions(pytest.Item):
     def runtest(self):
         notebook = edition(self.path, "filled")
         cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
-        first = [*map(is_exercise, cells)].index(True)
+        first = [_tagged(cell, "exercise") for cell in cells].index(True)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             self.printed_by(f"__import__('os').chdir({scratch!r})")  # a solution may write files
             for cell in cells[first:]:
                 reply = self.printed_by("".join(cell["source"]))
-                assert reply.startswith("✓") or not is_exercise(cell), reply
-            assert (said := self.printed_by(DRIVE)) == f"drove {len(view_cells(notebook))} views", (
-                said
-            )
+                assert reply.startswith("✓") or not _tagged(cell, "exercise"), reply
+            said = self.printed_by(DRIVE)
+            assert said == f"drove {len(view_cells(notebook))} views", said
 
     def reportinfo(self):
         return self.path, None, f"{self.path.name}: {self.name}"

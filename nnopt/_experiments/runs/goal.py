@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._base import checks
+from nnopt._base import checks, spread
 from nnopt._base.checks import Array
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.interface import made_from, scores_at, start_of
@@ -54,6 +54,10 @@ class Goal(NamedTuple):
     def badness(self, values: Array) -> Array:
         """Lower is better, and NaN is worst."""
         return np.where(np.isnan(values), np.inf, self.sign * values)
+
+    def quartiles(self, values: Array) -> list[Array]:
+        """Along the first axis, from the better side to the worse. A failure counts as worst."""
+        return [self.sign * q for q in spread.quartiles(self.sign * values)]
 
     def cost(self, curves: Array, spent: Array) -> Array:
         """What was `spent` when each curve, along the last axis, first reached the target."""
