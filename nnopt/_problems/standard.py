@@ -49,7 +49,7 @@ class Quadratic(_WithGradient):
 
     def value(self, x: Array) -> Any:
         x = turned(x) if self.rotated else x
-        return (self.curvatures * x) @ x / 2
+        return (self.curvatures * x * x).sum() / 2  # as lanes add; a dot rounds by the CPU at hand
 
     def grad(self, x: Array) -> Any:
         return turned(self.curvatures * turned(x)) if self.rotated else self.curvatures * x

@@ -253,6 +253,15 @@ def test_sweeps_tuning_and_tournaments():
         nnopt.tournament(bowl, rotations=[0, 30])
 
 
+@pytest.mark.parametrize("n", [3, 9, 200])
+def test_a_lane_ends_on_its_run_s_very_loss_where_no_matrix_is_multiplied(n):
+    starts = np.random.default_rng(n).uniform(-1, 1, (20, n))
+    for problem in (problems.quadratic(n, 9), problems.rosenbrock(n)):
+        grid = nnopt.sweep(problem, nnopt.SGD(1e-4), starts, steps=5)
+        alone = [nnopt.run(problem, nnopt.SGD(1e-4), start, 5).final_loss for start in starts]
+        assert grid.loss.tolist() == alone
+
+
 def test_a_sweep_over_seeds_draws_each_start_and_runs_in_other_processes():
     problem = nnopt.Problem(
         lambda p: np.sum(p["w"] ** 2), lambda seed: {"w": np.full((2, 2), seed)}
