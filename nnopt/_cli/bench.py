@@ -7,7 +7,6 @@ from nnopt._base.atomic import as_file, as_path, file_errors
 from nnopt._base.errors import InputError
 from nnopt._cli import outputs
 from nnopt._cli.compare import pair
-from nnopt._problems.interface import is_seeded
 
 BASELINES = ("momentum", "adam", "schedulefreeadamw")
 _RATES, _RATE_COUNT = (1e-7, 10.0), 25
@@ -91,7 +90,7 @@ def run(arguments: Any) -> None:
         "lr": np.geomspace(low, high, arguments.budget // 2),
         "schedule": [None, Cosine(max(steps, 1))],
     }
-    is_random = any(is_seeded(problem) for problem in problems)
+    is_random = any(problem._is_seeded for problem in problems)
     with _executor(arguments.jobs) as executor:
         result = tournament(
             problems,

@@ -16,7 +16,6 @@ from nnopt._base.errors import (
     UnknownNameError,
     suggestion,
 )
-from nnopt._engine.interface import given_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import rule_named
 from nnopt._engine.schedules import SCHEDULES
@@ -106,6 +105,6 @@ def optimizer_from(text: str, surface: Any) -> Any:
             raise InputError(f"{text!r} gives {key} twice.")
         settings[key] = _schedule(value) if key == "schedule" else value_from(value)
     optimizer = _made(thing, settings)
-    if "lr" in given_settings(optimizer) or surface is None:
+    if "lr" in optimizer._given or surface is None:
         return optimizer
     return optimizer.replace(lr=surface.rate_for(optimizer))

@@ -4,7 +4,6 @@ import textwrap
 from typing import Any
 
 from nnopt._base.table import Table
-from nnopt._engine.interface import spec_of
 
 
 def _surfaces() -> str:
@@ -20,7 +19,7 @@ def _optimizers() -> str:
 
     rows = []
     for name, cls in RULES.items():
-        own = [f for f in spec_of(cls).settings.values() if f.group == "rule"]
+        own = [f for f in cls._fields.values() if f.group == "rule"]
         rows.append((name.lower(), " ".join(f"{f.name}={f.default}" for f in own)))
     common = (
         "All also take weight_decay, decay, clip_value, clip_norm, rescale_grad, schedule and "

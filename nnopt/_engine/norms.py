@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nnopt._devices.base import Device
-from nnopt._devices.interface import squares_on
 
 ByDevice = Mapping[Device, Sequence[Any]]
 _SHIFT = 2.0**600
@@ -15,7 +14,7 @@ _SHIFT = 2.0**600
 
 def sum_squares(arrays: ByDevice, scale: float = 1.0) -> float:
     """NaN if and only if an element is NaN."""
-    sums = [squares_on(device, flat, scale) for device, flat in arrays.items()]
+    sums = [device._sum_squares(flat, scale) for device, flat in arrays.items()]
     return sum(map(float, sums), 0.0)
 
 

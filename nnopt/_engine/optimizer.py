@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 
 from nnopt._base import checks
-from nnopt._base.delegation import delegate
 from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError, suggestion
+from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda_text import step_source
-from nnopt._devices.interface import cpu_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.compiling import current_program
 from nnopt._engine.decay import ObservedDecay
@@ -82,6 +81,7 @@ class Optimizer:
     _finds_rate: ClassVar[bool] = False  # whether an lr of 1 suits nearly every problem
     _inside: ClassVar["type[Optimizer] | None"] = None  # the class that a wrapper is around
     _looks_first: ClassVar[bool] = False  # whether `_gradient` changes g
+    _needs_f: ClassVar[bool] = False  # whether a step evaluates the loss, in either way
     _given: dict[str, Any]
     _memory: Memory
     _made_with: tuple[tuple[Any, ...], dict[str, Any]]
@@ -110,6 +110,7 @@ class Optimizer:
             inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
         if "update" in vars(cls) and "_slots" not in vars(cls):
             cls._slots, cls._takes_f = signature_of(cls)
+        cls._needs_f = cls._takes_f or cls._looks_first
         cls._joint = cls._takes_f or (cls._joint if joint is None else checks.flag("joint", joint))
         cls._solution = cls._solution if solution is None else solution
         if cls._solution and (cls._solution not in cls._slots or ITERATE in cls._slots):
@@ -269,13 +270,15 @@ class Optimizer:
             raise InputError(f"{self.name} has no kernel, because {program}.")
         on_card = checks.choice("device", device, ("cpu", "cuda")) == "cuda"
         for_card = functools.partial(step_source, apart=not (program.is_elementwise or self._joint))
-        source, comment = (for_card, "//") if on_card else (cpu_source, "#")
+        source, comment = (for_card, "//") if on_card else (CPU._source, "#")
         passes = [*program.passes, Pass(program.host, program.kernel, ())]
         return "\n".join(legend(self, one, comment) + source(one.kernel, dtype) for one in passes)
 
     def state_dict(self, format: str = "nnopt") -> dict[str, Any]:
         """A copy of the settings, clocks and state. `format="pytorch"` gives PyTorch's layout."""
-        return dict(delegate("state_dict")(self, format))
+        from nnopt._storage import optimizers
+
+        return optimizers.state_dict(self, format)
 
     def load_state_dict(
         self,
@@ -286,17 +289,23 @@ class Optimizer:
         steps: int | None = None,
     ) -> None:
         """Go on from a `state_dict()`, ours or PyTorch's. If that fails, nothing changes."""
-        delegate("load_state_dict")(self, state, params, format, steps)
+        from nnopt._storage import optimizers
+
+        optimizers.load_state_dict(self, state, params, format, steps)
 
     def save(self, path: Any, format: str = "npz") -> None:
         """Write the optimizer to a path or a binary file object."""
-        delegate("save_optimizer")(self, path, format)
+        from nnopt._storage import optimizers
+
+        optimizers.save_optimizer(self, path, format)
 
     def load(
         self, path: Any, params: Any = None, format: str = "npz", *, steps: int | None = None
     ) -> None:
         """Go on from a file, checked against `params`. If that fails, nothing changes."""
-        delegate("load_optimizer")(self, path, params, format, steps)
+        from nnopt._storage import optimizers
+
+        optimizers.load_optimizer(self, path, params, format, steps)
 
     def __repr__(self) -> str:
         shown = {"lr": self.lr} | {n: self._given[n] for n in self._fields if n in self._given}

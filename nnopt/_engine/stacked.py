@@ -9,7 +9,6 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.base import Device, Elementwise, RowLaunch
-from nnopt._devices.interface import compile_rows
 from nnopt._engine.compiling import with_f
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, cut, slot_input
@@ -135,7 +134,7 @@ class StackedState:
         for name in rule.program.arrays:
             self.arrays[slot_input(name)] = device.put(first[name])
         self.inputs |= {slot_input(name): first[name] for name in rule.program.scalars}
-        build = functools.partial(compile_rows, device) if compiled else _on_numpy
+        build = device._compile_rows if compiled else _on_numpy
         self._launch = functools.cache(lambda kernel, ends: build(kernel, x.dtype, ends))
 
     @property

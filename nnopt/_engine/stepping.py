@@ -15,7 +15,6 @@ from nnopt._base.nest import Path, path_text
 from nnopt._devices.base import Device, Elementwise, Work
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import Cuda, table_of
-from nnopt._devices.interface import compile_apart, compile_step, compile_totals, squares_on
 from nnopt._devices.views import hand_back
 from nnopt._engine import joint, norms
 from nnopt._engine.compiling import current_program, is_ours
@@ -61,7 +60,7 @@ def _clip_factor(opt: "Optimizer", leaves: list[Leaf]) -> Any:
     limit = opt.clip_norm / abs(opt.rescale_grad) if opt.rescale_grad else math.inf
     if not opt.check_finite and len(gradients) == 1 and CPU not in gradients:
         with leaves[0].device as card:  # the factor stays on the card, so nothing waits
-            total = squares_on(card, gradients[card])
+            total = card._sum_squares(gradients[card])
             return card.xp.minimum(1.0, limit / card.xp.sqrt(total))
     size = norms.norm(gradients) if opt.clip_norm else norms.sum_squares(gradients)
     if opt.check_finite and not math.isfinite(size):
@@ -150,7 +149,7 @@ def _add_totals(
     inputs["size"] = float(sum(leaf_arrays[0].size for leaf_arrays in arrays))
     for i, (host, kernel, names) in enumerate(program.passes):
         if (key := (program, device, dtype, i)) not in memory.launches:
-            memory.launches[key] = compile_totals(device, kernel, dtype)
+            memory.launches[key] = device._compile_totals(kernel, dtype)
         totals = memory.launches[key](
             _with_clip(kernel, arrays, device, clip), evaluator(host)(inputs)
         )
@@ -167,9 +166,7 @@ def prepare_apart(
     """
 
     def launch(kernel: Elementwise, uniforms: Any) -> Any:
-        return compile_apart(card, kernel, dtype)(
-            table, _clip_array(kernel, card, dtype, clip), uniforms
-        )
+        return card._apart(kernel, dtype)(table, _clip_array(kernel, card, dtype, clip), uniforms)
 
     for inputs, size in zip(each, table[:, 0].tolist(), strict=True):
         inputs["size"] = float(size)
@@ -215,7 +212,7 @@ def _fused(
             continue
         launch = memory.launches.get((program, device, dtype))
         if launch is None:
-            launch = memory.launches[program, device, dtype] = compile_step(device, kernel, dtype)
+            launch = memory.launches[program, device, dtype] = device._compile(kernel, dtype)
         if is_whole:
             _add_totals(memory, program, inputs, (device, dtype, arrays), clip)
         if program.clips:

@@ -1,6 +1,5 @@
 """Operations on nested dicts, lists and tuples of arrays. None is an empty leaf."""
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
@@ -12,7 +11,6 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device, host_array, is_cupy, is_tensor
 from nnopt._devices.choose import device as find_device
 from nnopt._devices.choose import device_of
-from nnopt._devices.interface import upload
 from nnopt._devices.views import hand_back, overlapping, view
 from nnopt._engine import norms
 from nnopt._engine.leaves import FLOATS, flat, writable
@@ -122,7 +120,7 @@ def _each(tree: Any, move: Callable[[Any, str], Any]) -> Any:
 
 def to_device(tree: Any, device: str | Device = "cuda") -> Any:
     """The tree with every leaf on `device`. Leaves that are there already are not copied."""
-    return _each(tree, functools.partial(upload, find_device(device)))
+    return _each(tree, find_device(device)._upload)
 
 
 def to_host(tree: Any) -> Any:

@@ -146,5 +146,6 @@ def _around(wrapper: type[Wrapper], inside: type[Optimizer]) -> type[Wrapper]:
     cls._inside, cls._looks_first = inside, wrapper._looks_first or inside._looks_first
     for name in ("fuse", "_joint", "_takes_f", "_finds_rate"):
         setattr(cls, name, getattr(inside, name))
+    cls._needs_f = cls._takes_f or cls._looks_first
     made: type[Wrapper] = cls
     return made

@@ -9,11 +9,9 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import for_shape
 from nnopt._engine.conventions import CONVENTIONS, family
-from nnopt._engine.interface import given_settings, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.trial import Bounds
-from nnopt._problems.interface import batches_of, layout_of, made_from, start_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
 
@@ -51,14 +49,14 @@ def start_text(problem: Problem, start: Array) -> str:
         return "the seed's own start"
     if len(start) <= 3:
         return point_text(start)
-    is_own = np.allclose(start, start_of(problem), 1e-6, 0)
+    is_own = np.allclose(start, problem._start_for(), 1e-6, 0)
     return "the problem's start" if is_own else f"a start of norm {np.linalg.norm(start):.4g}"
 
 
 def data_text(problem: Problem, seed: str) -> str:
     """The clause on batches."""
-    count, size = batches_of(problem)
-    if made_from(problem).data is None:
+    count, size = problem._batches
+    if problem._data is None:
         return ""
     return (
         f"batches of {size:,} from {count:,} samples, {seed}"
@@ -72,7 +70,7 @@ def on_vectors(problem: Problem | None, opt: Optimizer) -> bool:
     return (
         problem is not None
         and isinstance(opt, ForeignOptimizer)
-        and opt._misses_matrices(layout_of(problem))
+        and opt._misses_matrices(problem._layout)
     )
 
 
@@ -102,11 +100,11 @@ def _clipping(opt: Optimizer) -> str:
 
 def _changed(opt: Optimizer, silent: Collection[str]) -> str:
     """The settings that differ from their convention's defaults and have no other clause."""
-    usual = {name: field.default for name, field in spec_of(opt).settings.items()}
+    usual = {name: field.default for name, field in opt._fields.items()}
     usual |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
     usual |= dict.fromkeys(opt._without_default if isinstance(opt, ForeignOptimizer) else ())
     told = {*silent, "lr", "clip_norm", "clip_value", "schedule", "convention"}
-    told |= {"decay"} if opt.decay == "own" and "decay" not in given_settings(opt) else set()
+    told |= {"decay"} if opt.decay == "own" and "decay" not in opt._given else set()
     told |= {"weight_decay"} if opt.weight_decay else set()
     return ", ".join(
         setting_text(name, value)
@@ -116,7 +114,7 @@ def _changed(opt: Optimizer, silent: Collection[str]) -> str:
 
 
 def _spends_more(opt: Optimizer) -> bool:
-    if not (spec_of(opt).needs_f):
+    if not (opt._needs_f):
         return False
     program = for_shape(opt.replace(), (2,), np.float64)
     return isinstance(program, str) or program.calls > 0

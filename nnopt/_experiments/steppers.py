@@ -10,7 +10,6 @@ from nnopt._base import nest
 from nnopt._base.checks import Array
 from nnopt._devices.cpu import CPU
 from nnopt._engine import stepping
-from nnopt._engine.interface import memory_of, program_of, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.state import LeafState, merged
@@ -95,14 +94,14 @@ class OnTree(Stepper):
     """The optimizer's own `update`, on each leaf in its own shape."""
 
     def __init__(self, given: Optimizer, layout: Layout, since: Checkpoint, epochs: int) -> None:
-        layout = Layout.of(since.x) if spec_of(given).joint else layout
+        layout = Layout.of(since.x) if given._joint else layout
         self.given, self.layout, self.optimizer = given, layout, given.replace()
-        self.takes_f = spec_of(given).needs_f
-        opt, memory, earlier = self.optimizer, memory_of(self.optimizer), since.stepper
+        self.takes_f = given._needs_f
+        opt, memory, earlier = self.optimizer, self.optimizer._memory, since.stepper
         if isinstance(earlier, OnTree):
             vars(opt).update(earlier._kept_on_self(opt))
-        program = program_of(opt)
-        self.shown = program.slots if isinstance(program, Program) else spec_of(opt).slots
+        program = opt._program()
+        self.shown = program.slots if isinstance(program, Program) else opt._slots
         tree, slots = self._tree(since.x), slots_by_leaf(layout, since.slots)
         leaves = [pair for pair in nest.flatten(tree) if pair[1] is not None]
         memory.alone = len(leaves) == 1
@@ -110,7 +109,7 @@ class OnTree(Stepper):
             own = {name: values[i] for name, values in slots.items() if values[i] is not None}
             state = memory.leaves[path] = LeafState(x.shape, x.dtype, since.age, own)
             state.slots = dict(
-                zip(spec_of(opt).slots, stepping.starting_slots(opt, state, x, CPU), strict=True)
+                zip(opt._slots, stepping.starting_slots(opt, state, x, CPU), strict=True)
             )
             for name in program.scalars if isinstance(program, Program) and x.size else ():
                 state.slots[name] = float(np.ravel(state.slots[name])[0])  # as a kernel keeps it
@@ -128,14 +127,11 @@ class OnTree(Stepper):
             for name, value in (stepped.settings | own_attributes(stepped)).items()
             if value is not getattr(fresh, name, None)
             and not (np.isscalar(value) and np.all(value == getattr(fresh, name, None)))
-            and (
-                name not in spec_of(fresh).settings
-                or getattr(heir, name) == getattr(self.given, name)
-            )
+            and (name not in fresh._fields or getattr(heir, name) == getattr(self.given, name))
         }
 
     def slots(self) -> dict[str, Any]:
-        leaves = memory_of(self.optimizer).leaves.values()
+        leaves = self.optimizer._memory.leaves.values()
         return flat_slots(self.layout, {n: [leaf.slots[n] for leaf in leaves] for n in self.shown})
 
     def step(self, x: Array, g: Array, step: Step) -> None:
@@ -149,9 +145,9 @@ class OnTree(Stepper):
             self.optimizer.next_epoch()
 
     def solution(self, x: Array) -> Array:
-        if not (name := spec_of(self.optimizer).solution):
+        if not (name := self.optimizer._solution):
             return x
-        leaves = memory_of(self.optimizer).leaves.values()
+        leaves = self.optimizer._memory.leaves.values()
         return np.concatenate([leaf.slots[name] for leaf in leaves], None, dtype=x.dtype)
 
 

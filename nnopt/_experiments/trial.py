@@ -10,10 +10,8 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, LimitError
-from nnopt._engine.interface import factor_at
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.noise import MAX_SEED
-from nnopt._problems.interface import as_vector, batches_of, layout_of, start_of
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
 
@@ -81,14 +79,14 @@ class Trial(NamedTuple):
         dtype: Any,
     ) -> "Trial":
         """From a user's arguments. Parameters in float32 stay so."""
-        dtype = min(checks.float_dtype(dtype), layout_of(problem).dtype)
+        dtype = min(checks.float_dtype(dtype), problem._layout.dtype)
         noise, seed = checks.number("noise", noise, 0), checks.whole("seed", seed, 0, MAX_SEED)
-        x, steps = None if start is None else as_vector(problem, start), checked_steps(steps)
+        x, steps = None if start is None else problem._vector(start), checked_steps(steps)
         return cls(problem, optimizer, steps, noise, seed, checked_box(box, problem), dtype, x)
 
     def beginning(self) -> "Checkpoint":
         """Before the first step."""
-        x = start_of(self.problem, self.seed) if self.start is None else self.start
+        x = self.problem._start_for(self.seed) if self.start is None else self.start
         require_inside(x[None], self.box)
         with np.errstate(over="ignore"):
             return Checkpoint(0, x.astype(self.dtype))
@@ -98,12 +96,12 @@ class Trial(NamedTuple):
         opt, count, per_epoch = (
             self.optimizer,
             self.steps - since.step,
-            batches_of(self.problem).per_epoch,
+            self.problem._batches.per_epoch,
         )
         if opt.schedule is None:
             return np.full(count, opt.lr)
         factors = (
-            factor_at(opt.schedule, n, n // per_epoch) for n in range(since.age, since.age + count)
+            opt.schedule._factor(n, n // per_epoch) for n in range(since.age, since.age + count)
         )
         return np.fromiter((opt.lr * factor for factor in factors), float, count)
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError, RuleError
 from nnopt._engine import settings
-from nnopt._engine.interface import given_settings, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import Setting
@@ -47,8 +46,8 @@ def _our_names(keywords: Collection[str]) -> dict[str, str]:
 
 def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     default = default if _is_plain(default) else None
-    if name in spec_of(Wrapped).settings:
-        field = spec_of(Wrapped).settings[name]
+    if name in Wrapped._fields:
+        field = Wrapped._fields[name]
         return field._replace(default=field.default if default is None else float(default))
     value = default if given is None else given
     if value is None and _FRACTION.fullmatch(name):  # off by default, as Optax's momentum is
@@ -88,9 +87,7 @@ class Wrapped(ForeignOptimizer):
         if any(len(shape) > 1 for shape in layout.shapes):
             return False
         kept = {
-            n: v
-            for n, v in given_settings(self).items()
-            if spec_of(self).settings[n].group != "engine" and n != "lr"
+            n: v for n, v in self._given.items() if self._fields[n].group != "engine" and n != "lr"
         }
         key = repr({n: v for n, v in kept.items() if not isinstance(v, float)})
         if key not in self._likes_matrices:
@@ -107,7 +104,7 @@ class Wrapped(ForeignOptimizer):
         for name, theirs in self._theirs.items():
             if theirs == "betas" and name != theirs:
                 found[theirs] = (*found.get(theirs, ()), getattr(self, name))
-            elif name == "lr" or name in given_settings(self):
+            elif name == "lr" or name in self._given:
                 found[theirs] = getattr(self, name)
         return found
 
@@ -117,7 +114,7 @@ class Wrapped(ForeignOptimizer):
         return [
             name
             for name, theirs in self._theirs.items()
-            if name in given_settings(self)
+            if name in self._given
             and name != "weight_decay"
             and (theirs not in known or not (theirs == "betas" or _is_plain(known[theirs].default)))
         ]
@@ -133,7 +130,7 @@ class Wrapped(ForeignOptimizer):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _again, (self._recipe, given_settings(self))
+        return _again, (self._recipe, self._given)
 
     def __repr__(self) -> str:
         return f"from_{self._library}({self._source}, {super().__repr__()[len(self.name) + 1 :]}"
@@ -227,14 +224,14 @@ def _class(base: type[Wrapped], factory: Any, fields: tuple[tuple[str, Setting],
     cls: Any = type(label, (base,), {"__doc__": f"The optimizer {source}."})
     own = {field.name: field for _, field in fields}
     # Where the library takes no rate, ours scales its whole move.
-    own.setdefault("lr", spec_of(Wrapped).settings["lr"]._replace(default=1.0))
-    engine = {name: own.get(name, field) for name, field in spec_of(Wrapped).settings.items()}
+    own.setdefault("lr", Wrapped._fields["lr"]._replace(default=1.0))
+    engine = {name: own.get(name, field) for name, field in Wrapped._fields.items()}
     if "weight_decay" in own:
         engine["decay"] = engine["decay"]._replace(default="own", choices=("own",))
     settings.assign(
         cls, {"lr": own["lr"]} | {n: f for n, f in own.items() if n not in engine} | engine
     )
-    cls.__signature__ = settings.signature(spec_of(cls).settings)
+    cls.__signature__ = settings.signature(cls._fields)
     cls._factory, cls._source = staticmethod(factory), source
     cls._theirs = {field.name: theirs for theirs, field in fields}
     cls._recipe, cls._likes_matrices = (base, factory, fields), {}

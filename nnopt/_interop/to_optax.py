@@ -9,7 +9,6 @@ import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError, RuleError
 from nnopt._engine.compiling import for_shape, with_f
-from nnopt._engine.interface import memory_of, program_of, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.rules import SOAP
@@ -56,11 +55,11 @@ def _factor(opt: Optimizer) -> Graph:
 class _Transformation:
     def __init__(self, opt: Optimizer, jax: Any) -> None:
         self.opt, self.jax, self.xp = opt, jax, jax.numpy
-        self.general = with_f(opt) if spec_of(opt).takes_f else program_of(opt)
+        self.general = with_f(opt) if opt._takes_f else opt._program()
         if isinstance(self.general, str):
-            shapes = [(2,)] if spec_of(opt).joint else [(2,), (2, 2)]
+            shapes = [(2,)] if opt._joint else [(2,), (2, 2)]
             small = [for_shape(opt, shape, np.float64) for shape in shapes]
-            if spec_of(opt).looks_first or not any(isinstance(one, Program) for one in small):
+            if opt._looks_first or not any(isinstance(one, Program) for one in small):
                 raise _refusal(opt, small[0] if isinstance(small[0], str) else self.general)
         self.factor, self.programs = _factor(opt), {}  # type: ignore[var-annotated]
 
@@ -84,7 +83,7 @@ class _Transformation:
             xp.asarray(leaf, xp.promote_types(xp.result_type(leaf), xp.float32)) for leaf in leaves
         ]
         self.is_alone = len(leaves) == 1
-        if not spec_of(self.opt).joint:
+        if not self.opt._joint:
             return leaves, structure.unflatten
         ends = np.cumsum([leaf.size for leaf in leaves])
 
@@ -116,7 +115,7 @@ class _Transformation:
         one, other = (first_slots(opt, u * like.probe()) for u in (1, -2))
         if all(np.array_equal(one[name], other[name]) for name in one):  # x's values don't matter
             twin = opt.replace()
-            memory_of(twin).alone = self.is_alone
+            twin._memory.alone = self.is_alone
             first = dict(first_values(twin, np.ones(x.shape, x.dtype)))
         else:
             try:
@@ -165,8 +164,8 @@ class _Transformation:
         self, updates: Any, state: RuleState, params: Any = None, *, value_fn: Any = None, **_: Any
     ) -> tuple[Any, RuleState]:
         opt, xp, grads = self.opt, self.xp, updates
-        f = self._objective(value_fn, params) if spec_of(opt).needs_f else None
-        if spec_of(opt).looks_first:
+        f = self._objective(value_fn, params) if opt._needs_f else None
+        if opt._looks_first:
             point, slope = (_Joined(self.jax, tree) for tree in (params, grads))
             inputs = {"x": point.vector, "g": slope.vector}
             grads = slope.back(*self._run(traced_look(opt).graph, slope.vector, inputs, f=f))

@@ -11,7 +11,6 @@ from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
 from nnopt._devices.torch_ops import TORCH_OPS
 from nnopt._engine import joint, stepping
-from nnopt._engine.interface import memory_of, spec_of
 from nnopt._engine.leaves import Leaf
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
@@ -73,11 +72,7 @@ class Closure:
         rule = parts[0].rule
         whole = _merged(
             parts,
-            [
-                name
-                for name in spec_of(rule).settings
-                if name.endswith("rho") and spec_of(rule).looks_first
-            ][-1:],
+            [name for name in rule._fields if name.endswith("rho") and rule._looks_first][-1:],
         )
         self._params, self._leaves = (
             whole.params,
@@ -85,7 +80,7 @@ class Closure:
         )
         one = joint.as_one(self._leaves)
         self.objective = RuleObjective(self, one.x, None if loss is None else float(loss))
-        if not spec_of(rule).looks_first:
+        if not rule._looks_first:
             return parts
         clip_factor(rule, parts, name_of)
         with one.device, np.errstate(all="ignore"):
@@ -131,30 +126,28 @@ def prepare(
     """Do all that can fail, and give what then writes the step."""
     first, results = parts[0].rule, []
     keys = {**keys, **{name + WHOLE: key + WHOLE for name, key in keys.items()}}
-    for rule, params, grads in (
-        [_merged(parts, [*spec_of(first).settings])] if spec_of(first).joint else parts
-    ):
+    for rule, params, grads in [_merged(parts, [*first._fields])] if first._joint else parts:
         leaves, known = _leaves(params, grads), {}
         for leaf, p in zip(leaves, params, strict=True):
             if entry := state.get(p):
                 held = {name: entry[key] for name, key in keys.items() if key in entry}
                 slots = {n: _array(v, p) if torch.is_tensor(v) else v for n, v in held.items()}
                 known[leaf.path] = LeafState(leaf.x.shape, leaf.x.dtype, int(entry["step"]), slots)
-        if spec_of(rule).joint and (
+        if rule._joint and (
             len(known) not in (0, len(leaves)) or len(known) < sum(map(bool, state.values()))
         ):
             raise InputError(
                 f"{rule.name} takes all the parameters as one vector, so the same ones need a "
                 "gradient at every step. Try zero_grad(set_to_none=False)."
             )
-        memory_of(rule).leaves = known
+        rule._memory.leaves = known
         try:
-            leaves = joint.in_order(rule, leaves) if spec_of(rule).joint else leaves
+            leaves = joint.in_order(rule, leaves) if rule._joint else leaves
             _, points, states = stepping.on_arrays(
                 rule, leaves, clip, f and f.objective, len(parts) == 1
             )
         finally:
-            memory_of(rule).leaves = {}
+            rule._memory.leaves = {}
         results += [
             (p, new, states[leaf.path]) for p, (leaf, new) in zip(params, points, strict=True)
         ]

@@ -15,11 +15,9 @@ from nnopt._devices.base import Device, Elementwise
 from nnopt._devices.choose import device
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda import Cuda
-from nnopt._devices.interface import compile_step, compile_table, compile_totals
 from nnopt._devices.torch_ops import TORCH_OPS
 from nnopt._devices.views import hand_back, overlapping, tensor_view
 from nnopt._engine import norms
-from nnopt._engine.interface import memory_of, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, slot_input
 from nnopt._engine.stepping import prepare_apart
@@ -150,7 +148,7 @@ def _first_entry(
     rule: Optimizer, program: Program, p: Any, keys: Mapping[str, str], first: Any
 ) -> dict[str, Any]:
     if first is None:
-        has_init = type(rule).init is not Optimizer.init or spec_of(rule).solution
+        has_init = type(rule).init is not Optimizer.init or rule._solution
         first = first_values(rule, np.array(to_host(p))) if has_init else {}
     entry: dict[str, Any] = {keys[name]: float(first.get(name, 0.0)) for name in program.scalars}
     for name in program.arrays:
@@ -174,7 +172,7 @@ class Kernels:
     def can_join(parts: Sequence[Part], programs: Sequence[Program]) -> bool:
         """A joint rule's sums run over all the groups, which must then take the same ones."""
         sums = {tuple((one.names, one.kernel.totals) for one in p.passes) for p in programs}
-        return not spec_of(parts[0].rule).joint or len(sums) == 1
+        return not parts[0].rule._joint or len(sums) == 1
 
     def _kind(self, p: Any, g: Any, entry: dict[str, Any], keys: list[str]) -> _Kind:
         dtype = wide_type(p)
@@ -238,7 +236,7 @@ class Kernels:
         )
         known.table[:, 1] = _addresses(part.grads)
         clocks = [leader] * len(entries) if leader else entries
-        is_apart = not (program.is_elementwise or spec_of(rule).joint)
+        is_apart = not (program.is_elementwise or rule._joint)
         keys = zip(
             known.kinds,
             map(torch.Tensor.is_contiguous, part.grads),
@@ -251,7 +249,7 @@ class Kernels:
             alike.setdefault(key, []).append(i)
         batches = []
         for (kind, is_contiguous, _, step, *values), rows in alike.items():
-            inputs = dict(memory_of(rule).derived.inputs, lr=rule.lr, t=float(step) + 1)
+            inputs = dict(rule._memory.derived.inputs, lr=rule.lr, t=float(step) + 1)
             inputs.update(zip(map(slot_input, program.scalars), map(float, values), strict=True))
             kind = kind._replace(is_direct=kind.is_direct and is_contiguous)
             batches.append(
@@ -261,9 +259,9 @@ class Kernels:
 
     def _kernel(self, kernel: Elementwise, owner: Any, kind: _Kind) -> Any:
         if (key := (owner, kind)) not in self._compiled:
-            build: Any = compile_table if _by_table(kind) else compile_step
-            build = compile_totals if kernel.totals else build
-            self._compiled[key] = build(kind.home, kernel, np.dtype(kind.dtype))
+            build: Any = kind.home._compile_table if _by_table(kind) else kind.home._compile
+            build = kind.home._compile_totals if kernel.totals else build
+            self._compiled[key] = build(kernel, np.dtype(kind.dtype))
         return self._compiled[key]
 
     def _arguments(
@@ -318,7 +316,7 @@ class Kernels:
         """Do all that can fail, and give what then writes the step."""
         fresh: dict[Any, Any] = {}
         batches: list[_Batch] = []
-        is_joint = spec_of(parts[0].rule).joint
+        is_joint = parts[0].rule._joint
         if is_joint and starts_by_itself(parts[0].rule):
             new = [p for part in parts for p in part.params if not state.get(p)]
             fresh = _joint_starts(parts[0].rule, new) if new else {}  # until they are made entries

@@ -10,7 +10,6 @@ from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.interrupts import Uninterrupted
 from nnopt._devices.views import hand_back
 from nnopt._engine.compiling import change_settings, current_program
-from nnopt._engine.interface import factor_at, memory_of, program_of, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
@@ -68,7 +67,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         now = settings_in(rule, group)
         if schedule := self._rule.schedule:
             clocks = self.param_groups[0]
-            now["lr"] *= factor_at(schedule, clocks["steps"], clocks["epochs"])
+            now["lr"] *= schedule._factor(clocks["steps"], clocks["epochs"])
         if changes := {
             k: v for k, v in now.items() if k not in seen or (v is not seen[k] and v != seen[k])
         }:
@@ -101,9 +100,9 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """One step, whole or not at all. `closure` renews the gradients, and gives the loss."""
         rule, loss, f = self._rule, None, None
-        if spec_of(rule).solution and any(ITERATE in entry for entry in self.state.values()):
+        if rule._solution and any(ITERATE in entry for entry in self.state.values()):
             raise InputError("The parameters hold the solution, since eval(). Call train() first.")
-        if needs_f := spec_of(rule).needs_f:
+        if needs_f := rule._needs_f:
             f = torch_eager.Closure(rule, closure, self.param_groups)
         if closure:
             with torch.enable_grad():
@@ -118,7 +117,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _take(self, parts: list[Part], f: Any) -> None:
         clip = clip_factor(self._rule, parts, self._name_of)
-        programs: Any = [current_program(part.rule, memory_of(part.rule).derived) for part in parts]
+        programs: Any = [current_program(part.rule, part.rule._memory.derived) for part in parts]
         if all(
             isinstance(program, Program)
             and not (program.for_vectors and any(p.ndim != 1 for p in part.params))
@@ -144,15 +143,15 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """Put the rule's solution, if it has one, into the parameters: to score or to keep them."""
         with Uninterrupted():
             for p, entry in self.state.items():
-                if spec_of(self._rule).solution in entry and ITERATE not in entry:
+                if self._rule._solution in entry and ITERATE not in entry:
                     entry[ITERATE] = p.detach().clone()
-                    p.copy_(entry[spec_of(self._rule).solution])
+                    p.copy_(entry[self._rule._solution])
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def train(self) -> None:
         """Undo `eval`."""
         with Uninterrupted():
-            for p, entry in self.state.items() if spec_of(self._rule).solution else ():
+            for p, entry in self.state.items() if self._rule._solution else ():
                 if ITERATE in entry:
                     p.copy_(entry.pop(ITERATE))
 
@@ -206,7 +205,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             super().load_state_dict(dict(state_dict))
 
     def _loaded(self, rule: Optimizer, p: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
-        program, found = program_of(rule), {}
+        program, found = rule._program(), {}
         arrays = (
             [self._keys[name] for name in program.arrays] if isinstance(program, Program) else []
         )

@@ -9,7 +9,6 @@ import numpy as np
 
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
-from nnopt._base.delegation import delegate
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device
 from nnopt._engine.program import Execution
@@ -207,7 +206,12 @@ class Problem:
         """A flat vector, laid out like the start."""
         return self._layout.given(x.copy())
 
-    def _start_for(self, seed: int) -> Array:
+    @property
+    def _is_seeded(self) -> bool:
+        """Whether the seed matters, even with no noise."""
+        return self._draw is not None or self._batches.per_epoch > 1
+
+    def _start_for(self, seed: int = 0) -> Array:
         return self._vector(self._draw(seed)) if self._draw and seed else self._first
 
     def _form(self) -> Form:
@@ -311,11 +315,15 @@ class Problem:
 
     def rate_for(self, optimizer: Any) -> float:
         """A learning rate that makes a good first picture of an optimizer, class or name."""
-        return float(delegate("first_rate")(self, optimizer))
+        from nnopt._experiments.runs.rate_search import first_rate
+
+        return first_rate(self, optimizer)
 
     def target_for(self, steps: int = 500) -> float:
         """A loss that tuned Momentum and Adam both reach within three quarters of `steps`."""
-        return float(delegate("own_target")(self, steps))
+        from nnopt._experiments.tuning.targets import own_target
+
+        return own_target(self, steps)
 
     def __repr__(self) -> str:
         return f"<Problem {self._name!r} of {self.size:,} variable{'s' * (self.size > 1)}>"

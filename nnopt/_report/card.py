@@ -10,7 +10,6 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.errors import Error
 from nnopt._base.table import Table
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.eager import BareJournal, EndsJournal
 from nnopt._experiments.steppers import ForeignOptimizer
@@ -157,7 +156,7 @@ _MEASURES: dict[str, Callable[[Optimizer], Any]] = {
 
 def _calm(opt: Optimizer) -> Optimizer:
     """At a rate where it moves smoothly, so that rounding stays small."""
-    return opt.replace(lr=1.0 if spec_of(opt).finds_rate else 1e-3, schedule=None)
+    return opt.replace(lr=1.0 if opt._finds_rate else 1e-3, schedule=None)
 
 
 def card(optimizers: Mapping[str, Optimizer]) -> Table:

@@ -13,7 +13,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from nnopt._base.table import Table
 from nnopt._base.words import short_number, shortened
-from nnopt._experiments.interface import setup_of, workloads_of
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt.plot import _cells, profile
@@ -84,7 +83,7 @@ def _plain_ticks(axis: Axis) -> None:
 
 def workload(result: Tournament, index: int) -> Figure:
     """The curves of the tuned entrants, and their sensitivity to the rate."""
-    one, looks = workloads_of(result)[index], _styles(result)
+    one, looks = result._details[index], _styles(result)
     figure = Figure((10, 3.3), layout="constrained")
     left, right = figure.subplots(1, 2)
     lost = np.isnan(one.loss[..., -1]).mean(axis=0) >= 0.5
@@ -108,7 +107,7 @@ def workload(result: Tournament, index: int) -> Figure:
     _cells.title(left, band_text(len(one.loss)) or "one run each")
 
     floor, responses = one.lowest or 0.0, []
-    for e, (label, axis) in enumerate(setup_of(result).trials.items()):
+    for e, (label, axis) in enumerate(result._trials.items()):
         if "lr" in axis:  # the best of whatever else was tuned at each rate
             rates, places = np.unique(axis["lr"], return_inverse=True)
             best = np.array([one.tried[e][places == i].min() for i in range(len(rates))])
@@ -120,9 +119,7 @@ def workload(result: Tournament, index: int) -> Figure:
         draw_responses(right, responses, "lr", words, (one.loss[:, 0, 0] - floor) / 5)
         _cells.title(
             right,
-            "on the seeds of the tuning"
-            if setup_of(result).protocols.tuning_seeds
-            else "all trials",
+            "on the seeds of the tuning" if result._levels.tuning_seeds else "all trials",
         )
         crossed = any(np.isinf(each.loss).any() for each in responses)
     for axis in (left.yaxis, right.xaxis, right.yaxis):

@@ -13,13 +13,10 @@ from nnopt._base.atomic import as_file, as_path, file_errors, replacing, write_t
 from nnopt._base.table import Table
 from nnopt._base.words import counted
 from nnopt._engine.compiling import is_ours
-from nnopt._engine.interface import given_settings, spec_of
-from nnopt._experiments.interface import setup_of, workloads_of
 from nnopt._experiments.runs.ranking import NOT_APART
 from nnopt._experiments.tuning.descriptions import protocol_text, workload_names
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tables import FOR_TARGET, workload_table
-from nnopt._problems.interface import batches_of, layout_of, made_from
 from nnopt._problems.suite import CREDITS
 from nnopt._problems.surfaces.catalog import as_surface
 from nnopt._problems.surfaces.surface import Surface
@@ -81,7 +78,7 @@ class _Page:
         return f'<div class="table">{shown}</div>{note}{links}'
 
     def _verdict(self, table: Table) -> Iterator[str]:
-        columns, count = table.columns(), len(workloads_of(self.result))
+        columns, count = table.columns(), len(self.result._details)
         for label in self.about:
             i = columns["optimizer"].index(label)
             place = 1 + sum(score > columns["score"][i] for score in columns["score"])
@@ -95,7 +92,7 @@ class _Page:
                 + f"These problems can't tell it from {near}."
                 * bool(near),
             )
-        seeds = len(setup_of(self.result).protocols.seeds)
+        seeds = len(self.result._levels.seeds)
         if edges := {
             k: n // seeds
             for k, n in zip(self.result.labels, self.result.on_edge.sum(0), strict=True)
@@ -121,7 +118,7 @@ class _Page:
         yield self.table("ranking", table)
 
     def limits(self) -> Iterator[str]:
-        levels, trials = setup_of(self.result).protocols, setup_of(self.result).trials
+        levels, trials = self.result._levels, self.result._trials
         tuned = list(dict.fromkeys(name for axis in trials.values() for name in axis))
         facts = {"size": max(one.size for one in levels.surfaces), "steps": levels.steps[-1]}
         names = " and ".join(tuned) + (" were" if tuned[1:] else " was")
@@ -160,7 +157,7 @@ class _Page:
                 f"Loss curves and sensitivity to the rate on {name}",
             )
             table = workload_table(self.result, [i])
-            target = workloads_of(self.result)[i].target
+            target = self.result._details[i].target
             table.caption = f"{name}, with a target of {target:.4g}. {table.caption}"
             yield self.table(f"problem-{i + 1}", table, captioned=False)
         more = f"The first {_MOST_SECTIONS} of {len(names):,} are shown. " * (
@@ -171,7 +168,7 @@ class _Page:
         yield self._links("contests", csv=self.result.to_csv().encode())
 
     def race(self) -> Iterator[str]:
-        first = setup_of(self.result).protocols.surfaces[0]
+        first = self.result._levels.surfaces[0]
         surface = first if isinstance(first, Surface) else as_surface("rosenbrock")
         field = {k: opt.replace(schedule=None) for k, opt in self.result.optimizers.items()}
         view = explore(
@@ -196,16 +193,16 @@ class _Page:
             [
                 one.name,
                 one.size,
-                batches_of(one).count if made_from(one).data is not None else None,
-                batches_of(one).size if made_from(one).data is not None else None,
-                min(layout_of(one).dtype, result.loss.dtype).name,
+                one._batches.count if one._data is not None else None,
+                one._batches.size if one._data is not None else None,
+                min(one._layout.dtype, result.loss.dtype).name,
             ]
-            for one in setup_of(result).protocols.surfaces
+            for one in result._levels.surfaces
         ]
         yield self.table(
             "protocol", Table(["problem", "variables", "samples", "batch", "type"], rows)
         )
-        tuned = {name for axis in setup_of(result).trials.values() for name in axis}
+        tuned = {name for axis in result._trials.values() for name in axis}
         settings = [
             [
                 label,
@@ -214,8 +211,8 @@ class _Page:
                     for n, v in opt.settings.items()
                     if n not in tuned
                     and (
-                        spec_of(opt).settings[n].group == "rule"
-                        or n in given_settings(opt)
+                        opt._fields[n].group == "rule"
+                        or n in opt._given
                         or (n == "weight_decay" and v)
                     )
                 ),
@@ -224,9 +221,9 @@ class _Page:
         ]
         yield self.table("settings", Table(["optimizer", "settings that were not tuned"], settings))
         for word, credit in CREDITS.items():
-            if any(one.name.startswith(word) for one in setup_of(result).protocols.surfaces):
+            if any(one.name.startswith(word) for one in result._levels.surfaces):
                 yield _text("p", credit)
-        yield _text("p", setup_of(result).versions or "The versions were not recorded.")
+        yield _text("p", result._versions or "The versions were not recorded.")
 
 
 def write_report(result: Tournament, path: Any, about: Any, folder: Any) -> None:

@@ -12,7 +12,6 @@ from nnopt._base.errors import FormatError, InputError
 from nnopt._base.nest import Path, children, map_with_paths, path_text
 from nnopt._devices.base import is_tensor
 from nnopt._devices.choose import device_of
-from nnopt._engine.interface import memory_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import tensor_tree
 from nnopt._storage.code import supplied
@@ -50,7 +49,7 @@ def save(path: Any, thing: Any, format: str = "npz") -> None:
         return
     with contextlib.ExitStack() as held:
         for optimizer in _optimizers_in(thing):  # no thread may step them, or their parameters
-            held.enter_context(memory_of(optimizer).at_rest())
+            held.enter_context(optimizer._memory.at_rest())
         encoder = Encoder()
         encoder.write(path, encoder.encode(thing))
 

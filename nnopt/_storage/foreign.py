@@ -11,7 +11,6 @@ from nnopt._devices.base import is_cupy
 from nnopt._devices.cpu import CPU
 from nnopt._devices.views import view
 from nnopt._engine import conventions
-from nnopt._engine.interface import memory_of, program_of, spec_of
 from nnopt._engine.leaves import FLOATS
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
@@ -85,7 +84,7 @@ def exported(opt: Optimizer, library: str, names: Iterable[str] | None = None) -
 
     With `names`, every leaf has those slots, because the format has no way to leave one out.
     """
-    memory, leaves = memory_of(opt), {}
+    memory, leaves = opt._memory, {}
     for path, mark in flatten(memory.outline):
         if state := memory.leaves.get(path):
             zeros = {
@@ -108,8 +107,8 @@ def imported(
             f"This {library} state holds no usable step count, and the schedule needs one. "
             "Give it with steps=."
         )
-    program = program_of(opt)
-    used = program.slots if isinstance(program, Program) else spec_of(opt).slots
+    program = opt._program()
+    used = program.slots if isinstance(program, Program) else opt._slots
     for leaf in leaves.values():
         leaf.slots = {name: slot for name, slot in leaf.slots.items() if name in used}
         if not counted:  # all that matters then is that the first step is past

@@ -13,7 +13,6 @@ from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import map_leaves
 from nnopt._devices.base import is_cupy
 from nnopt._engine.as_data import optimizer_data, optimizer_from
-from nnopt._engine.interface import given_settings, memory_of, set_memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import files, foreign, nncombinator, pytorch, tensor_tree
 from nnopt._storage.pytorch_groups import optimizers_in
@@ -34,7 +33,7 @@ def _copied(data: Any) -> Any:
 
 def state_dict(opt: Optimizer, format: str) -> dict[str, Any]:
     """See `Optimizer.state_dict`."""
-    with memory_of(opt).at_rest():
+    with opt._memory.at_rest():
         if checks.choice("format", format, _LAYOUTS) == "pytorch":
             return pytorch.state_dict(opt)
         data: dict[str, Any] = _copied(optimizer_data(opt))
@@ -43,7 +42,7 @@ def state_dict(opt: Optimizer, format: str) -> dict[str, Any]:
 
 def save_optimizer(opt: Optimizer, path: Any, format: str) -> None:
     """See `Optimizer.save`."""
-    with memory_of(opt).at_rest():
+    with opt._memory.at_rest():
         if checks.choice("format", format, _FILES) == "npz":
             files.save(path, opt)
         elif format == "tensor-tree":
@@ -66,19 +65,19 @@ def _check_name(opt: Optimizer, name: str) -> None:
 
 def _under_own_convention(opt: Optimizer, saved: Optimizer) -> Optimizer:
     """The saved settings count, except for a convention that `opt` was expressly given."""
-    if given_settings(opt).get("convention", saved.convention) == saved.convention:
+    if opt._given.get("convention", saved.convention) == saved.convention:
         return saved
     new = saved.replace(convention=opt.convention)
-    set_memory(new, memory_of(saved))
-    memory_of(new).leaves = foreign.converted(memory_of(saved).leaves, saved, new)
+    new._memory = saved._memory
+    new._memory.leaves = foreign.converted(saved._memory.leaves, saved, new)
     return new
 
 
 def _adopt(opt: Optimizer, new: Optimizer, params: Any) -> None:
-    with memory_of(opt).at_rest():
-        known = memory_of(opt).leaves if params is None else foreign.blank_leaves(params)
-        foreign.check_against(memory_of(new).leaves, known, whole=params is not None)
-        memory_of(new).succeed(memory_of(opt))
+    with opt._memory.at_rest():
+        known = opt._memory.leaves if params is None else foreign.blank_leaves(params)
+        foreign.check_against(new._memory.leaves, known, whole=params is not None)
+        new._memory.succeed(opt._memory)
         vars(opt).update(vars(new))
 
 
@@ -133,7 +132,7 @@ def load_optimizer(opt: Optimizer, path: Any, params: Any, format: str, steps: i
         new = opt.replace()
         vars(new).update(opt.settings)
         if format == "tensor-tree":
-            set_memory(new, tensor_tree.load(opt, path, params, steps))
+            new._memory = tensor_tree.load(opt, path, params, steps)
         else:
-            set_memory(new, nncombinator.load(opt, path, params, steps, format.endswith("binary")))
+            new._memory = nncombinator.load(opt, path, params, steps, format.endswith("binary"))
     _adopt(opt, new, params)

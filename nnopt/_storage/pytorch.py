@@ -13,7 +13,6 @@ from nnopt._base.words import plain_name
 from nnopt._devices.base import is_tensor
 from nnopt._devices.cpu import CPU
 from nnopt._engine.facts import TWINS
-from nnopt._engine.interface import memory_of, set_memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState, Memory, merged
 from nnopt._problems.layout import name_of, to_host
@@ -47,11 +46,11 @@ def state_dict(opt: Optimizer) -> dict[str, Any]:
         import torch
     except ImportError as error:
         raise MissingPackageError("PyTorch's layout holds tensors, so it needs PyTorch.") from error
-    rule, paths = twin_of(opt), [path for path, mark in flatten(memory_of(opt).outline) if mark]
+    rule, paths = twin_of(opt), [path for path, mark in flatten(opt._memory.outline) if mark]
     if not paths:
         raise FormatError("PyTorch's layout lists the parameters, so take a step first.")
     leaves, keys = (
-        foreign.exported(opt, LIBRARY) if rule else memory_of(opt).leaves,
+        foreign.exported(opt, LIBRARY) if rule else opt._memory.leaves,
         _keys(opt, rule),
     )
     state: dict[int, dict[str, Any]] = {}
@@ -115,7 +114,7 @@ def _places(
     opt: Optimizer, saved: Mapping[str, Any], params: Any
 ) -> tuple[dict[str, Any], list[Path], Any]:
     """The group, our path for each of its parameters, and the outline."""
-    outline = memory_of(opt).outline if params is None else merged(None, params)
+    outline = opt._memory.outline if params is None else merged(None, params)
     paths = [path for path, mark in flatten(outline) if mark]
     group = _one_group(saved["param_groups"] if outline is None else _chosen(saved, paths, params))
     names, count = group.get("param_names"), len(group["params"])
@@ -183,8 +182,8 @@ def load(opt: Optimizer, saved: Mapping[str, Any], params: Any, steps: int | Non
     new = opt.replace(
         **our_settings(opt, rule, group) if rule else groups.saved_settings(opt, group)
     )
-    memory_of(new).epochs = opt.epochs
-    known = memory_of(opt).leaves if params is None else foreign.blank_leaves(params)
+    new._memory.epochs = opt.epochs
+    known = opt._memory.leaves if params is None else foreign.blank_leaves(params)
     found = (
         (path, _leaf(index, saved["state"].get(index, {}), _keys(opt, rule), known.get(path), rule))
         for index, path in zip(group["params"], paths, strict=True)
@@ -192,7 +191,7 @@ def load(opt: Optimizer, saved: Mapping[str, Any], params: Any, steps: int | Non
     leaves = {path: leaf for path, leaf in found if leaf}
     if rule:
         is_counted = TWINS[rule].name not in UNCOUNTED
-        set_memory(new, foreign.imported(new, LIBRARY, leaves, outline, steps, is_counted))
+        new._memory = foreign.imported(new, LIBRARY, leaves, outline, steps, is_counted)
     else:
         vars(new).update(groups.attributes_in(group))
         steps = (
@@ -200,6 +199,6 @@ def load(opt: Optimizer, saved: Mapping[str, Any], params: Any, steps: int | Non
             if steps is None
             else steps
         )
-        set_memory(new, Memory(steps, group.get("epochs", opt.epochs), leaves, outline))
+        new._memory = Memory(steps, group.get("epochs", opt.epochs), leaves, outline)
     _check_rate(new, group)
     return new

@@ -11,7 +11,6 @@ from nnopt._base.errors import FormatError, InputError
 from nnopt._base.words import plain_name
 from nnopt._engine.as_data import generator_from
 from nnopt._engine.facts import TWINS
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import MEANING
@@ -33,7 +32,7 @@ def exact_twin(opt: Optimizer) -> str | None:
 def slot_keys(opt: Optimizer) -> dict[str, str]:
     """Each slot's key in the state: PyTorch's if it has this optimizer, and else its name."""
     theirs = TWINS[rule].slots if (rule := exact_twin(opt)) else {}
-    return {name: theirs.get(name, name + "_" * (name == "step")) for name in spec_of(opt).slots}
+    return {name: theirs.get(name, name + "_" * (name == "step")) for name in opt._slots}
 
 
 def group_of(opt: Optimizer) -> dict[str, Any]:
@@ -46,21 +45,15 @@ def group_of(opt: Optimizer) -> dict[str, Any]:
 
 def settings_in(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
     """The reverse."""
-    found = {
-        name: group[name] for name in spec_of(opt).settings if name in group and name not in GLOBAL
-    }
-    if (
-        "betas" in group
-        and "betas" not in spec_of(opt).settings
-        and "beta1" in spec_of(opt).settings
-    ):
+    found = {name: group[name] for name in opt._fields if name in group and name not in GLOBAL}
+    if "betas" in group and "betas" not in opt._fields and "beta1" in opt._fields:
         if np.shape(group["betas"]) != (2,):
             raise InputError(
                 f"betas must be (beta1, beta2), not {group['betas']!r}. Give any other setting "
                 "under its own name."
             )
         found["beta1"], found["beta2"] = group["betas"]
-    if group.get("maximize") and "maximize" not in spec_of(opt).settings:
+    if group.get("maximize") and "maximize" not in opt._fields:
         found["rescale_grad"] = -abs(found["rescale_grad"])
     return {k: v.item() if getattr(v, "shape", 1) == () else v for k, v in found.items()}
 
@@ -89,7 +82,7 @@ def saved_group(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
     found = {
         name: nest.map_leaves(_plain, value)
         for name, value in ({**group, _RULE: opt.name} | ({_KEPT: kept} if kept else {})).items()
-        if name not in spec_of(opt).settings or isinstance(value, _PLAIN) or not callable(value)
+        if name not in opt._fields or isinstance(value, _PLAIN) or not callable(value)
     }
     if rule := exact_twin(opt):
         try:

@@ -5,7 +5,6 @@ from typing import Any
 
 from nnopt._base.errors import FormatError
 from nnopt._engine.facts import TWINS
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import RULES
 from nnopt._engine.wrapping import Wrapper
@@ -74,9 +73,7 @@ def our_settings(opt: Optimizer, rule: str, group: Mapping[str, Any]) -> dict[st
         if group.get(key, neutral[0]) not in neutral:
             raise FormatError(f"The state uses {key}={group[key]!r}, which {opt.name} lacks.")
     settings = {
-        k: group[theirs]
-        for k, theirs in _SETTINGS.items()
-        if k in spec_of(opt).settings and theirs in group
+        k: group[theirs] for k, theirs in _SETTINGS.items() if k in opt._fields and theirs in group
     }
     if "betas" in group:
         settings["beta1"], settings["beta2"] = group["betas"]

@@ -8,7 +8,6 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.tracing import surroundings_of
 from nnopt.course._question import UNANSWERED, Verdict, raised
@@ -163,7 +162,7 @@ def check_optimizer(optimizer: Any, rule: str) -> Verdict:
         return Verdict(False, f"Write a subclass of nnopt.Optimizer, which {cls.__name__} is not.")
     names = {}
     for name in RULES[rule].settings:
-        found = [own for own in (name, *_OTHER_NAMES.get(name, ())) if own in spec_of(cls).settings]
+        found = [own for own in (name, *_OTHER_NAMES.get(name, ())) if own in cls._fields]
         if not found:
             return Verdict(False, f"Give the class a setting, such as {name}: float = 0.5.")
         names[name] = found[0]

@@ -11,7 +11,6 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
-from nnopt._engine.interface import spec_of
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import loop
@@ -100,7 +99,7 @@ def time_steps(optimizer: Optimizer, sizes: Iterable[int], device: Any = "cpu") 
     dev, seconds = nnopt.device(device), []
     for size in [checks.whole("a size", size, 1) for size in sizes]:
         opt = _fresh(optimizer)
-        require_memory(4 * size * (4 + 2 * len(spec_of(opt).slots)), "Timing that size")
+        require_memory(4 * size * (4 + 2 * len(opt._slots)), "Timing that size")
         x, g = (dev.put(np.full(size, value, np.float32)) for value in (1, 0.5))
         repeats, rounds = min(max(2**20 // size, 2), 50), []
         for _ in range(4):  # the first round compiles, and touches the state's memory

@@ -13,7 +13,6 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._experiments.captions import point_text
 from nnopt._experiments.sweeps.result import Sweep
-from nnopt._problems.interface import variables_of
 from nnopt.plot import _cells, _legends
 from nnopt.plot._cells import HATCH, hatched
 from nnopt.plot._figure import literal, new_axes, tidy
@@ -95,7 +94,7 @@ def basins(
         else:
             ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": INK, "lw": 0.7}
             ax.text(u, v, str(i), ha="center", va="center", size="small", color=INK, bbox=ring)
-    across, up = (literal(f"{name} at the start") for name in variables_of(sweep.problem))
+    across, up = (literal(f"{name} at the start") for name in sweep.problem._variables)
     ax.set(xlabel=across, ylabel=up, aspect="equal")
     tidy(ax, grid=False)
     _cells.heading(ax, sweep, places)

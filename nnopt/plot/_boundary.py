@@ -14,7 +14,6 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.tracks import labelled
-from nnopt._problems.networks.interface import columns_of, encoded
 from nnopt._problems.networks.mlp import MLP
 from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._entries import Entry
@@ -49,7 +48,7 @@ class Samples:
         self.classes = [] if classes is None else [str(label) for label in classes]
         self.points = np.hstack([x, target]) if classes is None else x
         self.index = target.argmax(axis=1) if target.shape[1] > 1 else (target[:, 0] > 0.5) * 1
-        given = columns_of(net) or (("x",) if classes is None else ("x₁", "x₂"))
+        given = net._columns or (("x",) if classes is None else ("x₁", "x₂"))
         self.names = [*given, "y"][:2]
         low, high = self.points.min(axis=0), self.points.max(axis=0)
         sides = np.where(high > low, high - low, 1)
@@ -90,7 +89,7 @@ def boundary(
         label: _moments(thing, steps, ax is not None)
         for label, thing in labelled(histories).items()
     }
-    scenes = [Samples(row[0][1], *encoded(row[0][1], X, y)) for row in rows.values()]
+    scenes = [Samples(row[0][1], *row[0][1]._encode(X, y)) for row in rows.values()]
     width = max(map(len, rows.values()))
     if ax is None:
         figure = new_figure(

@@ -13,7 +13,6 @@ from nnopt._base.errors import InputError, InputTypeError, MissingCodeError
 from nnopt._base.words import shortened
 from nnopt._experiments.captions import setting_text, value_text
 from nnopt._experiments.sweeps.result import Sweep
-from nnopt._problems.interface import loss_of, start_of
 from nnopt._problems.plane import lowest_loss
 from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot import _figure
@@ -89,14 +88,14 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
     starts = (
         sweep.starts.reshape(-1, sweep.problem.size)
         if sweep.starts.size
-        else start_of(sweep.problem)[None]
+        else sweep.problem._start_for()[None]
     )
     try:
         if isinstance(sweep.problem, Surface):
             loss = sweep.problem(*starts[:: len(starts) // 1024 + 1].T)
         else:
             loss = np.array(
-                [loss_of(sweep.problem).value(x) for x in starts[:: len(starts) // 16 + 1]]
+                [sweep.problem._loss().value(x) for x in starts[:: len(starts) // 16 + 1]]
             )
     except MissingCodeError:
         loss = (sweep.loss if sweep.best_loss is None else sweep.best_loss).ravel()

@@ -11,7 +11,6 @@ from matplotlib.path import Path
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._experiments.interface import goal_of
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
@@ -133,7 +132,7 @@ def losses(
     """
     runs, x = as_runs(race), checks.choice("x", x, _SPENT)
     groups = list(race.repeats.values()) if isinstance(race, Race) else [(one,) for one in runs]
-    goal = goal_of(race) if isinstance(race, Race) else Goal()
+    goal = race._goal if isinstance(race, Race) else Goal()
     if metric not in (None, goal.metric):
         goal = Goal(checks.choice("metric", metric, ["loss", *runs[0].metrics]))
     if checks.flag("excess", excess) and goal.sign < 0:

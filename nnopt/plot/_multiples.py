@@ -13,7 +13,6 @@ from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import shortened
 from nnopt._experiments.captions import setting_text
-from nnopt._experiments.interface import seeds_of
 from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
@@ -74,7 +73,7 @@ def _panels(results: Any, draw: Any) -> list[_Panel]:
     if all(isinstance(r, Sweep) for r in results) and len({r.surface.name for r in results}) == 1:
         swept = {name for result in results for name in _cells.as_sweep(result).over}
         titles = labels_for([result.optimizer for result in results], swept)
-    if isinstance(results, Race) and seeds_of(results):  # each with its band
+    if isinstance(results, Race) and results._seeds:  # each with its band
         results = [results[i : i + 1] for i in range(len(results))]
     return [_Panel(title, result, {}) for title, result in zip(titles, results, strict=True)]
 

@@ -13,7 +13,6 @@ from matplotlib.transforms import Affine2D
 
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box
-from nnopt._experiments.interface import parent_of, points_of
 from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.problem import Problem
@@ -41,7 +40,7 @@ def frame_for(surface: Surface, runs: Sequence[Run], frame: Any) -> Box:
     """The user's, or else the domain with every start in it."""
     if frame is not None:
         return checks.box("frame", frame)
-    return frame_around(surface.domain, [in_plane(points_of(run)[0]).tolist() for run in runs])
+    return frame_around(surface.domain, [in_plane(run._points[0]).tolist() for run in runs])
 
 
 def styles_of(runs: Sequence[Run]) -> list[Style]:
@@ -90,7 +89,7 @@ def first_own_step(run: Run, runs: Sequence[Run]) -> int:
     at = run.forked_at or 0
     elders = [one for one in runs if (one.forked_at or 0) < at]
     if run.problem.size > 2:
-        parent = parent_of(run)
+        parent = run._parent
         return at if parent and any(one.loss is parent.loss for one in elders) else 0
     return (
         at if any(np.array_equal(one.path[: at + 1], run.path[: at + 1]) for one in elders) else 0
@@ -114,7 +113,7 @@ class Paths:
         tracks: Sequence[tuple[Array, Array]] = (),
     ) -> None:
         self._ax, self._runs, self._frame, self._height = ax, runs, frame, height
-        self._tracks = tracks or [(run.path_steps, points_of(run)) for run in runs]
+        self._tracks = tracks or [(run.path_steps, run._points) for run in runs]
         self.moving: list[Any] = []
         self._drawn = []
         edge = {"mec": "white", "mew": 0.7, "ls": "", "clip_on": False}

@@ -11,10 +11,8 @@ from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError
 from nnopt._base.words import shortened
-from nnopt._experiments.interface import points_of
 from nnopt._experiments.landscape.plane import LossPlane, loss_plane
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import as_tree, loss_of, start_of, variables_of
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
@@ -33,7 +31,7 @@ def plane_through(loss_fn: Any, paths: Mapping[str, Any], directions: str = "pca
     side = 41
     if isinstance(loss_fn, Problem):
         began = time.perf_counter()
-        loss_of(loss_fn).value(start_of(loss_fn))
+        loss_fn._loss().value(loss_fn._start_for())
         side = int(np.clip((_PLANE_SECONDS / (time.perf_counter() - began)) ** 0.5, 11, 41)) | 1
     options: dict[str, Any] = {"resolution": side, "progress": False}
     try:
@@ -45,7 +43,7 @@ def plane_through(loss_fn: Any, paths: Mapping[str, Any], directions: str = "pca
             if not isinstance(loss_fn, Problem):
                 raise
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((loss_fn.size, 2)))[0].T
-    return loss_plane(loss_fn, paths, [as_tree(loss_fn, axis) for axis in axes], **options)
+    return loss_plane(loss_fn, paths, [loss_fn._tree(axis) for axis in axes], **options)
 
 
 def curve_frame(losses: Array, across: Any) -> Box:
@@ -65,9 +63,9 @@ class _OnCurve(Paths):
         losses = np.asarray(plane(xs, 0))
         frame = frame or curve_frame(losses, xs[[0, -1]])
         ax.plot(xs, np.where(abs(losses) < 1e30, losses, np.nan), color=MUTED, lw=2.2, alpha=0.6)
-        ax.set(xlim=frame[0], ylim=frame[1], xlabel=literal(variables_of(plane)[0]), ylabel="loss")
+        ax.set(xlim=frame[0], ylim=frame[1], xlabel=literal(plane._variables[0]), ylabel="loss")
         tidy(ax)
-        tracks = [(run.path_steps, np.column_stack([points_of(run), run.loss])) for run in runs]
+        tracks = [(run.path_steps, np.column_stack([run._points, run.loss])) for run in runs]
         super().__init__(
             ax, [(x, loss, loss) for x, _, loss in plane.minima], runs, frame, tracks=tracks
         )
@@ -106,5 +104,5 @@ def draw_picture(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any = N
         return _OnCurve(ax, plane, runs, frame)
     frame = frame_for(plane, runs, frame)
     draw_contours(ax, *sample(plane, frame))
-    ax.set(xlabel=literal(variables_of(plane)[0]), ylabel=literal(variables_of(plane)[1]))
+    ax.set(xlabel=literal(plane._variables[0]), ylabel=literal(plane._variables[1]))
     return Paths(ax, plane.minima, runs, frame)

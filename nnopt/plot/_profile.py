@@ -5,7 +5,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from nnopt._base.errors import InputTypeError
-from nnopt._experiments.interface import workloads_of
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.workloads import MOST_RATIO, ratios
 from nnopt.plot import _legends
@@ -23,7 +22,7 @@ def profile(tournament: Tournament, *, ax: Axes | None = None, legend: bool = Tr
             f"Give what nnopt.tournament returns, not {type(tournament).__name__}."
         )
     found, scores = (
-        ratios(np.array([one.costs for one in workloads_of(tournament)])),
+        ratios(np.array([one.costs for one in tournament._details])),
         tournament.scores,
     )
     ax, handles = new_axes(ax, (6.8, 3.6)), {}

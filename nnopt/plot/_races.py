@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nnopt._base import checks
-from nnopt._problems.interface import variables_of
 from nnopt.plot import _legends
 from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
@@ -90,7 +89,7 @@ def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
             shown = shown.reshape(len(steps), -1)
             solid = style._replace(dash=())
             if is_pair := shown.shape[1] == problem.size == 2:
-                across, up = (f"along {u}" for u in variables_of(problem))
+                across, up = (f"along {u}" for u in problem._variables)
                 draw_curve(ax, Curve(steps, shown[:, 0], solid, across))
                 dashed = solid._replace(color=INK, dash=(3.7, 1.6))
                 draw_curve(ax, Curve(steps, shown[:, 1], dashed, up), linewidth=0.9)

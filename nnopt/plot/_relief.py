@@ -13,7 +13,6 @@ from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError
 from nnopt._base.words import shortened
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import variables_of
 from nnopt._problems.plane import surface_of
 from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot import _legends
@@ -65,7 +64,7 @@ def draw_relief(
         [float(f"{loss:.2g}") if abs(loss) > 1e-2 * knee else 0 for loss in at_heights]
     )
     ax.set_zticks(heights(marks, scale), [f"{loss:g}".replace("-", "−") for loss in marks])
-    across, up = variables_of(surface)
+    across, up = surface._variables
     ax.set(xlim=frame[0], ylim=frame[1], zlim=(0, 1), xlabel=literal(across), ylabel=literal(up))
     ax.set_box_aspect((*spans, 0.42), zoom=1.0)
     ax.view_init(elevation, azimuth)

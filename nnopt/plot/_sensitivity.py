@@ -12,7 +12,6 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.spread import quartiles
 from nnopt._base.words import shortened
-from nnopt._experiments.interface import goal_of, scores_by_seed, tuned_settings
 from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.sweeps.result import Sweep
@@ -36,7 +35,7 @@ class Response(NamedTuple):
 
 
 def _of_tuning(race: TunedRace, setting: str) -> tuple[list[Response], str, Array]:
-    goal, settings = goal_of(race), {label: tuned_settings(race, label) for label in race.trials}
+    goal, settings = race._goal, {label: race._tuned_settings(label) for label in race.trials}
     checks.choice("tuned setting", setting, sorted({n for each in settings.values() for n in each}))
     floor = _cells.floor_of(race) if goal == Goal() else 0.0
     words, first = goal.text + " above the minimum" * bool(floor), goal.curve(race[0])[:1] - floor
@@ -47,7 +46,7 @@ def _of_tuning(race: TunedRace, setting: str) -> tuple[list[Response], str, Arra
     found = []
     for (label, tried), style in zip(race.trials.items(), styles_of(race), strict=True):
         if setting in settings[label]:
-            values = scores_by_seed(race).get(label, [*tried.values()][-1][:, None])
+            values = race._by_seed.get(label, [*tried.values()][-1][:, None])
             values = 1 - values if goal.sign < 0 and goal.target is None else values - floor
             values = np.where(np.isnan(values), np.inf, values)
             found.append(Response(label, style, tried[setting], values, len(settings[label]) == 1))

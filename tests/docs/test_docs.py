@@ -1,6 +1,5 @@
 """The docs' examples run and have their pictures, links lead somewhere, and nothing is stale."""
 
-import ast
 import doctest
 import importlib
 import re
@@ -95,10 +94,6 @@ def test_links(page):
         assert not anchor or anchor in sections(target), f"{file}#{anchor}"
 
 
-def test_type_checkers_see_every_public_name():
-    tree = ast.parse(Path(nnopt.__file__).read_text("utf-8"))
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
-    seen = {alias.name for node in imports for alias in node.names}
-    routed = {name for names in nnopt._HOMES.values() for name in names.split()}
-    assert set(nnopt.__all__) == routed | {*nnopt._MODULES, "__version__"} <= seen
+def test_every_public_name_loads():
+    assert {"Adam", "plot", "__version__"} <= set(nnopt.__all__) == set(dir(nnopt))
     assert all(hasattr(nnopt, name) for name in nnopt.__all__)

@@ -6,15 +6,12 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.interface import spec_of
 from nnopt._engine.rules import RULES
 from nnopt._engine.wrapping import Wrapper
 from tests.docs import generated, pictures
 
 PLAIN = [
-    cls
-    for cls in RULES.values()
-    if not (spec_of(cls).joint or spec_of(cls).solution or issubclass(cls, Wrapper))
+    cls for cls in RULES.values() if not (cls._joint or cls._solution or issubclass(cls, Wrapper))
 ]
 SETTINGS = [
     {"weight_decay": 0.1, "clip_norm": 2.0, "rescale_grad": 0.5},

@@ -5,6 +5,7 @@ latest has its recorded outputs (`4bb4958.npz`). They are never edited. The file
 saved are in `tests/storage/samples`.
 """
 
+import ast
 import re
 import sys
 import types
@@ -27,12 +28,15 @@ def pages():
 
 
 @pytest.mark.parametrize("code", list(pages()))
-def test_the_released_examples_and_lessons_run(code, tmp_path, monkeypatch, capsys):
+def test_the_released_examples_and_lessons_run(code, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", script := types.ModuleType("example"))
     without_magics = re.sub(r"^( *)%.*", r"\1pass", code, flags=re.MULTILINE)
-    exec(without_magics, vars(script))
-    assert "✗" not in capsys.readouterr().out  # the lessons' solutions are still marked right
+    # As in a notebook, the value of each expression is shown.
+    exec(compile(ast.Interactive(ast.parse(without_magics).body), "page", "single"), vars(script))
+    if ".ipynb" in request.node.name:  # the solutions are still marked right
+        shown = capsys.readouterr().out
+        assert "✓" in shown and "✗" not in shown
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -10,7 +10,6 @@ from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.recording import run_state, snapshots_of
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import layout_of
 
 _RUN = (
     *("optimizer", "label", "surface", "noise", "seed", "box"),
@@ -26,7 +25,7 @@ def _run_data(run: Run) -> dict[str, Any]:
 
 
 def _run_from(data: dict[str, Any], _: Any) -> Run:
-    recorder, shape, steps = data.get("recorder"), layout_of(data["surface"]).shape, len(data["lr"])
+    recorder, shape, steps = data.get("recorder"), data["surface"]._layout.shape, len(data["lr"])
     if recorder:
         data["path"] = snapshots_of(recorder).reshape(-1, *shape)
     taken = steps if data["diverged_at"] is None else data["diverged_at"]

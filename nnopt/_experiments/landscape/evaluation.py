@@ -15,9 +15,7 @@ from nnopt._experiments.landscape.grid import network_grid
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.recorder import scalar
 from nnopt._experiments.recording.restoring import restoring
-from nnopt._problems.interface import loss_of
 from nnopt._problems.layout import Layout
-from nnopt._problems.networks.interface import loss_behind
 from nnopt._problems.networks.objective import LossOnData, Objective
 from nnopt._problems.networks.sources import NetworkLoss
 from nnopt._problems.problem import Problem
@@ -29,10 +27,10 @@ LossFunction = Callable[[Any], Any]
 def checked_function(loss_fn: Any) -> LossFunction:
     """A network's problem or objective gives way to its passes, which are quicker on a plane."""
     if isinstance(loss_fn, Objective):
-        return loss_behind(loss_fn)
+        return loss_fn._loss
     if isinstance(loss_fn, Surface):
         return lambda point: loss_fn(*point)
-    if isinstance(loss_fn, Problem) and isinstance(loss := loss_of(loss_fn), NetworkLoss):
+    if isinstance(loss_fn, Problem) and isinstance(loss := loss_fn._loss(), NetworkLoss):
         return loss.objective
     if not callable(loss_fn) or hasattr(loss_fn, "named_parameters"):
         raise InputTypeError(

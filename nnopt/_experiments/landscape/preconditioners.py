@@ -9,7 +9,6 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine import rules
 from nnopt._engine.facts import FACTS, State, facts_of
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.recording.sizes import state_slots, torch_entries
 from nnopt._problems.layout import Layout, to_host
@@ -85,8 +84,6 @@ def _torch(optimizer: Any, group: Any, state: State) -> Any:
     if not (facts and facts.divisor and facts.twin):
         raise _unknown(name)
     settings = {"beta2": group.get("betas", (0, 0))[1], **group}
-    used = {
-        key: settings[key] for key in ("beta2", "eps", "centered") if key in spec_of(cls).settings
-    }
+    used = {key: settings[key] for key in ("beta2", "eps", "centered") if key in cls._fields}
     ours = {slot: state[theirs] for slot, theirs in facts.twin.slots.items() if theirs in state}
     return facts.divisor(cls(**used), _on_host(ours), int(state["step"]))

@@ -12,7 +12,6 @@ from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import captions
 from nnopt._experiments.recording.recorder import Recorder
-from nnopt._problems.networks.interface import with_params
 from nnopt._problems.networks.mlp import MLP
 
 
@@ -64,7 +63,7 @@ class History(HasColumns):
 
     def network(self, snapshot: int = -1) -> MLP:
         """A new network with the parameters of one of `recorder.snapshots`, the last by default."""
-        return with_params(self._blank, self.recorder.snapshots[snapshot]).copy()
+        return self._blank._with(self.recorder.snapshots[snapshot]).copy()
 
     def columns(self) -> dict[str, Array]:
         """A tidy table with a row for the start and each epoch, as `pandas.DataFrame` takes it."""

@@ -12,7 +12,6 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import plain_name
 from nnopt._devices.base import is_cupy, is_tensor
 from nnopt._devices.choose import device_of
-from nnopt._engine.interface import memory_of
 from nnopt._problems.layout import Layout, home_of, named_leaves, to_host
 
 
@@ -99,7 +98,7 @@ def state_slots(optimizer: Any, layout: Layout, leaves: list[Any]) -> dict[str, 
         )
     if not optimizer.steps:
         return {}
-    memory = memory_of(optimizer)  # its record of the parameters says whether they are these
+    memory = optimizer._memory  # its record of the parameters says whether they are these
     matched(
         layout, memory.tree(lambda leaf: np.broadcast_to(0, leaf.shape)), "The optimizer's state"
     )

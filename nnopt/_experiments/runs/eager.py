@@ -11,7 +11,6 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import elementwise_program, is_ours
-from nnopt._engine.interface import spec_of
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
@@ -25,14 +24,6 @@ from nnopt._experiments.steppers import OnTree, slots_by_leaf, stepper_for
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._expression.surroundings import Surroundings
 from nnopt._problems.forms import Traced
-from nnopt._problems.interface import (
-    batches_of,
-    fused_form,
-    layout_of,
-    loss_of,
-    made_from,
-    scores_at,
-)
 from nnopt._problems.layout import Layout
 from nnopt._problems.problem import Problem
 
@@ -44,7 +35,7 @@ _CHEAP = 200_000  # samples × variables, up to which all the data are scored at
 def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | None:
     """The whole step, unless it has no program, or the loss may change a value that it froze."""
     program = elementwise_program(optimizer)
-    if program is None and fused_form(problem):
+    if program is None and problem._fused_form():
         program = (
             found
             if isinstance(found := planar_program(problem, optimizer, dtype), Program)
@@ -52,15 +43,15 @@ def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | 
         )
     if program is None:
         return None
-    if not is_ours(optimizer) and not isinstance(fused_form(problem), Traced):
-        reach = Surroundings(made_from(problem).source, made_from(problem).grad)
+    if not is_ours(optimizer) and not isinstance(problem._fused_form(), Traced):
+        reach = Surroundings(problem._source, problem._grad)
         return None if surroundings_of(optimizer).places & reach.places else program
     return program
 
 
 def scored_steps(trial: Trial, first: int) -> Collection[int]:
     """The steps at which the loss on all the data is worth its cost."""
-    problem, batches = trial.problem, batches_of(trial.problem)
+    problem, batches = trial.problem, trial.problem._batches
     if batches.per_epoch == 1 or problem.size <= 2 or batches.count * problem.size <= _CHEAP:
         return range(first, trial.steps + 1)
     spread = range(0, trial.steps, -(-trial.steps // _SCORED_ROWS) or 1)
@@ -79,17 +70,15 @@ class BareJournal:
     def __init__(self, trial: Trial, since: Checkpoint) -> None:
         self.trial, self.since, self.x = trial, since, since.x.copy()
         problem, opt = trial.problem, trial.optimizer
-        self._has_solution = bool(spec_of(opt).solution)
-        self._has_data = made_from(problem).data is not None
+        self._has_solution = bool(opt._solution)
+        self._has_data = problem._data is not None
         if self._has_solution and ITERATE in since.slots:
             self.x[:] = np.ravel(since.slots[ITERATE])
-        self.loss, self.batches = loss_of(problem), batches_of(problem)
+        self.loss, self.batches = problem._loss(), problem._batches
         self.per_epoch = self.batches.per_epoch
         self.rates = trial.rates(since).tolist()
         program = program_on(problem, opt.replace(), trial.dtype)
-        self.stepper = stepper_for(
-            opt, program, layout_of(problem), since, trial.seed, self.per_epoch
-        )
+        self.stepper = stepper_for(opt, program, problem._layout, since, trial.seed, self.per_epoch)
         self.evaluations, self.seconds = 0, 0.0
         self.diverged_at: int | None = None
         self._noise: tuple[int, Any] = 0, ()
@@ -142,7 +131,7 @@ class BareJournal:
         return g + rows[step - first].astype(g.dtype)  # type: ignore[no-any-return]
 
     def objective(self, step: int, loss: Any) -> RuleObjective:
-        (rows, key), form, n = self._batch(step), fused_form(self.trial.problem), self.x.size
+        (rows, key), form, n = self._batch(step), self.trial.problem._fused_form(), self.x.size
         f: Any = functools.partial(self.loss.value, rows=rows, key=key)
         f.grad = lambda x: self._noisy(step, self.loss.gradient(x, rows, key)[1])
         if form:
@@ -180,7 +169,7 @@ class BareJournal:
         """Of the stepper's solution, on all the data."""
         if point is self.x and not self._has_data:
             return {"loss": loss}
-        return scores_at(self.trial.problem, point)
+        return self.trial.problem._scores(point)
 
 
 class EndsJournal(BareJournal):
@@ -219,7 +208,7 @@ class EndsJournal(BareJournal):
 
 def fits_whole(trial: Trial) -> bool:
     """Whether the point, the gradient and the state of every step can be kept."""
-    arrays, size = 2 + (len(spec_of(trial.optimizer).slots) or 2), trial.problem.size
+    arrays, size = 2 + (len(trial.optimizer._slots) or 2), trial.problem.size
     return size <= 2 or arrays * size * trial.dtype.itemsize * (trial.steps + 1) <= BUDGET
 
 

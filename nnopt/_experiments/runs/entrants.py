@@ -6,7 +6,6 @@ from typing import Any
 
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import distinct
-from nnopt._engine.interface import given_settings, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import CLASSIC, rule_named
 from nnopt._experiments.captions import on_vectors, setting_text
@@ -36,13 +35,13 @@ def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) ->
         kin.setdefault(opt.name, []).append(opt)
     telling = {}
     for name, group in kin.items():
-        given = {key for opt in group for key in given_settings(opt)}.difference(varied)
+        given = {key for opt in group for key in opt._given}.difference(varied)
         telling[name] = {
             key for key in given if len({repr(getattr(opt, key, None)) for opt in group}) > 1
         }
     labels = []
     for opt in optimizers:
-        keys = (key for key in spec_of(opt).settings if key in telling[opt.name])
+        keys = (key for key in opt._fields if key in telling[opt.name])
         differing = ", ".join(setting_text(key, getattr(opt, key)) for key in keys)
         labels.append(f"{opt.name} ({differing})" if differing else opt.name)
     return distinct(labels)

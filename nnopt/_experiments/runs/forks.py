@@ -6,7 +6,6 @@ import numpy as np
 
 from nnopt._experiments.runs.eager import BareJournal, program_on
 from nnopt._experiments.trial import Checkpoint
-from nnopt._problems.interface import layout_of
 
 if TYPE_CHECKING:
     from nnopt._experiments.runs.run import Run
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 
 def _is_in_rows(run: "Run") -> bool:
     """A rule that can't be traced, or another library's, may keep more than the rows show."""
-    if run._recorder or layout_of(run.problem).names[1:]:
+    if run._recorder or run.problem._layout.names[1:]:
         return False
     program = program_on(run.problem, run.optimizer.replace(), run.path.dtype)
     return program is not None and run.state.keys() >= {*program.slots}
@@ -33,7 +32,7 @@ def checkpoint(run: "Run", at: int, fresh: bool) -> Checkpoint:
     found = Checkpoint(run.forked_at or 0, run._points[0 if run._recorder else run.forked_at or 0])
     for run, at in reversed(stretches):
         if _is_in_rows(run):
-            shape = layout_of(run.problem).shape
+            shape = run.problem._layout.shape
             slots = {
                 n: np.ravel(s[at]) if s.shape[1:] == shape != () else s[at]
                 for n, s in run.state.items()

@@ -7,18 +7,13 @@ import numpy as np
 from nnopt._base import checks, spread
 from nnopt._base.checks import Array
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import made_from, scores_at, start_of
 from nnopt._problems.problem import Problem
 
 
 def metrics_of(problem: Problem) -> tuple[str, ...]:
     """The names of all that a run on it records, "loss" first."""
     with np.errstate(all="ignore"):
-        return (
-            ("loss",)
-            if made_from(problem).data is None
-            else tuple(scores_at(problem, start_of(problem)))
-        )
+        return ("loss",) if problem._data is None else tuple(problem._scores(problem._start_for()))
 
 
 class Goal(NamedTuple):

@@ -9,7 +9,6 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import for_shape
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.state import ITERATE
@@ -20,7 +19,6 @@ from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
 from nnopt._expression.symbols import Expr, Untraceable
 from nnopt._problems.forms import Traced, of_order
-from nnopt._problems.interface import fused_form, layout_of
 from nnopt._problems.problem import Problem
 
 _BOX = (("box_left", "box_right"), ("box_bottom", "box_top"))
@@ -147,13 +145,13 @@ def planar_step(
 
 def planar_program(problem: Problem, opt: Optimizer, dtype: Any) -> Program | str:
     """For a problem of one or two variables, or the reason why there is none."""
-    layout = layout_of(problem)
+    layout = problem._layout
     program = for_shape(opt, layout.shape if layout.names[1:] else layout.shapes[0], dtype)
     if isinstance(program, str) or program.is_elementwise:
         return program
-    if layout.names[1:] and not spec_of(opt).joint:
+    if layout.names[1:] and not opt._joint:
         return "it takes the two variables one at a time"
-    if program.looks and not isinstance(fused_form(problem), Traced):
+    if program.looks and not isinstance(problem._fused_form(), Traced):
         return "it evaluates a loss that can't be traced"
     try:
         planar_step(program, False, problem.size, None, False)

@@ -24,7 +24,6 @@ from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.runs.tidy import race_columns
 from nnopt._experiments.seeds import listed_seeds, seeds_text
 from nnopt._experiments.trial import Trial
-from nnopt._problems.interface import batches_of, frozen, made_from
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem
 
@@ -106,7 +105,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
             return captions.for_each({one.label: value(one) for one in self._runs}, form, otherwise)
 
         problem = self.problem
-        is_drawn = made_from(problem).draw and batches_of(problem).per_epoch == 1
+        is_drawn = problem._draw and problem._batches.per_epoch == 1
 
         def seed(run: Run) -> str:
             return seeds_text(self._seeds or [run.seed])
@@ -185,7 +184,7 @@ def compare(
     Adagrad, RMSprop, Adam, AdamW and Adadelta race. For a fair ranking, see `nnopt.tune`.
     `seeds` lists seeds to repeat the race on, or counts them from `seed`.
     """
-    problem = frozen(as_problem(surface, start))
+    problem = as_problem(surface, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     field, seeds = entrants(optimizers, problem), race_seeds(seeds, shared.seed)
     require_room(problem, [*field.values()] * len(seeds), shared.steps)

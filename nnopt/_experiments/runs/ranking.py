@@ -9,7 +9,6 @@ from nnopt._base.spread import alike
 from nnopt._base.table import Table
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import variables_of
 from nnopt._problems.surfaces.surface import Surface
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def cost_cell(cost: float) -> Any:
 
 def _end(run: Run) -> dict[str, Any]:
     problem = run.problem
-    names = [*(variables_of(problem) if problem.size <= 3 else ())]
+    names = [*(problem._variables if problem.size <= 3 else ())]
     if isinstance(problem, Surface) and problem.formula is None:
         names = ["x", "y"]  # programs read these columns, whatever a function calls them
     found = {

@@ -9,20 +9,11 @@ from typing import Any
 import numpy as np
 
 from nnopt._engine.conventions import is_built_in
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.eager import EndsJournal
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.trial import Trial
-from nnopt._problems.interface import (
-    frozen,
-    fused_form,
-    known_rates,
-    loss_of,
-    made_from,
-    remembered,
-)
 from nnopt._problems.losses import Differenced
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
@@ -71,7 +62,7 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
     trial = Trial.of(surface, optimizer, None, STEPS, 0, 0, None, np.float64)
     scores: dict[float, tuple[float, ...]] = {}
     # The first that stays in the picture.
-    for lr in _NEAR_ONE if spec_of(optimizer).finds_rate else ():
+    for lr in _NEAR_ONE if optimizer._finds_rate else ():
         own = run_of(trial._replace(optimizer=optimizer.replace(lr=lr)))
         if _badness(own, minima)[0] < 2 and own.final_loss <= own.loss[0]:
             return lr
@@ -93,9 +84,7 @@ def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
 def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
     """With no picture to judge: the rate that gets lowest soon, and with no leap uphill."""
     is_dear = (
-        made_from(problem).data is not None
-        or problem.size > 1000
-        or isinstance(loss_of(problem), Differenced)
+        problem._data is not None or problem.size > 1000 or isinstance(problem._loss(), Differenced)
     )
     steps = _GLANCE if is_dear else STEPS
     trial = Trial.of(problem, optimizer, None, steps, 0, 0, None, np.float64)
@@ -116,7 +105,7 @@ def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
     def rate(place: int) -> float:
         return float(f"{(1, 3)[place % 2]}e{place // 2}")
 
-    if spec_of(optimizer).finds_rate and not badness(0)[0]:
+    if optimizer._finds_rate and not badness(0)[0]:
         return rate(0)
     best = -4
     while badness(best)[0] and best > -24:
@@ -130,17 +119,17 @@ def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
 def first_rate(problem: Problem, thing: Any) -> float:
     """From the table for built-in pairs, and from a search, made once, for the rest."""
     optimizer = as_optimizer(thing)
-    known = known_rates(problem) if isinstance(problem, Surface) else {}
+    known = problem._rates if isinstance(problem, Surface) else {}
     if is_built_in(type(optimizer)) and optimizer.name in known:
         return known[optimizer.name]
 
     def search() -> float:
-        plane = plane_of(problem) if fused_form(problem) else None
+        plane = plane_of(problem) if problem._fused_form() else None
         return (
-            searched_rate(frozen(plane), optimizer)
+            searched_rate(plane._frozen(), optimizer)
             if plane
-            else lowering_rate(frozen(problem), optimizer)
+            else lowering_rate(problem._frozen(), optimizer)
         )
 
-    rate: float = remembered(problem, (type(optimizer), repr(optimizer.replace(lr=1))), search)
+    rate: float = problem._remembered((type(optimizer), repr(optimizer.replace(lr=1))), search)
     return rate

@@ -9,13 +9,11 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.memory import require_memory
 from nnopt._engine.compiling import is_ours
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import Slots
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.runs import eager, fused
 from nnopt._experiments.trial import Checkpoint, Trial
-from nnopt._problems.interface import fused_form, layout_of
 from nnopt._problems.problem import Problem
 
 
@@ -37,7 +35,7 @@ class Recording(NamedTuple):
 
 def _size(problem: Problem, optimizer: Optimizer, steps: int) -> float:
     """The bytes that a run keeps. While it is made, it needs as many again."""
-    arrays = 2 + len(spec_of(optimizer).slots)
+    arrays = 2 + len(optimizer._slots)
     if problem.size <= 2:
         return 8 * steps * (2 + 2 * arrays)
     return 32 * steps + min(8 * arrays * problem.size * steps, eager.BUDGET) + 16 * problem.size
@@ -126,8 +124,8 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
         2 * _size(problem, trial.optimizer, trial.steps), f"A run of {trial.steps:,} steps"
     )
     if recorder is None and not eager.fits_whole(trial):
-        recorder = eager.new_recorder(layout_of(problem), trial.dtype)
-    form, opt = fused_form(problem), trial.optimizer
+        recorder = eager.new_recorder(problem._layout, trial.dtype)
+    form, opt = problem._fused_form(), trial.optimizer
     fresh = opt if is_ours(opt) else opt.replace()  # a user's rule may write to self
     with np.errstate(all="ignore"):
         if form and (program := eager.program_on(problem, fresh, trial.dtype)):

@@ -22,7 +22,6 @@ from nnopt._experiments.runs.forks import checkpoint
 from nnopt._experiments.runs.recording import Recording, joined, record, run_state
 from nnopt._experiments.runs.tidy import run_columns
 from nnopt._experiments.trial import Bounds, Trial, checked_steps
-from nnopt._problems.interface import as_tree, frozen, layout_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem
 from nnopt._problems.surfaces.surface import Surface
@@ -70,7 +69,7 @@ class Run(HasColumns):
 
         def shaped(rows: Array) -> Array:
             is_flat = rows.shape[1:] == (problem.size,)
-            return rows.reshape(len(rows), *layout_of(problem).shape) if is_flat else rows
+            return rows.reshape(len(rows), *problem._layout.shape) if is_flat else rows
 
         state = run_state({n: shaped(rows) for n, rows in found.state.items()}, not found.recorder)
         rows = (
@@ -97,6 +96,11 @@ class Run(HasColumns):
         return Trial(self.problem, self.optimizer, *terms)
 
     @property
+    def _was_reset(self) -> bool:
+        """Whether it is a fork that began with fresh state."""
+        return bool(self.forked_at) and self._born == self.forked_at
+
+    @property
     def _points(self) -> Array:
         return self.path.reshape(len(self.path), -1)
 
@@ -109,14 +113,12 @@ class Run(HasColumns):
     def start(self) -> Any:
         """The first point, laid out like the problem's. On a surface it is a tuple."""
         first, problem = self._points[0], self.problem
-        return tuple(first.tolist()) if isinstance(problem, Surface) else as_tree(problem, first)
+        return tuple(first.tolist()) if isinstance(problem, Surface) else problem._tree(first)
 
     @property
     def final(self) -> Any:
         """The last parameters, laid out like the start. They are NaN if the run diverged."""
-        return as_tree(
-            self.problem, self._points[-1] * (1 if self.diverged_at is None else math.nan)
-        )
+        return self.problem._tree(self._points[-1] * (1 if self.diverged_at is None else math.nan))
 
     @property
     def final_loss(self) -> float:
@@ -161,7 +163,7 @@ class Run(HasColumns):
         """Snapshots, and each layer's sizes, as for a training."""
         if self._recorder:
             return self._recorder
-        recorder = eager.new_recorder(layout_of(self.problem), self.path.dtype, self.label)
+        recorder = eager.new_recorder(self.problem._layout, self.path.dtype, self.label)
         last, points = self.steps if self.diverged_at is None else self.diverged_at, self._points
         losses = dict(zip(self.loss_steps.tolist(), self.loss.tolist(), strict=True))
         for k in (k for k in range(last + 1) if is_recorded(k) or k == last):
@@ -272,7 +274,7 @@ def run(
            [0.5 , 0.5 ],
            [0.25, 0.25]])
     """
-    problem = frozen(as_problem(surface, start))
+    problem = as_problem(surface, start)._frozen()
     trial = Trial.of(
         problem, as_optimizer(optimizer, problem), start, steps, noise, seed, box, dtype
     )

@@ -12,12 +12,10 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import Error, InputError, InputTypeError, LimitError, UnknownNameError
 from nnopt._base.memory import require_memory
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.spellings import unknown_setting
 from nnopt._experiments.noise import MAX_SEED
 from nnopt._experiments.trial import Bounds, Trial, require_inside
-from nnopt._problems.interface import as_vector, layout_of, made_from, start_of
 from nnopt._problems.layout import to_host
 from nnopt._problems.plane import surface_of
 from nnopt._problems.problem import Problem
@@ -59,12 +57,10 @@ def check_count(runs: int) -> None:
 
 def axis_key(name: str, optimizer: Optimizer) -> str:
     """The inner name of an entry of `over`. An optimizer's own setting comes first."""
-    if name in spec_of(optimizer).settings:
+    if name in optimizer._fields:
         return name
     if name not in ("seed", "noise"):
-        raise UnknownNameError(
-            unknown_setting(optimizer.name, str(name), spec_of(optimizer).settings)
-        )
+        raise UnknownNameError(unknown_setting(optimizer.name, str(name), optimizer._fields))
     return ":" + name
 
 
@@ -93,7 +89,7 @@ def checked_values(key: str, values: Sequence[Any], optimizer: Optimizer) -> Arr
     items = values.tolist() if isinstance(values, np.ndarray) else values
     if key == NOISE:
         return np.array([checks.number("noise", value, 0) for value in items])
-    checked = [spec_of(optimizer).settings[key].check(value) for value in items]
+    checked = [optimizer._fields[key].check(value) for value in items]
     if key == "schedule":
         return np.array(checked, object)
     if not any(all(isinstance(v, kind) for v in checked) for kind in (numbers.Real, str)):
@@ -116,11 +112,11 @@ def checked_seeds(seeds: Any) -> Array:
 def _trees(starts: Any, problem: Problem) -> Array:
     """One start, or a list of them, each laid out like the problem's."""
     try:
-        return as_vector(problem, starts)
+        return problem._vector(starts)
     except Error:
         if not isinstance(starts, list | tuple) or not starts:
             raise
-    return np.array([as_vector(problem, one, "Each of starts") for one in starts])
+    return np.array([problem._vector(one, "Each of starts") for one in starts])
 
 
 def checked_starts(starts: Any, problem: Problem, box: Bounds | None, others: int = 1) -> Array:
@@ -128,8 +124,8 @@ def checked_starts(starts: Any, problem: Problem, box: Bounds | None, others: in
 
     For two variables, a number n stands for n × n points that span the view.
     """
-    size, shape = problem.size, layout_of(problem).shape
-    if starts is None and made_from(problem).draw:
+    size, shape = problem.size, problem._layout.shape
+    if starts is None and problem._draw:
         return np.empty(0)
     if isinstance(starts, numbers.Real) and size == 2:
         side = checks.whole("starts", starts, 2)
@@ -138,8 +134,8 @@ def checked_starts(starts: Any, problem: Problem, box: Bounds | None, others: in
         lines = (np.linspace(*ends, side) for ends in box or surface_of(problem, "A grid").domain)
         return np.stack(np.meshgrid(*lines), axis=-1)
     if starts is None:
-        starts = start_of(problem).reshape(shape)
-    elif not (isinstance(layout_of(problem).skeleton, str) or isinstance(starts, np.ndarray)):
+        starts = problem._start_for().reshape(shape)
+    elif not (isinstance(problem._layout.skeleton, str) or isinstance(starts, np.ndarray)):
         starts = _trees(starts, problem)
     form = f"starts must be a point of shape {shape}, or an array of them"
     if size == 2:

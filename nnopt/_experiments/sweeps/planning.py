@@ -13,7 +13,6 @@ from nnopt._base.checks import Array
 from nnopt._devices.choose import Load, name_for
 from nnopt._engine.compiling import holds_for, is_ours
 from nnopt._engine.constructors import derives_from_settings
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.stacked import StackedRule
@@ -29,7 +28,6 @@ from nnopt._experiments.trial import Trial
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
 from nnopt._problems.forms import Traced
-from nnopt._problems.interface import batches_of, fused_form, layout_of
 from nnopt._problems.stack import stack_width
 
 COMPILE_FROM = 4_000_000  # steps, over all runs
@@ -52,16 +50,16 @@ class _Method(NamedTuple):
 def _is_input(axis: Axis, opt: Optimizer) -> bool:
     """Whether one loop serves all its values. An `__init__` may derive anything from them."""
     plain = not derives_from_settings(type(opt))
-    return all(name.startswith(":") or (plain and name in spec_of(opt).floats) for name in axis)
+    return all(name.startswith(":") or (plain and name in opt._floats) for name in axis)
 
 
 def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
     problem, steps = trial.problem, trial.steps
-    if not fused_form(problem):
+    if not problem._fused_form():
         if not stack_width(problem):
             return _Method("numpy")
         runs = math.prod(map(length, axes))
-        load = Load.of_networks(problem.size, batches_of(problem).size, steps, trial.dtype, runs)
+        load = Load.of_networks(problem.size, problem._batches.size, steps, trial.dtype, runs)
         name = name_for(device, load)
         on_cpu = "numba" if runs * problem.size * steps >= _STACK_COMPILES_FROM else "numpy"
         return _Method(on_cpu if name == "cpu" else name, stacks=True)
@@ -91,7 +89,7 @@ def _lanes_task(
 ) -> SideBySide:
     opt = trial.optimizer
     settings = {name: each for name, each in values.items() if not name.startswith(":")}
-    swept = {spec_of(opt).floats[name]: each for name, each in settings.items()}
+    swept = {opt._floats[name]: each for name, each in settings.items()}
     if NOISE in values:
         swept["noise"] = values[NOISE]
     loop = sweep_loop(
@@ -120,7 +118,7 @@ def _lanes_task(
 def _fitting(guards: Graph, opt: Optimizer, values: Mapping[str, Array]) -> Array:
     """The lanes whose settings take the same branches of the rule as `opt`'s, the first."""
     inputs: dict[str, Any] = {key: np.float64(v) for key, v in setting_values(opt).items()}
-    inputs |= {key: values[name] for name, key in spec_of(opt).floats.items() if name in values}
+    inputs |= {key: values[name] for name, key in opt._floats.items() if name in values}
     fits = np.ones(len(values[START]), bool)
     for name in (name for name in values if not _is_input({name: values[name]}, opt)):
         fits &= values[name] == values[name][0]
@@ -135,7 +133,7 @@ def _holds_throughout(program: Program, opt: Optimizer, values: Axis, dtype: Any
     """Whether a user's rule agrees with its program at a spread of each swept setting's values."""
     if is_ours(opt):
         return True
-    swept = {name: each for name, each in values.items() if name in spec_of(opt).floats}
+    swept = {name: each for name, each in values.items() if name in opt._floats}
     lanes: set[int] = set()
     for each in swept.values():
         firsts = np.unique(each, return_index=True)[1]
@@ -147,11 +145,11 @@ def _by_branch(
     trial: Trial, cells: Array, values: Axis, wanted: OutcomeSpec, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
     problem = trial.problem
-    form = fused_form(problem) if values[START].shape[-1] else None
+    form = problem._fused_form() if values[START].shape[-1] else None
     while True:
         leader = cell(trial, place(values, 0))
         opt = leader.optimizer
-        rule = StackedRule.of(opt, layout_of(problem).shapes) if how.stacks else None
+        rule = StackedRule.of(opt, problem._layout.shapes) if how.stacks else None
         program = rule.program if rule else program_on(problem, opt, trial.dtype)
         if not (program and (rule or isinstance(form, Traced))):
             yield cells, OneByOne(trial, wanted, values, not (program or is_ours(trial.optimizer)))

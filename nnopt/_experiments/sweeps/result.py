@@ -18,7 +18,6 @@ from nnopt._base.memory import require_memory
 from nnopt._base.table import HasColumns, Table
 from nnopt._base.words import counted
 from nnopt._engine.compiling import is_ours
-from nnopt._engine.interface import given_settings, spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.stacked import StackedRule
 from nnopt._experiments import captions
@@ -30,7 +29,6 @@ from nnopt._experiments.sweeps.grid import NOISE, SEED, START, axis_key, cell
 from nnopt._experiments.trial import Bounds, Trial
 from nnopt._expression.surroundings import Surroundings
 from nnopt._problems.forms import Traced
-from nnopt._problems.interface import fused_form, layout_of, made_from
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem, Source
 from nnopt._problems.stack import stack_width
@@ -162,17 +160,15 @@ class Sweep(HasColumns):
     def _repeats(self, run: Run) -> bool:
         """Whether only rounding can part a run from its cell, as it does on a chaotic path."""
         opt, problem = run.optimizer, run.problem
-        is_stacked = stack_width(problem) and StackedRule.of(opt, layout_of(problem).shapes)
-        is_fused = isinstance(fused_form(problem), Traced) and program_on(
+        is_stacked = stack_width(problem) and StackedRule.of(opt, problem._layout.shapes)
+        is_fused = isinstance(problem._fused_form(), Traced) and program_on(
             problem, opt, run.path.dtype
         )
         if not (is_stacked or is_fused):
             return False
         if self._surroundings is None:  # it comes from a file
             return (
-                is_ours(opt)
-                and opt.schedule is None
-                and isinstance(made_from(problem).source, str | Source)
+                is_ours(opt) and opt.schedule is None and isinstance(problem._source, str | Source)
             )
         return not self._surroundings.changed()
 
@@ -251,9 +247,7 @@ class Sweep(HasColumns):
         noise = [f"noise {self.noise:g}"] * (NOISE not in keys) + [seeds] * (SEED not in keys)
         opt = self.optimizer
         own = {"lr": opt.lr} | {
-            name: value
-            for name, value in given_settings(opt).items()
-            if spec_of(opt).settings[name].group != "engine"
+            name: value for name, value in opt._given.items() if opt._fields[name].group != "engine"
         }
         settings = ", ".join(setting_text(*item) for item in own.items() if item[0] not in keys)
         who = f"{opt.name} ({settings})" if settings else opt.name

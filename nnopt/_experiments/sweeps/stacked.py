@@ -13,9 +13,7 @@ from nnopt._base.memory import require_memory
 from nnopt._base.progress import Tick
 from nnopt._devices.base import Device
 from nnopt._devices.choose import device as find_device
-from nnopt._devices.interface import free_bytes
 from nnopt._devices.threads import in_parallel, one_blas_thread, thread_count
-from nnopt._engine.interface import spec_of
 from nnopt._engine.program import setting_values
 from nnopt._engine.stacked import StackedRule, StackedState
 from nnopt._engine.tracing import stand_in
@@ -26,7 +24,6 @@ from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, length
 from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.trial import Trial
 from nnopt._problems.batches import shuffled
-from nnopt._problems.interface import batches_of, layout_of, made_from
 from nnopt._problems.stack import Stack, stack_width
 
 _CACHE = 6 << 20  # bytes for one core's lanes; more would only wait for the memory
@@ -36,9 +33,9 @@ _WORTH_A_THREAD = 1 << 18  # bytes of lanes
 def lane_bytes(trial: Trial) -> int:
     """What one run holds during a step."""
     problem = trial.problem
-    values = (4 + len(spec_of(trial.optimizer).slots)) * problem.size
-    values += 3 * stack_width(problem) * batches_of(problem).size
-    return values * layout_of(problem).dtype.itemsize
+    values = (4 + len(trial.optimizer._slots)) * problem.size
+    values += 3 * stack_width(problem) * problem._batches.size
+    return values * problem._layout.dtype.itemsize
 
 
 def _first_state(
@@ -46,10 +43,10 @@ def _first_state(
 ) -> dict[str, Array]:
     """Like x for an array slot, and with a column for each leaf for a scalar one."""
     opt, program, twin = trial.optimizer, rule.program, stand_in(trial.optimizer, {})
-    layout = layout_of(trial.problem)
+    layout = trial.problem._layout
     first = {name: np.zeros_like(x) for name in program.arrays}
     first |= {name: np.zeros((len(x), len(rule.ends) - 1)) for name in program.scalars}
-    shapes = [(layout.size,)] if spec_of(opt).joint else [s for s in layout.shapes if math.prod(s)]
+    shapes = [(layout.size,)] if opt._joint else [s for s in layout.shapes if math.prod(s)]
     for i, point in enumerate(x):
         vars(twin).update({name: float(values[i]) for name, values in settings.items()})
         for j, (low, high) in enumerate(itertools.pairwise(rule.ends)):
@@ -87,7 +84,7 @@ class Stacked(NamedTuple):
         threads = max(1, min(threads, self.runs, self.runs * size // _WORTH_A_THREAD))
         with device:
             stack = Stack(self.trial.problem, device, self.how != "numpy")
-            most = max(1, int(_CACHE if on_cpu else free_bytes(device) / 3) // size)
+            most = max(1, int(_CACHE if on_cpu else device._free_memory() / 3) // size)
         require_memory(size * threads, f"A run on {self.trial.problem.name}")
         count = min(self.runs, threads * -(-self.runs // (most * threads)))
         outcome = Outcome.blank(self.runs, self.wanted, self.trial.dtype)
@@ -131,12 +128,10 @@ class _Walk:
             x = np.array(list(own))[self.which]
         with np.errstate(all="ignore"):
             x = np.array(x, trial.dtype, order="C")
-            swept = {name: each for name, each in values.items() if name in spec_of(opt).floats}
+            swept = {name: each for name, each in values.items() if name in opt._floats}
             first = _first_state(trial, rule, swept, x)
         settings: dict[str, Any] = {key: np.float64(v) for key, v in setting_values(opt).items()}
-        settings |= {
-            spec_of(opt).floats[name]: each[:, None].astype(float) for name, each in swept.items()
-        }
+        settings |= {opt._floats[name]: each[:, None].astype(float) for name, each in swept.items()}
         self.lr = settings["lr"]
         self.factors = trial._replace(optimizer=opt.replace(lr=1)).rates(trial.beginning())
         if rule.program.is_elementwise and not starts_by_itself(opt):  # the leaves are all alike
@@ -150,7 +145,7 @@ class _Walk:
         self.outcome = Outcome.blank(count, self.wanted, trial.dtype)
 
     def _batches(self) -> Iterator[Any]:
-        batches = batches_of(self.trial.problem)
+        batches = self.trial.problem._batches
         if batches.per_epoch == 1:
             yield from itertools.repeat(self.stack.batch(None))
         for epoch in itertools.count():
@@ -200,7 +195,7 @@ class _Walk:
             if step in scored:
                 point = state.solution if state.solution is state.x else self._boxed(state.solution)
                 names = wanted.metrics if step == last else wanted.metrics[:1]
-                is_known = point is state.x and made_from(self.trial.problem).data is None
+                is_known = point is state.x and self.trial.problem._data is None
                 scores = {"loss": loss} if is_known else self.stack.scores(point, names)
                 seen[step] = scores[names[0]]
                 alive &= np.isfinite(seen[step])

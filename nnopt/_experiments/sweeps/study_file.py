@@ -14,7 +14,6 @@ from nnopt._base.atomic import as_file
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError
 from nnopt._engine.compiling import is_ours
-from nnopt._engine.interface import innermost, program_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._experiments.captions import problem_text
@@ -22,7 +21,6 @@ from nnopt._experiments.runs.eager import BareJournal
 from nnopt._experiments.sweeps.grid import Axis
 from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.trial import Trial
-from nnopt._problems.interface import batches_of, made_from, scores_at, start_of
 from nnopt._problems.layout import to_host
 from nnopt._problems.problem import Problem
 
@@ -54,22 +52,21 @@ def _rounded(values: Any) -> list[str]:
 
 def _of_problem(problem: Problem) -> str:
     with np.errstate(all="ignore"):
-        probes = [[*scores_at(problem, start_of(problem) + u).values()] for u in (0, 0.37)]
-    made = made_from(problem)
-    given = made.data, made.validation, batches_of(problem).size, start_of(problem, 1)
-    return _digest(problem_text(problem), _code(made.source), _rounded(probes), given)
+        probes = [[*problem._scores(problem._start_for() + u).values()] for u in (0, 0.37)]
+    given = problem._data, problem._validation, problem._batches.size, problem._start_for(1)
+    return _digest(problem_text(problem), _code(problem._source), _rounded(probes), given)
 
 
 def _of_entrant(trial: Trial) -> str:
     """Its settings, and what its code does, which a changed global may alter."""
     opt: Optimizer = trial.optimizer
-    rule: Any = None if is_ours(opt) else program_of(opt)
+    rule: Any = None if is_ours(opt) else opt._program()
     if isinstance(rule, Program):
         rule = rule.graph
     elif rule:
         short = trial._replace(steps=3)
         ends = [_rounded(BareJournal(short, short.beginning()).taken().x) for _ in range(2)]
-        rule = _code(innermost(opt).update), ends[0] == ends[1] and ends[0]  # it may be random
+        rule = _code(opt._innermost().update), ends[0] == ends[1] and ends[0]  # it may be random
     settings = {
         name: _code(v) if isinstance(v, types.FunctionType) else v
         for name, v in opt.settings.items()

@@ -18,7 +18,6 @@ from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
-from nnopt._problems.interface import frozen
 from nnopt._problems.plane import lowest_loss
 from nnopt._problems.reading import as_problem, one_of
 
@@ -83,7 +82,7 @@ def sweep(
     array([[0.125, 0.5  ],
            [0.   , 0.   ]])
     """
-    problem = frozen(as_problem(surface, one_of(surface, starts)))
+    problem = as_problem(surface, one_of(surface, starts))._frozen()
     trial = Trial.of(problem, as_optimizer(optimizer, problem), None, steps, noise, 0, box, dtype)
     _, optimizer, steps, noise, _, walls, *_ = trial
     tolerance, recorded = checks.number("tolerance", tolerance, 0), _checked_record(record, steps)

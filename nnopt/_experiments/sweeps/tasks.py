@@ -21,7 +21,6 @@ from nnopt._experiments.sweeps.lanes.trig import without_calls
 from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.sweeps.stacked import Stacked
 from nnopt._experiments.trial import Trial
-from nnopt._problems.interface import fused_form
 
 _STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C
 _LONGEST_STRETCH = 1 << 13
@@ -145,7 +144,7 @@ class OneByOne(NamedTuple):
 
     def _taken(self, trial: Trial) -> tuple[Array, ...]:
         marks, target, width, metrics, _ = self.wanted
-        if fused_form(trial.problem):
+        if trial.problem._fused_form():
             run = run_of(trial)
             steps, losses, diverged_at = run.loss_steps, run.loss, run.diverged_at
             points, spent, extras = run._points[[*marks], :width], run.evaluations[[*marks]], []

@@ -7,7 +7,6 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import NonFiniteError
-from nnopt._engine.interface import memory_of
 from nnopt._experiments.steppers import ForeignOptimizer, Step, Stepper, slots_by_leaf
 from nnopt._experiments.trial import Checkpoint
 from nnopt._problems.layout import Layout
@@ -17,7 +16,7 @@ class ForeignInPlace(Stepper):
     """The network holds the stepper's solution. The optimizer keeps the rest, for the next call."""
 
     def __init__(self, optimizer: ForeignOptimizer, params: Any, seed: int) -> None:
-        self.memory, self.layout = memory_of(optimizer), Layout.of(params)
+        self.memory, self.layout = optimizer._memory, Layout.of(params)
         self.x = self._flat(params)
         since = Checkpoint(optimizer.steps, self.x)
         if earlier := self.memory.foreign:

@@ -16,7 +16,6 @@ from nnopt._base.progress import ticker
 from nnopt._devices import choose
 from nnopt._devices.base import Device
 from nnopt._engine.compiling import is_ours
-from nnopt._engine.interface import program_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._experiments.landscape import curvature
@@ -27,7 +26,6 @@ from nnopt._experiments.training import resuming, stopping
 from nnopt._experiments.training.journal import Training
 from nnopt._problems import data
 from nnopt._problems.layout import Layout
-from nnopt._problems.networks.interface import columns_of, encoded, remember_data, with_params
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import (
     LossOnData,
@@ -98,20 +96,20 @@ def train(
         recorder.memory = checks.number("memory", memory, 0)
 
     own = _own_layers(net)
-    x, target, classes = encoded(net, X, y)
+    x, target, classes = net._encode(X, y)
     size = min(batch_size or len(x), len(x))
     batches = math.ceil(len(x) / size)
     where = _where(device, own, optimizer, bool(measures), size, epochs * batches)
-    work = with_params(net, where.put(params_of(own)))
-    columns = columns_of(net) or data.column_names(X)
+    work = net._with(where.put(params_of(own)))
+    columns = net._columns or data.column_names(X)
     flat_targets = classes is not None or (target.shape[1] == 1 and np.ndim(y) == 1)
-    remember_data(work, classes, columns, flat_targets)
+    work._remember_data(classes, columns, flat_targets)
     if not history:
         data.warn_of_scales(x, columns)
     objective, held_out = LossOnData(work, x, target, where), None
     marks = {"data": resuming.checksum((x, target)), "validation": None}
     if validation is not None:
-        held = encoded(work, *validation, names=("The validation X", "the validation y"))
+        held = work._encode(*validation, names=("The validation X", "the validation y"))
         held_out = LossOnData(work, held[0], held[1], where)
         marks["validation"] = resuming.checksum(held[:2])
     if checks.flag("sharpness", sharpness):
@@ -133,7 +131,7 @@ def train(
             recorder._layout = Layout.of(params_of(own))
             loop.begin()
     rows, steps = len(loop.rows) + epochs, epochs * batches - loop.position // size
-    remember_data(net, classes, columns, flat_targets)
+    net._remember_data(classes, columns, flat_targets)
 
     guard = Uninterrupted()
     # An interrupt that is held while the results are put together can only stop the next training.
@@ -167,7 +165,7 @@ def _where(
         home.name != "cpu"
         or measures  # the user's code expects arrays where the user put them
         or not load.gains_on_a_card
-        or not (is_ours(optimizer) or isinstance(program_of(optimizer), Program))
+        or not (is_ours(optimizer) or isinstance(optimizer._program(), Program))
     ):
         return home
     return choose.device(choose.name_for(given, load))
@@ -220,7 +218,7 @@ def _history(
         recorder=loop.recorder,
         diverged_at=loop.diverged_at,
         interrupted=interrupted,
-        _blank=with_params(loop.net, {}),
+        _blank=loop.net._with({}),
         _position=loop.position,
         _marks=marks
         | resuming.optimizer_marks(loop.optimizer)

@@ -16,7 +16,6 @@ from nnopt._experiments import captions
 from nnopt._experiments.seeds import fresh_seeds, listed_seeds
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.trial import checked_steps
-from nnopt._problems.interface import frozen, is_seeded, made_from, start_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem, one_of
 from nnopt._problems.surfaces.surface import Surface
@@ -86,7 +85,7 @@ class Protocols(NamedTuple):
         if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
             surfaces = [surfaces]
         listed = grid.listed("surfaces", surfaces)
-        grounds = tuple(frozen(as_problem(one, one_of(one, starts))) for one in listed)
+        grounds = tuple(as_problem(one, one_of(one, starts))._frozen() for one in listed)
         points = None
         for other in (one for one in grounds if not isinstance(one, Surface)):
             rotations = 0 if rotations is ROTATIONS else rotations
@@ -99,7 +98,7 @@ class Protocols(NamedTuple):
                     )
                 points = np.empty((len(grounds), 1, 0))
         noise = checks.number("noise", noise, 0)
-        is_random = noise or any(is_seeded(one) for one in grounds)
+        is_random = noise or any(one._is_seeded for one in grounds)
         if seeds is None:
             seeds = _SEEDS_UNDER_NOISE if is_random else 1
         seeds = listed_seeds("seeds", seeds)
@@ -147,12 +146,12 @@ class Protocols(NamedTuple):
         """A surface and its starts, both rotated."""
         ground, angle = self.surfaces[surface], self.rotations[rotation]
         if not angle or not isinstance(ground, Surface):
-            is_fixed = not (self.starts.size or made_from(ground).draw)
-            return ground, start_of(ground)[None] if is_fixed else self.starts[surface]
+            is_fixed = not (self.starts.size or ground._draw)
+            return ground, ground._start_for()[None] if is_fixed else self.starts[surface]
         starts = [
             ground.replace(start=point).rotated(angle).start for point in self.starts[surface]
         ]
-        return frozen(ground.rotated(angle)), np.array(starts)
+        return ground.rotated(angle)._frozen(), np.array(starts)
 
     def clipped(self, optimizer: Optimizer, clip: int) -> Optimizer:
         """An entrant at that level of clipping. Levels, None too, take the place of its own."""

@@ -12,7 +12,6 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._base.words import counted
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.spellings import unknown_setting
 from nnopt._experiments import captions
@@ -32,7 +31,7 @@ Space = dict[str, tuple[float, float] | Array]
 
 def _checked_range(name: str, given: Any, owners: list[Optimizer]) -> tuple[float, float] | Array:
     if given is None:
-        if name != "lr" and not any(spec_of(opt).settings[name].is_fraction for opt in owners):
+        if name != "lr" and not any(opt._fields[name].is_fraction for opt in owners):
             raise InputError(f"{name} has no usual range. Write over={{{name!r}: (low, high)}}.")
         return RATES if name == "lr" else FRACTIONS
     values = listed(f"over[{name!r}]", given)
@@ -75,11 +74,9 @@ def checked_spaces(over: Mapping[str, Any], field: Mapping[str, Optimizer]) -> d
     for key in sorted(over, key=lambda key: "." in key):
         who, _, name = key.rpartition(".")
         meant = {label: field[label] for label in (_meant(who, field) if who else field)}
-        owners = {label: opt for label, opt in meant.items() if name in spec_of(opt).settings}
+        owners = {label: opt for label, opt in meant.items() if name in opt._fields}
         if not owners:
-            known = {
-                key: each for opt in meant.values() for key, each in spec_of(opt).settings.items()
-            }
+            known = {key: each for opt in meant.values() for key, each in opt._fields.items()}
             who = next(iter(meant)) if len(meant) == 1 else "The field"
             raise UnknownNameError(unknown_setting(who, name, known))
         span = _checked_range(name, over[key], [*owners.values()])
@@ -146,9 +143,7 @@ class Search(NamedTuple):
         count = checks.whole("budget", BUDGET if budget is None else budget, 1)
         check_count(count)
         # Settled for the whole field, so that one range gives everyone the same values.
-        fractions = {
-            n for opt in field.values() for n, f in spec_of(opt).settings.items() if f.is_fraction
-        }
+        fractions = {n for opt in field.values() for n, f in opt._fields.items() if f.is_fraction}
         trials = {
             label: {
                 name: _spread(span, name in fractions, _ranks(count, i))
@@ -168,7 +163,7 @@ class Search(NamedTuple):
         for name, values in axis.items():
             if name in idle or values.dtype.kind not in "if" or values.min() == values.max():
                 continue
-            field, value = spec_of(opt).settings[name], values[trial]
+            field, value = opt._fields[name], values[trial]
             lowest = (values < value).sum() < rim and values.min() > field.low
             highest = (values > value).sum() < rim and (
                 field.kind != "int" or values.max() < field.high - 1

@@ -10,7 +10,6 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
-from nnopt._base.delegation import delegate
 from nnopt._base.errors import InputError
 from nnopt._base.table import HasColumns, ShownAsTable, Table
 from nnopt._base.words import counted
@@ -23,7 +22,6 @@ from nnopt._experiments.tuning.descriptions import by_mean_rank, factors_of, pro
 from nnopt._experiments.tuning.protocols import Contest, Protocols
 from nnopt._experiments.tuning.tables import profile_table, workload_table
 from nnopt._experiments.tuning.workloads import Workload, points
-from nnopt._problems.interface import layout_of
 
 _ROUNDING = 16  # losses this many units in the last place apart tie too
 
@@ -101,7 +99,9 @@ class Tournament(HasColumns, ShownAsTable):
         `about` is the label, or labels, whose equations it gives; by default those that are not
         built in. `folder` also gets every figure as PDF, and every table as LaTeX and CSV.
         """
-        delegate("write_report")(self, path, about, folder)
+        from nnopt._report.page import write_report
+
+        write_report(self, path, about, folder)
 
     def _pairs(self) -> dict[str, tuple[int, int]]:
         """By factor: how many pairs of contests differ in it alone, and how many in the winner."""
@@ -131,7 +131,7 @@ class Tournament(HasColumns, ShownAsTable):
             levels.noise,
             levels.seeds[seed],
             None,
-            min(self.loss.dtype, layout_of(surface).dtype),
+            min(self.loss.dtype, surface._layout.dtype),
         )
         return Race(
             run_of(

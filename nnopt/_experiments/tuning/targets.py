@@ -12,7 +12,6 @@ from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.sweeps.study_file import Order
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
-from nnopt._problems.interface import frozen, is_seeded, made_from, remembered, start_of
 from nnopt._problems.plane import lowest_loss
 from nnopt._problems.problem import Problem
 
@@ -31,7 +30,7 @@ def _marks(horizons: Sequence[int]) -> list[int]:
 
 def target_orders(trial: Trial, starts: Array, horizons: Sequence[int]) -> list[Order]:
     """The baselines' sweeps."""
-    seeds = _SEEDS if trial.noise or is_seeded(trial.problem) else _SEEDS[:1]
+    seeds = _SEEDS if trial.noise or trial.problem._is_seeded else _SEEDS[:1]
     marks = tuple(sorted({*_marks(horizons)}))
     axes = [{"lr": _RATES}, {SEED: np.array(seeds)}, {START: starts}]
     return [
@@ -56,16 +55,16 @@ def targets_from(
 
 def own_target(problem: Problem, steps: Any) -> float:
     """From its own start."""
-    trial = Trial.of(frozen(problem), None, None, steps, 0, 0, None, np.float64)
+    trial = Trial.of(problem._frozen(), None, None, steps, 0, 0, None, np.float64)
 
     def work() -> float:
         orders = target_orders(
             trial,
-            np.empty((1, 0)) if made_from(problem).draw else start_of(problem)[None],
+            np.empty((1, 0)) if problem._draw else problem._start_for()[None],
             [trial.steps],
         )
         outcomes = Study("auto", None, True).carry_out(orders, "target")
         return float(targets_from(orders, outcomes, [trial.steps], 1e-8)[0, 0])
 
-    found: float = remembered(problem, ("target", trial.steps), work)
+    found: float = problem._remembered(("target", trial.steps), work)
     return found

@@ -12,7 +12,6 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._base.origins import versions
 from nnopt._base.words import counted
-from nnopt._engine.interface import given_settings
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal, metrics_of
@@ -29,7 +28,6 @@ from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.targets import target_orders, targets_from
 from nnopt._experiments.tuning.tune import warn_of_edges
 from nnopt._experiments.tuning.workloads import Workload
-from nnopt._problems.interface import is_seeded, layout_of
 from nnopt._problems.plane import lowest_loss
 
 _MOST_LOOKS = 1 << 23  # at the loss, over all runs
@@ -139,16 +137,14 @@ def tournament(
     levels = Protocols.of(
         surfaces, starts, steps, rotations, clip_norms, seeds, noise, tuning_seeds
     )
-    widest = max(layout_of(one).dtype for one in levels.surfaces)
+    widest = max(one._layout.dtype for one in levels.surfaces)
     dtype, tolerance = (
         min(checks.float_dtype(dtype), widest),
         checks.number("tolerance", tolerance, 0),
     )
     is_clipped = levels.clip_norms != (None,)
     field, search = field_and_search(optimizers, over, budget, None, ["clip_norm"] * is_clipped)
-    if not all(
-        "lr" in search.trials[label] or "lr" in given_settings(opt) for label, opt in field.items()
-    ):
+    if not all("lr" in search.trials[label] or "lr" in opt._given for label, opt in field.items()):
         raise InputError("Unless lr is tuned, give each entrant with its rate, as in Adam(lr=0.1).")
     if is_clipped and any("clip_norm" in axis for axis in search.trials.values()):
         raise InputError("clip_norm can be tuned, or be a factor of the tournament, but not both.")
@@ -166,7 +162,7 @@ def tournament(
         # Shorter horizons are read off the longest on the way.
         wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, metrics_of(surface), True)
         for clip, (label, opt) in itertools.product(range(n_clips), field.items()):
-            is_random = levels.noise or is_seeded(surface) or isinstance(opt, ForeignOptimizer)
+            is_random = levels.noise or surface._is_seeded or isinstance(opt, ForeignOptimizer)
             both = (
                 (levels.tuning_seeds or levels.seeds, levels.seeds)
                 if is_random

@@ -22,7 +22,6 @@ from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
 from nnopt._experiments.tuning.search import best_first, best_trial, field_and_search, medians
-from nnopt._problems.interface import frozen, made_from
 from nnopt._problems.reading import as_problem
 
 _SECOND_LOOKS = 8
@@ -135,13 +134,13 @@ def tune(
     >>> tune("(x² + y²)/2", "sgd", steps=3, over={"lr": (0.01, 100)}, budget=5)[0].optimizer
     SGD(lr=1.0)
     """
-    problem = frozen(as_problem(surface, start))
+    problem = as_problem(surface, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     goal, reported = Goal.of(problem, metric, target), race_seeds(seeds, shared.seed)
     is_split = seeds is not None or tuning_seeds is not None
     tuning = fresh_seeds(tuning_seeds, reported) if is_split else reported
     start = shared._replace(dtype=np.dtype(float)).beginning().x
-    start = start[:0] if made_from(problem).draw and shared.start is None else start
+    start = start[:0] if problem._draw and shared.start is None else start
     field, search = field_and_search(optimizers, over, budget, problem)
     require_room(problem, [*field.values()] * len(reported), shared.steps)
     warn_of_vectors(problem, field.values())

@@ -131,6 +131,12 @@ class MLP:
         twin.params = params
         return twin
 
+    def _remember_data(
+        self, classes: Array | None, columns: tuple[str, ...] | None, flat_targets: bool
+    ) -> None:
+        """So that it takes and predicts data in the form that it was trained on."""
+        self.classes, self._columns, self._flat_targets = classes, columns, flat_targets
+
     def _device(self) -> Device:
         return choose.device_of(checked_layers(self.params, self.sizes)[0][0])
 

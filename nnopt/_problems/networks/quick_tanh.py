@@ -10,7 +10,6 @@ from numpy.polynomial import Polynomial
 from nnopt._base.checks import Array
 from nnopt._devices.base import Elementwise
 from nnopt._devices.cpu import CPU
-from nnopt._devices.interface import compile_rows
 from nnopt._expression.graph import Graph, symbol
 
 _DEPTH = 13  # of Lambert's continued fraction; up to 9, it is then within 6 units in the last place
@@ -31,7 +30,7 @@ def quick_tanh() -> Callable[[Array], Array]:
         for p in (above, below)
     )
     kernel = Elementwise(Graph.of([np.clip(x * top / bottom, -1.0, 1.0)]), ("x",), 0)
-    launch = compile_rows(CPU, kernel, np.dtype(np.float32), (0, 1 << 62))
+    launch = CPU._compile_rows(kernel, np.dtype(np.float32), (0, 1 << 62))
     no_uniforms = np.empty((1, 1, 0), np.float32)
 
     def tanh(z: Array) -> Array:

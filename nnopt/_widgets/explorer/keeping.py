@@ -10,7 +10,6 @@ from typing import Any
 from nnopt._base.errors import Error, FormatError, MissingCodeError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import Function, Sequence
-from nnopt._problems.interface import made_from
 from nnopt._problems.problem import Source
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
@@ -57,7 +56,7 @@ def reopened(
                 *_functions(one.schedule),
             ]
         else:
-            source, grad, draw, *_ = made_from(one)
+            source, grad, draw = one._source, one._grad, one._draw
             parts = vars(source).values() if isinstance(source, Source) else ()
             code += filter(callable, (source, grad, draw, *parts))
     file = io.BytesIO(content)

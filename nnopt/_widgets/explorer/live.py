@@ -13,7 +13,6 @@ from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
 from nnopt._experiments.captions import start_text
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import made_from, start_of
 from nnopt._widgets.explorer.edits import Edits
 from nnopt._widgets.explorer.layout import Arrangement, choose_layout
 from nnopt._widgets.explorer.menus import Menus
@@ -98,9 +97,7 @@ class Live(View):
     def _can_keep(self) -> bool:
         """Whether the scene is small enough for the browser to remember."""
         problem = self._scene.base
-        held = nest.flatten(
-            [start_of(problem), made_from(problem).data, made_from(problem).validation]
-        )
+        held = nest.flatten([problem._start_for(), problem._data, problem._validation])
         return sum(getattr(part, "nbytes", 0) for _, part in held) <= 200_000
 
     def _place(self) -> dict[str, Any]:
@@ -329,7 +326,7 @@ class Live(View):
             return "Explorer"
         scene = self._scene
         entrants = ", ".join(entrant.label for entrant in scene.racing) or "no optimizer"
-        start = start_text(scene.surface, np.array(scene.start or start_of(scene.surface)))
+        start = start_text(scene.surface, np.array(scene.start or scene.surface._start_for()))
         return f"Explorer of {scene.surface.name}: {entrants}; {scene.steps} steps from {start}"
 
     def close(self) -> None:

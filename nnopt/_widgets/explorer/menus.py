@@ -5,7 +5,6 @@ from typing import Any
 from nnopt._base.words import unused
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.rules import FAMILIES, RULES
-from nnopt._problems.interface import catalog_key, made_from
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt._problems.surfaces.surface import Surface
@@ -16,7 +15,7 @@ _OWN = "own"
 
 def formula_of(problem: Problem) -> str:
     """As it was typed, or "" for a function."""
-    return made_from(problem).source if isinstance(made_from(problem).source, str) else ""
+    return problem._source if isinstance(problem._source, str) else ""
 
 
 class Menus:
@@ -29,11 +28,9 @@ class Menus:
     def _key(self, base: Problem) -> str:
         if not isinstance(base, Surface):
             return _OWN
-        known = CATALOG.get(catalog_key(base))
+        known = CATALOG.get(base._key)
         return (
-            catalog_key(base)
-            if known and (known.name, known.domain) == (base.name, base.domain)
-            else _OWN
+            base._key if known and (known.name, known.domain) == (base.name, base.domain) else _OWN
         )
 
     def note(self, scene: Scene) -> None:

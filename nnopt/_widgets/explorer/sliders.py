@@ -6,7 +6,6 @@ from typing import Any
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
-from nnopt._engine.interface import spec_of
 from nnopt._problems.reading import as_problem
 from nnopt._widgets.dial import Dial
 from nnopt._widgets.explorer.scene.scene import Scene
@@ -21,7 +20,7 @@ def _keys(scene: Scene, name: str) -> list[int]:
     """The entrants that a name such as "lr" or "Adam.beta1" is about."""
     label, _, setting = name.rpartition(".")
     fitting = (entrant for entrant in scene.listed if label in ("", entrant.label))
-    return [entrant.key for entrant in fitting if setting in spec_of(entrant.optimizer).settings]
+    return [entrant.key for entrant in fitting if setting in entrant.optimizer._fields]
 
 
 def _read(scene: Scene, name: str) -> Any:
@@ -87,9 +86,7 @@ class Sliders:
                 continue
             value = _read(scene, name)
             if value is NO_VALUE:
-                settings = [
-                    s for entrant in scene.listed for s in spec_of(entrant.optimizer).settings
-                ]
+                settings = [s for entrant in scene.listed for s in entrant.optimizer._fields]
                 known = [*scene.params, *_OF_SCENE, *settings]
                 raise UnknownNameError(
                     f"The slider {name!r} moves nothing: it is no argument of setup, parameter of "

@@ -8,7 +8,6 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._engine.rules import SGD, Adam, Momentum
-from nnopt._experiments.interface import architecture_of
 from nnopt._experiments.landscape.plane import LossPlane
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import Recorder
@@ -16,7 +15,6 @@ from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.tracks import labelled
 from nnopt._experiments.training.train import train
 from nnopt._problems.networks import datasets
-from nnopt._problems.networks.interface import encoded
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer.live import Live
@@ -43,7 +41,7 @@ class _OfHistories(Projection):
             )
         self._data, self._net = data, data and histories[0].network(0)
         # Networks of different kinds share no weight space.
-        is_alike = len({repr(architecture_of(history)) for history in histories}) == 1
+        is_alike = len({repr(history._blank) for history in histories}) == 1
         self._loss_fn = self._net.loss_fn(*data) if data and is_alike else None
 
     def loss_fn(self, scene: Scene) -> Any:
@@ -51,10 +49,10 @@ class _OfHistories(Projection):
 
     def samples(self, scene: Scene) -> Samples | None:
         net = self._net
-        return Samples(net, *encoded(net, *self._data)) if net and has_picture(net) else None
+        return Samples(net, *net._encode(*self._data)) if net and has_picture(net) else None
 
     def network(self, scene: Scene, source: Any) -> MLP | None:
-        return architecture_of(source) if isinstance(source, History) else None
+        return source._blank if isinstance(source, History) else None
 
 
 def _named(histories: Any, by_race: bool) -> Any:

@@ -6,7 +6,6 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import is_ours
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.tracing import stand_in
@@ -27,9 +26,7 @@ def first_state(
     rows = np.empty((len(names), lanes))
     is_plain = is_ours(opt) or not starts_by_itself(opt)
     if is_plain and (graph := first_graph(opt, program, size, starts.dtype)):
-        inputs = setting_values(opt) | {
-            spec_of(opt).floats[name]: each for name, each in settings.items()
-        }
+        inputs = setting_values(opt) | {opt._floats[name]: each for name, each in settings.items()}
         inputs |= dict(zip("xy", in_plane(starts).T, strict=True))
         for row, values in zip(rows, evaluator(graph, np.float64)(inputs), strict=True):
             row[:] = values

@@ -9,7 +9,6 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.cuda_text import C_TYPES
-from nnopt._devices.interface import compile_text
 from nnopt._experiments.noise import GOLDEN, MIXERS
 from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
 from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
@@ -82,7 +81,7 @@ class CudaLanes(Lanes):
     def __init__(self, loop: LaneLoop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.card = loop, len(seeds), where
         rows = first_rows(loop, first, np.empty((len(loop.rows), self.count), first.dtype))
-        self.kernel = compile_text(where, *kernel_parts(loop, C_TYPES[rows.dtype.name]))
+        self.kernel = where._kernel(*kernel_parts(loop, C_TYPES[rows.dtype.name]))
         self.arrays = [where.put(array) for array in (rows, wide, seeds)]
 
     def advance(self, taken: int, uniforms: Array, shared: Array) -> None:

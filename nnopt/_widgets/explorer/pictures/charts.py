@@ -8,7 +8,6 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._experiments.landscape.plane import LossPlane
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.networks.interface import with_params
 from nnopt._problems.networks.mlp import MLP
 from nnopt.plot._boundary import Samples
 from nnopt.plot._curve import Curve
@@ -168,7 +167,7 @@ def film(net: MLP, scene: Samples, entry: Entry) -> dict[str, Any]:
     most = max(8, _FILM_BYTES // (_GRID**2 * max(1, len(scene.classes) - 1)))
     rows = np.unique(np.linspace(0, len(steps) - 1, most).round().astype(int))
     size = _GRID if scene.classes else 3 * _GRID
-    values = np.array([scene.values(with_params(net, snapshots[row]), size) for row in rows])
+    values = np.array([scene.values(net._with(snapshots[row]), size) for row in rows])
     with np.errstate(all="ignore"):
         if not scene.classes:
             return {"steps": steps[rows], "size": size, "values": values.astype(np.float32)}

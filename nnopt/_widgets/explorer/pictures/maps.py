@@ -14,14 +14,11 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine.constructors import derives_from_settings
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.interface import points_of
 from nnopt._experiments.runs.eager import program_on
 from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps.sweep import sweep
-from nnopt._problems.interface import layout_of
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.explorer.pictures.theory import draw_theory
@@ -68,7 +65,7 @@ class _Job:
     def _sweep(self, starts: Any, **options: Any) -> Any:
         protocol = {name: value for name, value in self.protocol.items() if name != "start"}
         surface, optimizer = self.scene.surface, self.entrant.optimizer
-        starts = np.reshape(starts, (*np.shape(starts)[:-1], *layout_of(surface).shape))
+        starts = np.reshape(starts, (*np.shape(starts)[:-1], *surface._layout.shape))
         return sweep(surface, optimizer, starts=starts, progress=False, **protocol | options)
 
     def ends(self, starts: Any, over: Mapping[str, Array]) -> Array:
@@ -88,7 +85,7 @@ class _Job:
         )
         return np.array(
             [
-                [*in_plane(points_of(r)[-1]), r.loss[-1]] if r.diverged_at is None else [np.nan] * 3
+                [*in_plane(r._points[-1]), r.loss[-1]] if r.diverged_at is None else [np.nan] * 3
                 for r in runs
             ]
         )
@@ -100,7 +97,7 @@ class _Job:
             return found
         pairs = zip(starts, seeds, strict=True)
         return np.array(
-            [points_of(self._fork({}, start=tuple(at), seed=seed))[steps] for at, seed in pairs]
+            [self._fork({}, start=tuple(at), seed=seed)._points[steps] for at, seed in pairs]
         )
 
 
@@ -175,11 +172,7 @@ class Maps:
 
     def _axes(self, optimizer: Optimizer) -> Mapping[str, Any]:
         """The rate, whose ends are yet to be fitted, and the first memory or else the decay."""
-        rule = (
-            f
-            for f in spec_of(optimizer).settings.values()
-            if f.kind == "float" and f.group == "rule"
-        )
+        rule = (f for f in optimizer._fields.values() if f.kind == "float" and f.group == "rule")
         memory = next((f.name for f in rule if f.name != "lr" and f.is_fraction), None)
         second = Span(0.0, 0.99, False) if memory else Span(1e-3, 10.0, True)
         return self.over or {"lr": None, memory or "weight_decay": second}
@@ -201,7 +194,7 @@ class Maps:
                 "titles": titles,
                 "spans": [*axes.values()],
                 "notes": theory._lines,
-                "inPage": axes.keys() <= spec_of(optimizer).floats.keys() and not own,
+                "inPage": axes.keys() <= optimizer._floats.keys() and not own,
             }
 
         sources = (scene.base, _other_settings(optimizer, axes), plain)
@@ -238,7 +231,7 @@ class Maps:
             parts["cloud"] = memo.get(
                 "cloud", sources, lambda: _cloud(scene, entrant, self.particles)
             )
-        if "map" in shown and self.over.keys() <= spec_of(optimizer).settings.keys():
+        if "map" in shown and self.over.keys() <= optimizer._fields.keys():
             axes = self._fitted(scene, entrant)
             sources = (*common, _other_settings(optimizer, axes), axes, protocol)
             parts["map"] = memo.get("map", sources, lambda: _outcomes(scene, entrant, axes))

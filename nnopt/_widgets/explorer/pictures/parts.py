@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array, Box
-from nnopt._experiments.interface import looked_at, points_of
 from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import fused_form
 from nnopt._problems.plane import plane_of
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.memo import Memo
@@ -59,10 +57,10 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
     """Of the `workings`, row i holds the step that arrived at row i of the path."""
     shown = kept_steps(steps)
     shown = shown[shown <= run.steps]
-    path = in_plane(points_of(run))
+    path = in_plane(run._points)
     found = {"path": path[shown], "loss": run.loss[shown], "divergedAt": run.diverged_at}
     found["forkedAt"] = run.forked_at
-    if run.problem.size == 1 and not fused_form(run.problem):  # the page can't find the tangent
+    if run.problem.size == 1 and not run.problem._fused_form():  # the page can't find the tangent
         found["slopes"] = plane_of(run.problem).grad(*path[shown].T)[:, 0]  # type: ignore[union-attr]
     if workings:
         before = np.maximum(shown - 1, 0)
@@ -74,8 +72,8 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
                 [
                     (row, *x)
                     for row, step in enumerate(shown.tolist())
-                    if step in looked_at(run)
-                    for x in in_plane(looked_at(run)[step])
+                    if step in run._looked
+                    for x in in_plane(run._looked[step])
                 ],
                 float,
             ),

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from nnopt._experiments.landscape.plane import LossPlane
 from nnopt._experiments.tracks import Recorded
-from nnopt._problems.interface import made_from
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.sources import OfNetwork
 from nnopt._widgets.explorer.pictures import charts
@@ -35,14 +34,14 @@ class Projection:
 
     def samples(self, scene: Scene) -> Samples | None:
         """The data of a network that has a picture."""
-        source, data = made_from(scene.surface).source, made_from(scene.surface).data
+        source, data = scene.surface._source, scene.surface._data
         if not (isinstance(source, OfNetwork) and has_picture(source.net)):
             return None
         return Samples(source.net, data[0], data[1], source.net.classes)
 
     def network(self, scene: Scene, source: Any) -> MLP | None:
         """Whose parameters a run's snapshots are."""
-        net: MLP = made_from(scene.surface).source.net
+        net: MLP = scene.surface._source.net
         return net
 
     def views(self, scene: Scene) -> dict[str, str]:

@@ -3,11 +3,9 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from nnopt._engine.interface import spec_of
 from nnopt._engine.program import Program
 from nnopt._experiments.runs.planar import planar_program
 from nnopt._problems.forms import Traced
-from nnopt._problems.interface import fused_form, is_bounded, variables_of
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.programs.outlines import typeset_lines
 from nnopt._widgets.explorer.programs.printing import (
@@ -55,7 +53,7 @@ class Modeller:
         self._memo = Memo()
 
     def _form(self, scene: Scene) -> Traced | None:
-        form = self._memo.get(("form", None), (scene.base,), lambda: fused_form(scene.base))
+        form = self._memo.get(("form", None), (scene.base,), lambda: scene.base._fused_form())
         return form if isinstance(form, Traced) else None
 
     def _ground(self, scene: Scene) -> Ground | None:
@@ -75,9 +73,7 @@ class Modeller:
             lambda: planar_program(base, opt.replace(), dtype),
         )
         surface = self._ground(scene) if isinstance(program, Program) and program.looks else None
-        fixed = repr(
-            [v for n, v in opt.settings.items() if n not in (*spec_of(opt).floats, "schedule")]
-        )
+        fixed = repr([v for n, v in opt.settings.items() if n not in (*opt._floats, "schedule")])
         # A guard that names a value, as those of an own __init__ do, is part of the program.
         traced = (program.graph, program.guards) if isinstance(program, Program) else program
         sources = (base.size, type(opt), fixed, traced, box, dtype, surface, moved)
@@ -102,7 +98,7 @@ class Modeller:
             "values": list(params.values()),
             "code": None,
         }
-        found["names"] = variables_of(base) if scene.is_drawn else ()
+        found["names"] = base._variables if scene.is_drawn else ()
         if not scene.is_drawn:
             return found
         if (form := self._form(scene)) and (surface := self._ground(scene)):
@@ -114,7 +110,7 @@ class Modeller:
         upright = base if isinstance(base, Surface) else scene.plane
         return found | {
             "domain": upright.domain,
-            "bounded": is_bounded(upright),
+            "bounded": upright._bounded,
             "minima": scene.plane.minima,
         }
 
@@ -140,9 +136,7 @@ class Modeller:
             code += [*rule.code, *[factor] * isinstance(factor, Code)]
             rules.append(rule)
             runs |= {key} if rule.runs and factor and surface["code"] else set()
-            settings = {
-                n: v for n, v in opt.settings.items() if spec_of(opt).settings[n].kind != "other"
-            }
+            settings = {n: v for n, v in opt.settings.items() if opt._fields[n].kind != "other"}
             before = opt if entrant.parent is None else scene[entrant.parent].optimizer
             entrants.append(
                 {name: getattr(entrant, name) for name in _AS_THEY_ARE}

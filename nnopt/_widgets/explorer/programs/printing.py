@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._engine.interface import factor_at
 from nnopt._engine.program import Program
 from nnopt._engine.schedules import Schedule
 from nnopt._experiments.runs.planar import box_values, carried, planar_step
@@ -116,7 +115,7 @@ def _factor_code(factor: Any) -> Code:
 def fitted_code(name: str) -> Code | None:
     """`factor(n, steps)` for one of the named schedules."""
     schedule, n = schedule_for(name, symbol("steps")), symbol("n")
-    return schedule and _factor_code(factor_at(schedule, n, n))  # type: ignore[arg-type, return-value]
+    return schedule and _factor_code(schedule._factor(n, n))  # type: ignore[arg-type, return-value]
 
 
 def schedule_code(schedule: Schedule, steps: int) -> Code | Sequence[float] | None:
@@ -124,11 +123,11 @@ def schedule_code(schedule: Schedule, steps: int) -> Code | Sequence[float] | No
     tracer, ticks = Tracer(), kept_steps(steps - 1)
     n: Any = tracer.symbol("n")
     try:
-        real = [factor_at(schedule, k, k) for k in ticks.tolist()]
+        real = [schedule._factor(k, k) for k in ticks.tolist()]
     except Exception:  # it may not reach as far as it would have to without its fork
         return None
     try:
-        factor = factor_at(schedule, n, n)
+        factor = schedule._factor(n, n)
         (traced,) = evaluator(Graph.of([factor]), np.float64)({"n": ticks.astype(float)})
         if np.allclose(traced, real, 1e-12, 1e-15) and not tracer.refusal:
             return _factor_code(factor)

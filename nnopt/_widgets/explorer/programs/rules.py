@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from nnopt._base.errors import Error
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.conventions import conventions_of
-from nnopt._engine.interface import spec_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.settings import Setting
@@ -30,9 +29,7 @@ def _is_everyday(setting: Setting) -> bool:
 
 def fields(opt: Optimizer) -> list[dict[str, Any]]:
     """The settings that have a control in the drawer. The page makes a rate's stops itself."""
-    listed = [
-        f for f in spec_of(opt).settings.values() if f.name not in _NO_CONTROL and f.kind != "other"
-    ]
+    listed = [f for f in opt._fields.values() if f.name not in _NO_CONTROL and f.kind != "other"]
     if len(conventions := conventions_of(type(opt))) > 1:
         listed.append(Setting("convention", conventions[0], "choice", choices=conventions))
     found = []
@@ -61,8 +58,8 @@ def _branches(
     known, waiting = [program], [(opt, program)]
     for one, its in waiting:
         values = setting_values(one)
-        for name, key in spec_of(opt).floats.items():
-            field = spec_of(opt).settings[name]
+        for name, key in opt._floats.items():
+            field = opt._fields[name]
             combines = _is_everyday(field) or name in moved
             if key not in its.guards.inputs or not (combines or one is opt):
                 continue
@@ -108,7 +105,7 @@ def rule_for(
     others = () if is_fixed else _branches(opt, program, moved or (), traced)
     branches, code = [], []
     for one, its in itertools.islice(itertools.chain([(opt, program)], others), _MOST_BRANCHES):
-        seen, floats = surface if its.looks else None, tuple(spec_of(opt).floats.values())
+        seen, floats = surface if its.looks else None, tuple(opt._floats.values())
         told, graph = explanation(one, its, size, dtype, seen and seen.graph)
         first = first_graph(one, its, size, dtype)
         code.append(rule_code(its, floats, first, graph, size, box, dtype, seen))
@@ -116,5 +113,5 @@ def rule_for(
         branches.append(
             {"code": code[-1].name, "runs": bool(first), "slots": its.slots} | slots | told
         )
-    part = {"floats": list(spec_of(opt).floats), "branches": branches, "remark": ""}
+    part = {"floats": list(opt._floats), "branches": branches, "remark": ""}
     return PrintedRule(part, code, bool(branches[0]["runs"]))

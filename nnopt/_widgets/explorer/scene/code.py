@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from nnopt._base import nest
 from nnopt._engine.conventions import is_built_in
-from nnopt._engine.interface import base_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import SCHEDULES
 from nnopt._engine.wrapping import Wrapper
@@ -25,7 +24,7 @@ def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
     """`needs` collects the names that the user must have defined."""
     code = repr(optimizer)
     if isinstance(optimizer, Wrapper):
-        base = base_of(optimizer)
+        base = optimizer._current_base()
         return "nnopt." + code.replace(repr(base), _optimizer(base, needs), 1)
     if optimizer.schedule is not None:
         schedule = repr(optimizer.schedule).replace("<lambda>", "schedule_function")

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.errors import InputError
-from nnopt._experiments.interface import parent_of, points_of, was_reset
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
-from nnopt._problems.interface import start_of
 from nnopt._problems.reading import as_problem
 from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt._widgets.explorer.scene.entrant import Entrant
@@ -19,13 +17,13 @@ from nnopt._widgets.explorer.scene.scene import Scene
 
 def _protocol(run: Run) -> dict[str, Any]:
     shared: dict[str, Any] = {
-        "start": tuple(points_of(run)[0].tolist()),
+        "start": tuple(run._points[0].tolist()),
         "steps": run.steps,
         "noise": run.noise,
         "seed": run.seed,
     }
     if run.problem.size > 2 and np.allclose(
-        shared["start"], start_of(run.problem, run.seed), 1e-6, 0
+        shared["start"], run.problem._start_for(run.seed), 1e-6, 0
     ):
         shared["start"] = None
     return shared | {"box": run.box, "dtype": run.path.dtype.name}
@@ -46,9 +44,9 @@ def _scene_of(race: Race, runner: Runner) -> Scene:
         run = run if run in race else twin
         own = {name: value for name, value in _protocol(run).items() if value != protocol[name]}
         fields: dict[str, Any] = {"listed": run in race, "own": own}
-        if (parent := parent_of(run)) is not None:
+        if (parent := run._parent) is not None:
             fields |= {"parent": place(parent).key, "at": run.forked_at}
-            fields["reset"] = was_reset(run)
+            fields["reset"] = run._was_reset
         placed.append((run, Entrant(len(placed), run.label, run.optimizer, **fields)))
         return placed[-1][1]
 

@@ -8,7 +8,6 @@ from typing import Any
 from nnopt._base.errors import InputError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import Function
-from nnopt._experiments.interface import recorded_every
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.tracks import Recorded
 from nnopt._experiments.training.train import EXTRAS, train
@@ -77,7 +76,7 @@ class Retrainer(Runner):
                 seed=old.seed,
                 sharpness="sharpness" in old.recorder.metrics,
                 measure=extras.get("measure"),
-                record_every=recorded_every(old),
+                record_every=old._marks.get("record_every"),
                 memory=old.recorder.memory,
                 label=entrant.label,
                 progress=False,

@@ -17,15 +17,6 @@ from nnopt._experiments.runs.entrants import entrants as labelled
 from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.trial import Bounds, checked_box, checked_steps
 from nnopt._expression.parser import parse
-from nnopt._problems.interface import (
-    as_tree,
-    as_vector,
-    catalog_key,
-    is_bounded,
-    made_from,
-    reframed,
-    start_of,
-)
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem
@@ -47,7 +38,7 @@ _CHECKS: dict[str, Any] = {
 
 
 def _own_start(problem: Problem) -> tuple[float, ...] | None:
-    return tuple(start_of(problem).tolist()) if problem.size <= 2 else None
+    return tuple(problem._start_for().tolist()) if problem.size <= 2 else None
 
 
 def _inputs(formula: str) -> tuple[str, ...]:
@@ -154,7 +145,7 @@ class Scene:
         found = self.protocol(entrant)
         if found["start"] is None or isinstance(self.surface, Surface):
             return found
-        return found | {"start": as_tree(self.surface, np.array(found["start"]))}
+        return found | {"start": self.surface._tree(np.array(found["start"]))}
 
     def _checked_start(self, value: Any) -> tuple[float, ...] | None:
         size = self.surface.size
@@ -168,7 +159,7 @@ class Scene:
             and np.isscalar(value[0])
         ):
             return tuple(checks.number("start", u) for u in value)
-        return tuple(as_vector(self.surface, value).tolist())
+        return tuple(self.surface._vector(value).tolist())
 
     def replace(self, **changes: Any) -> "Scene":
         """A copy with some fields changed, and with a selection that is still on."""
@@ -229,7 +220,7 @@ class Scene:
     def with_formula(self, text: str) -> "Scene":
         """On a typed surface. A small edit is an experiment on the same picture, if that fits."""
         old = self.base
-        was = made_from(old).source if isinstance(made_from(old).source, str) else ""
+        was = old._source if isinstance(old._source, str) else ""
         if difflib.SequenceMatcher(None, was, text).ratio() <= 0.7:
             return self.with_surface(text.strip())
         params = {name: value for name, value in self.params.items() if name in text}
@@ -242,7 +233,7 @@ class Scene:
         room = np.array([[-1], [1]]) * np.ptp(old.domain, axis=1) / 20
         best = [point for minimum in fitted.minima[:1] for point in minimum[:2] + room]
         frame = frame_around(old.domain, best)
-        return self.reshaped(reframed(new, frame, is_bounded(old) and not catalog_key(old)))
+        return self.reshaped(new._framed(frame, old._bounded and not old._key))
 
     def reshaped(self, given: Any) -> "Scene":
         """With the surface changed, and the start, the rates and the rotation as they are."""
@@ -255,7 +246,7 @@ class Scene:
         turned = base.rotated(self.rotation)
         middles, halves = np.mean(turned.domain, axis=1).round(12), np.ptp(base.domain, axis=1) / 2
         frame = np.transpose([middles - halves, middles + halves])
-        return self.replace(base=base, surface=reframed(turned, frame))
+        return self.replace(base=base, surface=turned._framed(frame))
 
     def turned(self, degrees: Any) -> "Scene":
         """With the surface at another angle. The start turns with it."""
