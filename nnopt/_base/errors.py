@@ -78,7 +78,7 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices.values())}." if choices else "There are none."
 
 
-def caret_hint(error: Exception) -> str:
+def caret_hint(error: BaseException) -> str:
     """For an error in a user's Python: a typed formula takes ^ for a power, and Python does not."""
     return (
         " In Python a power is **, not ^." if re.search(r"bitwise_xor|for \^", str(error)) else ""

@@ -1,54 +1,20 @@
 """Refuse work that would not fit, before the system kills the process for it."""
 
 import os
-from pathlib import Path
 
 from nnopt._base.errors import LimitError
 
-_CGROUP = Path("/sys/fs/cgroup")
-_MEMINFO = Path("/proc/meminfo")
-_ALWAYS_FITS = 16 << 20  # not worth reading three files for
-
-# Limit, usage, statistics, and the statistic for file pages that can be dropped: cgroup v2, v1.
-_CONTAINERS = (
-    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_inactive_file",
-    ),
-)
-
-
-def _entry(file: Path, key: str) -> int:
-    words = file.read_text("utf-8").split()
-    return int(words[words.index(key) + 1])
-
-
-def _machine_memory() -> float:
-    try:
-        return _entry(_MEMINFO, "MemAvailable:") * 1024
-    except (OSError, ValueError):
-        pass
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, OSError, ValueError):
-        return float("inf")
+_ALWAYS_FITS = 16 << 20  # bytes; not worth asking the system about
 
 
 def free_memory() -> float:
-    """Bytes that this process can still take, a container's limit included."""
-    free = _machine_memory()
-    for limit, usage, statistics, droppable in _CONTAINERS:
-        try:
-            room = int((_CGROUP / limit).read_text("utf-8")) - int(
-                (_CGROUP / usage).read_text("utf-8")
-            )
-            free = min(free, room + _entry(_CGROUP / statistics, droppable))
-        except (OSError, ValueError):
-            continue
-    return free
+    """Bytes that this process can still take."""
+    import psutil
+
+    # Binder and JupyterHub give a session less than the machine has, and say so in MEM_LIMIT.
+    limit = float(os.environ.get("MEM_LIMIT") or "inf")
+    room = max(0.0, limit - psutil.Process().memory_info().rss)
+    return float(min(psutil.virtual_memory().available, room))
 
 
 def size_text(size: float) -> str:

@@ -32,13 +32,11 @@ def p_value(a: Array, b: Array) -> float:
     gaps = (both[0] - both[1]) / (abs(both).max() or 1)
     if len(gaps) < 2 or abs(gaps).max() < 1e-14:
         return 1.0
-    # With t = √n tan θ for n degrees of freedom, Student's density is cos θ to the power n - 1.
-    angle = math.atan2(abs(gaps.mean()), gaps.std())
-    beyond, whole = (
-        np.trapezoid(np.cos(at := np.linspace(low, math.pi / 2, 2001)) ** (len(gaps) - 2), at)
-        for low in (angle, 0)
-    )
-    return float(beyond / whole)
+    from scipy.special import stdtr  # Student's distribution; it loads faster than scipy.stats
+
+    with np.errstate(divide="ignore"):
+        t = gaps.mean() / gaps.std(ddof=1) * math.sqrt(len(gaps))
+    return float(2 * stdtr(len(gaps) - 1, -abs(t)))
 
 
 def alike(scores: dict[str, Array], label: str) -> list[str]:

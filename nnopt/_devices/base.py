@@ -35,9 +35,6 @@ class Elementwise(NamedTuple):
 # It gives the work, to be called. Called again after an interrupt, that does just what is left.
 Work = Callable[[], Any]
 Launch = Callable[[Sequence[Sequence[Any]], Sequence[float]], Work]
-# The same, from a host table with a row for each leaf: its size, then the addresses of `g` and of
-# the written arrays. `clip`, if the kernel has it, comes before the uniforms.
-TableLaunch = Callable[[Any, Sequence[Any]], Work]
 Reduce = Callable[[Sequence[Sequence[Any]], Sequence[float]], Sequence[float]]  # gives the totals
 # Takes arrays with a row for each run, and a host table of uniforms for each run and part of a row.
 RowLaunch = Callable[[Sequence[Any], Any], None]
@@ -145,11 +142,12 @@ class Device:
     def _upload(self, value: Any, name: str) -> Any:
         raise NotImplementedError
 
-    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
-        raise NotImplementedError
+    def _one_number(self, value: Any, dtype: np.dtype[Any]) -> Any:
+        """As a kernel takes `clip`."""
+        with self:
+            return self.xp.asarray(value, dtype).reshape(1)
 
-    def _compile_table(self, kernel: Elementwise, dtype: np.dtype[Any]) -> TableLaunch:
-        """For many leaves, at next to no cost for each. The caller keeps their memory alive."""
+    def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
         raise NotImplementedError
 
     def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:

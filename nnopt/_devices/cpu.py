@@ -12,11 +12,10 @@ from nnopt._devices.base import (
     Launch,
     Reduce,
     RowLaunch,
-    TableLaunch,
     Work,
     host_array,
 )
-from nnopt._devices.jit import jit, unchecked
+from nnopt._devices.jit import jit
 from nnopt._devices.threads import in_parallel, resumable
 from nnopt._expression.printers import NUMBA, emit, indent
 
@@ -43,21 +42,11 @@ def _sum_kernel(dtype: np.dtype[Any], scaled: bool) -> Callable[..., float]:
     # Regrouping could square before it scales, so the rare scaled sum goes without.
     factor, liberties = ("scale", "") if scaled else ("1.0", "reassoc contract")
     source = _SUM_SQUARES.format(factor)  # either factor also makes it float64
-    return unchecked(jit(source, "const real[], float64", dtype.name, liberties))
+    return jit(source, "const real[], float64", dtype.name, liberties)
 
 
 def _pieces(array: Any) -> list[Any]:
     return [array[first : first + PIECE] for first in range(0, array.size, PIECE)]
-
-
-def _rows_in_pieces(table: Any, itemsize: int) -> Any:
-    """A table of addresses, with its rows cut to pieces, and the empty ones left out."""
-    counts = -(-table[:, 0] // PIECE)
-    rows = table.repeat(counts, 0)
-    first = (np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)) * PIECE
-    rows[:, 0] = np.minimum(rows[:, 0] - first, PIECE)
-    rows[:, 1:] += first[:, None] * itemsize
-    return rows
 
 
 def _jobs(leaves: Sequence[Sequence[Any]], whole: int, uniforms: Sequence[float]) -> list[Any]:
@@ -115,7 +104,7 @@ class Cpu(Device):
     def _machine_code(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Callable[..., Any]:
         kinds = ["const real[]" if name == "g" else "real[]" for name in kernel.arrays]
         arguments = ", ".join(kinds + ["real"] * kernel.uniforms)
-        return unchecked(jit(self._source(kernel, dtype), arguments, dtype.name))
+        return jit(self._source(kernel, dtype), arguments, dtype.name)
 
     def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
         compiled, whole = self._machine_code(kernel, dtype), 1 + len(kernel.written)
@@ -123,31 +112,6 @@ class Cpu(Device):
         def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
             jobs = _jobs(leaves, whole, uniforms)
             return resumable(compiled, jobs, len(jobs) > len(leaves))
-
-        return launch
-
-    def _helper(self, kernel: Elementwise, dtype: np.dtype[Any]) -> str:
-        """The kernel as `part`, for another to call."""
-        return "@inline\n" + self._source(kernel, dtype).replace("def kernel", "def part")
-
-    def _compile_table(self, kernel: Elementwise, dtype: np.dtype[Any]) -> TableLaunch:
-        whole = 1 + len(kernel.written)
-        shared = [*kernel.arrays[whole:], *(f"u{i}" for i in range(kernel.uniforms))]
-        given = [f"carray(pointer(row[{i + 1}]), row[0], real)" for i in range(whole)]
-        lines = [
-            self._helper(kernel, dtype),
-            f"def kernel({', '.join(['table', *shared])}):",
-            "    for row in table:",
-            f"        part({', '.join(given + shared)})",
-        ]
-        kinds = ["int64[][]", *("real[]" if name == "clip" else "real" for name in shared)]
-        compiled = unchecked(jit("\n".join(lines), ", ".join(kinds), dtype.name))
-
-        def launch(table: Any, shared: Sequence[Any]) -> Work:
-            rows = _rows_in_pieces(table, dtype.itemsize)
-            cuts = np.flatnonzero(np.diff((rows[:, 0].cumsum() - 1) // PIECE)) + 1
-            jobs = [(some, *shared) for some in np.split(rows, cuts)]
-            return resumable(compiled, jobs, len(jobs) > 1)
 
         return launch
 
@@ -171,7 +135,8 @@ class Cpu(Device):
         given = [f"{name}[k, ends[j] : ends[j + 1]]" for name in kernel.arrays]
         given += [f"table[k, j, {i}]" for i in range(kernel.uniforms)]
         lines = [
-            self._helper(kernel, dtype),
+            "@inline",
+            self._source(kernel, dtype).replace("def kernel", "def part"),
             f"def kernel({', '.join(kernel.arrays)}, table, ends):",
             "    for k in range(len(g)):",
             "        for j in range(len(ends) - 1):",

@@ -15,7 +15,6 @@ from nnopt._devices.base import (
     Launch,
     Reduce,
     RowLaunch,
-    TableLaunch,
     Work,
     host_array,
     is_cupy,
@@ -39,6 +38,9 @@ _SUM_BLOCKS = 1024  # and at most one more for each tensor
 # Without fused multiply-adds the card rounds as the CPU does; memory sets the speed anyway.
 OPTIONS = ("--fmad=false",)
 _SCALARS = {"float": np.float32, "double": np.float64, "int": np.int32, "long long": np.int64}
+# Takes a host table with a row for each leaf: its size, then the addresses of `g` and of the
+# written arrays. Then come `clip`, if the kernel has it, and the uniforms.
+TableLaunch = Callable[[Any, Sequence[Any]], Work]
 
 
 def table_of(leaves: Sequence[Sequence[Any]], whole: int) -> Any:

@@ -12,7 +12,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 from typing import Any, TypeVar
 
 from nnopt._base.errors import InputError
@@ -28,12 +27,9 @@ def thread_count() -> int:
         if not given.isdecimal() or int(given) < 1:
             raise InputError(f"NNOPT_THREADS must be a whole number from 1, not {given!r}.")
         return int(given)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:  # a container, such as Binder's, sees many more cores than its quota
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text("utf-8").split())
-        return max(1, min(cores or 1, quota // period))
-    except (OSError, ValueError):
-        return cores or 1
+    from joblib import cpu_count  # it knows of a container's quota, such as Binder's
+
+    return int(cpu_count())
 
 
 @functools.cache

@@ -1,16 +1,72 @@
-"""The setting `decay` of a rule whose class does not state it."""
+"""Who applies weight decay when a user's class does not say: the rule if it reads the setting."""
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
-from nnopt._engine.tracing import NoMemory
-from nnopt._engine.trials import decays_by_itself
+import numpy as np
+
+from nnopt._base.errors import RuleError
+from nnopt._engine.constructors import has_own_init
+from nnopt._engine.tracing import ANY_VECTOR, NoMemory, Operand, safe_copy, trace, usual_operand
+from nnopt._engine.whole_step import RUNNING
+from nnopt._expression.expr import Untraceable
+from nnopt._expression.graph import Graph
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
 
-class ObservedDecay:
-    """Unless it was given, it is "own" just if the rule's result depends on `weight_decay`."""
+def _graph(opt: "Optimizer", like: Operand) -> Graph:
+    copy = safe_copy(opt, decay="own")
+    vars(copy)["weight_decay"] = copy.weight_decay or 0.01  # so that `if self.weight_decay` holds
+    return trace(copy, like).graph
+
+
+def _constructor_takes_decay(opt: "Optimizer") -> bool:
+    cls = type(opt)
+    return has_own_init(cls) and "weight_decay" in inspect.signature(cls.__init__).parameters
+
+
+def _applied_by(opt: "Optimizer") -> str:
+    """Either "rule" or "engine", or "unknown" if the graphs do not cover every shape."""
+    shaped = [ANY_VECTOR] if opt._joint else [Operand((3, 4)), Operand((2, 2)), Operand((2,))]
+    is_traced = False
+    for like in (usual_operand(opt), *(one._replace(dtype=np.dtype(float)) for one in shaped)):
+        try:
+            graph = _graph(opt, like)
+            if "p_weight_decay" in graph.inputs:
+                return "rule"
+            if _constructor_takes_decay(opt):  # which may keep it under another name
+                other = opt.replace(weight_decay=opt.weight_decay / 2 or 0.01)
+                if _graph(other, like) != graph:
+                    return "rule"
+        except Untraceable:
+            continue
+        if like.dtype is None:
+            return "engine"
+        is_traced = True
+    if not is_traced and opt.weight_decay and _constructor_takes_decay(opt):
+        raise _undeclared(opt)
+    return "unknown"
+
+
+def _undeclared(opt: "Optimizer") -> RuleError:
+    return RuleError(
+        f"{opt.name} reads weight_decay, but it can't be traced, so nnopt can't tell whether it "
+        'applies the decay itself. If it does, write decay = "own" in the class. If nnopt should, '
+        'write decay = "coupled" or "decoupled".'
+    )
+
+
+def _known(opt: "Optimizer") -> str:
+    derived = opt._memory.derived
+    if derived.decay is None:
+        derived.decay = _applied_by(opt)
+    return derived.decay
+
+
+class DecayFromGraph:
+    """The setting `decay`. Unless given, it is "own" just if the graph reads `weight_decay`."""
 
     def __get__(self, opt: "Optimizer | None", cls: Any) -> Any:
         default = cls._fields["decay"].default
@@ -19,10 +75,36 @@ class ObservedDecay:
         held = vars(opt).get("decay", default)
         if isinstance(opt._memory, NoMemory) or "decay" in opt._given:
             return held
-        derived = opt._memory.derived
-        if derived.decays is None:
-            derived.decays = decays_by_itself(opt)
-        return "own" if derived.decays else "coupled" if held == "own" else held
+        if _known(opt) == "rule":
+            return "own"
+        return "coupled" if held == "own" else held
 
     def __set__(self, opt: "Optimizer", value: str) -> None:
         vars(opt)["decay"] = value
+
+
+def _is_unknown(opt: Any) -> bool:
+    """Whether neither the user nor a graph says who applies the decay."""
+    if isinstance(opt._memory, NoMemory) or "decay" in opt._given:
+        return False
+    if opt._inside:
+        return _is_unknown(opt._current_base())
+    is_open = isinstance(inspect.getattr_static(opt, "decay"), DecayFromGraph)
+    return is_open and _known(opt) == "unknown"
+
+
+class GuardedWeightDecay:
+    """The setting `weight_decay`. A rule that reads it unseen might apply it a second time."""
+
+    def __get__(self, opt: "Optimizer | None", cls: Any) -> Any:
+        default = cls._fields["weight_decay"].default
+        if opt is None:
+            return default
+        value, running = vars(opt).get("weight_decay", default), RUNNING.get()
+        is_in_rule = running is not None and running._memory is opt._memory
+        if is_in_rule and type(value) is float and value and _is_unknown(running):
+            raise _undeclared(opt)
+        return value
+
+    def __set__(self, opt: "Optimizer", value: float) -> None:
+        vars(opt)["weight_decay"] = value

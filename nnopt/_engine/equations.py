@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nnopt._base.escaping import markdown_text
-from nnopt._engine.compiling import for_shape, trusted_trace
+from nnopt._engine.compiling import traced_program
 from nnopt._engine.program import Pass, Program, slot_input
 from nnopt._engine.state import ITERATE
-from nnopt._engine.tracing import ANY_VECTOR, Operand, usual_operand
-from nnopt._expression.algebra import Found
+from nnopt._engine.tracing import ANY_VECTOR, Operand, safe_copy, trace, usual_operand
+from nnopt._expression.branches import Found
+from nnopt._expression.expr import Expr
 from nnopt._expression.graph import Graph, ancestors
-from nnopt._expression.symbols import Expr
-from nnopt._expression.typed import Typed
+from nnopt._expression.symbols import Symbol
 from nnopt._expression.typeset import Math, as_letter, typeset
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
         if event == "call" and code.co_name == "update":  # g and x, if the engine has changed them
             values = {"x'": values.get(code.co_varnames[1]), "g'": values.get(code.co_varnames[2])}
         for name, value in values.items():
-            value = value.expr if type(value) is Typed else value
+            value = value.expr if type(value) is Symbol else value
             if type(value) is Expr and all(value is not old for old in seen.get(name, ())):
                 seen.setdefault(name, []).append(value)
         return watch
@@ -57,7 +57,7 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
 
     # A thread has one trace function, and this one's may belong to a debugger.
     with ThreadPoolExecutor(1, initializer=sys.settrace, initargs=(watch,)) as thread:
-        found = thread.submit(trusted_trace, opt, like, named).result().found
+        found = thread.submit(trace, safe_copy(opt), like, named).result().found
     return dict(zip(found, Graph.of(found.values()).call(), strict=True))
 
 
@@ -90,12 +90,15 @@ def equations(opt: "Optimizer") -> list[Equation]:
     One that depends on its parameter's shape is written for a matrix with more columns than rows,
     if it takes one.
     """
-    program = opt._program()
+    operands = [] if opt._needs_f else [usual_operand(opt)]
+    if isinstance(own := opt._program(), Program) and own.for_vectors and not opt._needs_f:
+        operands = [ANY_VECTOR]
     shapes = [(2,)] if opt._joint else [(3, 4), (2, 2), (2,)]
-    for shape in shapes if isinstance(program, str) or opt._looks_first else ():
-        if isinstance(program := for_shape(opt, shape, np.float64), Program):
-            break
-    return [line for line, _ in derivation(opt, program)] if isinstance(program, Program) else []
+    operands += [Operand(shape, np.dtype(float)) for shape in shapes]
+    for like in operands if opt._has_rule else ():
+        if isinstance(program := traced_program(opt, like), Program):
+            return [line for line, _ in derivation(opt, program)]
+    return []
 
 
 def _lines(opt: "Optimizer", program: Program, found: Found) -> list[tuple[str, str, Expr]]:

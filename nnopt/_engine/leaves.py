@@ -3,7 +3,7 @@
 import operator
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from nnopt._devices.base import Device, is_cupy, is_tensor
 from nnopt._devices.choose import device_of
 from nnopt._devices.cpu import CPU
 from nnopt._devices.views import overlapping, overlaps_itself, view
-from nnopt._engine.state import Memory
+from nnopt._engine.state import LeafState, Memory
+
+if TYPE_CHECKING:
+    from nnopt._engine.optimizer import Optimizer
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -21,7 +24,8 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 class Leaf:
     """A parameter and its gradient. `xs` and `gs` are the same elements, flat and contiguous."""
 
-    __slots__ = ("device", "g", "gathered", "gs", "path", "x", "xs")
+    __slots__ = ("device", "g", "gathered", "gs", "path", "state", "x", "xs")
+    state: LeafState  # given by the step
 
     def __init__(self, path: Path, x: Any, g: Any, device: Device, plain: bool) -> None:
         self.path, self.x, self.g, self.device = path, x, g, device
@@ -32,6 +36,20 @@ class Leaf:
             with device:
                 self.xs, self.gs = flat(x), flat(g)
             self.gathered = not _is_dense(x)
+
+    @classmethod
+    def flat_already(cls, path: Path, xs: Any, device: Device) -> "Leaf":
+        """For a kernel alone. The caller gives `gs` and `state`."""
+        leaf = cls.__new__(cls)
+        leaf.path, leaf.xs, leaf.device = path, xs, device
+        return leaf
+
+
+class Group(NamedTuple):
+    """Leaves that one optimizer's settings apply to. PyTorch's steps may have several."""
+
+    opt: "Optimizer"
+    leaves: list[Leaf]
 
 
 def _is_dense(array: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -13,7 +14,7 @@ from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda_text import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
 from nnopt._engine.compiling import current_program
-from nnopt._engine.decay import ObservedDecay
+from nnopt._engine.decay import DecayFromGraph, GuardedWeightDecay
 from nnopt._engine.equations import Equation, equations, legend, markdown
 from nnopt._engine.program import Execution, Pass, Program
 from nnopt._engine.schedules import Schedule
@@ -68,8 +69,9 @@ class Optimizer:
     convention: str = "pytorch"
     check_finite: bool = True
 
-    fuse: ClassVar[bool] = True
-    """Set it to False in a subclass to run `update` itself, on whole arrays, at every step."""
+    fuse: ClassVar[bool | None] = None
+    """By default a rule is fused if all that it reads is known to be safe. In a subclass, False
+    runs `update` itself at every step, and True vouches that it has no effects or hidden inputs."""
 
     _fields: ClassVar[dict[str, Setting]] = {}
     _floats: ClassVar[dict[str, str]] = {}  # float settings, and their names in graphs
@@ -105,6 +107,8 @@ class Optimizer:
         return cls._inside._innermost() if cls._inside else cls
 
     def __init_subclass__(cls, joint: bool | None = None, solution: str | None = None) -> None:
+        if "_is_copy" in vars(cls):  # of a class that has been through all this
+            return
         inherited: dict[str, Setting] = {}
         for base in reversed(cls.__bases__):
             inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
@@ -123,7 +127,9 @@ class Optimizer:
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         settings.assign(cls, settings.with_checked_defaults(cls, Optimizer))
         if "update" in vars(cls) and "decay" not in vars(cls) and not conventions.is_built_in(cls):
-            cls.decay = ObservedDecay()  # type: ignore[assignment]
+            cls.decay = DecayFromGraph()  # type: ignore[assignment]
+        if isinstance(inspect.getattr_static(cls, "decay"), DecayFromGraph):
+            cls.weight_decay = GuardedWeightDecay()  # type: ignore[assignment]
         signature = None if constructors.has_own_init(cls) else settings.signature(cls._fields)
         cls.__signature__ = signature  # type: ignore[attr-defined]
 

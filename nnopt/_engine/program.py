@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnopt._devices.base import Elementwise
 from nnopt._engine.state import ITERATE
-from nnopt._expression.algebra import has_algebra
 from nnopt._expression.expansion import OBJECTIVE
+from nnopt._expression.expr import Expr, Untraceable, apply
 from nnopt._expression.graph import LEAVES, Graph, symbol
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import Expr, Untraceable, apply
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -89,9 +88,7 @@ class Program:
     @functools.cached_property
     def is_elementwise(self) -> bool:
         """Whether each element steps by itself, whatever tensor it is in."""
-        return not (
-            has_algebra(self.graph) or "size" in self.graph.inputs or self.shape is not None
-        )
+        return self.graph.is_elementwise and "size" not in self.graph.inputs and self.shape is None
 
     @functools.cached_property
     def looks(self) -> bool:

@@ -17,8 +17,13 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, suggestion
+from nnopt._expression.expr import Expr
 from nnopt._expression.floats import NAMESPACE
-from nnopt._expression.symbols import Expr
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.outside import Outside
+from nnopt._expression.printers import evaluator
+from nnopt._expression.symbols import Symbol, expr_of
+from nnopt._expression.tracer import Tracer, check_agreement
 
 # PyTorch's keywords, and ours.
 _SPELLINGS = {"T_max": "length", "total_iters": "length", "step_size": "every", "eta_min": "end"}
@@ -35,6 +40,26 @@ _power = _either(NAMESPACE["power"], operator.pow)  # overflows to inf
 _quotient = _either(operator.floordiv, lambda a, b: np.floor(a / b))
 _min, _max = _either(min, np.minimum), _either(max, np.maximum)
 _cos = _either(math.cos, np.cos)
+
+
+def _traced(function: Callable[[Any], Any], n: Expr) -> Expr:
+    """A user's schedule as an expression of n. It may raise Untraceable."""
+    tracer = Tracer()
+    with tracer.running():
+        copy = Outside(with_data=True).safe_callable("the schedule", function)
+        return expr_of(copy(Symbol(tracer, n, 1)))
+
+
+def graph_of(schedule: "Schedule", steps: Iterable[int]) -> Graph:
+    """The factor from the input n, checked at those steps. It may raise Untraceable."""
+    n: Any = symbol("n")
+    with Tracer().running():
+        graph = Graph.of([schedule._factor(n, n)])
+    ticks = list(steps)
+    with np.errstate(all="ignore"):
+        traced = evaluator(graph, np.float64)({"n": np.array(ticks, float)})
+    check_agreement(traced, lambda: [np.array([schedule._factor(k, k) for k in ticks])], False)
+    return graph
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +90,10 @@ class Schedule:
         raise NotImplementedError
 
     def _factor(self, steps: int, epochs: int) -> float:
-        return self(steps if self.per == "step" else epochs)
+        n = steps if self.per == "step" else epochs
+        if isinstance(n, Expr) and type(self).__module__ != __name__:
+            return _traced(self, n)
+        return self(n)
 
     def __repr__(self) -> str:
         shown = [
@@ -299,7 +327,7 @@ class Function(Schedule):
 
     def __call__(self, n: int) -> float:
         if isinstance(n, Expr):
-            return self.function(n)
+            return _traced(self.function, n)
         return checks.number(f"The schedule's factor at {self.per} {n}", self.function(n), 0)
 
     def __repr__(self) -> str:
@@ -308,3 +336,10 @@ class Function(Schedule):
 
 
 SCHEDULES: dict[str, type[Schedule]] = {cls.__name__: cls for cls in Schedule.__subclasses__()}
+
+
+def is_built_in_schedule(schedule: Schedule | None) -> bool:
+    """Whether it calls none of the user's code."""
+    if isinstance(schedule, Sequence):
+        return all(map(is_built_in_schedule, schedule.schedules))
+    return schedule is None or type(schedule) in set(SCHEDULES.values()) - {Function}

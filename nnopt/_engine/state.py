@@ -5,10 +5,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnopt._base.errors import InputError, UnknownNameError, suggestion
 from nnopt._base.nest import Path, children, map_with_paths, path_text, rebuild
+from nnopt._expression.outside import Outside
+
+if TYPE_CHECKING:
+    from nnopt._engine.program import Program
 
 WHOLE = " (whole)"  # ends the name of a joint rule's slot that can't be parted among the leaves
 ITERATE = "iterate"  # where the gradient is taken, when the parameters shown are the solution
@@ -58,10 +62,10 @@ class Derived:
     """What is worked out from the settings, on first use. A new setting replaces it whole, so
     that a thread which is still at work on the old one does no harm."""
 
-    program: Any = None
-    inputs: dict[str, float]  # the program's, as of the last step
-    surroundings: Any = None  # of a user's rule, as they were when it was traced
-    decays: bool | None = None  # whether the rule does its own weight decay
+    program: "Program | str | None" = None
+    inputs: Mapping[str, float] = {}  # the program's, as of the last step
+    outside: Outside | None = None  # what a user's rule read when it was traced
+    decay: str | None = None  # who applies the weight decay
 
 
 class Memory:
@@ -82,7 +86,6 @@ class Memory:
         self.launches: dict[Any, Any] = {}
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
         self.alone = True  # whether the latest step had just one leaf
-        self.needs_host = False  # whether the rule has failed on a card's arrays
         self.foreign: Any = None  # what `train` has stepped for another library's optimizer
         self._locks: dict[int, Any] = {}
 

@@ -1,5 +1,6 @@
-"""Trace an optimizer's step into a graph."""
+"""Trace an optimizer's step into a graph, and check that graph against the rule."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
@@ -7,47 +8,39 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._base.errors import RuleError
 from nnopt._engine.constructors import derives_from_settings
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.program import Program, setting_values, slot_input
-from nnopt._engine.whole_step import (
-    first_values,
-    lone_step,
-    looked_up,
-    starts_by_itself,
-    whole_step,
-)
-from nnopt._expression.algebra import AlgebraTracer, Found, has_algebra
-from nnopt._expression.graph import Graph
-from nnopt._expression.observing import refusals
-from nnopt._expression.printers import evaluator
-from nnopt._expression.surroundings import Surroundings
-from nnopt._expression.symbols import Expr, Tracer, Untraceable, as_expr, as_number
-from nnopt._expression.typed import Typed, plain
+from nnopt._engine.whole_step import first_values, lone_step, looked_up, whole_step
+from nnopt._expression.branches import Found
+from nnopt._expression.expr import Expr, Untraceable, as_number
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.interpreter import interpreted
+from nnopt._expression.outside import Outside
+from nnopt._expression.symbols import Symbol, expr_of, symbolic
+from nnopt._expression.tracer import DIFFERS, Tracer, check_agreement
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
-# The parameters with which users' rules are tried.
-PROBE = np.array([0.7, -1.3, 0.02, 0.0, 1.0, 0.0, -2.0, 1e3, -1e-5, 30.0, -4e7, 1e-12])
-_MODERATE = np.array([0.7, -1.3, 0.2, 0.0, 1.0, -0.4, -2.0, 1.9, -0.1, 3.0, -0.8, 0.5])
 _OWN_SHAPE = "a slot has a shape of its own"
+# The values on which a graph is checked. Sums would round away the small ones of the wide range.
+_MODERATE = np.array([0.7, -1.3, 0.2, 0.0, 1.0, -0.4, -2.0, 1.9, -0.1, 3.0, -0.8, 0.5])
+_WIDE_X = np.array([0.7, -1.3, 0.02, 0.0, 1.0, 0.0, -2.0, 1e3, -1e-5, 30.0, -4e7, 1e-12])
+_WIDE_G = np.array([0.01, -0.65, 0.35, 0.0, 1.0, -3.0, 0.0, -1e-9, 1e4, 0.2, 5e8, -100.0])
+# Steps, and the size of their gradients. 25,200 is a multiple of most round periods.
+_CHECKED_STEPS = {1: 1.0, 2: -0.6, 3: 40.0, 4: 0.0, 25_200: 1e-3, 25_201: 1.0}
+
+
+def is_ours(opt: "Optimizer") -> bool:
+    """Whether its rule is built in, and so needs no checks."""
+    return is_built_in(type(opt)) and "update" not in vars(opt)
 
 
 def own_attributes(opt: "Optimizer") -> dict[str, Any]:
     """What a user's class keeps on the instance, beside its settings."""
     engine = (*opt._fields, "_given", "_memory", "_made_with", "_base")
     return {name: value for name, value in vars(opt).items() if name not in engine}
-
-
-def surroundings_of(opt: "Optimizer", *more: Any) -> Surroundings:
-    """All that the user's code in `opt` can reach."""
-    cls = type(opt)
-    methods = (getattr(method, "__func__", method) for method in (opt.update, opt.init))
-    held = (vars(opt).get(name) for name in cls._fields if name != "schedule")
-    return Surroundings(
-        cls, cls._innermost(), *methods, *own_attributes(opt).values(), *held, *more
-    )
 
 
 class NoMemory:
@@ -62,14 +55,49 @@ class NoMemory:
         self.refuse("it reads self.steps, self.epochs or self.state")
 
 
+def _copy(cls: Any, values: Mapping[str, Any], tracer: Tracer | None = None) -> "Optimizer":
+    twin: Optimizer = object.__new__(cls)
+    vars(twin).update(values, schedule=None, _memory=NoMemory(tracer or Tracer()))
+    return twin
+
+
 def stand_in(
     opt: "Optimizer", settings: Mapping[str, Any], tracer: Tracer | None = None
 ) -> "Optimizer":
     """`opt` as its rule sees it, but reading a clock or keeping state on it ends the trace."""
-    twin = object.__new__(type(opt))
-    vars(twin).update(opt.settings, **own_attributes(opt))
-    vars(twin).update(settings, schedule=None, _memory=NoMemory(tracer or Tracer()))
-    return twin
+    return _copy(type(opt), {**opt.settings, **own_attributes(opt), **settings}, tracer)
+
+
+def safe_copy(opt: "Optimizer", outside: Outside | None = None, decay: str = "") -> "Optimizer":
+    """An optimizer to trace in its place, whose calls have no effects. It may raise Untraceable.
+
+    By default it may read arrays, and so its graph is good for one run or sweep.
+    """
+    if is_ours(opt):
+        return opt
+    values = {name: vars(opt).get(name, field.default) for name, field in opt._fields.items()}
+    values |= own_attributes(opt) | {"schedule": None, "decay": decay or opt.decay}
+    if opt.fuse:  # its author vouches for it
+        return _copy(type(opt), values)
+    reader = outside or Outside(with_data=True)
+
+    def is_trusted(cls: type) -> bool:
+        return cls.__module__ in ("nnopt._engine.optimizer", "nnopt._engine.wrapping") or (
+            hasattr(cls, "_inside") and is_built_in(cls)
+        )
+
+    def engine_attributes(cls: Any) -> dict[str, Any]:
+        kept = {name: vars(cls)[name] for name in vars(cls).keys() & _ENGINE_ATTRIBUTES}
+        if kept.get("_inside"):
+            kept["_inside"] = reader.safe_class(cls._inside, is_trusted, engine_attributes)
+        return kept | {"_is_copy": True, "decay": None, "weight_decay": None}
+
+    cls = reader.safe_class(type(opt), is_trusted, engine_attributes)
+    return _copy(cls, {name: reader.safe(f"self.{name}", v) for name, v in values.items()})
+
+
+_ENGINE_ATTRIBUTES = {"__init__", "_fields", "_floats", "_slots", "_inside", "_wrapper", "_own"}
+_ENGINE_ATTRIBUTES |= {"_joint", "_takes_f", "_needs_f", "_looks_first", "_solution"}
 
 
 class Operand(NamedTuple):
@@ -92,52 +120,34 @@ def usual_operand(opt: "Optimizer") -> Operand:
     return ANY_VECTOR if opt._joint else ANY_ARRAY
 
 
-def first_slots(opt: "Optimizer", x: Array = PROBE) -> dict[str, Any]:
-    """What `init` gives. Trying it leaves nothing behind."""
-    if not starts_by_itself(opt):
-        return dict(first_values(stand_in(opt, {}), x))
-    try:
-        with surroundings_of(opt).restored(), np.errstate(all="ignore"):
-            return dict(first_values(stand_in(opt, {}), x.copy()))
-    except (RuleError, Untraceable):
-        raise
-    except Exception as error:
-        raise Untraceable(f"on a trial vector its init raises {error!r}") from error
-
-
-def first_shapes(opt: "Optimizer", like: Operand, starts: Mapping[str, Any]) -> Shapes:
-    """Those of the slots at the first step."""
-    if like.dtype:
-        return {
-            name: np.shape(starts[name]) if name in starts else like.shape for name in opt._slots
-        }
-    if any(np.shape(value) not in ((), PROBE.shape) for value in starts.values()):
-        raise Untraceable(_OWN_SHAPE)
-    return {name: like.shape * bool(np.ndim(starts.get(name, PROBE))) for name in opt._slots}
+def first_slots(opt: "Optimizer", x: Array) -> dict[str, Any]:
+    """What `init` gives. `opt` is a `safe_copy`."""
+    with Tracer().running():
+        return dict(first_values(stand_in(opt, {}), x.copy()))
 
 
 class _Objective:
-    """`f` on symbols. It counts as `objective.Objective` does."""
+    """`f` on symbols. It counts its calls as `RuleObjective` does."""
 
-    def __init__(self, tracer: AlgebraTracer, x: Expr, like: Operand) -> None:
-        self.tracer, self.x, self.shape, self.calls = tracer, x, like.shape, 0
+    def __init__(self, x: Symbol) -> None:
+        self.tracer, self.x, self.shape, self.calls = x.tracer, x.expr, np.shape(x.example), 0
 
-    def _call(self, op: str, example: Any, calls: int, *args: Any) -> Expr:
+    def _call(self, op: str, example: Any, calls: int, *args: Any) -> Symbol:
         if any(np.shape(getattr(arg, "example", arg)) != self.shape for arg in args):
             self.tracer.refuse("it calls f on another shape than that of x")
         self.calls += calls
-        return self.tracer.node(op, args, example)
+        return Symbol.node(self.tracer, op, args, example)
 
-    def __call__(self, x: Any) -> Expr:
-        return self._call("loss", 1.0, plain(x) is not self.x, x)
+    def __call__(self, x: Any) -> Symbol:
+        return self._call("loss", 1.0, getattr(x, "expr", None) is not self.x, x)
 
-    def grad(self, x: Any) -> Expr:
+    def grad(self, x: Any) -> Symbol:
         return self._call("grad", np.ones(self.shape), 1, x)
 
-    def hvp(self, x: Any, v: Any) -> Expr:
+    def hvp(self, x: Any, v: Any) -> Symbol:
         return self._call("hvp", np.ones(self.shape), 1, x, v)
 
-    def hessian(self, x: Any) -> Expr:
+    def hessian(self, x: Any) -> Symbol:
         size = math.prod(self.shape)
         return self._call("hessian", np.eye(size), size, x)
 
@@ -147,99 +157,137 @@ class Trace(NamedTuple):
 
     found: Found
     graph: Graph
-    tracer: AlgebraTracer
+    guards: Graph
     shapes: Shapes  # those of the slots in the next call
     calls: int  # of f
 
 
-def _decider(values: Mapping[str, float]) -> Callable[[Expr], bool | None]:
-    def decide(test: Expr) -> bool | None:
-        graph = Graph.of([test])
-        is_known = set(graph.inputs) <= values.keys() and not has_algebra(graph)
-        return bool(evaluator(graph)(values)[0]) if is_known else None
-
-    return decide
+def _on_symbols(opt: "Optimizer", tracer: Tracer) -> "Optimizer":
+    settings = {name: Symbol.input(tracer, key, 1.0) for name, key in opt._floats.items()}
+    return stand_in(opt, settings, tracer)
 
 
-def trace(
-    opt: "Optimizer",
-    like: Operand,
-    shapes: Shapes | None,
-    named: Callable[[], Found] = dict,
-    **options: Any,
+def _trace_step(
+    opt: "Optimizer", like: Operand, shapes: Shapes, named: Callable[[], Found]
 ) -> Trace:
-    """Call the rule on symbols, once for each way through its branches.
-
-    With no `shapes` for the slots the symbols have no types, which is quicker, and does for our own
-    elementwise rules. `named()` gives more to keep of each call. `options` are a `TypedTracer`'s.
-    """
+    """Call the rule on symbols, once for each path through its branches."""
     values = setting_values(opt)
-    del values["lr"]  # a schedule changes it, so no guard may rest on it
-    tracer = AlgebraTracer(_decider(values), shaped=bool(like.dtype), dtype=like.dtype, **options)
+    values.pop("lr", None)  # a schedule changes it, so no guard may rest on it
+    tracer = Tracer(like.dtype, values)
     if derives_from_settings(type(opt)):
-        tracer.guards += [tracer.symbol(key) == value for key, value in values.items()]
+        tracer.guards += [symbol(key) == value for key, value in values.items()]
     ends: list[list[tuple[int, ...]]] = []
     calls: set[int] = set()
 
-    def given(name: str, example: Any) -> Expr:
-        return tracer.symbol(name) if shapes is None else tracer.like(name, example)
-
     def call() -> Found:
-        settings = {name: given(key, 1.0) for name, key in opt._floats.items()}
-        x, g = (given(name, np.ones(like.shape)) for name in "xg")
-        held = ((slot_input(name), (shapes or {}).get(name)) for name in opt._slots)
+        x, g = (Symbol.input(tracer, name, np.ones(like.shape)) for name in "xg")
         slots = [
-            given(name, np.ones(shape or ()) if shape or not like.shape else 1.0)
-            for name, shape in held
+            Symbol.input(tracer, slot_input(name), np.ones(own) if own or not like.shape else 1.0)
+            for name, own in shapes.items()
         ]
-        twin, f = stand_in(opt, settings, tracer), _Objective(tracer, plain(x), like)
-        before = dict(vars(twin))
-        step = lone_step if like.dtype else whole_step
-        new = step(twin, x, g, slots, given("t", 1), given("clip", 1.0), f)
-        for name in (name for name, v in vars(twin).items() if v is not before.get(name, twin)):
-            tracer.refuse(f"it keeps state of its own in self.{name}")
-        new = tuple(map(tracer.symbolic, new))
-        ends.append([np.shape(e.example) if type(e) is Typed else () for e in new])
+        t, clip = Symbol.input(tracer, "t", 1), Symbol.input(tracer, "clip", 1.0)
+        step, f = lone_step if like.dtype else whole_step, _Objective(x)
+        new = [symbolic(tracer, e) for e in step(_on_symbols(opt, tracer), x, g, slots, t, clip, f)]
+        ends.append([np.shape(e.example) if type(e) is Symbol else () for e in new])
         calls.add(f.calls)
-        return {i: as_number(as_expr(plain(e))) for i, e in enumerate(new)} | named()
+        return {i: as_number(expr_of(e)) for i, e in enumerate(new)} | named()
 
-    with refusals(tracer):
-        found = tracer.every_way(call)
+    with tracer.running():
+        found = tracer.every_path(call)
         first, *rest = (np.broadcast_shapes(*column) for column in zip(*ends, strict=True))
         if len(calls) > 1:
             tracer.refuse("the number of times that it calls f varies")
-        if shapes is not None and (
-            first != like.shape or not (like.dtype or {*rest} <= {(), first})
-        ):
-            tracer.refuse(_OWN_SHAPE if first == like.shape else "it returns no x of x's shape")
-    graph = Graph.of(found[i] for i in range(1 + len(rest)))
-    return Trace(found, graph, tracer, dict(zip(opt._slots, rest, strict=True)), calls.pop())
+        if first != like.shape:
+            tracer.refuse("it returns no x of x's shape")
+        if not (like.dtype or {*rest} <= {(), first}):
+            tracer.refuse(_OWN_SHAPE)
+    graph, guards = Graph.of(found[i] for i in range(1 + len(rest))), Graph.of(tracer.guards)
+    return Trace(found, graph, guards, dict(zip(opt._slots, rest, strict=True)), calls.pop())
 
 
-def settled(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) -> Trace:
-    """The trace of a later step. A slot may start as zeros like x, and then find its shape."""
-    shapes = first_shapes(opt, like, first_slots(opt, like.probe() if like.dtype else PROBE))
+def trace(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) -> Trace:
+    """The step of a `safe_copy`. `named()` gives more to keep of each call.
+
+    A slot may start as zeros like x, or as a number, and find its shape in the first steps.
+    """
+    starts = first_slots(opt, like.probe())
+    shapes = {name: np.shape(starts[name]) if name in starts else like.shape for name in opt._slots}
+    if not (like.dtype or {*shapes.values()} <= {(), like.shape}):
+        raise Untraceable(_OWN_SHAPE)
+    graphs = set()
     for _ in range(4):
-        if (traced := trace(opt, like, shapes, named)).shapes == shapes or not like.dtype:
+        traced = _trace_step(opt, like, shapes, named)
+        graphs.add(traced.graph)
+        if len(graphs) > 1 and not like.dtype:  # one kernel takes all the steps
+            raise Untraceable(DIFFERS)
+        if traced.shapes == shapes:
             return traced
         shapes = traced.shapes
     raise Untraceable("a slot changes its shape from step to step")
 
 
+class _Bowl:
+    """An `f` to check rules with."""
+
+    def __call__(self, x: Array) -> float:
+        return float(np.sum(x**4) / 4 + np.sum(x) ** 2 / 2)
+
+    def grad(self, x: Array) -> Any:
+        return x**3 + np.sum(x)
+
+    def hessian(self, x: Array) -> Any:
+        return np.diag(3 * np.ravel(x) ** 2) + 1
+
+    def hvp(self, x: Array, v: Array) -> Any:
+        return self.hessian(x) @ v
+
+
+def checked_trace(opt: "Optimizer", like: Operand) -> Trace:
+    """As `trace`, if a second trace is the same, and some steps on real numbers agree with it."""
+    traced = trace(opt, like)
+    if _trace_step(opt, like, traced.shapes, dict).graph != traced.graph:
+        raise Untraceable(DIFFERS)
+    is_wide = traced.graph.is_elementwise
+    x = np.resize(_WIDE_X, like.shape) if is_wide else like.probe()
+    slots = {name: np.zeros(like.shape) for name in opt._slots} | first_slots(opt, x)
+    step, compared = lone_step if like.dtype else whole_step, 0
+    for t, size in _CHECKED_STEPS.items():
+        twin = stand_in(opt, {"lr": opt.lr if t < 3 else 0.3})  # a schedule may give any
+        g = np.roll(_WIDE_G, t) if is_wide else size * np.cos(t + 1.7 * np.arange(x.size))
+        g = np.resize(g, like.shape)
+        inputs = {"x": x, "g": g, "t": float(t), "clip": 0.5, "size": float(x.size)}
+        for name, value in slots.items():
+            shape = traced.shapes[name] if like.dtype else np.shape(value)
+            inputs[slot_input(name)] = np.resize(value, shape).astype(float)[()]
+        with Tracer().running():
+            over = None if like.dtype else like.shape
+            ours = interpreted(
+                traced.graph, setting_values(twin) | inputs, np, np.asarray, over, _Bowl()
+            )
+        held = [np.array(value) if np.ndim(value) else float(value) for value in slots.values()]
+        arguments = twin, np.array(x), g.copy(), held, t, 0.5, _Bowl()
+        if new := check_agreement(ours, functools.partial(step, *arguments), is_wide):
+            slots, compared = dict(zip(opt._slots, new[1:], strict=True)), compared + 1
+            x = new[0] if (abs(new[0]) < 1e3).all() else x
+    if compared < 2:
+        raise Untraceable("on real numbers it raises an arithmetic error")
+    return traced
+
+
 def traced_look(opt: "Optimizer") -> Program:
     """`looked_up`, on a vector of any size."""
-    tracer = AlgebraTracer(_decider(setting_values(opt)))
-    twin = stand_in(opt, {n: tracer.like(key, 1.0) for n, key in opt._floats.items()}, tracer)
-    x, g = (tracer.like(name, np.ones(ANY_VECTOR.shape)) for name in "xg")
-    f = _Objective(tracer, plain(x), ANY_VECTOR)
-    graph = Graph.of([plain(looked_up(twin, x, g, f))])
+    opt = safe_copy(opt)
+    tracer = Tracer(known=setting_values(opt))
+    x, g = (Symbol.input(tracer, name, np.ones(ANY_VECTOR.shape)) for name in "xg")
+    f = _Objective(x)
+    graph = Graph.of([expr_of(looked_up(_on_symbols(opt, tracer), x, g, f))])
     return Program(graph, (), (), (), Graph.of(tracer.guards), calls=f.calls)
 
 
 def traced_init(opt: "Optimizer", like: Operand) -> dict[str, Expr]:
     """What `init` gives, from the input x and the settings."""
-    tracer = AlgebraTracer(shaped=bool(like.dtype), dtype=like.dtype)
-    twin = stand_in(opt, {n: tracer.like(key, 1.0) for n, key in opt._floats.items()}, tracer)
-    with refusals(tracer):
-        found = first_values(twin, tracer.like("x", np.ones(like.shape)))
-        return {name: as_expr(plain(tracer.symbolic(value))) for name, value in found.items()}
+    tracer = Tracer(like.dtype)
+    with tracer.running():
+        x = Symbol.input(tracer, "x", np.ones(like.shape))
+        found = first_values(_on_symbols(safe_copy(opt), tracer), x)
+        return {name: expr_of(symbolic(tracer, value)) for name, value in found.items()}

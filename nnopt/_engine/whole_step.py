@@ -6,16 +6,19 @@ This code runs on symbols when a rule is traced, and on whole arrays when it can
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._base.errors import RuleError, caret_hint, suggestion
-from nnopt._base.origins import package_of
 from nnopt._engine.objective import Regularised
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
+
+RUNNING: ContextVar["Optimizer | None"] = ContextVar("running", default=None)
+"""The optimizer whose `update` is being called."""
 
 
 def signature_of(cls: Any) -> tuple[tuple[str, ...], bool]:
@@ -38,7 +41,7 @@ def signature_of(cls: Any) -> tuple[tuple[str, ...], bool]:
 
 def starts_by_itself(opt: "Optimizer") -> bool:
     """Whether the user wrote its `init`. Ours are plain arithmetic on the settings."""
-    return package_of(type(opt).init.__module__) != "nnopt" or opt._inside is not None
+    return not type(opt).init.__module__.startswith("nnopt.") or opt._inside is not None
 
 
 def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
@@ -86,6 +89,11 @@ def call_update(opt: "Optimizer", *args: Any, **f: Any) -> tuple[Any, ...]:
     return tuple(results)
 
 
+def clip_factor(clip_norm: Any, rescale_grad: Any, norm: Any, xp: Any = np) -> Any:
+    """The factor that enforces `clip_norm` on gradients of that `norm`, once they are rescaled."""
+    return xp.minimum(clip_norm / abs(rescale_grad * norm), 1)
+
+
 def prepared(opt: "Optimizer", x: Any, g: Any, clip: Any) -> tuple[Any, Any]:
     """x and g as the rule gets them. `clip` is the factor that enforces `clip_norm`."""
     if opt.rescale_grad != 1:
@@ -108,12 +116,15 @@ def whole_step(
     opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any, f: Any = None
 ) -> tuple[Any, ...]:
     """The new x and the new slots."""
-    if not opt._takes_f:
-        return call_update(opt, *prepared(opt, x, g, clip), *slots, t)
     decay = opt.weight_decay if opt.decay == "coupled" else 0
-    if decay or opt.rescale_grad != 1:
+    if opt._takes_f and (decay or opt.rescale_grad != 1):
         f = Regularised(f, opt.rescale_grad, decay)
-    return call_update(opt, *prepared(opt, x, g, clip), *slots, t, f=f)
+    x, g = prepared(opt, x, g, clip)
+    token = RUNNING.set(opt)
+    try:
+        return call_update(opt, x, g, *slots, t, **({"f": f} if opt._takes_f else {}))
+    finally:
+        RUNNING.reset(token)
 
 
 def looked_up(opt: "Optimizer", x: Any, g: Any, f: Any) -> Any:
@@ -130,5 +141,5 @@ def lone_step(
     if opt._looks_first:
         g = looked_up(opt, x, g, f)
         if opt.clip_norm:
-            clip = np.minimum(opt.clip_norm / abs(opt.rescale_grad * np.linalg.norm(g)), 1)
+            clip = clip_factor(opt.clip_norm, opt.rescale_grad, np.linalg.norm(g))
     return whole_step(opt, x, g, slots, t, clip, f)

@@ -35,6 +35,8 @@ def _of_base(values: Mapping[str, Any], own: Any) -> dict[str, Any]:
 class Wrapper(Optimizer):
     """A subclass lists its settings and `_slots`, and writes `_look` or `_after`."""
 
+    decay = "coupled"  # an instance takes its base's
+
     _slots: ClassVar[tuple[str, ...]] = ()
     _inside: ClassVar[type[Optimizer]]
     _wrapper: ClassVar[type["Wrapper"]]  # the class that the user calls
@@ -51,6 +53,8 @@ class Wrapper(Optimizer):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        if "_is_copy" in vars(cls):
+            return
         if "_wrapper" not in vars(cls):
             cls._wrapper = cls
             cls._own = tuple(name for name in cls._fields if name not in Wrapper._fields)

@@ -32,10 +32,8 @@ def normals(seed: Any, step: Any) -> Array:
     return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=-1)
 
 
-def noise_rows(size: float, seed: int, first: int, end: int, width: int = 2) -> Array | None:
-    """What is added to the gradient at the steps from `first` to before `end`, if anything."""
-    if not size:
-        return None
+def noise_rows(seed: int, first: int, end: int, width: int = 2) -> Array:
+    """Standard normal numbers, with a row for each step from `first` to before `end`."""
     pairs = np.arange(-(-width // 2)) << 32  # beyond any step, so no two draws are the same
     found = normals(seed, np.arange(first, end)[:, None] + pairs)
-    return size * found.reshape(end - first, 2 * len(pairs))[:, :width]
+    return found.reshape(end - first, 2 * len(pairs))[:, :width]

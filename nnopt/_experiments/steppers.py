@@ -1,31 +1,34 @@
-"""Whatever takes a step: a rule of ours, traced or not, or another library's optimizer."""
+"""What the eager loop steps with: the engine, or another library's optimizer."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._base import nest
 from nnopt._base.checks import Array
+from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.cpu import CPU
+from nnopt._devices.on_numpy import ON_NUMPY
 from nnopt._engine import stepping
+from nnopt._engine.leaves import Leaf
+from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import Program, setting_values, slot_input
-from nnopt._engine.state import LeafState, merged
-from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import first_values, starts_by_itself
+from nnopt._engine.program import Program
+from nnopt._engine.slots import starting_slots
+from nnopt._engine.state import LeafState
+from nnopt._engine.tracing import is_ours, own_attributes
+from nnopt._engine.whole_step import starts_by_itself
 from nnopt._experiments.trial import Checkpoint
-from nnopt._expression.printers import evaluator
 from nnopt._problems.layout import Layout
 
-_KERNEL_FROM = 1 << 15  # variables; a run on fewer never waits for a compiler
+_COMPILE_FROM = 1 << 15  # variables; a run on fewer never waits for a compiler
 
 
 class Step(NamedTuple):
     """What a stepper may need beside the parameters and their gradient."""
 
-    rate: float
+    rate: Any  # a number, or a column for a batch of runs
     loss: Any
     measure: Callable[[Any], tuple[Any, Any]]  # at any other point, with this batch and noise
     ends_epoch: bool
@@ -36,6 +39,8 @@ class Stepper:
     """Unless a subclass says otherwise, it moves one flat vector."""
 
     takes_f = False
+    calls = 0  # of `f`, in the latest step
+    points: Sequence[Array] = ()  # where those were, if there are few enough variables to draw
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         """Move x in place."""
@@ -90,34 +95,49 @@ def slots_by_leaf(layout: Layout, slots: Mapping[str, Any]) -> dict[str, list[An
     return found
 
 
-class OnTree(Stepper):
-    """The optimizer's own `update`, on each leaf in its own shape."""
+class RuleStepper(Stepper):
+    """The engine's step, on a fresh copy of an optimizer and views of one flat vector."""
 
-    def __init__(self, given: Optimizer, layout: Layout, since: Checkpoint, epochs: int) -> None:
-        layout = Layout.of(since.x) if given._joint else layout
-        self.given, self.layout, self.optimizer = given, layout, given.replace()
-        self.takes_f = given._needs_f
-        opt, memory, earlier = self.optimizer, self.optimizer._memory, since.stepper
-        if isinstance(earlier, OnTree):
-            vars(opt).update(earlier._kept_on_self(opt))
-        program = opt._program()
-        self.shown = program.slots if isinstance(program, Program) else opt._slots
-        tree, slots = self._tree(since.x), slots_by_leaf(layout, since.slots)
-        leaves = [pair for pair in nest.flatten(tree) if pair[1] is not None]
-        memory.alone = len(leaves) == 1
-        for i, (path, x) in enumerate(leaves):
-            own = {name: values[i] for name, values in slots.items() if values[i] is not None}
-            state = memory.leaves[path] = LeafState(x.shape, x.dtype, since.age, own)
-            state.slots = dict(
-                zip(opt._slots, stepping.starting_slots(opt, state, x, CPU), strict=True)
-            )
-            for name in program.scalars if isinstance(program, Program) and x.size else ():
-                state.slots[name] = float(np.ravel(state.slots[name])[0])  # as a kernel keeps it
-        memory.outline, memory.steps, memory.epochs = merged(None, tree), since.age, epochs
-        vars(opt)["check_finite"] = False  # a run checks for itself
+    def __init__(
+        self, given: Optimizer, layout: Layout, since: Checkpoint, seed: int, per_epoch: int
+    ) -> None:
+        self.given, self.takes_f = given, given._needs_f
+        self._seed, self._taken = seed, since.step
+        self._draws = not is_ours(given)
+        with self._seeded():
+            self.optimizer = opt = given.replace()
+            if isinstance(since.stepper, RuleStepper):
+                vars(opt).update(since.stepper._kept_on_self(opt))
+            self.program = program = found if isinstance(found := opt._program(), Program) else None
+            is_elementwise = program is not None and program.is_elementwise
+            if opt._joint or (is_elementwise and layout.names[1:] and not starts_by_itself(opt)):
+                layout = Layout.of(since.x)
+            self.layout = layout
+            self._resume(since, per_epoch)
+        is_large = layout.size >= _COMPILE_FROM
+        self._device, self._fuse = CPU if is_large else ON_NUMPY, is_large or is_elementwise
+        self._draws &= program is None
+        self._leaves: list[Leaf] = []
 
-    def _tree(self, vector: Array) -> Any:
-        return self.layout.holding(self.layout.parts(vector))
+    def _seeded(self) -> AbstractContextManager[None]:
+        return seeded(step_key(self._seed, self._taken)) if self._draws else nullcontext()
+
+    def _resume(self, since: Checkpoint, per_epoch: int) -> None:
+        opt, layout, memory = self.optimizer, self.layout, self.optimizer._memory
+        known = slots_by_leaf(layout, since.slots)
+        memory.alone = len(layout.names) == 1
+        for i, x in enumerate(layout.parts(since.x)):
+            own = {name: values[i] for name, values in known.items() if values[i] is not None}
+            state = memory.leaves[i,] = LeafState(x.shape, x.dtype, since.age, own)
+            state.slots = dict(zip(opt._slots, starting_slots(opt, state, x, CPU), strict=True))
+            if self.program and x.size:  # as a kernel keeps them
+                for name in self.program.scalars:
+                    state.slots[name] = float(np.ravel(state.slots[name])[0])
+                for name in self.program.arrays:
+                    state.slots[name] = np.full(x.shape, state.slots[name], x.dtype)
+        memory.steps, memory.epochs = since.age, since.age // per_epoch
+        memory.outline = [True] * len(layout.names)
+        vars(opt)["check_finite"] = False  # the loop checks for itself
 
     def _kept_on_self(self, heir: Optimizer) -> dict[str, Any]:
         """What the steps changed. The rest may depend on a setting that the heir has changed."""
@@ -131,67 +151,38 @@ class OnTree(Stepper):
         }
 
     def slots(self) -> dict[str, Any]:
-        leaves = self.optimizer._memory.leaves.values()
-        return flat_slots(self.layout, {n: [leaf.slots[n] for leaf in leaves] for n in self.shown})
+        names = self.program.slots if self.program else self.optimizer._slots
+        states = self.optimizer._memory.leaves.values()
+        if self.program and len(states) == 1:  # the usual case, at a third of the cost
+            (held,) = (state.slots for state in states)
+            return {n: held[n] if type(held[n]) is float else held[n].flatten() for n in names}
+        return flat_slots(self.layout, {n: [state.slots[n] for state in states] for n in names})
 
     def step(self, x: Array, g: Array, step: Step) -> None:
+        opt, layout, f = self.optimizer, self.layout, None
+        if not self._leaves:
+            parts = enumerate(layout.parts(x))
+            self._leaves = [Leaf((i,), part, part, self._device, True) for i, part in parts]
+        for leaf, part in zip(self._leaves, layout.slices, strict=True):
+            leaf.gs = g[part]
+            leaf.g = leaf.gs.reshape(leaf.x.shape)
+        if self.takes_f:
+            f = RuleObjective(step.f, x, step.loss)
         try:
-            stepping.step(
-                self.optimizer, self._tree(x), self._tree(g), step.f, x.size >= _KERNEL_FROM
-            )
+            with self._seeded():
+                stepping.step_leaves(opt, self._leaves, f, self._fuse, opt._memory.outline, [])
         except np.linalg.LinAlgError:  # where a traced rule gets NaN, NumPy raises
             x[:] = np.nan
-        if step.ends_epoch:
-            self.optimizer.next_epoch()
+        if f:
+            self.calls, self.points = f.calls, f.points
+        opt._memory.epochs += step.ends_epoch
+        self._taken += 1
 
     def solution(self, x: Array) -> Array:
         if not (name := self.optimizer._solution):
             return x
         leaves = self.optimizer._memory.leaves.values()
         return np.concatenate([leaf.slots[name] for leaf in leaves], None, dtype=x.dtype)
-
-
-class OnVector(Stepper):
-    """A traced rule is elementwise, so NumPy can do its graph on all the leaves at once."""
-
-    def __init__(self, opt: Optimizer, program: Program, layout: Layout, since: Checkpoint) -> None:
-        self.opt, self.program = opt, program
-        self.inputs: dict[str, Any] = setting_values(opt) | {"t": float(since.age)}
-        real: Any = since.x.dtype.type
-        self.real = real
-        self.names = [*map(slot_input, program.arrays + program.scalars)]
-        self.uniforms = [f"u{i}" for i in range(program.kernel.uniforms)]
-        self.kernel = evaluator(program.kernel.graph, real)
-        first = {**first_values(opt, since.x.reshape(layout.shape).copy()), **since.slots}
-        self.state: dict[str, Any] = {
-            name: np.zeros_like(since.x) + np.ravel(first.get(name, 0.0)).astype(self.real)
-            for name in program.arrays
-        }
-        self.state |= {name: float(first.get(name, 0.0)) for name in program.scalars}
-
-    def slots(self) -> dict[str, Any]:
-        return {name: self.state[name] for name in self.program.slots}
-
-    def step(self, x: Array, g: Array, step: Step) -> None:
-        opt, program, inputs = self.opt, self.program, self.inputs
-        inputs.update(
-            zip(self.names, self.state.values(), strict=True), lr=step.rate, t=inputs["t"] + 1
-        )
-        shared = program.on_host(inputs)
-        inputs.update(zip(self.uniforms, map(self.real, shared), strict=False), x=x.copy(), g=g)
-        if program.clips:
-            inputs["clip"] = self.real(clip_factor(opt, g))
-        x[:], *arrays = self.kernel(inputs)
-        arrays = [a if a.ndim else np.full_like(x, a) for a in arrays]
-        self.state = dict(zip(self.state, (*arrays, *shared[len(self.uniforms) :]), strict=True))
-
-
-def clip_factor(opt: Optimizer, g: Array) -> float:
-    """What enforces `clip_norm` on a flat gradient."""
-    if not opt.clip_norm or not (largest := float(abs(g).max())):
-        return 1.0
-    size = largest * float(np.linalg.norm(g / largest)) * abs(opt.rescale_grad)
-    return opt.clip_norm / size if opt.clip_norm < size < math.inf else 1.0
 
 
 class ForeignOptimizer(Optimizer):
@@ -219,17 +210,9 @@ class ForeignOptimizer(Optimizer):
 
 
 def stepper_for(
-    opt: Optimizer,
-    program: Program | None,
-    layout: Layout,
-    since: Checkpoint,
-    seed: int = 0,
-    per_epoch: int = 1,
+    opt: Optimizer, layout: Layout, since: Checkpoint, seed: int = 0, per_epoch: int = 1
 ) -> Stepper:
     """For a flat vector. `opt` stays as it is."""
     if isinstance(opt, ForeignOptimizer):
         return opt._stepper(layout, since, seed)
-    is_small = layout.size < _KERNEL_FROM and not (layout.names[1:] and starts_by_itself(opt))
-    if program and program.is_elementwise and is_small:
-        return OnVector(opt.replace(), program, layout, since)
-    return OnTree(opt, layout, since, since.age // per_epoch)
+    return RuleStepper(opt, layout, since, seed, per_epoch)

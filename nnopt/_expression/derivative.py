@@ -10,8 +10,8 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 
-from nnopt._expression.graph import LEAVES, Graph
-from nnopt._expression.symbols import COMPARISONS, CONDITIONS, Expr, apply, constant, is_constant
+from nnopt._expression.expr import COMPARISONS, CONDITIONS, Expr, apply, constant, is_constant
+from nnopt._expression.graph import LEAVES, Graph, symbol
 
 # The derivative of f(a), from a, its result r, and the derivative d of a.
 _CHAIN: dict[str, Callable[[Expr, Expr, Expr], Expr]] = {
@@ -39,6 +39,7 @@ _KINKS = COMPARISONS | {"abs", "sign", "max", "min"}
 _LOGS = ("log", "log2", "log10", "log1p")
 _GROWING = ("exp", "expm1", "sinh", "cosh")
 _TAMING = (*_LOGS, "sqrt", "exp", "expm1", "tanh", "arctan")
+_STEEP = ("sqrt", "arcsin", "arccos")
 _TINY = 2.0**-48  # slopes so scaled overflow after the values do, in float32 too
 
 
@@ -108,6 +109,10 @@ def _slope(op: str, args: list[Expr], r: Expr, d: list[Expr | None]) -> Expr | N
     raise NotImplementedError(op)
 
 
+def _is_smooth_power(exponent: Expr) -> bool:
+    return exponent.op == "const" and not 0 < float(exponent.payload) < 1
+
+
 def _tie(args: list[Expr]) -> Expr:
     """Whether a kink with these operands is met exactly."""
     return args[0] == (args[1] if len(args) == 2 else 0)
@@ -131,6 +136,7 @@ def _forward(
     """
     values: list[Expr] = []
     slopes: list[Expr | None] = []
+    steep: set[int] = set()  # the nodes whose slope can be infinite where they are finite
     for op, *operands in graph.nodes:
         if op in LEAVES:
             values.append(Expr(op, (), operands[0]))
@@ -144,6 +150,16 @@ def _forward(
                 for arg, slope in zip(args, d, strict=True)
             ]
         value = apply(op, *(ahead if op in _FLAT else args))
+        if op == "mul" and all(slope is not None for slope in d):
+            # Where one factor is 0 and smooth, the other's infinite slope does not count.
+            for own, other in ((0, 1), (1, 0)):
+                if operands[own] in steep and operands[other] not in steep:
+                    drops = (args[other] == 0) & _is_finite(args[own])
+                    d[own] = apply("where", drops, 0, d[own])
+        elif op in _STEEP or (op == "pow" and not _is_smooth_power(args[1])):
+            steep.add(len(values))
+        if not steep.isdisjoint(operands):
+            steep.add(len(values))
         slope = _slope(op, ahead, value, d)
         if saturating and slope is not None and slope.op != "const":
             slope = apply("where", _overflows(op, args, value, d), 0, slope)
@@ -206,7 +222,26 @@ def derivatives(graph: Graph, name: str, second: bool = False) -> list[Expr]:
         for i, (right, left) in enumerate(zip(*sides, strict=True)):
             slope, low, high = slopes[i], apply("min", -left, right), apply("max", -left, right)
             slopes[i] = apply("where", slope < low, low, apply("where", slope > high, high, slope))
-    return slopes
+    return slopes if second else _at_special_cases(graph, name, slopes)
+
+
+def _at_special_cases(graph: Graph, name: str, slopes: list[Expr]) -> list[Expr]:
+    """A test such as x == 0 gives one point a formula of its own, whose slope means nothing.
+
+    There the slope is a central difference, good to about ten digits.
+    """
+    values, at = graph.expressions(), symbol(name)
+    tests = [values[i] for i, op, *_ in _operations(graph, name) if op in ("eq", "ne")]
+    if not tests:
+        return slopes
+    is_special = functools.reduce(operator.or_, (_tie(list(test.args)) for test in tests))
+    h = 2.0**-17 * apply("max", 1, abs(at))
+    ends = zip(graph.call({name: at + h}), graph.call({name: at - h}), strict=True)
+    central = [(right - left) / (2 * h) for right, left in ends]
+    return [
+        apply("where", is_special & _is_finite(near) & (abs(near - slope) > 1e-8), near, slope)
+        for near, slope in zip(central, slopes, strict=True)
+    ]
 
 
 def singular(graph: Graph) -> Expr:

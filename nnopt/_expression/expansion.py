@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._expression.algebra import details_of
+from nnopt._expression.expr import (
+    Expr,
+    Untraceable,
+    apply,
+    as_expr,
+    constant,
+    details_of,
+    is_elementwise,
+)
 from nnopt._expression.graph import LEAVES, Graph
-from nnopt._expression.symbols import Expr, Untraceable, apply, as_expr, constant, is_elementwise
 
 OBJECTIVE = ("loss", "grad", "hessian", "hvp")  # the calls of a rule's f
 _ROUNDING = 2.0**-53
@@ -77,7 +84,7 @@ def _pick(*parts: Array, places: Any) -> Array:
 
 def _along(a: Array, op: str, axes: list[int], shape: tuple[int, ...]) -> Array:
     rows = np.moveaxis(a, axes, range(-len(axes), 0)).reshape(int(np.prod(shape)), -1)
-    join = functools.partial(apply, "add" if op == "sum" else "max")
+    join = functools.partial(apply, {"sum": "add", "prod": "mul", "amax": "max"}[op])
     return cells([functools.reduce(join, row) for row in rows], shape)
 
 

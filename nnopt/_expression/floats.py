@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._expression.symbols import FUNCTIONS
+from nnopt._expression.expr import FUNCTIONS
 
 
 def _total(fast: Callable[..., float], patient: Any) -> Callable[..., float]:

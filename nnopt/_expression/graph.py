@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from nnopt._expression.symbols import CONDITIONS, Expr, apply, as_expr, as_number
+from nnopt._expression.expr import CONDITIONS, Expr, apply, as_expr, as_number, is_elementwise
 
 # ("in", name), ("const", text), or an operation with the indices of earlier nodes.
 Node = tuple[Any, ...]
@@ -48,6 +48,11 @@ class Graph(NamedTuple):
     def inputs(self) -> tuple[str, ...]:
         """The names of the inputs that the graph reads."""
         return tuple(node[1] for node in self.nodes if node[0] == "in")
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each element of a result depends only on the same element of the inputs."""
+        return all(is_elementwise(op) for op, *_ in self.nodes)
 
     def expressions(
         self, inputs: Mapping[str, Any] | None = None, build: Callable[..., Expr] = apply

@@ -5,11 +5,10 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nnopt._expression.algebra import details_of
 from nnopt._expression.expansion import OBJECTIVE
+from nnopt._expression.expr import details_of, is_elementwise
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import is_elementwise
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name)
@@ -57,7 +56,7 @@ def _whole(xp: Any, op: str, args: list[Any], f: Any) -> Any:
         case "take":
             return xp.take(*args, *details)
         case "along":
-            reduced = getattr(xp, _NAMES.get(details[0], "sum"))(args[0], tuple(details[1]))
+            reduced = getattr(xp, _NAMES.get(details[0], details[0]))(args[0], tuple(details[1]))
             return reduced.reshape(details[2])
     return getattr(xp.linalg if name in ("solve", "inv", "det") else xp, _NAMES.get(name, name))(
         *args

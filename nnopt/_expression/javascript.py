@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
+from nnopt._expression.expr import CONDITIONS, FUNCTIONS
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMPY, Dialect, emit
-from nnopt._expression.symbols import CONDITIONS, FUNCTIONS
 
 _REST = "{0} % {1}"
 _OPS = {

@@ -1,4 +1,4 @@
-"""What passes for a NumPy array while a loss is traced: NumPy's functions from a few primitives."""
+"""The base of all that stands in for a NumPy array: NumPy's functions from four primitives."""
 
 import functools
 import math
@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from nnopt._expression.symbols import Untraceable
+from nnopt._expression.expr import Untraceable
 
 # These only pick and arrange elements, so each can be done on the elements' places instead.
 ARRANGING = {"reshape", "ravel", "transpose", "squeeze", "expand_dims", "swapaxes", "moveaxis"}
 ARRANGING |= {"flip", "diagonal", "broadcast_to", "atleast_1d", "atleast_2d"}
-ARRANGING |= {"roll", "tile", "repeat", "take", "take_along_axis"}
+ARRANGING |= {"roll", "tile", "repeat", "take", "take_along_axis", "diag", "tril", "triu"}
 JOINING = {"concatenate", "stack", "hstack", "vstack", "column_stack"}
 METHODS = {"sum", "mean", "max", "min", "prod", "var", "std", "dot", "clip", "trace", "copy"}
 METHODS |= {"cumsum", "ravel", "squeeze", "swapaxes", "diagonal", "repeat", "take"}
@@ -21,11 +21,14 @@ _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "m
 
 
 class Lookalike(NDArrayOperatorsMixin):
-    """A subclass gives `shape`, and the methods that raise NotImplementedError here."""
+    """A subclass gives the members that raise NotImplementedError here."""
 
-    shape: tuple[int, ...]
     is_shared = False  # whether NumPy would let it share memory with another
     __array_priority__ = 2000  # above pandas'
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
 
     def elementwise(self, function: Callable[..., Any], *operands: Any) -> Any:
         """A ufunc, `np.where` or `np.clip` of operands, some of which are like this one."""
@@ -35,8 +38,8 @@ class Lookalike(NDArrayOperatorsMixin):
         """As `ufunc.reduce`."""
         raise NotImplementedError
 
-    def arranged(self, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
-        """The elements that `function` picks from the list `parts`."""
+    def arranged(self, name: str, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
+        """The elements that `function` picks from the list `parts`. `name` is NumPy's for it."""
         raise NotImplementedError
 
     def refuse(self, reason: str) -> NoReturn:
@@ -45,16 +48,14 @@ class Lookalike(NDArrayOperatorsMixin):
 
     def matmul(self, a: Any, b: Any) -> Any:
         """a @ b."""
-        if np.ndim(b) == 1:
-            return np.sum(np.multiply(a, b), axis=-1)
-        return np.sum(np.expand_dims(a, -1) * (b if np.ndim(a) == 1 else np.expand_dims(b, -3)), -2)
+        raise NotImplementedError
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     @property
@@ -62,25 +63,25 @@ class Lookalike(NDArrayOperatorsMixin):
         return self.transpose()
 
     def transpose(self, *axes: Any) -> Any:
-        return self._view(lambda array: array.transpose(*axes))
+        return self._view("transpose", lambda array: array.transpose(*axes))
 
     def reshape(self, *shape: Any) -> Any:
-        return self._view(lambda array: array.reshape(*shape))
+        return self._view("reshape", lambda array: array.reshape(*shape))
 
     def flatten(self) -> Any:
         return self.reshape(-1).copy()
 
-    def _view(self, function: Callable[[Any], Any]) -> Any:
-        return self.sharing(self.arranged(lambda parts: function(parts[0]), [self]))
+    def _view(self, name: str, function: Callable[[Any], Any]) -> Any:
+        return self.sharing(self.arranged(name, lambda parts: function(parts[0]), [self]))
 
     def sharing(self, view: Any) -> Any:
         """`view`, after noting that a change to either would show in the other."""
-        if isinstance(view, Lookalike) and view.shape:
+        if isinstance(view, Lookalike) and np.ndim(view):
             self.is_shared = view.is_shared = True
         return view
 
     def __getitem__(self, index: Any) -> Any:
-        return self._view(lambda array: array[index])
+        return self._view("index", lambda array: array[index])
 
     def __len__(self) -> int:
         return len(np.broadcast_to(0, self.shape))
@@ -94,7 +95,7 @@ class Lookalike(NDArrayOperatorsMixin):
         raise AttributeError(name)
 
     def __array__(self, *_: Any, **__: Any) -> Any:
-        self.refuse("it makes a plain array of x (np.asarray, SciPy, or A.dot(x) for A @ x)")
+        self.refuse("it makes a plain array (np.array, np.asarray, SciPy, or A.dot(x) for A @ x)")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         if method == "__call__" and not options:
@@ -115,9 +116,9 @@ class Lookalike(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
         name = function.__name__
         if name in JOINING:
-            return self.arranged(lambda parts: function(parts, *args[1:], **options), args[0])
+            return self.arranged(name, lambda parts: function(parts, *args[1:], **options), args[0])
         if name in ARRANGING and args[0] is self:
-            return self._view(lambda array: function(array, *args[1:], **options))
+            return self._view(name, lambda array: function(array, *args[1:], **options))
         if name in ("where", "clip") and len(args) == 3 and not options:
             return self.elementwise(function, *args)
         if name not in COMPOSED:

@@ -8,8 +8,8 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from nnopt._base.errors import FormulaError
+from nnopt._expression.expr import FUNCTIONS, Expr, apply, as_number, constant
 from nnopt._expression.graph import Graph, symbol
-from nnopt._expression.symbols import FUNCTIONS, Expr, apply, as_number, constant
 from nnopt._expression.tokens import Token, fail, tokens_of
 from nnopt._expression.variables import resolved
 
@@ -56,6 +56,7 @@ class _Parser:
         self.inputs |= {name: f"x{i}" for i, name in enumerate(self.variables)}
         self.level = 0
         self.in_bars = False
+        self.unclear: list[int] | None = None  # if set, it notes factors after a divisor
 
     @property
     def next(self) -> Token:
@@ -101,16 +102,36 @@ class _Parser:
         return opens or self.next.kind in ("name", "function")
 
     def product(self) -> Expr:
-        value = self.factor()
+        value, divided = self.factor(), False
         while True:
             if sign := self.take("*", "/"):
-                value = apply("mul" if sign == "*" else "div", value, self.factor())
+                right = self.factor()
+                # A fraction of two numbers, as in 1/2x, is a coefficient.
+                divided = sign == "/" and not value.op == right.op == "const"
+                value = apply("mul" if sign == "*" else "div", value, right)
             elif self.starts_factor():
+                if divided:
+                    self.ambiguous_divisor()
                 value = value * self.factor()
             elif self.next.kind == "number":
                 self.fail("An operator is missing before this number.")
             else:
                 return value
+
+    def ambiguous_divisor(self) -> None:
+        at = self.next.at
+        if self.unclear is not None:
+            self.unclear.append(at)
+            return
+        before, after = self.text[:at].rstrip(), self.text[at:].strip()
+        top, slash, bottom = before.rpartition("/")
+        factor = re.match(r"\([^()]*\)|[\w^]*", after)
+        end = factor.end() if factor else 0
+        spellings = "a/b * c or a/(b c)"
+        if slash and end and bottom.count("(") == bottom.count(")"):
+            below = f"{top}/({bottom.strip()} {after[:end]}){after[end:]}"
+            spellings = f"{before} * {after} or {below}"
+        self.fail(f"This could be above the fraction's line or below it. Write {spellings}.")
 
     def deeper(self) -> None:
         self.level += 1
@@ -228,3 +249,13 @@ def parse(text: str, params: Collection[str] = ()) -> Formula:
     if parser.next.kind != "end":
         parser.unexpected()
     return Formula(Graph.of([as_number(value)]), parser.variables)
+
+
+def spelled_out(text: str, params: Collection[str] = ()) -> str:
+    """A formula from a file, in which x/2y always meant x/2 * y, with that * written."""
+    parser = _Parser(text[:MAX_LENGTH], params)
+    parser.unclear = []
+    parser.comparison()
+    for at in sorted(parser.unclear, reverse=True):
+        text = f"{text[:at]}*{text[at:]}"
+    return text

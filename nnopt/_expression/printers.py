@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from nnopt._expression.expr import CONDITIONS, FUNCTIONS
 from nnopt._expression.floats import NAMESPACE
 from nnopt._expression.graph import LEAVES, Graph
-from nnopt._expression.symbols import CONDITIONS, FUNCTIONS
 
 
 class Dialect(NamedTuple):

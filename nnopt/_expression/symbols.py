@@ -1,220 +1,310 @@
-"""Symbolic operands. Ordinary Python and NumPy code, called on them, records what it computes."""
+"""The symbol that a rule or a loss is called on, in place of a number or an array.
 
-import itertools
-import numbers
-from collections.abc import Callable, Mapping
+A graph holds only floats and conditions. Python also has whole numbers, two kinds of boolean, and
+arrays with shapes. So each operation is done on an example of the real type as well, and the trace
+ends where the graph would mean something else.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
-CONDITIONS = COMPARISONS | {"and", "or", "not"}
-FUNCTIONS = (
-    *("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "abs", "sign", "floor", "ceil"),
-    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
+from nnopt._base.checks import MAX_STEPS
+from nnopt._expression.expr import (
+    CONDITIONS,
+    Expr,
+    as_expr,
+    as_number,
+    constant,
+    is_constant,
+    with_details,
 )
+from nnopt._expression.graph import symbol
+from nnopt._expression.lookalike import METHODS, Lookalike
+from nnopt._expression.tracer import Tracer
 
-_serial = itertools.count()
-
-
-class Untraceable(Exception):
-    """The code does something that a graph can't hold."""
-
-
-class Tracer:
-    """What one trace learns beside the graph itself.
-
-    `decide` settles an `if` on settings alone; each such decision is kept as a guard.
-    """
-
-    def __init__(self, decide: Callable[["Expr"], bool | None] = lambda _: None) -> None:
-        self.decide = decide
-        self.guards: list[Expr] = []
-        self.refusal = ""  # kept here too, since the traced code might catch the exception
-
-    def symbol(self, name: str) -> "Expr":
-        """A new input."""
-        return Expr("in", (), name, self)
-
-    def refuse(self, reason: str) -> NoReturn:
-        """End the trace."""
-        self.refusal = self.refusal or reason
-        raise Untraceable(reason)
+_MOST_ELEMENTS = 150  # beyond that, NumPy's own loops are faster than a graph of scalars
+_DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (float, int, bool)}
+_BITWISE = ("and_", "or_", "iand", "ior", "invert", "bitwise_and", "bitwise_or")
+_REDUCTIONS = {"add": "sum", "maximum": "amax", "multiply": "prod"}
+# The functions that a graph keeps whole, and the operation for each of their results.
+_WHOLE: dict[str, tuple[str, ...]] = {name: (name,) for name in ("solve", "inv", "det", "argsort")}
+_WHOLE |= {"eigh": ("eigenvalues", "eigenvectors"), "qr": ("qr_q", "qr_r")}
 
 
-def _operator(op: str, swap: bool = False) -> Callable[["Expr", Any], "Expr"]:
-    def method(self: "Expr", other: Any) -> "Expr":
-        return apply(op, other, self) if swap else apply(op, self, other)
+class Symbol(Lookalike):
+    """The expression `expr`, standing for a value with the type and the shape of `example`."""
 
-    return method
+    def __init__(self, tracer: Tracer, expr: Expr, example: Any) -> None:
+        self.tracer, self.expr, self.example = tracer, expr, example
+        self.overwritten = False  # by an operator such as +=
 
+    @classmethod
+    def input(cls, tracer: Tracer, name: str, example: Any) -> "Symbol":
+        """A new input of the graph."""
+        return cls(tracer, symbol(name), example)
 
-class Expr:
-    """An input, a constant, or an operation on other expressions."""
-
-    __slots__ = ("args", "op", "payload", "serial", "tracer")
-
-    def __init__(
-        self, op: str, args: tuple["Expr", ...], payload: str = "", tracer: Tracer | None = None
-    ) -> None:
-        self.op, self.args, self.payload, self.tracer = op, args, payload, tracer
-        self.serial = next(_serial)
-
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
-    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __ror__ = _operator("or"), _operator("or", True)
-    __lt__, __le__ = _operator("lt"), _operator("le")
-    __gt__, __ge__ = _operator("gt"), _operator("ge")
-    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
-
-    def __neg__(self) -> "Expr":
-        return apply("neg", self)
-
-    def __pos__(self) -> "Expr":
-        return self
-
-    def __abs__(self) -> "Expr":
-        return apply("abs", self)
-
-    def __invert__(self) -> "Expr":
-        return apply("not", self)
+    @classmethod
+    def node(cls, tracer: Tracer, op: str, operands: Sequence[Any], example: Any) -> "Symbol":
+        """An operation on whole arrays, whose result is like `example`."""
+        if np.size(example) > _MOST_ELEMENTS:
+            tracer.refuse(f"it makes an array of more than {_MOST_ELEMENTS} elements")
+        args = tuple(as_number(expr_of(symbolic(tracer, part))) for part in operands)
+        return cls(tracer, Expr(op, args), example)
 
     def refuse(self, reason: str) -> NoReturn:
-        """End the trace."""
-        (self.tracer or Tracer()).refuse(reason)
+        self.tracer.refuse(reason)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        self.tracer.need_shape("uses .shape")
+        return tuple(np.shape(self.example))
+
+    @property
+    def ndim(self) -> int:
+        if np.ndim(self.example) > 1:  # a trace with no shapes only tells a vector from the rest
+            self.tracer.need_shape("uses .ndim")
+        return np.ndim(self.example)
+
+    @property
+    def size(self) -> Any:
+        if self.tracer.dtype is None and np.ndim(self.example):
+            return Symbol.input(self.tracer, "size", 1)
+        return np.size(self.example)
+
+    @property
+    def dtype(self) -> Any:
+        self.tracer.need_shape("uses .dtype")
+        return self.tracer.dtype if _dtype(self.example).kind == "f" else _dtype(self.example)
+
+    def elementwise(self, function: Callable[..., Any], *operands: Any) -> "Symbol":
+        exprs, examples, wholes = [], [], []
+        for given in operands:
+            part = symbolic(self.tracer, given)
+            if type(part) is Symbol:
+                exprs.append(expr_of(part))
+                examples.append(part.example)
+                if _dtype(part.example).kind == "i":
+                    wholes.append(part.expr)
+            else:
+                exprs.append(part)
+                examples.append(part)
+        result, example = function(*exprs), function(*examples)
+        dtype, name = _dtype(example), function.__name__
+        if dtype not in _DTYPES.values():
+            self.refuse(f"it computes in {dtype}")
+        if name in _BITWISE and dtype.kind != "b":
+            self.refuse("it uses &, | or ~ on a whole number, or ~ on Python's own bool")
+        truncates = dtype.kind != "f" and name in ("reciprocal", "full_like")
+        has_wholes = wholes or dtype.kind == "i"
+        if truncates or (has_wholes and _is_inexact(self.tracer.bounds, result, example, wholes)):
+            self.refuse("it needs the exact arithmetic of whole numbers")
+        if dtype.kind == "b" and result.op == "add":  # NumPy's sum of conditions is their "or"
+            result = result != 0
+        if type(example) not in _DTYPES and not {"raise", "call"}.isdisjoint(np.geterr().values()):
+            self.refuse("it has NumPy raise its floating-point errors")
+        if dtype.kind != "f" or type(example) is float:  # a 1 keeps later examples from raising
+            example = np.ones_like(example) if type(example) is np.ndarray else type(example)(1)
+        return Symbol(self.tracer, result, example)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        if np.ndim(_example(a)) == np.ndim(_example(b)) == 1:
+            if np.shape(_example(a)) != np.shape(_example(b)):
+                self.refuse("it multiplies vectors of different lengths")
+            return np.sum(np.multiply(a, b))
+        self.tracer.need_shape("takes a matrix product")
+        return Symbol.node(self.tracer, "matmul", (a, b), _example(a) @ _example(b))
+
+    def reduced(self, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
+        if ufunc is np.minimum:
+            return -(-self).reduced(np.maximum, axis, keepdims)
+        op, example = _REDUCTIONS[ufunc.__name__], np.ones(np.shape(self.example))
+        if not example.ndim:
+            return self * 1.0
+        result = example.sum(axis, keepdims=keepdims and self.tracer.dtype is not None)
+        if op != "prod" and not np.ndim(result) and (axis is None or example.ndim == 1):
+            return Symbol.node(self.tracer, op, [self], result)
+        self.tracer.need_shape("multiplies its elements" if op == "prod" else "works along an axis")
+        axes = range(example.ndim) if axis is None else np.ravel(axis) % example.ndim
+        op = with_details("along", op, [*map(int, axes)], result.shape)
+        return Symbol.node(self.tracer, op, [self], result)
+
+    def arranged(self, name: str, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
+        """The node lists the places of the elements that it picks. Place -1 stands for a zero."""
+        self.tracer.need_shape("picks elements" if name == "index" else f"calls np.{name}")
+        examples, grids, count = [np.asarray(_example(part)) for part in parts], [], 1
+        for example in examples:
+            grids.append(count + np.arange(example.size).reshape(example.shape))
+            count += example.size
+        places = np.asarray(function(grids)) - 1
+        if not places.size:
+            self.refuse("it makes an empty array")
+        example = np.ones(places.shape, np.result_type(*examples))[()]
+        if example.dtype.kind == "b":
+            self.refuse("it rearranges an array of conditions")
+        return Symbol.node(self.tracer, with_details("pick", name, places.tolist()), parts, example)
+
+    def reshape(self, *shape: Any) -> Any:
+        if self.tracer.dtype is None and shape in ((-1,), ((-1,),)):
+            return self.sharing(Symbol(self.tracer, expr_of(self), np.ravel(self.example)))
+        return super().reshape(*shape)
+
+    def item(self) -> "Symbol":
+        return Symbol(self.tracer, expr_of(self), np.asarray(self.example).item())
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = index if type(index) is tuple else (index,)
+        by_symbol = parts and type(parts[-1]) is Symbol
+        if by_symbol and all(type(part) is slice and part == slice(None) for part in parts[:-1]):
+            return self._reordered(self, parts[-1], len(parts) - 1)
+        return super().__getitem__(index)
+
+    def _reordered(self, a: Any, order: "Symbol", axis: int | None = None) -> "Symbol":
+        if order.expr.op != "argsort" or axis is None:
+            self.refuse("it picks elements by their values")
+        example = np.take(_example(a), np.zeros_like(order.example), axis)
+        return Symbol.node(self.tracer, with_details("take", int(axis)), [a, order], example)
+
+    def _whole(self, function: Any, args: Sequence[Any]) -> Any:
+        name = function.__name__
+        self.tracer.need_shape(f"calls {name}")
+        shape, axes = np.shape(_example(args[0])), 1 if name == "argsort" else 2
+        if shape != shape[:1] * axes or len(args) > (2 if name == "solve" else 1):
+            self.refuse(f"it calls {name} on an array of shape {shape}, or with options")
+        first = np.ones(shape) if name == "argsort" else np.eye(shape[0])
+        found = function(first, *map(_example, args[1:]))
+        if len(_WHOLE[name]) == 1:
+            return Symbol.node(self.tracer, name, args, found)
+        pairs = zip(_WHOLE[name], found, strict=True)
+        return type(found)(*(Symbol.node(self.tracer, op, args, part) for op, part in pairs))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        if "out" in options:
+            self.refuse("it writes into an array (a += b); a = a + b can be traced")
+        return super().__array_ufunc__(ufunc, method, *args, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = function.__name__
+        if name in ("copy", "zeros_like", "ones_like", "full_like") and not options:
+            return self.elementwise(function, *args)
+        if name == "shape" and not np.ndim(self.example):
+            return ()
+        if name in ("ravel", "reshape") and not options and args[0] is self:
+            return self.reshape(*args[1:] or [-1])
+        if name == "take" and type(args[1]) is Symbol:
+            return self._reordered(*args, **options)
+        if name in _WHOLE and not options:
+            return self._whole(function, args)
+        return super().__array_function__(function, types, args, options)
 
     def __bool__(self) -> bool:
-        test = _condition(self)
-        outcome = self.tracer.decide(test) if self.tracer else None
-        if self.tracer is None or outcome is None:
-            self.refuse("it branches on a value (if, and, or, min, max); np.where can be traced")
-        self.tracer.guards.append(test if outcome else ~test)
-        return outcome
+        test = expr_of(self) if _dtype(self.example).kind == "b" else expr_of(self) != 0
+        has_shape = self.tracer.dtype is not None or not np.ndim(self.example)
+        return self.tracer.branch(test, has_shape and np.size(self.example) == 1)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in METHODS or name.startswith("_"):
+            return super().__getattr__(name)
+        self.refuse(f"it uses .{name}")
+
+    def __setitem__(self, *_: Any) -> NoReturn:
+        self.refuse("it assigns to elements of an array")
+
+    def __repr__(self) -> str:
+        # It does not raise, so that debuggers and error messages can still show a symbol.
+        self.tracer.refusal = self.tracer.refusal or "it turns a value into text"
+        return "a symbol"
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
 
     def _refuse_number(self, *_: Any) -> NoReturn:
         self.refuse("it needs a plain number (float, int, the math module); np.* can be traced")
 
-    def _refuse_array(self, *_: Any, **__: Any) -> NoReturn:
-        self.refuse("it treats a value as a whole array (indexing, a matrix product, np.array)")
-
-    __float__ = __int__ = __index__ = __round__ = __hash__ = _refuse_number
-    __floordiv__ = __rfloordiv__ = _refuse_number
-    __array__ = __len__ = __iter__ = __getitem__ = __setitem__ = _refuse_array
-    __matmul__ = __rmatmul__ = _refuse_array
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self.refuse(f"it uses .{name}")
-
-    def copy(self) -> "Expr":
-        """As ndarray.copy: expressions never change."""
-        return self
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> "Expr":
-        if method != "__call__" or options:
-            self.refuse(f"it calls np.{ufunc.__name__} in a way that is not elementwise")
-        return self._numpy(ufunc, args)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> "Expr":
-        if options:
-            self.refuse(f"it calls np.{function.__name__}")
-        return self._numpy(function, args)
-
-    def _numpy(self, function: Any, args: tuple[Any, ...]) -> "Expr":
-        name = function.__name__
-        if name in _NUMPY_OPS:
-            return apply(_NUMPY_OPS[name], *args)
-        if name in _NUMPY_COMPOSITES:
-            return _NUMPY_COMPOSITES[name](*args)
-        self.refuse(f"it calls np.{name}")
+    __float__ = __int__ = __index__ = __round__ = __trunc__ = __hash__ = _refuse_number
+    __floordiv__ = __rfloordiv__ = __ifloordiv__ = _refuse_number
 
 
-def constant(value: float) -> Expr:
-    """A literal. It is kept as text, so that -0.0 and NaN compare as themselves."""
-    return Expr("const", (), repr(float(value)))
+def _operator(function: Callable[..., Any], form: str = "") -> Callable[..., Symbol]:
+    """Python's own operator: unlike NumPy's function, it keeps a Python int or float as it is."""
+
+    def method(self: Symbol, *others: Any) -> Symbol:
+        result = self.elementwise(function, *((*others, self) if form == "r" else (self, *others)))
+        self.overwritten = form == "i" and type(self.example) is np.ndarray
+        if self.overwritten and self.is_shared:
+            self.refuse("it changes an array in place, and has another view of it")
+        return result
+
+    return method
 
 
-def as_expr(value: Any) -> Expr:
-    """An expression as it is, and a number as a constant."""
-    if isinstance(value, Expr):
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
+    setattr(Symbol, f"__{_name}__", _operator(getattr(operator, _name)))
+for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or"):
+    setattr(Symbol, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
+    setattr(Symbol, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), "r"))
+    setattr(Symbol, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__"), "i"))
+
+
+def expr_of(value: Any) -> Expr:
+    """The expression that a symbol holds, or a number as a constant."""
+    if type(value) is not Symbol:
+        return as_expr(value)
+    if value.overwritten:
+        value.refuse("it changes an array in place, and reads the same thing by another name")
+    return value.expr
+
+
+def symbolic(tracer: Tracer, value: Any) -> Any:
+    """An array or a list of numbers as a symbol, and anything else as it is."""
+    if type(value) not in (np.ndarray, list, tuple) or not (array := np.asarray(value)).ndim:
         return value
-    if isinstance(value, np.ndarray | np.bool_) and value.ndim == 0:
-        value = value.item()
-    if not isinstance(value, numbers.Real):
-        raise Untraceable(f"it mixes in a value of type {type(value).__name__}")
-    return constant(float(value))
+    tracer.need_shape("mixes in an array of numbers")
+    if array.dtype.kind not in "fib" or not 0 < array.size <= _MOST_ELEMENTS:
+        tracer.refuse(f"it mixes in an array of {array.size:,} values of {array.dtype}")
+    name = "I" if np.array_equal(array, np.eye(len(array))) else "array"
+    op = with_details("pick", name, np.arange(array.size).reshape(array.shape).tolist())
+    example = np.ones(array.shape, _DTYPES[type(array.item(0))])
+    return Symbol.node(tracer, op, list(map(constant, array.flat)), example)
 
 
-def is_elementwise(op: str) -> bool:
-    """Whether every printer knows the operation. The others work on whole arrays."""
-    return op in _ELEMENTWISE
+def _example(value: Any) -> Any:
+    return value.example if type(value) is Symbol else value
 
 
-def is_constant(expr: Expr, value: float) -> bool:
-    """Whether `expr` is that literal."""
-    return expr.op == "const" and float(expr.payload) == value
+def _dtype(example: Any) -> np.dtype[Any]:
+    return _DTYPES[type(example)] if type(example) in _DTYPES else np.asarray(example).dtype
 
 
-def as_number(expr: Expr) -> Expr:
-    """A condition as 1 or 0, and a number as it is."""
-    return apply("where", expr, 1, 0) if expr.op in CONDITIONS else expr
+def _bound(bounds: dict[int, float], expr: Expr) -> float:
+    """How large a whole number can be. The only whole inputs are the step count and the size."""
+    if expr.op == "const":
+        return max(abs(float(expr.payload)), 1.0)
+    if expr.op == "in" or expr.op in CONDITIONS:
+        return MAX_STEPS if expr.op == "in" else 1.0
+    if expr.serial not in bounds:
+        sizes = [_bound(bounds, arg) for arg in expr.args[: 1 if expr.op == "fill" else None]]
+        ways: dict[str, Any] = {"add": np.add, "sub": np.add, "mul": np.multiply}
+        ways |= {"pow": np.power, "mod": lambda _, divisor: divisor}
+        bounds[expr.serial] = functools.reduce(ways.get(expr.op, max), map(float, sizes))
+    return bounds[expr.serial]
 
 
-def _condition(expr: Expr) -> Expr:
-    return expr if expr.op in CONDITIONS else apply("ne", expr, 0)
-
-
-def apply(op: str, *operands: Any) -> Expr:
-    """The expression `op(*operands)`. Only exact identities are simplified."""
-    args = [arg if type(arg) is Expr else as_expr(arg) for arg in operands]
-    tracer = None
-    conditions = 0
-    for arg in args:
-        tracer = tracer or arg.tracer
-        conditions += arg.op in CONDITIONS
-    if op in ("and", "or", "not"):
-        args = [_condition(arg) for arg in args]
-    elif op == "where":
-        test, yes, no = args
-        args = [_condition(test), as_number(yes), as_number(no)]
-    elif conditions:
-        args = [as_number(arg) for arg in args]
-    if op in ("mul", "div", "pow") and args[1].payload == "1.0":
-        return args[0]
-    if op == "mul" and args[0].payload == "1.0":
-        return args[1]
-    if op == "pow" and args[1].payload == "0.5":
-        return apply("sqrt", args[0])
-    return Expr(op, tuple(args), "", tracer)
-
-
-def _clip(value: Any, low: Any, high: Any) -> Expr:
-    value = value if low is None else apply("max", low, value)
-    return as_expr(value if high is None else apply("min", high, value))
-
-
-_NUMPY_OPS = {
-    **{name: name for name in (*FUNCTIONS, "add", "arctan2", "hypot", "where")},
-    **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"},
-    **{"power": "pow", "remainder": "mod", "absolute": "abs", "fabs": "abs"},
-    **{"maximum": "max", "minimum": "min", "equal": "eq", "not_equal": "ne"},
-    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
-    **{"logical_and": "and", "logical_or": "or", "logical_not": "not"},
-    **{"bitwise_and": "and", "bitwise_or": "or"},
-}
-_ELEMENTWISE = {*_NUMPY_OPS.values(), "in", "const", "fill"}
-_NUMPY_COMPOSITES: Mapping[str, Callable[..., Expr]] = {
-    "square": lambda a: apply("pow", a, 2),
-    "reciprocal": lambda a: apply("div", 1, a),
-    "clip": _clip,
-    "copy": as_expr,
-    "zeros_like": lambda a: Expr("fill", (constant(0), a), "", a.tracer),
-    "ones_like": lambda a: Expr("fill", (constant(1), a), "", a.tracer),
-    "full_like": lambda a, value: apply("fill", value, a),
-}
+def _is_inexact(bounds: dict[int, float], result: Expr, example: Any, wholes: list[Expr]) -> bool:
+    """Whether floats could give something else than whole numbers do in this operation."""
+    sizes = [_bound(bounds, whole) for whole in wholes]
+    if isinstance(example, np.integer | np.ndarray) and example.dtype.kind == "i":
+        # NumPy's wrap around, and give 0 for a remainder by 0.
+        by_zero = result.op == "mod" and (
+            result.args[1].op != "const" or is_constant(result.args[1], 0)
+        )
+        if by_zero or _bound(bounds, result) >= 2**63:
+            return True
+    exact = 2**24 if np.ndim(example) else 2**53  # an array may be worked on in float32
+    rounded = sum(size > exact for size in sizes)
+    if result.op in ("add", "sub", "eq", "ne"):  # these can cancel all the digits that are left
+        return rounded > 1
+    return rounded > 0 if result.op == "mod" else sizes.count(np.inf) > 1

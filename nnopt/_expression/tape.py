@@ -13,10 +13,10 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._expression.derivative import derivatives
+from nnopt._expression.expr import Untraceable, as_number
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.lookalike import Lookalike
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import Untraceable, as_number
 
 # How the result's gradient goes back to one operand: it takes that gradient and a way to multiply.
 _Back = Callable[[Any, Callable[[Any, Any], Any]], Any]
@@ -107,7 +107,11 @@ class Taped(Lookalike):
     """A real array with its number on a tape. After the call it is as good as that array."""
 
     def __init__(self, tape: Tape, number: int, value: Any) -> None:
-        self.tape, self.number, self.value, self.shape = tape, number, value, value.shape
+        self.tape, self.number, self.value = tape, number, value
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape  # type: ignore[no-any-return]
 
     def refuse(self, reason: str) -> NoReturn:
         self.tape.refusal = self.tape.refusal or reason  # the function might catch the error
@@ -168,7 +172,7 @@ class Taped(Lookalike):
 
         return self._from(kept if keepdims else kept.squeeze(axis)[()], [self], back)
 
-    def arranged(self, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
+    def arranged(self, name: str, function: Callable[..., Any], parts: Sequence[Any]) -> Any:
         values = [np.asarray(_value(part)) for part in parts]
 
         def back(i: int, g: Any, _: Any) -> Any:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnopt._expression.algebra import details_of
+from nnopt._expression.expr import Expr, details_of, is_constant, is_elementwise
 from nnopt._expression.graph import ancestors
-from nnopt._expression.symbols import Expr, is_constant, is_elementwise
 
 _GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau"
 GREEK = dict(zip(_GREEK_NAMES.split(), "αβγδεζηθκλμνξρστ", strict=True))

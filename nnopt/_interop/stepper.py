@@ -7,9 +7,11 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
+from nnopt._devices.on_numpy import ON_NUMPY
+from nnopt._engine import norms
 from nnopt._engine.tracing import stand_in
-from nnopt._engine.whole_step import prepared
-from nnopt._experiments.steppers import Step, Stepper, clip_factor, flat_slots
+from nnopt._engine.whole_step import clip_factor, prepared
+from nnopt._experiments.steppers import Step, Stepper, flat_slots
 from nnopt._experiments.trial import Checkpoint
 from nnopt._problems.layout import Layout
 
@@ -74,7 +76,9 @@ class LibraryStepper(Stepper):
         known = [(step.loss, g)]  # most ask for the loss just once, where it has been measured
 
         def ready(point: Array, slope: Array) -> tuple[Array, Array]:
-            return prepared(opt, point, slope, clip_factor(opt, slope))
+            norm = opt.clip_norm and opt.rescale_grad * norms.norm({ON_NUMPY: [slope]})
+            clip = float(clip_factor(opt.clip_norm, 1, norm)) if norm else 1.0
+            return prepared(opt, point, slope, clip)
 
         def measured(point: Array) -> tuple[float, Array]:
             loss, slope = known.pop() if known and np.array_equal(point, x) else step.measure(point)

@@ -1,24 +1,21 @@
 """A traced rule as an Optax transformation: its graph, on JAX's arrays."""
 
-import contextlib
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError, RuleError
-from nnopt._engine.compiling import for_shape, with_f
+from nnopt._engine.compiling import for_any_size, for_shape
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.rules import SOAP
-from nnopt._engine.schedules import Schedule
-from nnopt._engine.tracing import Operand, first_slots, traced_init, traced_look
-from nnopt._engine.whole_step import first_values
+from nnopt._engine.schedules import Schedule, graph_of
+from nnopt._engine.tracing import Operand, first_slots, safe_copy, traced_init, traced_look
+from nnopt._engine.whole_step import clip_factor, first_values
+from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.interpreter import interpreted
-from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import Untraceable
 from nnopt._interop.to_torch import as_rule
 
 
@@ -37,25 +34,23 @@ def _refusal(opt: Optimizer, reason: Any, where: str = "") -> RuleError:
 
 def _factor(opt: Optimizer) -> Graph:
     """The schedule, from the count n."""
-    schedule: Any = opt.schedule or (lambda n: 1.0)
-    parts: list[Schedule] = [schedule] if opt.schedule else []
+    if opt.schedule is None:
+        return Graph.of([1.0])
+    parts: list[Schedule] = [opt.schedule]
     for part in parts:
         parts += getattr(part, "schedules", ())
         if part.per == "epoch":
             raise InputError("Optax counts no epochs. Give the schedule in steps.")
-    with contextlib.suppress(Exception):
-        graph = Graph.of([schedule(symbol("n"))])
-        if all(
-            math.isclose(evaluator(graph)({"n": float(n)})[0], schedule(n)) for n in (0, 1, 7, 1000)
-        ):
-            return graph
-    raise _refusal(opt, "its schedule branches on the step; np.where would do")
+    try:
+        return graph_of(opt.schedule, (0, 1, 7, 1000))
+    except Untraceable as reason:
+        raise _refusal(opt, f"in its schedule {reason}") from None
 
 
 class _Transformation:
     def __init__(self, opt: Optimizer, jax: Any) -> None:
         self.opt, self.jax, self.xp = opt, jax, jax.numpy
-        self.general = with_f(opt) if opt._takes_f else opt._program()
+        self.general = for_any_size(opt)
         if isinstance(self.general, str):
             shapes = [(2,)] if opt._joint else [(2,), (2, 2)]
             small = [for_shape(opt, shape, np.float64) for shape in shapes]
@@ -112,7 +107,7 @@ class _Transformation:
     def _first(self, x: Any) -> dict[str, Any]:
         opt, program = self.opt, self._program(x)
         like = Operand((12,) if program.shape is None else x.shape, x.dtype)
-        one, other = (first_slots(opt, u * like.probe()) for u in (1, -2))
+        one, other = (first_slots(safe_copy(opt), u * like.probe()) for u in (1, -2))
         if all(np.array_equal(one[name], other[name]) for name in one):  # x's values don't matter
             twin = opt.replace()
             twin._memory.alone = self.is_alone
@@ -188,7 +183,7 @@ class _Transformation:
             if opt.schedule:
                 inputs["lr"] = opt.lr * self._run(self.factor, n, {"n": n})[0]
             if opt.clip_norm:
-                inputs["clip"] = xp.minimum(opt.clip_norm / size, 1).astype(g.dtype)
+                inputs["clip"] = clip_factor(opt.clip_norm, 1, size, xp).astype(g.dtype)
             move, *new = self._run(graph, g, inputs, program.shape is not None, f)
             moves.append(xp.broadcast_to(move, g.shape))
             states.append(

@@ -9,19 +9,18 @@ import torch
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
-from nnopt._devices.torch_ops import TORCH_OPS
-from nnopt._engine import joint, stepping
-from nnopt._engine.leaves import Leaf
+from nnopt._devices.on_torch import wide_type
+from nnopt._engine import eager_step, joint, stepping
+from nnopt._engine.leaves import Group, Leaf
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState
-from nnopt._engine.whole_step import looked_up
-from nnopt._interop.torch_kernels import Part, clip_factor, home_of, wide_type
+from nnopt._interop.torch_views import Part, home_of
 
 
 def _home(p: Any) -> Device:
     """A rule takes NumPy's or CuPy's arrays, so other devices' tensors come to the host."""
-    return CPU if (home := home_of(p.device)) is TORCH_OPS else home
+    return home_of(p.device) or CPU
 
 
 def _array(tensor: Any, like: Any) -> Any:
@@ -34,22 +33,20 @@ def _tensor(array: Any, like: Any) -> Any:
 
 
 def _leaves(params: Sequence[Any], grads: Sequence[Any]) -> list[Leaf]:
-    pairs = enumerate(zip(params, grads, strict=True))
-    return [Leaf((i,), _array(p, p), _array(g, p), _home(p), False) for i, (p, g) in pairs]
+    pairs = zip(params, grads, strict=True)
+    return [Leaf((p,), _array(p, p), _array(g, p), _home(p), False) for p, g in pairs]
 
 
 def _merged(parts: Sequence[Part], names: Sequence[str]) -> Part:
     first = parts[0].rule
-    for name in (
-        n for n in names for part in parts[1:] if getattr(part.rule, n) != getattr(first, n)
-    ):
-        raise InputError(
-            f"{first.name} takes all the parameters as one vector, so its groups can't differ in "
-            f"{name}."
-        )
-    return Part(
-        first, [p for part in parts for p in part.params], [g for part in parts for g in part.grads]
-    )
+    for name in names:
+        if any(getattr(part.rule, name) != getattr(first, name) for part in parts[1:]):
+            raise InputError(
+                f"{first.name} takes all the parameters as one vector, so its groups can't differ "
+                f"in {name}."
+            )
+    params = [p for part in parts for p in part.params]
+    return Part(first, params, [g for part in parts for g in part.grads])
 
 
 class Closure:
@@ -67,7 +64,7 @@ class Closure:
         self._random = torch.get_rng_state(), [*map(torch.cuda.get_rng_state, self._cards)]
         self._last: tuple[Any, ...] = ()
 
-    def begin(self, parts: list[Part], loss: Any, name_of: Callable[[Any], str]) -> list[Part]:
+    def begin(self, parts: list[Part], loss: Any, name_of: stepping.NameOf) -> list[Part]:
         """After the first call. It gives the parts with the gradients that the rule should get."""
         rule = parts[0].rule
         whole = _merged(
@@ -82,11 +79,9 @@ class Closure:
         self.objective = RuleObjective(self, one.x, None if loss is None else float(loss))
         if not rule._looks_first:
             return parts
-        clip_factor(rule, parts, name_of)
-        with one.device, np.errstate(all="ignore"):
-            slopes = joint.parts(
-                self._leaves, looked_up(rule, one.x, one.g, self.objective).astype(one.g.dtype)
-            )
+        slopes = [
+            leaf.g for leaf in stepping.with_looked_up(rule, self._leaves, self.objective, name_of)
+        ]
         grads = iter([_tensor(g, p) for g, p in zip(slopes, self._params, strict=True)])
         return [part._replace(grads=[next(grads) for _ in part.params]) for part in parts]
 
@@ -121,39 +116,40 @@ class Closure:
 
 
 def prepare(
-    parts: Sequence[Part], state: Any, keys: Mapping[str, str], clip: float, f: Closure | None
+    parts: Sequence[Part],
+    state: Any,
+    keys: Mapping[str, str],
+    f: Closure | None,
+    name_of: stepping.NameOf,
 ) -> Callable[[], None]:
     """Do all that can fail, and give what then writes the step."""
-    first, results = parts[0].rule, []
+    first, is_alone = parts[0].rule, len(parts) == len(parts[0].params) == 1
     keys = {**keys, **{name + WHOLE: key + WHOLE for name, key in keys.items()}}
-    for rule, params, grads in [_merged(parts, [*first._fields])] if first._joint else parts:
-        leaves, known = _leaves(params, grads), {}
-        for leaf, p in zip(leaves, params, strict=True):
-            if entry := state.get(p):
-                held = {name: entry[key] for name, key in keys.items() if key in entry}
-                slots = {n: _array(v, p) if torch.is_tensor(v) else v for n, v in held.items()}
-                known[leaf.path] = LeafState(leaf.x.shape, leaf.x.dtype, int(entry["step"]), slots)
-        if rule._joint and (
-            len(known) not in (0, len(leaves)) or len(known) < sum(map(bool, state.values()))
-        ):
+    if first._joint:
+        parts = [_merged(parts, [*first._fields])]
+        known = sum(bool(state.get(p)) for p in parts[0].params)
+        if known not in (0, len(parts[0].params)) or known < sum(map(bool, state.values())):
             raise InputError(
-                f"{rule.name} takes all the parameters as one vector, so the same ones need a "
+                f"{first.name} takes all the parameters as one vector, so the same ones need a "
                 "gradient at every step. Try zero_grad(set_to_none=False)."
             )
-        rule._memory.leaves = known
-        try:
-            leaves = joint.in_order(rule, leaves) if rule._joint else leaves
-            _, points, states = stepping.on_arrays(
-                rule, leaves, clip, f and f.objective, len(parts) == 1
-            )
-        finally:
-            rule._memory.leaves = {}
-        results += [
-            (p, new, states[leaf.path]) for p, (leaf, new) in zip(params, points, strict=True)
-        ]
+    groups = [Group(rule, _leaves(params, grads)) for rule, params, grads in parts]
+    clip = stepping.checked_clip(groups, name_of)
+    results: list[tuple[Any, tuple[Any, LeafState]]] = []
+    for (rule, leaves), part in zip(groups, parts, strict=True):
+        for leaf, p in zip(leaves, part.params, strict=True):
+            entry = state.get(p, {})
+            held = {name: entry[key] for name, key in keys.items() if key in entry}
+            slots = {n: _array(v, p) if torch.is_tensor(v) else v for n, v in held.items()}
+            leaf.state = LeafState(leaf.x.shape, leaf.x.dtype, int(entry.get("step", 0)), slots)
+        if rule._joint:
+            joint.in_order(rule, leaves)  # refuses a mix of types or devices
+        rule._memory.alone = is_alone
+        new = eager_step.new_values(rule, leaves, clip, f and f.objective)
+        results += zip(part.params, new, strict=True)
 
     def write() -> None:
-        for p, new, own in results:
+        for p, (new, own) in results:
             p.copy_(_tensor(new, p))
             slots = {
                 keys[n]: v if isinstance(v, float) else _tensor(v, p) for n, v in own.slots.items()

@@ -4,8 +4,6 @@ import contextlib
 import copy
 import inspect
 import numbers
-import random
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,11 +13,10 @@ import numpy as np
 from nnopt._base import nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
+from nnopt._base.seeding import seeded, step_key
 from nnopt._engine.optimizer import Optimizer
 from nnopt._interop.entrant import Wrapped
 from nnopt._interop.stepper import LibraryStepper, Measure
-
-_generators = threading.RLock()
 
 
 def _torch() -> Any:
@@ -37,22 +34,18 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def _seeded(torch: Any, key: int) -> Iterator[None]:
     """An optimizer that draws random numbers repeats itself, and leaves the user's as they are."""
-    with _generators:
-        states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    with seeded(key):
+        state = torch.get_rng_state()
         try:
-            random.seed(key)
-            np.random.seed(key % 2**32)
             torch.default_generator.manual_seed(key)
             yield
         finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-            torch.set_rng_state(states[2])
+            torch.set_rng_state(state)
 
 
 class _TorchStepper(LibraryStepper):
     def _seeded(self) -> Any:
-        return _seeded(self.torch, (self.seed * 10_000_019 + self.taken) % 2**63)
+        return _seeded(self.torch, step_key(self.seed, self.taken))
 
     def _built(self, entrant: Any, x: Array) -> tuple[list[Any], Any]:
         def attempt(leaves: Any) -> tuple[list[Any], Any]:

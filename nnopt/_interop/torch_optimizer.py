@@ -8,13 +8,16 @@ import torch
 
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.interrupts import Uninterrupted
+from nnopt._devices.on_torch import wide_type
 from nnopt._devices.views import hand_back
-from nnopt._engine.compiling import change_settings, current_program
+from nnopt._engine import fused_step, stepping
+from nnopt._engine.compiling import change_settings
+from nnopt._engine.leaves import Group, Leaf
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
 from nnopt._interop import torch_eager
-from nnopt._interop.torch_kernels import Kernels, Part, clip_factor, wide_type
+from nnopt._interop.torch_views import Part, Views, first_entries
 from nnopt._storage import pytorch_groups
 from nnopt._storage.pytorch_groups import GLOBAL, group_of, settings_in
 
@@ -31,7 +34,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self.pytorch_twin = pytorch_groups.exact_twin(rule)  # whose names its state has, if any
         self._rules: list[Optimizer] = []  # one for each group
         self._seen: list[dict[str, Any]] = []  # the settings that those were last given
-        self._kernels = Kernels(self._keys)
+        self._views: dict[tuple[int, Program], Views] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(super().__getstate__(), _rule=self._rule, _rules=self._rules)
@@ -97,6 +100,9 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 return f"Parameter {names[j]!r}" if names else f"Parameter {j} of group {i}"
         return "A parameter"
 
+    def _gradient_name(self, leaf: Leaf) -> str:
+        return f"{self._name_of(leaf.path[0])}'s gradient"
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """One step, whole or not at all. `closure` renews the gradients, and gives the loss."""
         rule, loss, f = self._rule, None, None
@@ -111,27 +117,63 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             if parts := self._parts():
                 if needs_f:
                     assert f
-                    parts = f.begin(parts, loss, self._name_of)
+                    parts = f.begin(parts, loss, self._gradient_name)
                 self._take(parts, f)
         return loss
 
+    def _fused(self, parts: list[Part], programs: list[Program]) -> Callable[[], None]:
+        """Do all that can fail, and give what then writes the step."""
+        fresh = first_entries(parts, programs, self.state, self._keys)
+        groups, entries = [], []
+        for part, program in zip(parts, programs, strict=True):
+            own = list(map((self.state | fresh if fresh else self.state).get, part.params))
+            views = self._views.setdefault((id(part.rule), program), Views())
+            groups.append(Group(part.rule, views.leaves(part, program, own, self._keys)))
+            entries.append(own)
+            if part.rule._joint:
+                self._share_one_clock(groups[-1], program)
+        clip = stepping.checked_clip(groups, self._gradient_name)
+        filled = [
+            Group(rule, [one for one in leaves if 0 not in one.state.shape])
+            for rule, leaves in groups
+        ]
+        writes = stepping.Writes(fused_step.launches(filled, programs, clip), ())
+
+        def write() -> None:
+            self.state.update(fresh)
+            writes.write()
+            for (_, leaves), own in zip(groups, entries, strict=True):
+                for leaf, entry in zip(leaves, own, strict=True):
+                    leaf.gs, entry["step"] = None, leaf.state.t  # the gradient's memory may go
+                    for name, value in leaf.state.slots.items():
+                        entry[self._keys[name]] = value
+
+        return write
+
+    def _share_one_clock(self, group: Group, program: Program) -> None:
+        """One vector has one step count, also if a parameter has missed steps or has come late."""
+        own = [self.state.get(leaf.path[0]) for leaf in group.leaves]
+        known = [*filter(None, own)] or [*filter(None, self.state.values())]
+        if leader := max(known, key=lambda entry: entry["step"], default=None):
+            for leaf in group.leaves:
+                leaf.state.t = int(leader["step"])
+                leaf.state.slots = {n: float(leader[self._keys[n]]) for n in program.scalars}
+
     def _take(self, parts: list[Part], f: Any) -> None:
-        clip = clip_factor(self._rule, parts, self._name_of)
-        programs: Any = [current_program(part.rule, part.rule._memory.derived) for part in parts]
-        if all(
-            isinstance(program, Program)
-            and not (program.for_vectors and any(p.ndim != 1 for p in part.params))
-            for program, part in zip(programs, parts, strict=True)
-        ) and self._kernels.can_join(parts, programs):
-            write = self._kernels.prepare(parts, programs, self.state, clip)
+        found = [stepping.program_for(part.rule, part.params) for part in parts]
+        programs = [program for program in found if program]
+        # A joint rule's sums run over all the groups, which must then take the same ones.
+        sums = {tuple((one.names, one.kernel.totals) for one in p.passes) for p in programs}
+        if len(programs) == len(parts) and (len(sums) == 1 or not self._rule._joint):
+            write = self._fused(parts, programs)
         else:
-            write = torch_eager.prepare(parts, self.state, self._keys, clip, f)
+            write = torch_eager.prepare(parts, self.state, self._keys, f, self._gradient_name)
         with Uninterrupted():
             write()
             if self._rule.schedule:
                 self.param_groups[0]["steps"] += 1
             for part in parts:
-                hand_back(part.params, part.grads if self._kernels.is_on_card else ())
+                hand_back(part.params, part.grads if torch.cuda.is_initialized() else ())
 
     def next_epoch(self) -> None:
         """Advance the clock of an nnopt schedule that counts epochs."""
@@ -196,7 +238,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
         def install(_: Any) -> None:  # PyTorch would cast the state to the parameters' type
             self.state.update(entries)
-            self._rules, self._seen = rules, [{} for _ in rules]
+            self._rules, self._seen, self._views = rules, [{} for _ in rules], {}
 
         with (
             self.register_load_state_dict_pre_hook(convert),

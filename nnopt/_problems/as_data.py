@@ -8,11 +8,13 @@ import numpy as np
 from nnopt._base import checks, nest
 from nnopt._base.codec import Codec, fields_of, require_shape
 from nnopt._base.errors import FormatError
+from nnopt._expression.parser import spelled_out
 from nnopt._problems.forms import Frame
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import is_jax
 from nnopt._problems.networks.sources import OfModule, OfNetwork
-from nnopt._problems.problem import Problem, Source
+from nnopt._problems.problem import Problem
+from nnopt._problems.ready_made import Source
 from nnopt._problems.standard import LeastSquares, Logistic, Quadratic, Rosenbrock
 from nnopt._problems.suite import Initialised, Scattered
 from nnopt._problems.surfaces.catalog import CATALOG
@@ -52,7 +54,8 @@ def _surface_data(surface: Surface) -> dict[str, Any]:
         "loss": surface._source,
         "grad": surface._grad,
         "variables": list(surface._heads),
-        "takes_vector": surface._takes_vector,
+        "takes_vector": not surface._is_spread,
+        "library": "jax" if surface._on_jax else surface._layout.home,
         "params": surface.params,
         "domain": surface.domain,
         "bounded": surface._bounded,
@@ -68,10 +71,16 @@ def _surface_data(surface: Surface) -> dict[str, Any]:
 def _surface_from(data: dict[str, Any], _: Any) -> Surface:
     typed = isinstance(data["loss"], str)
     frame = {key: data[key] for key in ("name", "params", "domain", "start")}
-    surface = Surface(data["loss"] if typed else "0", **frame)  # a function may be missing
+    formula = spelled_out(data["loss"], data["params"]) if typed else "0"  # code may be missing
+    surface = Surface(formula, **frame)
+    surface._found = {}
     if not typed:
-        surface._source, surface._typed = data["loss"], None
-        surface._takes_vector = bool(data.get("takes_vector"))
+        surface._source, surface._formula = data["loss"], None
+        surface._is_spread = not data.get("takes_vector")
+        home = data.get("library", "cpu")
+        surface._on_jax = home == "jax"
+        if home.startswith("torch:"):
+            surface._layout = layout_from(fields_of(surface._layout) | {"home": home})
         surface._heads = tuple(map(str, data.get("variables", "xy")))
     surface._grad, surface._bounded = data["grad"], bool(data.get("bounded"))
     surface._frame = Frame(*(checks.number("frame", value) for value in data["frame"]))
@@ -109,7 +118,8 @@ def _problem_from(data: dict[str, Any], _: Any) -> Problem:
     problem = object.__new__(Problem)  # its code may be missing
     layout = layout_from(data["layout"])
     require_shape("problem", (layout.size,), data["start"])
-    problem._set(data["loss"], data["grad"], layout, data["start"], data["draw"], data["jax"])
+    loss = spelled_out(data["loss"]) if isinstance(data["loss"], str) else data["loss"]
+    problem._set(loss, data["grad"], layout, data["start"], data["draw"], data["jax"])
     problem._set_data(data["data"], data["batch_size"], data["validation"])
     problem._name, problem._heads = str(data["name"]), tuple(map(str, data["variables"]))
     return problem

@@ -9,20 +9,12 @@ import numpy as np
 
 from nnopt._base.checks import Array, Point
 from nnopt._expression.derivative import derivatives, singular, with_products
-from nnopt._expression.elements import ArrayTracer
+from nnopt._expression.expansion import cells, expanded
+from nnopt._expression.expr import Untraceable, as_number
 from nnopt._expression.graph import Graph, symbol
-from nnopt._expression.observing import (
-    DIFFERS,
-    agree,
-    check_branches,
-    on_trial,
-    refusals,
-    without_effects,
-)
 from nnopt._expression.printers import evaluator
-from nnopt._expression.surroundings import Surroundings
-from nnopt._expression.symbols import Untraceable, as_expr, as_number
-from nnopt._expression.typed import plain
+from nnopt._expression.symbols import Symbol, expr_of, symbolic
+from nnopt._expression.tracer import DIFFERS, Tracer, check_agreement
 from nnopt._problems.differences import differences
 from nnopt._problems.losses import Loss
 
@@ -57,6 +49,7 @@ class Frame(NamedTuple):
 
 
 UNMOVED = Frame()
+_MOST_EXPANDED = 1200  # operations on arrays' elements; beyond that, NumPy's own loops are faster
 _AWKWARD = ((0.0, 0.0), (1.0, 1.0), (0.7, -1.3), (-0.02, 0.4), (-31.0, 100.0), (1e3, -17.5))
 _AROUND = 2.0**-33 * np.array([[3, -2, -3, 2, 16, -24, -16, 24], [2, 3, -2, -3, 24, 16, -24, -16]])
 
@@ -72,48 +65,44 @@ def _evaluated(graph: Graph, values: Mapping[str, float], x: Array, y: Array) ->
 
 
 def trace_function(
-    function: Function,
-    reach: Sequence[Any],
+    function: Callable[..., list[Any]],
+    size: int,
     params: Mapping[str, float],
-    results: int,
     points: Sequence[Point],
     passed: set[Any],
 ) -> Graph:
-    """The graph of the list `function(x, y, **params)`, whose inputs are x, y, k0, k1, ...
+    """The graph of all the elements of the list `function(vector, **params)`.
 
-    `reach` holds the user's code and data that it calls on. The graph is held against it at
-    `points` and at some awkward ones, unless the same trial is among those that have `passed`.
+    The vector has `size` elements, 1 or 2. The graph's inputs are x, y, k0, k1, ... It is checked
+    at `points` and at some awkward ones, unless the same check is among those that have `passed`.
     """
 
-    def on_symbols(provoke: int = -1) -> tuple[Graph, ArrayTracer]:
-        tracer = ArrayTracer(provoke=provoke)
-        named = {name: tracer.like(f"k{i}", 1.0) for i, name in enumerate(params)}
-        with refusals(tracer):
-            found = list(function(*(tracer.like(u, np.float64(1)) for u in "xy"), **named))
-            if len(found) != results:
-                raise Untraceable(f"it does not return {results} numbers")
-            return Graph.of(as_number(as_expr(plain(part))) for part in found), tracer
+    def on_symbols() -> Graph:
+        tracer = Tracer(np.dtype(float))
+        named = {name: Symbol.input(tracer, f"k{i}", 1.0) for i, name in enumerate(params)}
+        with tracer.running():
+            found = function(Symbol.input(tracer, "vector", np.ones(size)), **named)
+            whole = Graph.of(as_number(expr_of(symbolic(tracer, part))) for part in found)
+        results = expanded(whole, {"vector": cells([symbol(u) for u in "xy"[:size]])})
+        graph = Graph.of(cell for result in results for cell in result.flat)
+        if len(graph.nodes) > len(whole.nodes) + _MOST_EXPANDED:
+            raise Untraceable("it does too much work on arrays")
+        return graph
 
-    def on_numbers(point: Point) -> list[Any] | None:
-        try:
-            return list(function(np.float64(point[0]), np.float64(point[1]), **params))
-        except ArithmeticError:  # Python's own numbers raise where NumPy's give inf or NaN
-            return None
+    def on_numbers(point: Point) -> Any:
+        return np.concatenate(function(np.array(point[:size]), **params), None)
 
-    surroundings = Surroundings(*reach)
-    with on_trial(surroundings):
-        graph, tracer = without_effects(on_symbols, surroundings)
-        if (trial := (graph, *params.values(), *points)) in passed:
-            return graph
-        check_branches(tracer, on_symbols, lambda: on_numbers(points[0]), surroundings)
-        real = {point: found for point in (*points, *_AWKWARD) if (found := on_numbers(point))}
-        x, y = np.reshape(list(real), (-1, 2)).T
-        values = {f"k{i}": value for i, value in enumerate(params.values())}
-        traced = _evaluated(graph, values, x, y)
-        expected = np.reshape([*real.values()], traced.shape)
-        if graph != on_symbols()[0] or not agree(traced, expected):
+    graph = on_symbols()
+    if (check := (graph, *params.values(), *points)) not in passed:
+        if graph != on_symbols():
             raise Untraceable(DIFFERS)
-    passed.add(trial)
+        points = [*points, *_AWKWARD]
+        values = {f"k{i}": value for i, value in enumerate(params.values())}
+        with np.errstate(all="ignore"):
+            traced = _evaluated(graph, values, *np.transpose(points))
+        for point, row in zip(points, traced, strict=True):
+            check_agreement([row], lambda point=point: [on_numbers(point)])  # type: ignore[misc]
+        passed.add(check)
     return graph
 
 
@@ -154,6 +143,7 @@ class Traced(NamedTuple):
 
     graph: Graph
     values: Mapping[str, float]
+    reads_outside: bool = False  # whether it froze values that other code could change
 
     def derivative(self, order: int, x: Array, y: Array) -> Array:
         """The loss, gradient or Hessian, with its 1, 2 or 4 numbers along a last axis."""
@@ -232,18 +222,29 @@ Form = Traced | Pointwise
 
 
 class OfForm(Loss):
-    """A form as the loss of a flat vector."""
+    """A form as the loss of a flat vector of one or two variables."""
 
     def __init__(self, form: Form) -> None:
-        self.form = form
+        self.form, self.how = form, form.reason if isinstance(form, Pointwise) else ""
+        self._both = form.both if isinstance(form, Pointwise) else self._from_graph
+
+    def _from_graph(self, x: float, y: float) -> tuple[float, ...]:
+        assert isinstance(self.form, Traced)
+        return evaluator(self.form.graph)({**self.form.values, "x": x, "y": y})
+
+    def _derivative(self, order: int, x: Array) -> Array:
+        u, v = [*x.tolist(), 0.0][:2]
+        return self.form.derivative(order, np.array(u), np.array(v))
 
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
-        return float(self.form.derivative(0, np.array(x[0], float), np.array(x[1], float))[0])
+        return float(self._derivative(0, x)[0])
 
     def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
-        if isinstance(self.form, Pointwise):
-            loss, *slopes = self.form.both(*x.tolist())
-            return loss, np.array(slopes, x.dtype)
-        u, v = np.array(x[0], float), np.array(x[1], float)
-        found = _evaluated(self.form.graph, self.form.values, u, v)
-        return found[0], found[1:].astype(x.dtype)
+        loss, *slopes = self._both(*[*x.tolist(), 0.0][:2])
+        return loss, np.array(slopes[: x.size], x.dtype)
+
+    def hessian(self, x: Array, rows: Array | None = None) -> Array:
+        return self._derivative(2, x).reshape(2, 2)[: x.size, : x.size]
+
+    def hvp(self, x: Array, v: Array, rows: Array | None = None) -> Any:
+        return self.hessian(x).astype(x.dtype) @ v

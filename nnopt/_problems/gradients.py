@@ -1,7 +1,6 @@
-"""Find out what a loss is written in, and so where its gradient can come from."""
+"""Choose where a loss's gradient comes from, and check one that the user gives."""
 
 import contextlib
-import dataclasses
 import math
 import sys
 import warnings
@@ -11,13 +10,25 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._base.errors import Error, InputError, caret_hint
+from nnopt._base.errors import Error, InputError, InputTypeError, caret_hint
 from nnopt._devices.base import is_tensor
-from nnopt._expression.symbols import Untraceable
+from nnopt._expression.expr import Untraceable
+from nnopt._problems.batches import taken
 from nnopt._problems.differences import differences, probed
-from nnopt._problems.losses import Called, Differenced, Given, Jax, Loss, TapedLoss, Torch, is_jax
+from nnopt._problems.losses import (
+    Called,
+    Differenced,
+    Given,
+    Jax,
+    Loss,
+    TapedLoss,
+    Torch,
+    is_jax,
+    one_number,
+)
 
 _EACH_CHECKED = 20  # variables; of more, a few directions are
+NEEDS_TENSORS = "For a loss that is written in PyTorch, give the start as a tensor."
 
 
 def mismatch(loss: Loss, x: Array, rows: Array | None = None, scale: float = 1.0) -> str:
@@ -55,7 +66,7 @@ def warn_of_mismatch(loss: Loss, x: Array, rows: Array | None = None, scale: flo
 
 
 @contextlib.contextmanager
-def at_the_start(what: str) -> Iterator[None]:
+def at_the_start(what: str, hint: str = "") -> Iterator[None]:
     """Around the first call of a user's function."""
     try:
         yield
@@ -63,69 +74,34 @@ def at_the_start(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         message = f"{what} fails when called at the start: {error!r}"
-        raise InputError(message + caret_hint(error)) from error
+        raise InputError(message + caret_hint(error) + hint) from error
 
 
-def _in_libraries(plain: Called, torch: bool, jax: bool) -> Iterator[Called]:
-    """The loss with tensors or JAX's arrays for arguments."""
-    function, layout = plain.function, plain.layout
-    home = layout.home if layout.home.startswith("torch:") else "torch:cpu"
-    narrow = ("float32",) * len(layout.dtypes)  # as its own tensors may be
-    for dtypes in (
-        dict.fromkeys([layout.dtypes, narrow]) if torch and "torch" in sys.modules else ()
-    ):
-        theirs = dataclasses.replace(layout, home=home, dtypes=dtypes)
-        yield Torch(function, theirs).on(plain.data)
-    if jax and "jax" in sys.modules:
-        yield Jax(function, layout, plain.data)
+def _is_near(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-5)
 
 
-def _callable_forms(plain: Called, x: Array, rows: Array | None, on_jax: bool) -> list[Called]:
-    """The forms in which the loss can be called, the best for autograd first."""
-    on_torch, found, first_error = plain.layout.home.startswith("torch:"), [], None
-    if not (on_torch or on_jax):
-        try:
-            result = plain.call(plain.function, plain.params(x), rows)
-            found.append(plain)
-            on_torch, on_jax = is_tensor(result), is_jax(result)
-        except Exception as error:
-            first_error, on_torch, on_jax = error, True, True
-    for form in _in_libraries(plain, on_torch, on_jax):
-        try:
-            with form.setting(0):
-                form.call(form.function, form.params(x), rows)
-            return [form, *found]
-        except Exception as error:
-            first_error = first_error or error
-    if first_error and not found:
-        with at_the_start("The loss"):
-            raise first_error
-    return found
-
-
-def _refusal(form: Called, x: Array, rows: Array | None, trusted: bool) -> str:
-    """Why its autograd won't do, or "". A `trusted` one may cut gradients off on purpose."""
-    try:
-        value, g = form.traced(x, rows) if isinstance(form, TapedLoss) else form.gradient(x, rows)
-        real = form.value(x, rows)
-        if not math.isclose(value, real, rel_tol=1e-5) and form.value(x, rows) == real:
-            return "it gives another value while it is traced"
-        # A loss that draws random numbers has no slope to compare with.
-        settled = (trusted and g.any()) or form.value(x, rows) != real
-        return "" if settled or not mismatch(form, x, rows) else "part of it escapes autograd"
-    except Error:
-        raise
-    except Exception as error:
-        return str(error) if isinstance(error, Untraceable) else f"autograd raises {error!r}"
-
-
-def _compiled(form: Jax, x: Array, rows: Array | None) -> Jax:
-    quick = form.afresh()
+def _on_jax(loss: Jax, x: Array, rows: Array | None, value: float) -> Jax:
+    """Compiled, unless it branches on a value, or would freeze one such as a random number."""
+    quick = loss.afresh()
     quick.compiles = True
-    with contextlib.suppress(Exception):  # it may branch on a value
-        if all(math.isclose(quick.value(x, rows), form.value(x, rows), rel_tol=1e-5) for _ in "ab"):
+    with contextlib.suppress(TypeError, IndexError):  # as JAX's errors of tracing are
+        if _is_near(quick.value(x, rows), value):
             return quick
-    return form
+    return loss
+
+
+def _on_numpy(loss: Called, x: Array, rows: Array | None, value: float, scale: float) -> Loss:
+    """By the tape if that works at the start, and else by differences."""
+    taped = TapedLoss(loss.function, loss.layout, loss.data)
+    try:
+        # A loss that draws random numbers gives another value at every call.
+        if _is_near(taped.traced(x, rows)[0], value) or loss.value(x, rows) != value:
+            return taped
+        reason = "it gives another value while it is traced"
+    except Untraceable as refusal:
+        reason = str(refusal)
+    return Differenced(loss, x, reason, scale)
 
 
 def differentiated(
@@ -138,17 +114,32 @@ def differentiated(
     reason: str = "",
     scale: float = 1.0,
 ) -> Loss:
-    """The loss with the best gradient to be had. A `reason` says that it can't be traced."""
+    """The loss with its gradient. The type of the start says which library it is written in.
+
+    JAX also takes NumPy's arrays, so there the type of the result counts too. A `reason` says why
+    a NumPy loss should not be taped.
+    """
+    loss, hint = plain, ""
+    if plain.layout.home.startswith("torch:"):
+        loss = Torch(plain.function, plain.layout).on(plain.data)
+    elif on_jax:
+        loss = Jax(plain.function, plain.layout, plain.data)
+    elif "torch" in sys.modules:
+        hint = f" {NEEDS_TENSORS}"
+    batch = () if loss.data is None else (taken(loss.data, rows),)
     with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of calls that the user did not ask for
-        forms = _callable_forms(plain, x, rows, on_jax)
-        forms[-1].value(x, rows)
+        warnings.simplefilter("ignore")  # a run gives them again
+        with at_the_start("The loss", hint), loss.setting(0):
+            result = loss.function(loss.params(x), *batch)
+        value = one_number(result)
         if grad is not None:
-            return Given(forms[-1], grad)
-        best, native = forms[0], on_jax or plain.layout.home.startswith("torch:")
-        if best is plain and reason:
+            return Given(loss, grad)
+        if isinstance(loss, Torch):
+            return loss
+        if is_tensor(result):
+            raise InputTypeError(f"The loss returns a tensor. {NEEDS_TENSORS}")
+        if on_jax or is_jax(result):
+            return _on_jax(Jax(plain.function, plain.layout, plain.data), x, rows, value)
+        if reason:
             return Differenced(plain, x, reason, scale)
-        best = TapedLoss(plain.function, plain.layout, plain.data) if best is plain else best
-        if refusal := _refusal(best, x, rows, native):
-            return Differenced(forms[-1], x, refusal, scale)
-        return _compiled(best, x, rows) if isinstance(best, Jax) else best
+        return _on_numpy(plain, x, rows, value, scale)

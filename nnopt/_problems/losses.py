@@ -13,8 +13,8 @@ import numpy as np
 
 from nnopt._base import nest
 from nnopt._base.checks import Array
-from nnopt._base.errors import InputError, InputTypeError
-from nnopt._expression.symbols import Untraceable
+from nnopt._base.errors import Error, InputError, InputTypeError
+from nnopt._expression.expr import Untraceable
 from nnopt._expression.tape import taped_gradient
 from nnopt._problems.batches import taken
 from nnopt._problems.differences import FINEST, differences, probed
@@ -22,18 +22,6 @@ from nnopt._problems.layout import Layout
 
 MOST_DIFFERENCES = 100  # variables; each costs four calls of the loss
 _torch_lock = threading.RLock()  # its generator is global
-
-
-def guarded(function: Callable[..., Any], *args: Any) -> Any:
-    """As NumPy would, give NaN where Python's own arithmetic raises."""
-    try:
-        return function(*args)
-    except ArithmeticError:
-        return math.nan
-    except ValueError as error:
-        if str(error).startswith(("math domain", "expected a", "cannot convert float")):
-            return math.nan
-        raise
 
 
 def one_number(value: Any) -> float:
@@ -51,7 +39,7 @@ def one_number(value: Any) -> float:
 class Loss:
     """`rows` picks a batch, and `key` seeds whatever else is random in that step."""
 
-    how = ""  # the gradient is had
+    how = ""  # how the gradient is computed
     hessian_share = FINEST  # the step for differences of the gradient
 
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
@@ -93,10 +81,17 @@ class Called(Loss):
         return self.layout.given(x.copy())
 
     def call(self, function: Callable[..., Any], params: Any, rows: Array | None) -> Any:
-        """Whatever it returns."""
-        if self.data is None:
-            return guarded(function, params)
-        return guarded(function, params, taken(self.data, rows))
+        """Whatever it returns, or NaN where the function is not defined, as NumPy would give."""
+        batch = () if self.data is None else (taken(self.data, rows),)
+        try:
+            return function(params, *batch)
+        except ArithmeticError:
+            return math.nan
+        except ValueError as error:
+            # As from math.log(-1). With data, it may come from a batch of another size instead.
+            if batch or isinstance(error, Error):
+                raise
+            return math.nan
 
     @contextlib.contextmanager
     def setting(self, key: int) -> Iterator[None]:
@@ -167,7 +162,9 @@ class Differenced(Loss):
         """Found once, beside the start."""
         if self.share is None:
             if (count := self.start.size) > MOST_DIFFERENCES:
-                self._refuse(f"differences serve {MOST_DIFFERENCES} variables, not {count:,}")
+                self._refuse(
+                    f"finite differences are limited to {MOST_DIFFERENCES} variables, not {count:,}"
+                )
             for seed in range(3):  # one direction may happen to be level
                 probe = probed(lambda x: self.value(x, rows), self.start, self.scale, seed)
                 if not probe or probe.is_trusted:

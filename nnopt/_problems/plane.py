@@ -5,7 +5,8 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.errors import InputError, MissingCodeError
 from nnopt._problems.forms import Form
-from nnopt._problems.problem import Problem, Source
+from nnopt._problems.problem import Problem
+from nnopt._problems.ready_made import Source
 from nnopt._problems.surfaces.surface import Surface
 
 

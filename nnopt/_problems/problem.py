@@ -1,8 +1,9 @@
-"""Any loss, with its start and its data: what every verb runs optimizers on."""
+"""Any loss, with its start and its data: what optimizers are run on."""
 
 import copy
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,44 +11,29 @@ import numpy as np
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
-from nnopt._devices.base import Device
 from nnopt._engine.program import Execution
+from nnopt._expression.expr import Untraceable
+from nnopt._expression.graph import Graph, symbol
+from nnopt._expression.outside import Outside
 from nnopt._expression.parser import parse
 from nnopt._expression.variables import pretty
 from nnopt._problems.batches import Batches, checked_data, taken
-from nnopt._problems.forms import Form, Traced
+from nnopt._problems.forms import (
+    UNMOVED,
+    Form,
+    Frame,
+    Pointwise,
+    Traced,
+    trace_function,
+    with_gradient,
+)
 from nnopt._problems.gradients import at_the_start, differentiated, warn_of_mismatch
-from nnopt._problems.layout import Layout, as_arrays, tree_of
+from nnopt._problems.layout import Layout, as_arrays, named_leaves, tree_of
 from nnopt._problems.losses import Called, Loss, is_jax
-from nnopt._problems.small import form_of
+from nnopt._problems.ready_made import ReadyLoss, Source
 from nnopt._problems.written import OfFormula, Spread, arguments_of, name_for, without_sympy
 
-Measure = Callable[[Any, Any, str], tuple[Any, Any]]
-"""From a row of parameters for each run, and a batch of tables, which may also have an axis for the
-runs: each run's loss, and its "gradient" or its "accuracy" if the last argument names one."""
-
-
-class Source:
-    """The loss of a ready-made problem, which needs no user's code."""
-
-    has_metrics = False  # whether its scores hold more than the loss
-
-    def loss(self, layout: Layout, data: Any) -> Loss:
-        """With its gradient."""
-        raise NotImplementedError
-
-    @property
-    def width(self) -> int:
-        """How many values a run holds for each sample, if its runs can be `stacked`."""
-        return 0
-
-    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
-        """The loss of many runs at once. If `compiled`, there is work enough to wait for Numba."""
-        raise NotImplementedError
-
-    def lowest(self, data: Any) -> float | None:
-        """The least loss that there is, if that is known."""
-        return None
+Function = Callable[..., Any]
 
 
 class Problem:
@@ -64,6 +50,10 @@ class Problem:
     With `data`, an array or a tuple or dict of arrays, both functions take `(x, batch)`. A batch
     has the form of `data`, with `batch_size` rows, or all. `validation` is more data to score on.
     """
+
+    # What a Surface adds to the function: its keyword arguments, and a rotation or scaling.
+    _params: Mapping[str, float] = {}
+    _frame: Frame = UNMOVED
 
     def __init__(
         self,
@@ -107,13 +97,14 @@ class Problem:
         self._source, self._grad, self._layout, self._first = source, grad, layout, first
         self._draw, self._on_jax = draw, on_jax
         self._made: Loss | None = None
-        self._pinned: Any = None  # the form as it was when a run began
+        self._pinned: Form | None = None  # the form as it was when a run began
         self._found: dict[Any, Any] = {}  # minima, rates and checks, once worked out
         self._heads: tuple[str, ...] = ("x",)  # the names that the user gave the variables
+        self._formula: Graph | None = None
         if isinstance(source, str):
-            self._heads = parse(source).variables
+            self._formula, self._heads = parse(source, self._params)
         elif not isinstance(source, Source):
-            self._heads = tuple(arguments_of(source)[0][:1])
+            self._heads = tuple(arguments_of(source, self._params)[0][:1])
 
     def _set_data(self, data: Any, batch_size: Any, validation: Any) -> None:
         self._data: Any = None
@@ -125,15 +116,12 @@ class Problem:
         if validation is not None:
             self._validation = checked_data("validation", validation)[0]
             nest.check_same_keys(self._data, self._validation, (), ("data", "validation"))
-        if self._is_spread:
-            self._heads = tuple(arguments_of(self._source)[0][: self.size])
-
-    @property
-    def _is_spread(self) -> bool:
-        """Whether the loss takes each number as an argument of its own."""
-        if isinstance(self._source, str | Source) or self._layout.shape != (self.size,):
-            return False
-        return arguments_of(self._source)[1] - (self._data is not None) == self.size > 1
+        # Whether the loss takes each number as an argument of its own.
+        self._is_spread = False
+        if callable(self._source) and self._layout.shape == (self.size,):
+            names, needed = arguments_of(self._source, self._params)
+            self._is_spread = needed - (data is not None) == self.size > 1
+            self._heads = tuple(names[: self.size]) if self._is_spread else self._heads
 
     def _check(self) -> None:
         """Call the user's code now, so that its faults show before any work is done."""
@@ -165,25 +153,30 @@ class Problem:
         return self._made
 
     def _make_loss(self) -> Loss:
-        source, grad = self._source, self._grad
-        if isinstance(source, Source):
-            return source.loss(self._layout, self._data)
-        if isinstance(source, str):
-            formula = parse(source)
-            if (
-                self.size == 1
-                and formula.variables == ("x", "y")
-                and "x1" not in formula.graph.inputs
-            ):
-                formula = formula._replace(variables=("x",))
-            if len(formula.variables) != self.size or not isinstance(self._layout.skeleton, str):
-                listed = ", ".join(map(pretty, formula.variables))
-                raise InputError(f"start must be one number for each of the variables: {listed}.")
-            return OfFormula(formula)
-        if self._is_spread:
-            source, grad = Spread(source), grad and Spread(grad)
-        plain, rows = Called(source, self._layout, self._data), self._batches.rows(0, 0)
-        return differentiated(plain, grad, self._first, rows, on_jax=self._on_jax)
+        if isinstance(self._source, Source):
+            return self._source.loss(self._layout, self._data)
+        if self._formula is None:
+            return self._differentiated(self._source)
+        names = self._heads
+        if self.size == 1 and names == ("x", "y") and "x1" not in self._formula.inputs:
+            names = ("x",)
+        if len(names) != self.size or not isinstance(self._layout.skeleton, str):
+            listed = ", ".join(map(pretty, names))
+            raise InputError(f"start must be one number for each of the variables: {listed}.")
+        return OfFormula(self._formula, self.size)
+
+    def _of_point(self, function: Function) -> Function:
+        """The user's loss or gradient, with all the variables as its first argument."""
+        return Spread(function) if self._is_spread else function
+
+    def _differentiated(self, function: Function, reason: str = "", scale: float = 1.0) -> Loss:
+        """The function before any rotation or scaling, with its gradient."""
+        loss, grad = self._of_point(function), self._grad and self._of_point(self._grad)
+        if self._params:
+            loss, grad = (f and functools.partial(f, **self._params) for f in (loss, grad))
+        x = self._first if self._frame == UNMOVED else np.array(self._frame.inward(*self._first))
+        plain, rows = Called(loss, self._layout, self._data), self._batches.rows(0, 0)
+        return differentiated(plain, grad, x, rows, on_jax=self._on_jax, reason=reason, scale=scale)
 
     def _scores(self, x: Array) -> dict[str, float]:
         """The loss on all the data, and the problem's other measures."""
@@ -214,30 +207,92 @@ class Problem:
     def _start_for(self, seed: int = 0) -> Array:
         return self._vector(self._draw(seed)) if self._draw and seed else self._first
 
+    def _graph_of(self, function: Any, results: int, outside: Outside) -> Graph:
+        """The user's loss or gradient, on one or two variables. It may raise Untraceable."""
+        layout = self._layout
+        if layout.home != "cpu" or self._on_jax or layout.dtype != np.float64:
+            raise Untraceable("it is not written for NumPy's float64")
+        safe = self._of_point(outside.safe_callable(name_for(function, ()), function))
+        data = () if self._data is None else (outside.safe("the data", self._data),)
+
+        def call(x: Any, /, **params: Any) -> list[Any]:
+            leaves = (part if part.ndim else part[()] for part in layout.parts(x))
+            found = named_leaves(safe(layout.holding(leaves), *data, **params))
+            order = layout.names if found.keys() == {*layout.names} else found
+            return [found[name] for name in order]
+
+        graph = self._traced(call)
+        if len(graph.outputs) != results:
+            raise Untraceable(f"it does not return {results} numbers")
+        return graph
+
+    def _traced(self, call: Callable[..., list[Any]]) -> Graph:
+        start = [*self._first.tolist(), 0.0][:2]
+        passed = self._found.setdefault("checks", set())
+        return trace_function(call, self.size, self._params, [self._frame.inward(*start)], passed)
+
+    def _loss_graph(self, outside: Outside) -> Graph:
+        if self._formula:
+            return Graph.of(self._formula.call({"x0": symbol("x"), "x1": symbol("y")}))
+        if not isinstance(self._source, Source):
+            return self._graph_of(self._source, 1, outside)
+        if not isinstance(ready := self._loss(), ReadyLoss):
+            raise Untraceable(ready.how)
+        return self._traced(lambda x: [ready.measure(x, ready.data, "")[0]])
+
+    def _pointwise(self, reason: str) -> Pointwise:
+        return Pointwise(self._loss(), self.size, self._frame, reason)
+
     def _form(self) -> Form:
-        """The loss on all the data, of at most two variables. For one, y² is added to it."""
+        """The loss on all the data, of at most two variables, as it is now.
+
+        A function is traced anew, since its globals may change. To a loss of x alone, y² is added:
+        its minima then lie on the line y = 0, where runs stay.
+        """
         if self._pinned:
-            return self._pinned  # type: ignore[no-any-return]
-        passed = self._found.setdefault("trials", set())
-        return form_of(self._loss(), self._first, (self._source, self._grad), passed)
+            return self._pinned
+        if self._formula and "form" in self._found:
+            return self._found["form"]  # type: ignore[no-any-return]
+        outside, y = Outside(with_data=True), symbol("y")
+        try:
+            loss = self._loss_graph(outside)
+            slopes = self._grad and self._graph_of(self._grad, self.size, outside)
+        except Untraceable as refusal:
+            return self._pointwise(str(refusal))
+        if self.size == 1:
+            loss = Graph.of([loss.call()[0] + y * y])
+            slopes = slopes and Graph.of([*slopes.call(), 2 * y])
+        values = {f"k{i}": value for i, value in enumerate(self._params.values())}
+        values |= {f"frame_{name}": value for name, value in self._frame._asdict().items()}
+        graph = with_gradient(loss, slopes, self._frame != UNMOVED)
+        form = Traced(graph, values, outside.reads_values)
+        if self._formula and not self._grad:
+            self._found["form"] = form
+        return form
 
     def _may_fuse(self) -> bool:
         """One or two variables, with no batches to draw and nothing else to score."""
         is_plain = self.size <= 2 and self._batches.per_epoch == 1 and self._validation is None
         return is_plain and not (isinstance(self._source, Source) and self._source.has_metrics)
 
-    def _fused_form(self) -> Form | None:
-        """What a generated loop can step on."""
+    def _fused_form(self) -> Traced | None:
+        """What the compiled loop can step on."""
         form = self._form() if self._may_fuse() else None
         return form if isinstance(form, Traced) else None
 
     def _frozen(self) -> Self:
         """A copy that is traced and compiled for the function's globals as they are now."""
-        if self._pinned is not None:
+        if self._pinned or (self._formula and not self._grad):
             return self
         twin = copy.copy(self)
-        twin._made = self._loss().afresh()
-        twin._pinned = self._may_fuse() and twin._form()
+        twin._made = self._made and self._made.afresh()
+        twin._pinned = twin._form() if self._may_fuse() else None
+        return twin
+
+    def _untraced(self, reason: str) -> Self:
+        """A copy that calls the function itself."""
+        twin = copy.copy(self)
+        twin._pinned = self._pointwise(reason)
         return twin
 
     def _remembered(self, what: Any, work: Any) -> Any:
@@ -250,10 +305,9 @@ class Problem:
     def _fingerprint(self) -> Any:
         if isinstance(self._source, str | Source):
             return None
+        loss, rows = self._loss(), self._batches.rows(0, 0)
         with np.errstate(all="ignore"):
-            return repr(
-                [self._loss().value(self._first + u, self._batches.rows(0, 0)) for u in (0, 0.37)]
-            )
+            return repr([loss.value(self._first + u, rows) for u in (0, 0.37, -1.1)])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_found": {}}
@@ -315,7 +369,7 @@ class Problem:
 
     def rate_for(self, optimizer: Any) -> float:
         """A learning rate that makes a good first picture of an optimizer, class or name."""
-        from nnopt._experiments.runs.rate_search import first_rate
+        from nnopt._experiments.tuning.first_rate import first_rate
 
         return first_rate(self, optimizer)
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._base.errors import Error, FormulaError, InputError
+from nnopt._base.errors import FormulaError, InputError, InputTypeError
+from nnopt._devices.base import is_tensor
 from nnopt._expression.parser import parse
+from nnopt._problems.losses import is_jax
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.catalog import as_surface, is_listed
 from nnopt._problems.surfaces.surface import Surface
@@ -17,17 +19,23 @@ from nnopt._problems.written import arguments_of, takes_one, without_sympy
 _STARTS = (-2.25, 2.25, 0.6)  # of one variable; the first where the loss is finite is taken
 
 
-def _from_anywhere(loss: Any) -> Problem:
+def _from_anywhere(formula: str) -> Problem:
     for start in _STARTS[:-1]:
         with contextlib.suppress(InputError):
-            return Problem(loss, start)
-    return Problem(loss, _STARTS[-1])
+            return Problem(formula, start)
+    return Problem(formula, _STARTS[-1])
 
 
 def _is_pair(start: Any) -> bool:
     """Whether it could be a surface's."""
-    return start is None or (
-        hasattr(start, "__len__") and getattr(start, "ndim", 1) == 1 and len(start) == 2
+    return hasattr(start, "__len__") and getattr(start, "ndim", 1) == 1 and len(start) == 2
+
+
+def _variable_count(formula: str, is_curve: bool) -> int:
+    """A formula in x alone is also one in x and y, unless it is known to be a curve."""
+    graph, variables = parse(formula)
+    return (
+        1 if variables == ("x", "y") and "x1" not in graph.inputs and is_curve else len(variables)
     )
 
 
@@ -35,59 +43,60 @@ def as_problem(thing: Any, start: Any = None) -> Problem:
     """From itself, a surface's name, a formula or a function, which `start` may explain."""
     if isinstance(thing, Problem):
         return thing
-    loss = without_sympy(thing)
-    is_number = isinstance(start, numbers.Real) or getattr(start, "shape", None) in ((), (1,))
-    is_number |= isinstance(start, list | tuple) and len(start) == 1
+    loss, count = without_sympy(thing), 2
     if isinstance(loss, str) and not is_listed(loss):
-        try:
-            graph, variables = parse(loss)
-        except FormulaError:
-            return as_surface(loss)  # which may know of a name that was meant
-        is_curve = is_number or (start is None and loss is not thing)
-        count = (
-            1
-            if variables == ("x", "y") and "x1" not in graph.inputs and is_curve
-            else len(variables)
-        )
-    elif callable(loss) and (
-        takes_one(loss) or (arguments_of(loss)[1] == 1 and not _is_pair(start))
-    ):
-        count = 1
-        with contextlib.suppress(Error, TypeError):
-            if start is None and np.ndim(Problem(loss, [0.6, 0.3]).start):
-                return Surface(loss)
-    else:
-        count = max(arguments_of(loss)[1], 2) if callable(loss) else 2
-    if count == 2:
-        return as_surface(loss)
-    if start is None and count > 2:
-        raise InputError(f"The loss has {count} variables. Give a start with a number for each.")
-    if start is None and callable(loss):
-        try:
+        is_number = isinstance(start, numbers.Real) or getattr(start, "shape", None) in ((), (1,))
+        is_number |= isinstance(start, list | tuple) and len(start) == 1
+        with contextlib.suppress(FormulaError):  # `as_surface` may know of a name that was meant
+            count = _variable_count(loss, is_number or (start is None and loss is not thing))
+        if count == 1 and start is None:
             return _from_anywhere(loss)
-        except Error as error:
+    elif callable(loss):
+        needed = arguments_of(loss)[1]
+        if takes_one(loss) and start is None:
             raise InputError(
-                f"Give a start: the loss takes neither one number nor two. {error}"
-            ) from error
-    return _from_anywhere(loss) if start is None else Problem(loss, start)
+                "The loss takes one argument, so give a start: a number, or an array of the shape "
+                "that it takes. For a vector of two, nnopt.Surface(loss) chooses one."
+            )
+        is_vector = takes_one(loss) or (needed == 1 and start is not None and not _is_pair(start))
+        count = 1 if is_vector else max(needed, 2)
+    if count == 2:
+        needs_library = is_tensor(start) or is_jax(start)
+        return Surface(loss, start=start) if callable(loss) and needs_library else as_surface(loss)
+    if start is None:
+        raise InputError(f"The loss has {count} variables. Give a start with a number for each.")
+    return Problem(loss, start)
 
 
-def one_of(thing: Any, starts: Any) -> Any:
-    """The start that explains `thing`, where `starts` may be one or several."""
-    if (
-        isinstance(thing, Problem)
-        or not isinstance(starts, list | tuple | np.ndarray)
-        or not len(starts)
-    ):
-        return starts if isinstance(starts, Mapping) else None
+def _first_of(thing: Any, starts: Any) -> Any:
+    """The start that explains `thing`, where `starts` may be one or several.
+
+    A flat list is one vector, unless `thing` is a formula with another number of variables.
+    """
+    if isinstance(thing, Problem) or not np.iterable(starts):
+        return None
+    if not isinstance(starts, list | tuple | np.ndarray) or not len(starts):
+        return starts if isinstance(starts, Mapping) or hasattr(starts, "shape") else None
     while np.ndim(starts[0]) or isinstance(starts[0], Mapping):
         if isinstance(starts := starts[0], Mapping):
             return starts
-    try:  # one vector, or several numbers
-        return (
-            starts
-            if as_problem(thing, starts).size == len(starts) or len(starts) == 1
-            else starts[0]
-        )
-    except Error:
-        return starts[0]
+    formula = without_sympy(thing)
+    if isinstance(formula, str) and len(starts) > 1:
+        with contextlib.suppress(FormulaError):
+            if _variable_count(formula, is_curve=False) != len(starts):
+                return starts[0]
+    return starts
+
+
+def problem_for_starts(thing: Any, starts: Any) -> Problem:
+    """As `as_problem`, where there may be several starts."""
+    start = _first_of(thing, starts)
+    try:
+        return as_problem(thing, start)
+    except (InputError, InputTypeError) as error:
+        if start is not None and start is starts and callable(thing) and np.ndim(start) == 1:
+            raise type(error)(
+                f"{error} A flat list of starts is one vector. To sweep a function of one number, "
+                "give nnopt.Problem(loss, start) in its place."
+            ) from error
+        raise

@@ -14,26 +14,18 @@ from nnopt._base.memory import require_memory
 from nnopt._devices.base import Device
 from nnopt._problems import data as tables
 from nnopt._problems.layout import Layout, to_host
-from nnopt._problems.losses import Called, Given, Loss
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.sources import OfModule, OfNetwork, module_data
-from nnopt._problems.problem import Measure, Problem, Source
+from nnopt._problems.problem import Problem
+from nnopt._problems.ready_made import Measure, Source
 
 _VALIDATION = ("The validation X", "the validation y")
 
 
-class _WithGradient(Source):
-    """A subclass gives `value` and `grad`."""
-
-    value: Any
-    grad: Any
-
+class _Formula(Source):
     @property
     def width(self) -> int:
         return 16
-
-    def loss(self, layout: Layout, data: Any) -> Loss:
-        return Given(Called(self.value, layout, data), self.grad)
 
 
 def turned(x: Array) -> Array:
@@ -43,23 +35,17 @@ def turned(x: Array) -> Array:
 
 
 @dataclass(eq=False)
-class Quadratic(_WithGradient):
+class Quadratic(_Formula):
     curvatures: Array
     rotated: bool
 
-    def value(self, x: Array) -> Any:
-        x = turned(x) if self.rotated else x
-        return (self.curvatures * x * x).sum() / 2  # as lanes add; a dot rounds by the CPU at hand
-
-    def grad(self, x: Array) -> Any:
-        return turned(self.curvatures * turned(x)) if self.rotated else self.curvatures * x
-
-    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+    def measure(self, device: Device, layout: Layout, compiled: bool) -> Measure:
         curvatures, turn = device.put(self.curvatures), turned if self.rotated else lambda x: x
 
         def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
-            slope = curvatures * (x := turn(x))
-            return (slope * x).sum(axis=1) / 2, turn(slope) if also else 0
+            x = turn(x)
+            slope = curvatures * x
+            return (slope * x).sum(axis=-1) / 2, turn(slope) if also else 0
 
         return measure
 
@@ -68,22 +54,17 @@ class Quadratic(_WithGradient):
 
 
 @dataclass(eq=False)
-class Rosenbrock(_WithGradient):
-    def value(self, x: Array) -> Any:
-        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
-
-    def grad(self, x: Array) -> Any:
-        gap = 200 * (x[1:] - x[:-1] ** 2)
-        return np.concatenate([-2 * x[:-1] * gap - 2 * (1 - x[:-1]), [0]]) + np.concatenate(
-            [[0], gap]
-        )
-
-    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+class Rosenbrock(_Formula):
+    def measure(self, device: Device, layout: Layout, compiled: bool) -> Measure:
         def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
-            gap, short, g = x[:, 1:] - x[:, :-1] ** 2, 1 - x[:, :-1], np.zeros_like(x)
-            g[:, :-1] = -2 * x[:, :-1] * (200 * gap) - 2 * short
-            g[:, 1:] += 200 * gap
-            return (100 * gap**2 + short**2).sum(axis=1), g
+            gap, short = x[..., 1:] - x[..., :-1] ** 2, 1 - x[..., :-1]
+            loss = (100 * gap**2 + short**2).sum(axis=-1)
+            if not also:
+                return loss, 0
+            g = np.zeros_like(x)
+            g[..., :-1] = -2 * x[..., :-1] * (200 * gap) - 2 * short
+            g[..., 1:] += 200 * gap
+            return loss, g
 
         return measure
 
@@ -92,85 +73,64 @@ class Rosenbrock(_WithGradient):
 
 
 @dataclass(eq=False)
-class LeastSquares(_WithGradient):
-    def value(self, w: Array, batch: Any) -> Any:
-        X, y = batch
-        return np.sum((X @ w - y) ** 2) / (2 * len(X))
-
-    def grad(self, w: Array, batch: Any) -> Any:
-        X, y = batch
-        return X.T @ (X @ w - y) / len(X)
-
-    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+class LeastSquares(_Formula):
+    def measure(self, device: Device, layout: Layout, compiled: bool) -> Measure:
         def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
             (X, y), count = batch, batch[0].shape[-2]
-            error = X @ x.reshape(len(x), X.shape[-1], -1) - y
+            error = X @ x.reshape(*x.shape[:-1], X.shape[-1], -1) - y
             g = (X.swapaxes(-1, -2) @ error / count).reshape(x.shape) if also else 0
-            return (error**2).sum(axis=(1, 2)) / (2 * count), g
+            return (error**2).sum(axis=(-2, -1)) / (2 * count), g
 
         return measure
 
     def lowest(self, data: Any) -> float:
-        return float(self.value(np.linalg.lstsq(*data)[0], data))
-
-
-class _Classifier(Given):
-    def scores(self, x: Array) -> dict[str, float]:
-        (X, y), w = self.loss.data, self.loss.params(x)
-        right = (X @ w > 0) == y if w.ndim == 1 else (X @ w).argmax(axis=1) == y.argmax(axis=1)
-        return {"loss": self.value(x), "accuracy": float(right.mean())}
+        w = np.linalg.lstsq(*data)[0]
+        return self.loss(Layout.of(w), data).value(w.ravel())
 
 
 @dataclass(eq=False)
-class Logistic(_WithGradient):
+class Logistic(_Formula):
     """`y` is 0 or 1, or one-hot. `l2` has a number for each row of the weights."""
 
     l2: Array
     has_metrics = True
 
-    def loss(self, layout: Layout, data: Any) -> Loss:
-        return _Classifier(Called(self.value, layout, data), self.grad)
-
-    def value(self, w: Array, batch: Any) -> Any:
-        X, y = batch
-        z = X @ w
-        total = np.logaddexp(0, z) if w.ndim == 1 else np.logaddexp.reduce(z, axis=1)
-        return (total.sum() - (y * z).sum()) / len(X) + np.sum(self.l2 * w.T**2) / 2
-
-    def grad(self, w: Array, batch: Any) -> Any:
-        X, y = batch
-        z = X @ w
-        total = np.logaddexp(0, z) if w.ndim == 1 else np.logaddexp.reduce(z, 1, keepdims=True)
-        return X.T @ (np.exp(z - total) - y) / len(X) + (self.l2 * w.T).T
-
-    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
-        l2 = device.put(self.l2[:, None])
+    def measure(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+        l2, both = device.put(self.l2[:, None]), (-2, -1)
 
         def measure(x: Any, batch: Any, also: str) -> tuple[Any, Any]:
             (X, y), count = batch, batch[0].shape[-2]
-            z = X @ (w := x.reshape(len(x), X.shape[-1], -1))
-            top = z.max(axis=2, keepdims=True) if (several := z.shape[2] > 1) else np.maximum(z, 0)
-            odds = np.exp(z - top if several else -abs(z))
-            total = top + (np.log(odds.sum(axis=2, keepdims=True)) if several else np.log1p(odds))
-            loss = (total.sum(axis=(1, 2)) - (y * z).sum(axis=(1, 2))) / count
-            loss = loss + (l2 * w**2).sum(axis=(1, 2)) / 2
+            w = x.reshape(*x.shape[:-1], X.shape[-1], -1)
+            z = X @ w
+            if z.shape[-1] > 1:
+                top = z.max(axis=-1, keepdims=True)
+                total = top + np.log(np.exp(z - top).sum(axis=-1, keepdims=True))
+            else:
+                total = np.maximum(z, 0) + np.log1p(np.exp(-abs(z)))
+            loss = (total.sum(axis=both) - (y * z).sum(axis=both)) / count
+            loss = loss + (l2 * w**2).sum(axis=both) / 2
             if also == "gradient":
                 g = X.swapaxes(-1, -2) @ (np.exp(z - total) - y) / count + l2 * w
                 return loss, g.reshape(x.shape)
-            right = z.argmax(axis=2) == y.argmax(axis=-1) if several else ((z > 0) == y)[..., 0]
-            return loss, right.mean(axis=1)
+            if not also:
+                return loss, 0
+            right = z.argmax(-1) == y.argmax(-1) if z.shape[-1] > 1 else ((z > 0) == y)[..., 0]
+            return loss, right.mean(axis=-1)
 
         return measure
 
     def lowest(self, data: Any) -> float | None:
         """By Newton's method, for two labels and a penalty, with which there is a minimum."""
         (X, y), w = data, np.zeros(len(self.l2))
-        for _ in range(100 if y.ndim == 1 and self.l2.any() and len(w) <= 1000 else 0):
-            p, g = np.exp(-np.logaddexp(0, -X @ w)), self.grad(w, data)
+        if y.ndim > 1 or not self.l2.any() or len(w) > 1000:
+            return None
+        loss = self.loss(Layout.of(w), data)
+        for _ in range(100):
+            p, (value, g) = np.exp(-np.logaddexp(0, -X @ w)), loss.gradient(w)
             move = np.linalg.lstsq(X.T * (p * (1 - p)) @ X / len(X) + np.diag(self.l2), g)[0]
             if g @ move < 1e-15:
-                return float(self.value(w, data))
-            while self.value(w - move, data) > self.value(w, data):
+                return float(value)
+            while loss.value(w - move) > value:
                 move /= 2
             w = w - move
         return None

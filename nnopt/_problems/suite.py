@@ -11,7 +11,8 @@ from nnopt._base.errors import MissingPackageError
 from nnopt._problems import standard
 from nnopt._problems.networks import datasets
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.problem import Problem, Source
+from nnopt._problems.problem import Problem
+from nnopt._problems.ready_made import Source
 
 # By how the problems' names begin.
 CREDITS = {

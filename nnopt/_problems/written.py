@@ -1,6 +1,5 @@
 """A loss as people write it: a formula, a SymPy expression, or a function of any arguments."""
 
-import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Collection
@@ -13,7 +12,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import FormulaError
 from nnopt._expression.derivative import derivatives, with_products
 from nnopt._expression.graph import Graph
-from nnopt._expression.parser import Formula, parse
+from nnopt._expression.parser import parse
 from nnopt._expression.printers import evaluator
 from nnopt._expression.variables import canonical, in_order
 from nnopt._problems.losses import Loss
@@ -56,17 +55,12 @@ def arguments_of(function: Function, params: Collection[str] = ()) -> tuple[list
 
 
 def takes_one(function: Function, params: Any = None) -> bool:
-    """Whether it is a function of one vector or number, and not of x and y."""
+    """Whether it is a function of one vector or number, and not of x and y.
+
+    A second argument that has a default is a constant, unless it is named y.
+    """
     names, needed = arguments_of(function, params or ())
-    if needed != 1 or len(names) == 1:
-        return needed == 1
-    # Its second argument has a default, and may be either y or a constant.
-    point = np.array([0.6, 0.3])
-    for arguments in (point, [point]):
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            function(*arguments, **params or {})
-            return arguments is not point
-    return False
+    return needed == 1 and names[1:2] != ["y"]
 
 
 def name_for(source: Any, variables: Collection[str]) -> str:
@@ -92,10 +86,10 @@ class OfFormula(Loss):
 
     how = "its gradient comes from its formula"
 
-    def __init__(self, formula: Formula) -> None:
-        self.names = [f"x{i}" for i in range(len(formula.variables))]
-        slopes = [slope for name in self.names for slope in derivatives(formula.graph, name)]
-        self.graph = Graph.of(Graph.of(formula.graph.call() + slopes).call(build=with_products))
+    def __init__(self, formula: Graph, size: int) -> None:
+        self.names = [f"x{i}" for i in range(size)]
+        slopes = [slope for name in self.names for slope in derivatives(formula, name)]
+        self.graph = Graph.of(Graph.of(formula.call() + slopes).call(build=with_products))
 
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
         return float(self.gradient(x)[0])

@@ -11,8 +11,10 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import Error
 from nnopt._base.table import Table
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.eager import BareJournal, EndsJournal
+from nnopt._experiments.runs.eager import ending
 from nnopt._experiments.steppers import ForeignOptimizer
+from nnopt._experiments.sweeps.eager import ends_of_one
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.trial import Trial
 from nnopt._problems.problem import Problem
 
@@ -57,12 +59,8 @@ def _trial(problem: Problem, opt: Optimizer, steps: int = _STEPS) -> Trial:
 
 def _path(problem: Problem, opt: Optimizer, steps: int = _STEPS) -> Array:
     """NaN from where it diverged."""
-    points = (
-        EndsJournal(_trial(problem, opt, steps), range(steps + 1), width=problem.size)
-        .taken()
-        .points
-    )
-    return np.array([points.get(k, np.full(problem.size, np.nan)) for k in range(steps + 1)])
+    wanted = OutcomeSpec(tuple(range(steps + 1)), width=problem.size)
+    return ends_of_one(_trial(problem, opt, steps), wanted).points[0]  # type: ignore[no-any-return]
 
 
 def _same(path: Array, other: Array) -> bool:
@@ -95,15 +93,12 @@ def _rests(opt: Optimizer) -> str:
 def _resumes(opt: Optimizer) -> str:
     problem, half = _bowl(), _STEPS // 2
     if isinstance(opt, ForeignOptimizer):
-        whole, first = (
-            BareJournal(t := _trial(problem, opt, n), t.beginning()).taken() for n in (_STEPS, half)
-        )
+        trial = _trial(problem, opt, _STEPS)
+        first = ending(trial._replace(steps=half), trial.beginning())
+        assert first.stepper
         first.stepper.reload()
-        return (
-            "yes"
-            if np.array_equal(whole.x, BareJournal(whole.trial, first.checkpoint()).taken().x)
-            else "no"
-        )
+        is_same = np.array_equal(ending(trial, trial.beginning()).x, ending(trial, first).x)
+        return "yes" if is_same else "no"
 
     def stepped(optimizer: Optimizer, x: Array) -> Array:
         for _ in range(half):
@@ -141,7 +136,9 @@ def _state(opt: Optimizer) -> Any:
     start = np.random.default_rng(0).standard_normal((64, 64))
     weights = np.geomspace(1, 10, start.size).reshape(start.shape)
     trial = _trial(Problem(lambda x: np.sum(weights * x**2) / 2, start, lambda x: weights * x), opt)
-    return f"{BareJournal(trial, trial.beginning()).taken().stepper.size() / start.size:.3g}"
+    stepper = ending(trial, trial.beginning()).stepper
+    assert stepper
+    return f"{stepper.size() / start.size:.3g}"
 
 
 _MEASURES: dict[str, Callable[[Optimizer], Any]] = {

@@ -12,7 +12,7 @@ from nnopt._base import checks
 from nnopt._base.atomic import as_file, as_path, file_errors, replacing, write_text
 from nnopt._base.table import Table
 from nnopt._base.words import counted
-from nnopt._engine.compiling import is_ours
+from nnopt._engine.tracing import is_ours
 from nnopt._experiments.runs.ranking import NOT_APART
 from nnopt._experiments.tuning.descriptions import protocol_text, workload_names
 from nnopt._experiments.tuning.standings import Tournament

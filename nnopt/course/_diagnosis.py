@@ -1,5 +1,6 @@
 """Run a student's optimizer beside the right one and beside known slips, and name the match."""
 
+import inspect
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.tracing import surroundings_of
 from nnopt.course._question import UNANSWERED, Verdict, raised
 from nnopt.course._slips import ADVICE, RULES, Probe, follow
 from nnopt.course._trials import path_of
@@ -132,7 +132,8 @@ def _judge(
 
 def _path(given: Optimizer, names: Mapping[str, str], trial: Probe) -> tuple[Probe, Array]:
     tried = given.replace(**{names[name]: value for name, value in trial.settings.items()})
-    meant_to_decay = "weight_decay" in names and "weight_decay" in surroundings_of(tried).words
+    mentioned = inspect.unwrap(type(tried).update).__code__.co_names
+    meant_to_decay = "weight_decay" in names and "weight_decay" in mentioned
     if meant_to_decay and tried.decay == "coupled":  # the engine's would hide that it does not
         tried = tried.replace(decay="own")
     steps = len(trial.gradients)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
-from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments import loop
+from nnopt._experiments.loop import Loop
 from nnopt._experiments.steppers import stepper_for
 from nnopt._experiments.trial import Checkpoint
+from nnopt._problems.batches import Batches
 from nnopt._problems.layout import Layout
 
 
@@ -25,32 +25,20 @@ def _fresh(optimizer: Any) -> Optimizer:
     return optimizer.replace()
 
 
-class _Path:
-    """The journal of `descend`."""
+class _Gradients:
+    """`gradient(x, t)` as the loop's loss, whose key is the step."""
 
-    def __init__(self, opt: Optimizer, gradient: Any, x: Array, steps: int, age: int) -> None:
-        self.opt, self.gradient, self.x, self.flat = opt, gradient, x, x.reshape(-1)
-        self.stepper = stepper_for(opt, None, Layout.of(x), Checkpoint(0, self.flat, age))
-        self.path = np.full((steps + 1, *x.shape), np.nan)
-        self.path[0] = x
+    def __init__(self, name: str, gradient: Any, shape: tuple[int, ...], steps: int) -> None:
+        self._name, self._gradient, self._shape, self._steps = name, gradient, shape, steps
 
-    def measure(self, step: int, x: Array) -> tuple[float, Array]:
-        point = x.reshape(self.x.shape).copy()
-        return 0.0, np.ravel(np.zeros_like(point) + self.gradient(point, step + 1))
+    def value(self, x: Array, rows: None, key: int) -> NoReturn:
+        raise InputError(f"{self._name} needs the loss, not just a gradient. Use nnopt.run.")
 
-    def objective(self, step: int, loss: Any) -> RuleObjective:
-        def f(_: Array) -> float:
-            raise InputError(f"{self.opt.name} needs the loss, not just a gradient. Use nnopt.run.")
-
-        f.grad = lambda x: self.measure(step, x)[1]  # type: ignore[attr-defined]
-        return RuleObjective(f, self.flat)
-
-    def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool] | None:
-        return None if np.isnan(self.path[step]).any() else (self.opt.lr, False)
-
-    def after(self, step: int) -> None:
-        point = self.stepper.solution(self.flat).reshape(self.x.shape)
-        self.path[step + 1] = np.where(np.isfinite(point), point, np.nan)
+    def gradient(self, x: Array, rows: None, key: int) -> tuple[None, Array]:
+        point = x.reshape(self._shape).copy()
+        if key == self._steps:  # no step is taken from the last point
+            return None, x
+        return None, np.ravel(np.zeros_like(point) + self._gradient(point, key + 1))
 
 
 def descend(
@@ -73,10 +61,17 @@ def path_of(
     """As `descend`, with `age` steps on the optimizer's clock already."""
     x = np.array(start, dtype=float)
     require_memory((steps + 1) * x.nbytes, "The path")
-    journal = _Path(opt, gradient, x, steps, age)
+    path, flat = np.full((steps + 1, *x.shape), np.nan), x.reshape(-1)
+    stepper = stepper_for(opt, Layout.of(x), Checkpoint(0, flat, age))
+    loss = _Gradients(opt.name, gradient, x.shape, steps)
+    loop = Loop(flat, loss, stepper, lambda _: opt.lr, Batches())
     with np.errstate(all="ignore"):
-        loop.descend(journal.flat, range(steps), journal.stepper, journal)
-    return journal.path
+        for step in loop.points(0, steps):
+            point = loop.point().reshape(x.shape)
+            path[step] = np.where(np.isfinite(point), point, np.nan)
+            if np.isnan(path[step]).any():
+                break
+    return path
 
 
 def steps_until(reached: Any) -> int | None:

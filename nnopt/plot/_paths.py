@@ -13,7 +13,7 @@ from matplotlib.transforms import Affine2D
 
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box
-from nnopt._experiments.runs.planar import in_plane
+from nnopt._experiments.compiled.planar import in_plane
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.problem import Problem
 from nnopt._problems.reading import as_problem

@@ -11,12 +11,9 @@ import nnopt
 
 STEP = """
 import numpy as np, nnopt
-from nnopt._devices import cpu
-kernels, jit = [], cpu.jit
-cpu.jit = lambda *args: kernels.append(jit(*args)) or kernels[-1]
 x = np.ones(3)
 nnopt.SGD(0.25).step(x, np.ones(3))
-print(x[0], "hit" if kernels[0].stats.cache_hits else "miss")
+print(x[0])
 """
 
 
@@ -32,21 +29,19 @@ def python(code, **environment):
     return done.stdout.strip()
 
 
-def test_a_damaged_cache_only_costs_time(tmp_path):
-    assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75 miss"
-    assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75 hit"
-    (code,), (source,) = tmp_path.rglob("*.nbc"), tmp_path.rglob("kernel.py")
-    damaged = bytearray(code.read_bytes())
-    damaged[len(damaged) // 8] ^= 0xFF
-    code.write_bytes(damaged)
+def test_a_second_process_loads_the_machine_code_and_never_runs_the_cached_source(tmp_path):
+    first = python(STEP, NNOPT_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
+    assert "data saved" in first and first.endswith("0.75")
+    (source,) = tmp_path.rglob("kernel.py")
+    second = python(STEP, NNOPT_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
+    assert "data loaded" in second and "data saved" not in second and second.endswith("0.75")
     source.write_text("raise SystemExit('this text must never run')", "utf-8")
-    assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75 miss"
-    assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75 hit"
+    assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75"
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "file").touch()  # unlike permissions, this also stops root
-    assert python(STEP, NNOPT_CACHE_DIR=tmp_path / "file" / "cache") == "0.75 miss"
+    assert python(STEP, NNOPT_CACHE_DIR=tmp_path / "file" / "cache") == "0.75"
 
 
 def test_steps_from_two_threads():

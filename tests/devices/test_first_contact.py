@@ -119,17 +119,12 @@ def test_an_upload_is_in_c_order(cuda_device):
 
 
 @pytest.mark.parametrize("cls", [Noisy, Switching])
-def test_a_rule_that_cupy_refuses_goes_on_on_the_host(cuda_device, cls):
-    def stepped(device):
-        opt, (x, g) = cls(0.1), device.put([np.ones((2, 3)), np.full((2, 3), 2.0)])
-        for _ in range(3):
-            opt.step(x, g)
-        return device.get(x)
-
-    with pytest.warns(UserWarning, match="fails on CuPy's arrays") as caught:
-        found = stepped(cuda_device)
-    assert len(caught) == 1
-    np.testing.assert_array_equal(found, stepped(nnopt.device("cpu")))
+def test_a_rule_that_cupy_refuses_raises_and_changes_nothing(cuda_device, cls):
+    opt, (x, g) = cls(0.1), cuda_device.put([np.ones((2, 3)), np.full((2, 3), 2.0)])
+    with pytest.raises(TypeError) as caught:
+        opt.step(x, g)
+    assert "CuPy" in "".join(caught.value.__notes__)
+    assert opt.steps == 0 and (cuda_device.get(x) == 1).all()
 
 
 @pytest.mark.peer
@@ -247,7 +242,7 @@ def tensors(request, monkeypatch):
     """Makes CUDA tensors. For the stand-in, PyTorch's host tensors pass for them."""
     import torch
 
-    from nnopt._interop import torch_eager, torch_kernels
+    from nnopt._interop import torch_eager, torch_views
 
     if request.param == "cuda":
         yield lambda values: torch.tensor(values, device="cuda")
@@ -255,7 +250,7 @@ def tensors(request, monkeypatch):
     with host_cupy.installed():
         for name, value in {"is_cuda": True, "is_cpu": False, "get_device": lambda _: 0}.items():
             monkeypatch.setattr(torch.Tensor, name, value, raising=False)
-        for module in (torch_eager, torch_kernels):
+        for module in (torch_eager, torch_views):
             monkeypatch.setattr(module, "home_of", lambda _: nnopt.device("cuda"))
         yield torch.tensor
 

@@ -94,11 +94,11 @@ def counting(self, x, g, t):
 UNTRACEABLE = {
     "median": (lambda self, x, g, t: x - g / np.median(g), [-12 / 7, -16 / 7], "np.median"),
     "math": (lambda self, x, g, t: x - math.sqrt(t * t) * g, [-9, -12], "math module"),
-    "swallowed": (swallowing, [-1.5, -2], "float"),
+    "swallowed": (swallowing, [-1.5, -2], "try statement"),
     "aliasing": (aliasing, [-9, -12], "same thing"),
-    "own counter": (counting, [-9, -12], "self.calls"),
+    "own counter": (counting, [-9, -12], "attribute calls"),
     "clock": (lambda self, x, g, t: x - self.steps * g, [-3, -4], "steps"),
-    "type test": (lambda self, x, g, t: x - isinstance(g, np.ndarray) * g, [-6, -8], "same thing"),
+    "type test": (lambda self, x, g, t: x - isinstance(g, np.ndarray) * g, [-6, -8], "isinstance"),
 }
 
 
@@ -138,7 +138,7 @@ def test_an_untraceable_rule_on_the_device_sees_the_scheduled_rate(any_device):
 @pytest.mark.parametrize("draw", [lambda: np.random.rand() < 0.5, lambda: RNG.uniform() < 0.5])
 def test_random_draws_are_never_frozen(draw):
     opt = rule(lambda self, x, g, t: x - draw() * g)()
-    assert "random" in opt.execution.reason
+    assert "not known to be safe" in opt.execution.reason
     assert -90 < after(opt, *[[1, 1]] * 100)[0] < -10
 
 
@@ -283,6 +283,8 @@ def test_who_decays_is_seen_through_helpers_and_past_a_print():
     assert after(helped(weight_decay=0.25), [-4, 0], [0, 0]) == [3, 0]
 
     class Loud(nnopt.AdamW):
+        decay = "decoupled"
+
         def update(self, x, g, m, v, t):
             print(self.weight_decay)
             return super().update(x, g, m, v, t)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nnopt
+from nnopt._expression.expr import FUNCTIONS
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import FUNCTIONS
 from tests.devices import nvrtc
 
 VALUES = [0.0, 0.4, -0.7, 1.0, -2.0, 3.5, 800.0, -800.0, np.inf, -np.inf, np.nan]
@@ -34,7 +34,9 @@ def expected(dtype=np.float64):
 def every_slot():
     slots = ", ".join(f"s{i}" for i in range(len(expected())))
     update = eval(f"lambda self, x, g, {slots}, t: (x, *everything(x, g))")
-    return type("Everything", (nnopt.Optimizer,), {"update": update})(check_finite=False)
+    return type("Everything", (nnopt.Optimizer,), {"update": update, "fuse": True})(
+        check_finite=False
+    )
 
 
 def test_python_floats_never_raise():

@@ -256,11 +256,11 @@ def test_half_precision_steps_with_float32_arithmetic_and_state(rule, dtype):
 
 @pytest.mark.parametrize("rule", EVERY, ids=repr)
 def test_on_a_device_with_no_kernels(rule, monkeypatch):
-    from nnopt._interop import torch_eager, torch_kernels
+    from nnopt._interop import torch_eager, torch_views
 
     expected = train(model := network(), nnopt.to_torch(rule, model), 4)
-    for module in (torch_eager, torch_kernels):
-        monkeypatch.setattr(module, "home_of", lambda _: torch_kernels.TORCH_OPS)
+    for module in (torch_eager, torch_views):
+        monkeypatch.setattr(module, "home_of", lambda _: None)
     monkeypatch.setattr("nnopt._devices.cpu.Cpu._compile", None)
     assert_close(train(model := network(), nnopt.to_torch(rule, model), 4), expected, 1e-10)
 

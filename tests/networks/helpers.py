@@ -1,6 +1,7 @@
 """Small networks, and references that share no code with nnopt."""
 
 import numpy as np
+import pytest
 
 import nnopt
 from nnopt import datasets
@@ -63,6 +64,12 @@ def moons_history(optimizer=None, epochs=5, net=None, **options):
     net = net or nnopt.MLP([2, 6, 2])
     options = {"device": "cpu", "progress": False} | options
     return nnopt.train(net, *datasets.moons(70), optimizer or nnopt.Adam(0.05), epochs, **options)
+
+
+def interrupted_history(*args, **options):
+    with pytest.raises(KeyboardInterrupt) as stop:
+        moons_history(*args, **options)
+    return stop.value.history
 
 
 def cubic_history(optimizer, epochs, seed=0, **options):

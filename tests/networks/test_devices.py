@@ -77,7 +77,7 @@ def test_an_interrupt_brings_the_parameters_home(cuda_device):
         return 0
 
     net = nnopt.MLP([2, 6, 2])
-    with pytest.warns(UserWarning, match="after 6 steps"):
+    with pytest.raises(KeyboardInterrupt, match="after 6 steps"):
         moons_history(net=net, device=cuda_device, measure={"press": press})
     np.testing.assert_allclose(flat(net.params), flat(moons_history(epochs=2).network().params))
 

@@ -7,8 +7,8 @@ import pytest
 
 import nnopt
 from nnopt import datasets
-from nnopt._experiments.training.journal import Training
-from tests.networks.helpers import assert_same_training, moons_history
+from nnopt._experiments.training.epochs import Training
+from tests.networks.helpers import assert_same_training, interrupted_history, moons_history
 from tests.networks.test_saving import reloaded
 
 HELD_OUT = datasets.moons(20, seed=1)
@@ -85,7 +85,6 @@ def test_a_history_from_the_first_release_notices_a_fresh_optimizer():
         nnopt.train(net, X, y, old.optimizer.replace(), 1, history=old)
 
 
-@pytest.mark.filterwarnings("ignore:Interrupted after")
 def test_one_press_stops_a_loop_of_trainings():
     three = [nnopt.Adam(), nnopt.SGD(), nnopt.Momentum()]
     with pytest.raises(KeyboardInterrupt) as stop:
@@ -95,23 +94,16 @@ def test_one_press_stops_a_loop_of_trainings():
     assert moons_history(three[1]).steps == 15
 
 
-def test_a_press_after_the_last_step_stops_the_next_training(monkeypatch):
+def test_a_press_after_the_last_step_stops_the_program_and_keeps_the_history(monkeypatch):
     monkeypatch.setattr(Training, "end", lambda _: signal.raise_signal(signal.SIGINT))
-    finished = []
-    with pytest.raises(KeyboardInterrupt):
-        for _ in range(3):
-            finished.append(moons_history())
-    assert [(history.steps, history.interrupted) for history in finished] == [(15, False)]
+    history = interrupted_history()
+    assert (history.steps, history.interrupted) == (15, False)
 
 
-@pytest.mark.filterwarnings("ignore:Interrupted after")
-def test_other_lines_and_resumed_trainings_go_on():
-    assert moons_history(measure=pressing(2)).interrupted
-    assert not moons_history().interrupted
+def test_a_training_goes_on_after_several_presses():
     net, adam, history = nnopt.MLP([2, 6, 2]), nnopt.Adam(0.05), None
-    for at in (2, 7, -1):
-        left = 5 - adam.epochs
-        history = moons_history(adam, left, net, history=history, measure=pressing(at))
+    for at, fit in ((2, interrupted_history), (7, interrupted_history), (-1, moons_history)):
+        history = fit(adam, 5 - adam.epochs, net, history=history, measure=pressing(at))
     assert_same_training(history, moons_history())
 
 
@@ -127,14 +119,14 @@ def test_one_press_stops_a_notebook_cell_and_not_the_next():
         "    return nnopt.train(net, *data, nnopt.SGD(), 2, **options)\n"
         "press = {'press': lambda net, opt: opt.steps == 4 and signal.raise_signal(2)}",
         "first = fit(measure=press)\nsecond = fit()",
-        "print('second' in dir(), sys.last_value.history is first)\nlast = fit(measure=press)",
-        "print(first.steps, last.steps, fit().steps)",
+        "print('second' in dir(), sys.last_value.history.steps)",
+        "print(fit().steps)",
     ]
     book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(book, allow_errors=True, kernel_name="python3").execute()
     shown = [[out.get("ename") or out["text"] for out in cell.outputs] for cell in book.cells]
     assert (shown[1][-1], shown[2][0], shown[3]) == (
         "KeyboardInterrupt",
-        "False True\n",
-        ["4 4 6\n"],
+        "False 4\n",
+        ["6\n"],
     )

@@ -9,7 +9,13 @@ import pytest
 
 import nnopt
 from nnopt import datasets, schedules
-from tests.networks.helpers import assert_same_training, flat, moons_history, recorder_of
+from tests.networks.helpers import (
+    assert_same_training,
+    flat,
+    interrupted_history,
+    moons_history,
+    recorder_of,
+)
 
 SAMPLES = Path(__file__).parents[1] / "storage" / "samples"
 
@@ -39,8 +45,7 @@ def test_a_file_holds_the_place_in_an_interrupted_epoch():
         return optimizer.steps == 4 and signal.raise_signal(signal.SIGINT)
 
     adam = nnopt.Adam(0.05)
-    with pytest.warns(UserWarning, match="after 4 steps"):
-        history, adam = reloaded([moons_history(adam, measure={"press": press}), adam])
+    history, adam = reloaded([interrupted_history(adam, measure={"press": press}), adam])
     assert history.interrupted
     assert_same_training(
         moons_history(adam, 4, history.network(), history=history), moons_history()

@@ -15,6 +15,7 @@ from tests.networks.helpers import (
     assert_same_training,
     cubic_history,
     flat,
+    interrupted_history,
     moons_history,
     plain_gradient,
     plain_loss,
@@ -76,24 +77,24 @@ def test_training_in_two_parts_gives_the_same_bits():
 
 @pytest.mark.parametrize("presses", [1, 3])
 @pytest.mark.parametrize("at", [1, 5, 6, 40])
-def test_an_interrupt_finishes_the_step_and_training_can_go_on(at, presses, monkeypatch):
+def test_an_interrupt_finishes_the_step_and_training_can_go_on(at, presses):
     net, optimizer = nnopt.MLP([2, 6, 2]), nnopt.Adam(0.05)
-    step, handler = nnopt.Adam.step, signal.getsignal(signal.SIGINT)
+    handler = signal.getsignal(signal.SIGINT)
 
-    def pressed(self, params, grads):
-        step(self, params, grads)
-        for _ in range(presses * (self.steps == at)):
+    def pressed(net, optimizer):
+        for _ in range(presses * (optimizer.steps == at)):
             signal.raise_signal(signal.SIGINT)
+        return 0
 
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match=f"after {at} steps"):
-        patch.setattr(nnopt.Adam, "step", pressed)
-        part = moons_history(optimizer, 20, net)
+    part = interrupted_history(optimizer, 20, net, measure={"pressed": pressed})
     assert part.interrupted
     assert signal.getsignal(signal.SIGINT) is handler
     assert part.steps == optimizer.steps == len(part.batch_loss) == part.recorder.steps[-1] == at
     assert part.epochs == optimizer.epochs == at // 3
     assert (flat(part.network().params) == flat(net.params)).all()
-    rest = moons_history(optimizer, 20 - part.epochs, net, history=part)
+    rest = moons_history(
+        optimizer, 20 - part.epochs, net, history=part, measure={"pressed": pressed}
+    )
     assert_same_training(rest, moons_history(epochs=20))
 
 
@@ -114,7 +115,7 @@ def test_an_interrupt_at_any_line_leaves_whole_steps():
         with warnings.catch_warnings(action="ignore"):
             sys.settrace(trace)
             try:
-                part = moons_history(optimizer, 2, net, record_every=1)
+                part = interrupted_history(optimizer, 2, net, record_every=1)
             finally:
                 sys.settrace(before)
         assert part.interrupted

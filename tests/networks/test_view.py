@@ -150,7 +150,8 @@ def test_stop_during_a_sliders_training_leaves_the_run_as_it_was():
     view = nnopt.explore_training(history, *DATA)
     page = Page(view)
     presses += [True, False, False]  # after two steps
-    page.edit("rate", 0, 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        page.edit("rate", 0, 0.5)
     assert "Stopped" in view.error and view.histories["Adam"] is history
     page.edit("rate", 0, 0.25)
     assert (view.error, view.histories["Adam"].steps) == ("", history.steps)

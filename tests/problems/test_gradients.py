@@ -176,9 +176,15 @@ TREE = {"w": A[:2, :3], "b": 0.5, "more": [np.ones(2), None]}
 def test_a_tree_in_any_library(library, native):
     xp = importlib.import_module(library)
     start = nnopt.tree.map(lambda leaf: xp.asarray(np.array(leaf)), TREE) if native else TREE
-    problem = nnopt.Problem(
-        lambda p: xp.sum(xp.sin(p["w"])) * p["b"] + xp.sum(p["more"][0] ** 2), start
-    )
+
+    def loss(p):
+        return xp.sum(xp.sin(p["w"])) * p["b"] + xp.sum(p["more"][0] ** 2)
+
+    if library == "torch" and not native:
+        with pytest.raises(nnopt.Error, match="written in PyTorch, give the start as a tensor"):
+            nnopt.Problem(loss, start)
+        return
+    problem = nnopt.Problem(loss, start)
     assert {"numpy": "NumPy", "torch": "PyTorch", "jax.numpy": "JAX"}[
         library
     ] in problem.execution.reason

@@ -280,7 +280,13 @@ def test_one_variable_is_swept_like_many(count):
     opt = nnopt.Adam(0.1, eps=0, clip_norm=0.5)
     starts, options = np.linspace(-2, 2.1, count), {"steps": 20, "noise": 0.3, "box": (-2, 2.1)}
     fused = nnopt.sweep("f(x) = x^4 - 3x^2", opt, starts, **options)
-    called = nnopt.sweep(lambda x: x**4 - 3 * x**2 if x < 9 else 0, opt, starts, **options)
+
+    def loss(x):
+        return x**4 - 3 * x**2 if x < 9 else 0
+
+    with pytest.raises(nnopt.Error, match=r"A flat list of starts is one vector.*nnopt\.Problem"):
+        nnopt.sweep(loss, opt, starts, **options)
+    called = nnopt.sweep(nnopt.Problem(loss, 0), opt, starts, **options)
     np.testing.assert_allclose(fused.final, called.final, 1e-9)
     assert fused.minima[0].loss == pytest.approx(-2.25) and not fused.diverged.any()
 

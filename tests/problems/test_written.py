@@ -76,6 +76,9 @@ def test_spellings(text, value):
         (r"\sum_{i=1}^n x_i^2", "Write its terms out"),
         (r"\|x\|^2", "function of one vector"),
         (r"\binom{x}{y}", "Unknown name 'binom'"),
+        ("x^2/2y", r"x\^2/2 \* y or x\^2/\(2 y\)"),
+        ("1/x y", "above the fraction's line or below"),
+        ("x/2(y + 1)", r"x/\(2 \(y \+ 1\)\)"),
         ("x'*x", "function of one vector"),
         (r"\frac{x}", "ends too soon"),
         ("x^2 + y^2 + z^2", "has x, y, z"),
@@ -161,14 +164,21 @@ def test_pytorch_and_jax_inside_a_function():
     import torch
 
     size, price = torch.tensor([1.0, 2.0]), torch.tensor([3e5, 5e5])
-    surface = nnopt.Surface(lambda w, b: ((w * size + b - price) ** 2).mean() / 2)
+
+    def fit(w, b):
+        return ((w * size + b - price) ** 2).mean() / 2
+
+    surface = nnopt.Surface(fit, start=torch.ones(2))
     assert surface.grad(0, 0).tolist() == [-650_000, -400_000]
     assert surface.minima[0][:2] == pytest.approx((2e5, 1e5), rel=1e-4)
-    for library in (torch, jnp):
-        wavy = nnopt.Surface(lambda x, y, library=library: library.sin(x) * y)
+    for library, start in ((torch, torch.ones(2)), (jnp, jnp.ones(2)), (jnp, None)):
+        wavy = nnopt.Surface(lambda x, y, library=library: library.sin(x) * y, start=start)
         np.testing.assert_allclose(wavy.grad(u, v), [cos(u) * v, sin(u)], 1e-14)
-    partly = nnopt.Surface(lambda w, b: (w * size).sum() + sin(b))  # math.sin cuts autograd off
-    np.testing.assert_allclose(partly.grad(u, v), [3, cos(v)], 1e-3)
+    run = nnopt.run(lambda x, y: torch.sin(x) * y, nnopt.SGD(1), torch.tensor([0.0, 2.0]), 1)
+    assert run.path[1].tolist() == [-2, 2]
+    for loss in (fit, lambda x, y: torch.sin(x) * y):
+        with pytest.raises(nnopt.Error, match="give the start as a tensor"):
+            nnopt.Surface(loss)
 
 
 @pytest.mark.peer
@@ -179,7 +189,9 @@ def test_scipys_rosenbrock_and_sympys_expressions():
     surface = nnopt.Surface(rosen)
     np.testing.assert_allclose(surface.grad(u, v), rosen_der(np.array([u, v])), 1e-9)
     np.testing.assert_allclose(surface.hessian(u, v), rosen_hess(np.array([u, v])), 1e-6)
-    assert nnopt.run(rosen, nnopt.SGD(), steps=1).path.shape == (2, 2)
+    assert nnopt.run(rosen, nnopt.SGD(), (0, 0), 1).path.shape == (2, 2)
+    with pytest.raises(nnopt.Error, match="takes one argument, so give a start"):
+        nnopt.run(rosen, nnopt.SGD())
     x = np.linspace(-1, 1, 10)
     np.testing.assert_allclose(nnopt.run(rosen, nnopt.SGD(1), x, 1).final, x - rosen_der(x), 1e-9)
 

@@ -54,10 +54,7 @@ def test_harmless_functions_keep_their_exact_derivatives():
         for weight in DATA:
             terms.append(weight * y**2)
         total += sum(terms)  # x is a NumPy float, and stays as it is
-        try:
-            return total * x if isinstance(x, float) else None
-        except Exception:
-            return np.inf
+        return total * x
 
     surface = nnopt.Surface(summed)
     assert (surface.execution.path, surface.grad(2, 1).tolist()) == ("fused", [7, 12])
@@ -73,7 +70,7 @@ def test_a_function_that_notes_its_calls_sees_only_real_ones():
     surface = nnopt.Surface(noting, grad=lambda x, y: (y, x))
     calls.clear()
     run = nnopt.run(surface, nnopt.SGD(0.1), steps=3)
-    assert np.array_equal(calls, run.path) and "calls" in surface.execution.reason
+    assert np.array_equal(calls, run.path) and "changes a list" in surface.execution.reason
 
 
 @pytest.mark.parametrize(
@@ -186,3 +183,22 @@ def test_a_thousand_entrants_are_labelled_without_comparing_pairs(monkeypatch):
     labels = nnopt.compare("ravine", field, steps=1).labels
     assert labels[-3:] == ("SGD (lr=0.0499) #2", "SGD (lr=0.05)", "SGD (lr=0.05) #2")
     assert len(read) < 5000
+
+
+def test_a_special_case_and_a_steep_factor_have_the_true_slopes():
+    ratio = nnopt.Surface(lambda x, y: np.where(x == 0, 1, np.expm1(x) / x) + y * y)
+    np.testing.assert_allclose(ratio.grad(0, 0), [0.5, 0], atol=1e-9)
+    run = nnopt.run("x sqrt(x)+y^2", nnopt.SGD(0.1), (0, 1), 3)
+    assert run.diverged_at is None and run.grad[0].tolist() == [0, 2]
+    assert nnopt.Surface("x^0.25 sin(x) + y").grad(0, 0).tolist() == [0, 1]
+
+
+def test_a_run_calls_a_function_no_more_than_it_must():
+    calls = []
+
+    def noting(x):
+        calls.append(1)
+        return np.sum(x**2)
+
+    nnopt.run(noting, nnopt.SGD(0.1), [1, 2, 3], 5)
+    assert len(calls) <= 6 + 4  # one for each point, and the checks at the start

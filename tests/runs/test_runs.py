@@ -1,20 +1,19 @@
 """Runs, races, forks and their tables."""
 
 import csv
-import functools
 import io
 import math
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._base import memory
 from nnopt._engine.rules import RULES
+from nnopt._experiments.compiled import one_run
 from nnopt._experiments.noise import normals
-from nnopt._experiments.runs import fused
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -83,7 +82,7 @@ def test_the_ways_to_run_agree(name, dtype, monkeypatch):
     plain = nnopt.run("rosenbrock", opt, **options)
     stepwise = nnopt.run("rosenbrock", untraced(opt), **options)
     called = nnopt.run(untraced_rosenbrock(), opt, **options)
-    monkeypatch.setattr(fused, "COMPILE_FROM", 0)
+    monkeypatch.setattr(one_run, "LONG_RUN", 0)
     assert_same(nnopt.run("rosenbrock", opt, **options), plain)
     for ours, theirs in zip(numbers(stepwise) + numbers(called), 2 * numbers(plain), strict=True):
         assert ours.dtype == theirs.dtype
@@ -93,26 +92,11 @@ def test_the_ways_to_run_agree(name, dtype, monkeypatch):
     assert plain.path.dtype == dtype and plain.path[:, 1].max() == dtype(1.05)
 
 
-@pytest.mark.parametrize("rounds_otherwise", [False, True])
-def test_repeated_short_runs_move_to_compiled_code_if_no_bit_changes(monkeypatch, rounds_otherwise):
-    compiled_runs, jit = [], fused.jit
-
-    def watched(*source):
-        def kernel(out, *rest):
-            compiled_runs.append(taken := jit(*source)(out, *rest))
-            out[1] = np.nextafter(out[1], 9) if rounds_otherwise else out[1]
-            return taken
-
-        return kernel
-
-    monkeypatch.setattr(fused, "PAYS_FROM", 250)
-    monkeypatch.setattr(fused, "jit", watched)
-    for name in ("_usage", "_loop"):
-        monkeypatch.setattr(fused, name, functools.cache(getattr(fused, name).__wrapped__))
-    runs = [nnopt.run("beale", nnopt.Adam(0.1), steps=100) for _ in range(6)]
-    assert len(compiled_runs) == (1 if rounds_otherwise else 4)  # the third run is the trial
-    for run in runs:
-        assert_same(run, runs[0])
+@pytest.mark.parametrize("surface", ["beale", "x^2 + y^2 + tanh(x y) + 1.5^x"])
+def test_a_run_that_is_repeated_until_it_is_compiled_keeps_every_bit(surface):
+    first = nnopt.run(surface, nnopt.Adam(0.1), steps=19_000)
+    for _ in range(13):
+        assert_same(nnopt.run(surface, nnopt.Adam(0.1), steps=19_000), first)
 
 
 def test_a_long_race_is_compiled_and_begins_as_a_short_one():
@@ -125,7 +109,7 @@ def test_a_long_race_is_compiled_and_begins_as_a_short_one():
 @pytest.mark.parametrize("way", ["python", "compiled", "called", "stepwise"])
 def test_divergence_is_a_result(way, monkeypatch):
     if way == "compiled":
-        monkeypatch.setattr(fused, "COMPILE_FROM", 0)
+        monkeypatch.setattr(one_run, "LONG_RUN", 0)
     surface = untraced_rosenbrock() if way == "called" else "rosenbrock"
     opt = untraced(nnopt.SGD(0.1)) if way == "stepwise" else nnopt.SGD(0.1)
     race = nnopt.compare(surface, [opt, opt.replace(lr=1e-3)], steps=20)
@@ -256,16 +240,9 @@ def test_forking_after_divergence_or_beyond_the_end_is_refused():
             run.fork(at)
 
 
-def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
-    files = {
-        "max": "2000000000",
-        "current": "1900000000",
-        "stat": "anon 5\ninactive_file 100000000",
-    }
-    for name, text in files.items():
-        (tmp_path / f"memory.{name}").write_text(text, "utf-8")
-    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
-    with pytest.raises(MemoryError, match=r"race of 7 runs.*only 200\.0 MB is free"):
+def test_binders_memory_limit_counts(monkeypatch):
+    monkeypatch.setenv("MEM_LIMIT", str(psutil.Process().memory_info().rss + 200_000_000))
+    with pytest.raises(MemoryError, match=r"race of 7 runs.*only (19|20)\d\.\d MB is free"):
         nnopt.compare("ravine", steps=10**6)
 
 

@@ -12,7 +12,6 @@ BACK_ENDS = {
     "runs": {"COMPILE_FROM": 10**18, "NUMPY_FROM": 10**18},
     "numpy": {"COMPILE_FROM": 10**18, "NUMPY_FROM": 0},
     "numba": {"COMPILE_FROM": 0},
-    "largest": {"COMPILE_FROM": 0, "RECIPROCALS_FROM": 0},
 }
 
 

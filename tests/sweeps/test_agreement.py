@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import nnopt
 from nnopt._engine.rules import RULES
-from nnopt._experiments.sweeps import planning
 from tests.sweeps.helpers import BACK_ENDS, assert_agrees, assert_same, sweep_on
 
 STARTS = [(-1.2, 1.0), (0.5, -0.3), (1.9, 2.5)]
@@ -59,13 +58,17 @@ def test_arithmetic_is_equal_bit_for_bit_over_a_long_horizon(back_end, dtype):
     assert_agrees(grid)
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_the_reciprocals_of_the_largest_sweeps_agree_to_rounding(name, monkeypatch):
-    monkeypatch.setattr(planning, "RECIPROCALS_FROM", 0)
-    over = {"lr": [1e-4, 1e200], "seed": [0, 1]}
-    assert_agrees(
-        sweep_on("numpy", "six-hump camel", RULES[name](), STARTS, over, 9, noise=1), 1e-12
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["Adam", "NAdam", "AdaBelief"])
+def test_the_size_of_a_sweep_changes_no_bit_of_a_cell(name, dtype):
+    starts = np.random.default_rng(0).uniform(-4, 4, (50_000, 2))
+    options = {"steps": 500, "dtype": dtype, "progress": False, "device": "cpu"}
+    large, middle, small = (
+        nnopt.sweep("himmelblau", RULES[name](0.5), starts[:count], **options).final
+        for count in (50_000, 2000, 3)
     )
+    np.testing.assert_array_equal(large[:2000], middle)
+    np.testing.assert_array_equal(large[:3], small)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

@@ -6,8 +6,8 @@ import pytest
 import nnopt
 from nnopt._devices.cuda_text import C_TYPES, kernel_text
 from nnopt._engine.rules import RULES
+from nnopt._experiments.compiled.on_cuda import kernel_parts
 from nnopt._experiments.sweeps.grid import SEED, START
-from nnopt._experiments.sweeps.lanes.on_cuda import kernel_parts
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import OutcomeSpec
 from nnopt._experiments.trial import Trial
@@ -18,7 +18,7 @@ PRECISIONS = pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-10), (n
 
 @PRECISIONS
 def test_many_starts_match_adam_written_out(any_device, dtype, rtol):
-    with forced("largest"):
+    with forced("numba"):
         grid = nnopt.sweep(
             "himmelblau", nnopt.Adam(0.5), 19, steps=12, dtype=dtype, device=any_device
         )

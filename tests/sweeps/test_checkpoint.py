@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._experiments.sweeps import stacked, tasks, working
+from nnopt._experiments.sweeps import eager, working
 from tests.storage.test_archive import SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting lies")
@@ -40,7 +40,7 @@ def jobs(monkeypatch):
     """The runs of each job that is done. `jobs.stop` is when Ctrl-C comes."""
     done = type("Jobs", (list,), {"stop": None})()
     monkeypatch.setattr(working, "_JOB_STEPS", dict.fromkeys(working._JOB_STEPS, 30))
-    for kind in (stacked.Stacked, tasks.OneByOne):
+    for kind in (eager.Batched, eager.OneByOne):
 
         def work(task, *args, real=kind.work):
             if len(done) == done.stop:

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import nnopt
+from nnopt._experiments.compiled import on_numba, on_numpy
 from nnopt._experiments.sweeps import working
-from nnopt._experiments.sweeps.lanes import on_numba, on_numpy
 from tests.sweeps.helpers import assert_same, sweep_on
 
 # Given with -c, so that a worker can't import these, just as it can't import a notebook.

@@ -11,7 +11,7 @@ import pytest
 import nnopt
 from nnopt import problems
 from nnopt._engine.rules import RULES
-from nnopt._experiments.sweeps import planning, stacked, tasks, working
+from nnopt._experiments.sweeps import eager, planning, working
 from nnopt._problems.networks.quick_tanh import quick_tanh
 from nnopt.schedules import Cosine, StepDecay
 
@@ -56,7 +56,7 @@ class Swapping(nnopt.Optimizer):
 
 @pytest.fixture
 def only_stacks(monkeypatch):
-    monkeypatch.setattr(tasks.OneByOne, "work", lambda *_: pytest.fail("It went one by one."))
+    monkeypatch.setattr(eager.OneByOne, "work", lambda *_: pytest.fail("It went one by one."))
 
 
 def assert_runs_agree(grid, tolerance=1e-9):
@@ -133,8 +133,8 @@ def test_the_cut_into_threads_and_jobs_changes_no_bit(monkeypatch):
         return grid.final, grid.loss
 
     whole = final()
-    monkeypatch.setattr(stacked, "_CACHE", 3000)
-    monkeypatch.setattr(stacked, "_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(eager, "_CACHE", 3000)
+    monkeypatch.setattr(eager, "_WORTH_A_THREAD", 1)
     np.testing.assert_equal(final(), whole)
     monkeypatch.setattr(working, "_JOB_STEPS", dict.fromkeys(working._JOB_STEPS, 1))
     with ThreadPoolExecutor(2) as pool:
@@ -173,9 +173,9 @@ def test_what_is_not_traced_goes_one_by_one():
 
 
 def test_ctrl_c_stops_every_thread(monkeypatch):
-    monkeypatch.setattr(stacked, "_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(eager, "_WORTH_A_THREAD", 1)
     monkeypatch.setattr(planning, "_STACK_COMPILES_FROM", np.inf)
-    taken, step = [], stacked.StackedState.step
+    taken, step = [], eager.BatchedState.step
 
     def counted(state, t, *rest):
         taken.append(t)
@@ -183,7 +183,7 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
             _thread.interrupt_main()
         step(state, t, *rest)
 
-    monkeypatch.setattr(stacked.StackedState, "step", counted)
+    monkeypatch.setattr(eager.BatchedState, "step", counted)
     with pytest.raises(KeyboardInterrupt):
         nnopt.sweep(PROBLEMS["tanh"], nnopt.SGD(), over={"lr": [0.1, 0.2]}, steps=100_000)
     count = len(taken)

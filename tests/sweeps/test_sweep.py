@@ -13,7 +13,7 @@ import pytest
 
 import nnopt
 from nnopt._base import progress
-from nnopt._experiments.sweeps.lanes import trig
+from nnopt._experiments.compiled import trig
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
 from tests.sweeps.helpers import sweep_on

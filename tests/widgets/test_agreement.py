@@ -14,10 +14,10 @@ import nnopt
 from nnopt._engine.conventions import conventions_of
 from nnopt._engine.rules import RULES
 from nnopt._experiments.noise import normals
+from nnopt._expression.expr import apply
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.javascript import dialect, function
 from nnopt._expression.printers import NUMPY, evaluator
-from nnopt._expression.symbols import apply
 from nnopt._widgets.ranges import SCHEDULES
 from nnopt.plot._levels import contour_levels, inside, kept_steps, relief_scale, sample
 from nnopt.plot._scales import is_lost, loss_axis

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnopt._experiments.runs.eager import BareJournal, program_on
+from nnopt._experiments.compiled.planar import program_on
+from nnopt._experiments.runs.eager import ending
 from nnopt._experiments.trial import Checkpoint
 
 if TYPE_CHECKING:
@@ -40,5 +41,5 @@ def checkpoint(run: "Run", at: int, fresh: bool) -> Checkpoint:
             found = Checkpoint(at, run._points[at], at - run._born, slots)
         else:
             since = found.afresh() if found.step == run._born else found
-            found = BareJournal(run._trial._replace(steps=at), since).taken().checkpoint()
+            found = ending(run._trial._replace(steps=at), since)
     return found.afresh() if fresh else found

@@ -15,8 +15,8 @@ from nnopt._devices.threads import in_parallel
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import captions
+from nnopt._experiments.compiled.one_run import LONG_RUN
 from nnopt._experiments.runs.entrants import entrants, warn_of_vectors
-from nnopt._experiments.runs.fused import COMPILE_FROM
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.ranking import race_table
 from nnopt._experiments.runs.recording import require_room
@@ -198,7 +198,7 @@ def compare(
 
     # Compiled runs release the GIL. Users' code is never called from several threads.
     built_in = all(is_built_in(type(opt)) and not opt.schedule for opt in field.values())
-    if shared.steps >= COMPILE_FROM and built_in and problem.execution.path == "fused":
+    if shared.steps >= LONG_RUN and built_in and problem.execution.path == "fused":
         groups = in_parallel(enter, list(field.items()))
     else:
         groups = list(itertools.starmap(enter, field.items()))

@@ -1,4 +1,4 @@
-"""Take a run's steps by the fastest way open, and give every way the same end at divergence."""
+"""Choose the compiled or the eager loop for a run, and pad its rows with NaN after divergence."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -8,11 +8,13 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._base.memory import require_memory
-from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import Slots
+from nnopt._engine.tracing import is_ours
+from nnopt._experiments.compiled import one_run
+from nnopt._experiments.compiled.planar import program_on
 from nnopt._experiments.recording.recorder import Recorder
-from nnopt._experiments.runs import eager, fused
+from nnopt._experiments.runs import eager
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._problems.problem import Problem
 
@@ -30,7 +32,7 @@ class Recording(NamedTuple):
     scored: Array | None = None  # the steps of `loss` and `metrics`, unless that is all of them
     metrics: Mapping[str, Array] = {}
     recorder: Recorder | None = None  # if the rows would not fit, and `path` is its snapshots
-    looked: Mapping[int, Array] = {}  # as `eager.RunJournal` has it
+    looked: Mapping[int, Array] = {}  # as `eager.Rows` has it
 
 
 def _size(problem: Problem, optimizer: Optimizer, steps: int) -> float:
@@ -95,11 +97,9 @@ def _stacked(values: list[Any]) -> Array:
 
 def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Recording:
     """Its rows may stop early, and `diverged_at` counts from the run's start."""
-    walk = eager.RunJournal(trial, since, recorder).taken()
-    names = walk.scored_rows[0]
-    metrics = {
-        name: np.array([row[name] for row in walk.scored_rows], trial.dtype) for name in names
-    }
+    walk = eager.Rows(trial, since, recorder)
+    names = walk.scores[0]
+    metrics = {name: np.array([row[name] for row in walk.scores], trial.dtype) for name in names}
     if recorder is None:
         points, slopes, slots = zip(*walk.rows, strict=True)
         path, grad = np.array(points), np.array(slopes)
@@ -113,7 +113,7 @@ def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Reco
     scored = None if isinstance(walk.scored, range) else np.array(list(walk.scored))
     rest = np.array(walk.costs, float), scored, metrics, recorder, walk.looked
     return Recording(
-        path, metrics.pop("loss"), grad, np.array(walk.rates), state, walk.diverged_at, *rest
+        path, metrics.pop("loss"), grad, trial.rates(since), state, walk.diverged_at, *rest
     )
 
 
@@ -128,9 +128,9 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
     form, opt = problem._fused_form(), trial.optimizer
     fresh = opt if is_ours(opt) else opt.replace()  # a user's rule may write to self
     with np.errstate(all="ignore"):
-        if form and (program := eager.program_on(problem, fresh, trial.dtype)):
+        if form and (program := program_on(problem, fresh, trial.dtype)):
             rates, began = trial.rates(since), time.perf_counter()
-            path, loss, grad, state = fused.walk(
+            path, loss, grad, state = one_run.recorded(
                 program, form, trial._replace(optimizer=fresh), since, rates
             )
             taken = len(loss) - 1

@@ -179,10 +179,10 @@ class Run(HasColumns):
     @property
     def noisy_grad(self) -> Array:
         """`grad` with each step's noise added."""
-        noise = noise_rows(self.noise, self.seed, 0, len(self.grad), self.problem.size)
-        return self.grad + (
-            0 if noise is None else noise.astype(self.grad.dtype).reshape(self.grad.shape)
-        )
+        if not self.noise:
+            return self.grad.copy()
+        noise = self.noise * noise_rows(self.seed, 0, len(self.grad), self.problem.size)
+        return np.asarray(self.grad + noise.astype(self.grad.dtype).reshape(self.grad.shape))
 
     def fork(
         self,

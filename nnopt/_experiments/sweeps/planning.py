@@ -11,39 +11,34 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.choose import Load, name_for
-from nnopt._engine.compiling import holds_for, is_ours
+from nnopt._engine.batched_step import BatchedRule
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
-from nnopt._engine.stacked import StackedRule
-from nnopt._experiments.runs.eager import program_on
-from nnopt._experiments.runs.planar import box_values
+from nnopt._engine.tracing import is_ours
+from nnopt._experiments.compiled.first_state import first_state
+from nnopt._experiments.compiled.loop import HEALTH, TRACKED, lane_loop, loop_body
+from nnopt._experiments.compiled.planar import box_values, program_on
+from nnopt._experiments.sweeps.eager import Batched, OneByOne
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
-from nnopt._experiments.sweeps.lanes.first_state import first_state
-from nnopt._experiments.sweeps.lanes.loop import sweep_loop
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
-from nnopt._experiments.sweeps.stacked import Stacked
-from nnopt._experiments.sweeps.tasks import OneByOne, SideBySide, Task, lanes_class
+from nnopt._experiments.sweeps.tasks import SideBySide, Task, lanes_class
 from nnopt._experiments.trial import Trial
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
 from nnopt._problems.forms import Traced
-from nnopt._problems.stack import stack_width
+from nnopt._problems.ready_made import batch_width
 
 COMPILE_FROM = 4_000_000  # steps, over all runs
-# From here a fifth of the time is worth more than being equal to `nnopt.run` bit for bit.
-RECIPROCALS_FROM = 20_000_000
 NUMPY_FROM = 24  # runs; fewer go faster on plain floats
 _IDLE_RUNS = 200  # a step on NumPy costs about as much as this many runs before it does any work
 _APART_FROM = 1024  # runs for each value of a setting
 _STACK_COMPILES_FROM = 30_000_000  # parameters × steps, over all runs
 _LANE_STEP = 50  # operations, for a step on a surface
-_TRIED = 8  # values of a swept setting
 
 
 class _Method(NamedTuple):
     back_end: str
-    reciprocals: bool = False
     stacks: bool = False
 
 
@@ -56,7 +51,7 @@ def _is_input(axis: Axis, opt: Optimizer) -> bool:
 def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
     problem, steps = trial.problem, trial.steps
     if not problem._fused_form():
-        if not stack_width(problem):
+        if not batch_width(problem):
             return _Method("numpy")
         runs = math.prod(map(length, axes))
         load = Load.of_networks(problem.size, problem._batches.size, steps, trial.dtype, runs)
@@ -67,7 +62,7 @@ def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
     big = (alike + _IDLE_RUNS) * steps >= COMPILE_FROM
     name = name_for(device, Load(alike * steps * _LANE_STEP, 0, alike, trial.dtype))
     back_end = name if name != "cpu" else "numba" if big else "numpy"
-    return _Method(back_end, alike * trial.steps >= RECIPROCALS_FROM)
+    return _Method(back_end)
 
 
 def _side_by_side(trial: Trial, axes: Sequence[Axis], how: _Method) -> list[bool]:
@@ -92,18 +87,17 @@ def _lanes_task(
     swept = {opt._floats[name]: each for name, each in settings.items()}
     if NOISE in values:
         swept["noise"] = values[NOISE]
-    loop = sweep_loop(
+    noisy = bool(trial.noise) or NOISE in values
+    body = loop_body(
         program,
         form.graph,
-        tuple(swept),
+        HEALTH if wanted.target is None else HEALTH + TRACKED,
         size=trial.problem.size,
         boxed=trial.box is not None,
         scheduled=opt.schedule is not None,
-        noisy=bool(trial.noise) or NOISE in values,
-        seeded=SEED in values,
-        reciprocals=how.reciprocals,
-        tracked=wanted.target is not None,
+        noisy=noisy,
     )
+    loop = lane_loop(body, tuple(swept), noisy and SEED in values)
     fixed = {**form.values, **setting_values(opt), **box_values(trial.box)}
     fixed |= {"noise": trial.noise, "target": wanted.target or 0.0}
     with np.errstate(over="ignore"):
@@ -129,18 +123,6 @@ def _fitting(guards: Graph, opt: Optimizer, values: Mapping[str, Array]) -> Arra
     return fits
 
 
-def _holds_throughout(program: Program, opt: Optimizer, values: Axis, dtype: Any) -> bool:
-    """Whether a user's rule agrees with its program at a spread of each swept setting's values."""
-    if is_ours(opt):
-        return True
-    swept = {name: each for name, each in values.items() if name in opt._floats}
-    lanes: set[int] = set()
-    for each in swept.values():
-        firsts = np.unique(each, return_index=True)[1]
-        lanes.update(firsts[np.linspace(0, len(firsts) - 1, _TRIED).round().astype(int)].tolist())
-    return all(holds_for(opt.replace(**place(swept, lane)), program, dtype) for lane in lanes - {0})
-
-
 def _by_branch(
     trial: Trial, cells: Array, values: Axis, wanted: OutcomeSpec, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
@@ -149,7 +131,7 @@ def _by_branch(
     while True:
         leader = cell(trial, place(values, 0))
         opt = leader.optimizer
-        rule = StackedRule.of(opt, problem._layout.shapes) if how.stacks else None
+        rule = BatchedRule.of(opt, problem._layout.shapes) if how.stacks else None
         program = rule.program if rule else program_on(problem, opt, trial.dtype)
         if not (program and (rule or isinstance(form, Traced))):
             yield cells, OneByOne(trial, wanted, values, not (program or is_ours(trial.optimizer)))
@@ -157,10 +139,10 @@ def _by_branch(
         fits = _fitting((rule or program).guards, opt, values)
         mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
         few = not rule and how.back_end == "numpy" and length(mine) < NUMPY_FROM
-        if few or not _holds_throughout(program, opt, mine, trial.dtype):
+        if few:
             yield cells[fits], OneByOne(trial, wanted, mine)
         elif rule:
-            yield cells[fits], Stacked(leader, wanted, mine, rule, how.back_end)
+            yield cells[fits], Batched(leader, wanted, mine, rule, how.back_end)
         else:
             assert isinstance(form, Traced)
             yield cells[fits], _lanes_task(leader, program, form, mine, wanted, how)

@@ -17,21 +17,22 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._base.table import HasColumns, Table
 from nnopt._base.words import counted
-from nnopt._engine.compiling import is_ours
+from nnopt._engine.compiling import for_any_size
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.stacked import StackedRule
+from nnopt._engine.program import Program
+from nnopt._engine.schedules import is_built_in_schedule
+from nnopt._engine.tracing import is_ours
 from nnopt._experiments import captions
 from nnopt._experiments.captions import setting_text
-from nnopt._experiments.runs.eager import program_on
-from nnopt._experiments.runs.planar import in_plane
+from nnopt._experiments.compiled.planar import in_plane, program_on
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, axis_key, cell
 from nnopt._experiments.trial import Bounds, Trial
-from nnopt._expression.surroundings import Surroundings
+from nnopt._expression.graph import Graph
 from nnopt._problems.forms import Traced
 from nnopt._problems.plane import plane_of
-from nnopt._problems.problem import Problem, Source
-from nnopt._problems.stack import stack_width
+from nnopt._problems.problem import Problem
+from nnopt._problems.ready_made import Source, batch_width
 from nnopt._problems.surfaces.minima import Minimum
 
 _NEAR = 0.05  # of the domain's longer side
@@ -47,6 +48,16 @@ def nearest_minimum(minima: Sequence[Minimum], domain: Box, points: Array) -> Ar
             basin[square < nearest] = i
             nearest = np.fmin(nearest, square)
     return basin
+
+
+def rule_graph(trial: Trial) -> Graph | None:
+    """What a user's rule computes, with the values that it reads as they are now."""
+    problem, opt = trial.problem, trial.optimizer
+    if is_ours(opt):
+        return None
+    program = for_any_size(opt) if batch_width(problem) else None
+    program = program_on(problem, opt, trial.dtype) or program
+    return program.graph if isinstance(program, Program) else None
 
 
 @dataclass(eq=False, repr=False)
@@ -80,7 +91,7 @@ class Sweep(HasColumns):
     """The points at the steps of `record`."""
     path_loss: Array
     """The losses at the steps of `record`."""
-    _surroundings: Surroundings | None = None  # of the rule and its schedule, as the sweep began
+    _graph: Graph | None = None  # of a user's rule, as the sweep began
 
     @property
     def problem(self) -> Problem:
@@ -159,18 +170,14 @@ class Sweep(HasColumns):
 
     def _repeats(self, run: Run) -> bool:
         """Whether only rounding can part a run from its cell, as it does on a chaotic path."""
-        opt, problem = run.optimizer, run.problem
-        is_stacked = stack_width(problem) and StackedRule.of(opt, problem._layout.shapes)
-        is_fused = isinstance(problem._fused_form(), Traced) and program_on(
-            problem, opt, run.path.dtype
-        )
-        if not (is_stacked or is_fused):
+        opt, problem = run.optimizer, self.problem
+        is_fixed = isinstance(problem._source, str | Source) or isinstance(problem._pinned, Traced)
+        if not (is_fixed and is_built_in_schedule(opt.schedule)):
             return False
-        if self._surroundings is None:  # it comes from a file
-            return (
-                is_ours(opt) and opt.schedule is None and isinstance(problem._source, str | Source)
-            )
-        return not self._surroundings.changed()
+        if is_ours(opt):
+            return True
+        now = rule_graph(run._trial._replace(optimizer=self.optimizer))
+        return now is not None and now == self._graph
 
     def _best_cells(self, count: int) -> Array:
         """Flat indices, best first. Those that diverged come last, the earliest last."""

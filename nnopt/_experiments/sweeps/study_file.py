@@ -13,11 +13,11 @@ from nnopt._base.archive import damage_errors, read_archive, write_archive
 from nnopt._base.atomic import as_file
 from nnopt._base.checks import Array
 from nnopt._base.errors import FormatError
-from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
+from nnopt._engine.tracing import is_ours
 from nnopt._experiments.captions import problem_text
-from nnopt._experiments.runs.eager import BareJournal
+from nnopt._experiments.runs.eager import ending
 from nnopt._experiments.sweeps.grid import Axis
 from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.trial import Trial
@@ -65,7 +65,7 @@ def _of_entrant(trial: Trial) -> str:
         rule = rule.graph
     elif rule:
         short = trial._replace(steps=3)
-        ends = [_rounded(BareJournal(short, short.beginning()).taken().x) for _ in range(2)]
+        ends = [_rounded(ending(short, short.beginning()).x) for _ in range(2)]
         rule = _code(opt._innermost().update), ends[0] == ends[1] and ends[0]  # it may be random
     settings = {
         name: _code(v) if isinstance(v, types.FunctionType) else v

@@ -10,16 +10,15 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
-from nnopt._engine.tracing import surroundings_of
 from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.sweeps.grid import SEED, START
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
-from nnopt._experiments.sweeps.result import Sweep
+from nnopt._experiments.sweeps.result import Sweep, rule_graph
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
 from nnopt._problems.plane import lowest_loss
-from nnopt._problems.reading import as_problem, one_of
+from nnopt._problems.reading import problem_for_starts
 
 
 def _checked_record(record: Any, steps: int) -> tuple[int, ...]:
@@ -82,7 +81,7 @@ def sweep(
     array([[0.125, 0.5  ],
            [0.   , 0.   ]])
     """
-    problem = as_problem(surface, one_of(surface, starts))._frozen()
+    problem = problem_for_starts(surface, starts)._frozen()
     trial = Trial.of(problem, as_optimizer(optimizer, problem), None, steps, noise, 0, box, dtype)
     _, optimizer, steps, noise, _, walls, *_ = trial
     tolerance, recorded = checks.number("tolerance", tolerance, 0), _checked_record(record, steps)
@@ -109,7 +108,7 @@ def sweep(
     target = (lowest_loss(problem) or 0.0) + tolerance if checks.flag("track", track) else None
     wanted = OutcomeSpec(tuple(sorted({*recorded, steps})), target, problem.size)
     shape = (*map(len, given.values()), *points.shape[:-1])
-    surroundings = surroundings_of(optimizer, optimizer.schedule)
+    graph = rule_graph(trial)
     study = Study(device, executor, progress, checkpoint)
     (flat,) = study.carry_out([(trial, [*axes, last], wanted)])
     path, losses, best_loss, arrived_at, diverged_at = (
@@ -133,5 +132,5 @@ def sweep(
         diverged_at,
         path[..., : len(recorded), :],
         losses[..., : len(recorded)],
-        surroundings,
+        graph,
     )

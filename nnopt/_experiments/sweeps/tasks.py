@@ -9,18 +9,14 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._base.progress import Tick
 from nnopt._devices.choose import device
+from nnopt._experiments.compiled.loop import TRACKED, LaneLoop, tables
+from nnopt._experiments.compiled.on_cuda import CudaLanes
+from nnopt._experiments.compiled.on_numba import CompiledLanes
+from nnopt._experiments.compiled.on_numpy import Lanes
+from nnopt._experiments.compiled.trig import without_calls
 from nnopt._experiments.noise import normals
-from nnopt._experiments.runs.eager import EndsJournal
-from nnopt._experiments.runs.run import run_of
-from nnopt._experiments.sweeps.grid import Axis, cell, length, place
-from nnopt._experiments.sweeps.lanes.loop import TRACKED, LaneLoop, tables
-from nnopt._experiments.sweeps.lanes.on_cuda import CudaLanes
-from nnopt._experiments.sweeps.lanes.on_numba import CompiledLanes
-from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
-from nnopt._experiments.sweeps.lanes.trig import without_calls
+from nnopt._experiments.sweeps.eager import Batched, OneByOne
 from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
-from nnopt._experiments.sweeps.stacked import Stacked
-from nnopt._experiments.trial import Trial
 
 _STRETCH_SECONDS = 0.1  # between two chances for Ctrl-C
 _LONGEST_STRETCH = 1 << 13
@@ -68,7 +64,7 @@ class SideBySide(NamedTuple):
         if self.factor:
             # The last point is measured by one more step, which the schedule need not know of.
             taken = range(first, min(end, self.wanted.marks[-1]))
-            columns["factor"] = np.array([*map(self.factor, taken), 1.0][: end - first])
+            columns["factor"] = np.array([*map(self.factor, taken), 1.0][: end - first], float)
         if "nx" in self.loop.table.inputs or "ny" in self.loop.table.inputs:
             columns["nx"], columns["ny"] = normals(self.seeds[0], steps).T
         return columns
@@ -116,47 +112,4 @@ class SideBySide(NamedTuple):
         return outcome, lanes
 
 
-class OneByOne(NamedTuple):
-    """Runs that `nnopt.run` takes in turn: a few, or those that can't be traced."""
-
-    trial: Trial
-    wanted: OutcomeSpec
-    values: Axis
-    alone: bool = False  # whether the rule may keep state that threads would share
-
-    @property
-    def runs(self) -> int:
-        """How many there are."""
-        return length(self.values)
-
-    def part(self, lanes: Any) -> "OneByOne":
-        """Some of the runs."""
-        return self._replace(values={name: each[lanes] for name, each in self.values.items()})
-
-    def work(self, tick: Tick, threaded: bool = True) -> Outcome:
-        """Take all their steps."""
-        outcome = Outcome.blank(self.runs, self.wanted, self.trial.dtype)
-        for i in range(self.runs):
-            row = Outcome(*(part[i : i + 1] for part in outcome))
-            row.fill(self.wanted, *self._taken(cell(self.trial, place(self.values, i))))
-            tick(1)
-        return outcome
-
-    def _taken(self, trial: Trial) -> tuple[Array, ...]:
-        marks, target, width, metrics, _ = self.wanted
-        if trial.problem._fused_form():
-            run = run_of(trial)
-            steps, losses, diverged_at = run.loss_steps, run.loss, run.diverged_at
-            points, spent, extras = run._points[[*marks], :width], run.evaluations[[*marks]], []
-        else:
-            ends = EndsJournal(trial, marks, target is not None, metrics[0], width).taken()
-            steps, diverged_at = np.array(sorted({*ends.losses, *marks})), ends.diverged_at
-            losses = np.array([ends.losses.get(step, np.nan) for step in steps.tolist()])
-            points = np.array([ends.points.get(mark, np.empty(width)) for mark in marks])
-            spent = np.array([ends.spent.get(mark, ends.evaluations) for mark in marks])
-            extras = [ends.latest.get(name, np.nan) for name in metrics[1:]]
-        lived = np.array([trial.steps + 1 if diverged_at is None else diverged_at])
-        return steps, losses, points, lived, spent, np.array(extras)
-
-
-Task = SideBySide | Stacked | OneByOne
+Task = SideBySide | Batched | OneByOne

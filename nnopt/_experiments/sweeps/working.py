@@ -16,13 +16,13 @@ from nnopt._base.memory import require_memory
 from nnopt._base.progress import Tick, ticker
 from nnopt._devices import choose
 from nnopt._devices.pickling import dumps
+from nnopt._experiments.compiled.on_numba import BLOCK
+from nnopt._experiments.sweeps.eager import Batched, OneByOne, run_bytes
 from nnopt._experiments.sweeps.grid import check_count, length
-from nnopt._experiments.sweeps.lanes.on_numba import BLOCK
 from nnopt._experiments.sweeps.outcome import Outcome
 from nnopt._experiments.sweeps.planning import plan
-from nnopt._experiments.sweeps.stacked import Stacked, lane_bytes
 from nnopt._experiments.sweeps.study_file import Order, StudyFile
-from nnopt._experiments.sweeps.tasks import OneByOne, SideBySide, Task
+from nnopt._experiments.sweeps.tasks import SideBySide, Task
 
 _IN_FLIGHT = 512
 # The steps, over all runs, in one job of an executor. Ctrl-C can't stop a job that has begun.
@@ -43,12 +43,10 @@ def _pieces(job: Job) -> Iterator[Job]:
     keep, cells, task = job
     steps = task.wanted.marks[-1]
     if isinstance(task, OneByOne):
-        size = (
-            _JOB_STEPS["one by one"] // (1 + lane_bytes(task.trial) // _EAGER_STEP) // (steps + 1)
-        )
-    elif isinstance(task, Stacked):
+        size = _JOB_STEPS["one by one"] // (1 + run_bytes(task.trial) // _EAGER_STEP) // (steps + 1)
+    elif isinstance(task, Batched):
         budget = _JOB_STEPS["cuda" if "cuda" in task.how else "numba"] * _STACK_STEP
-        size = -(-task.runs // -(-task.runs * lane_bytes(task.trial) * (steps + 1) // budget))
+        size = -(-task.runs // -(-task.runs * run_bytes(task.trial) * (steps + 1) // budget))
     else:
         size = BLOCK * max(1, _JOB_STEPS[task.how.partition(":")[0]] // (steps + 1) // BLOCK)
     if isinstance(task, SideBySide) and task.factor:  # numbers travel where functions may not

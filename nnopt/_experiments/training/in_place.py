@@ -1,11 +1,16 @@
 """The user's own optimizer in `train`, on the user's own network."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from nnopt._base import nest
+from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.choose import device_of
+from nnopt._engine import tree
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
+from nnopt._engine.tracing import is_ours
 from nnopt._experiments.steppers import Step, Stepper
 
 
@@ -13,8 +18,11 @@ class InPlace(Stepper):
     """It steps `point`. If the rule has a solution, the network holds that instead, and the
     optimizer's state holds the point, for the next call."""
 
-    def __init__(self, optimizer: Optimizer, params: Any) -> None:
-        self.optimizer, self.params = optimizer, params
+    def __init__(self, optimizer: Optimizer, params: Any, seed: int) -> None:
+        self.optimizer, self.params, self._seed = optimizer, params, seed
+        self._draws = not (is_ours(optimizer) or isinstance(optimizer._program(), Program))
+        self._on_gpu = device_of(nest.flatten(params)[0][1]).name != "cpu"
+        self._grads: Any = None
         self.takes_f = optimizer._needs_f
         self.point = nest.map_with_paths(self._resumed, params) if optimizer._solution else params
 
@@ -28,7 +36,13 @@ class InPlace(Stepper):
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         opt, memory = self.optimizer, self.optimizer._memory
-        with memory.lock:  # a save sees both clocks, or neither
+        if self._on_gpu:  # while the gradients stay put, a GPU keeps its table of them
+            self._grads = self._grads or tree.zeros_like(g)
+            for _, kept, new in nest.pair_leaves(self._grads, g, ("kept", "new")):
+                kept[...] = new
+            g = self._grads
+        drawing = seeded(step_key(self._seed, opt.steps)) if self._draws else nullcontext()
+        with memory.lock, drawing:  # a save sees both clocks, or neither
             opt.step(x, g, **({"f": step.f} if self.takes_f else {}))
             if step.ends_epoch:
                 opt.next_epoch()

@@ -13,7 +13,7 @@ from nnopt._base.errors import InputError
 from nnopt._engine import tree
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.recording.history import History
-from nnopt._experiments.training.journal import Training
+from nnopt._experiments.training.epochs import Training
 from nnopt._problems.networks.objective import params_of
 
 

@@ -1,7 +1,6 @@
 """`train`: check everything, run the loop on a device, and write up its history."""
 
 import math
-import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,15 +14,15 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.progress import ticker
 from nnopt._devices import choose
 from nnopt._devices.base import Device
-from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
+from nnopt._engine.tracing import is_ours
 from nnopt._experiments.landscape import curvature
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import Recorder, checked_label
 from nnopt._experiments.steppers import ForeignOptimizer
-from nnopt._experiments.training import resuming, stopping
-from nnopt._experiments.training.journal import Training
+from nnopt._experiments.training import resuming
+from nnopt._experiments.training.epochs import Training
 from nnopt._problems import data
 from nnopt._problems.layout import Layout
 from nnopt._problems.networks.mlp import MLP
@@ -72,13 +71,10 @@ def train(
     gets the metric "sharpness", if asked for, preconditioned as the optimizer has it, and the
     result of each `function(net, optimizer)` in the dict `measure`.
 
-    Divergence is a result. So is an interrupt: the step under way is finished, and the history
-    so far is returned with a warning. The next training of the same loop or notebook cell raises
-    KeyboardInterrupt, unless it goes on from that history.
+    Divergence is a result. On Ctrl-C the step under way is finished, and the KeyboardInterrupt
+    carries the history so far as its attribute `history`.
     """
     _check_kinds(net, optimizer, history, validation)
-    call = stopping.this_call()
-    stopping.stop_if_interrupted(call, history)
     if history:
         batch_size = history.batch_size if batch_size is _BATCH_SIZE else batch_size
         seed = history.seed if seed is _SEED else seed
@@ -134,7 +130,7 @@ def train(
     net._remember_data(classes, columns, flat_targets)
 
     guard = Uninterrupted()
-    # An interrupt that is held while the results are put together can only stop the next training.
+    # An interrupt is held while the results are put together, and raised once they are.
     with suppress(KeyboardInterrupt), guard, where, np.errstate(all="ignore"):
         with ticker(progress, steps, "step", label, lambda: f"loss {loop.rows[-1][0]:.3g}") as tick:
             interrupted = _run(loop, epochs, guard, tick, own)
@@ -146,10 +142,12 @@ def train(
         result = _history(loop, label, batch_size, validated, interrupted, marks)
     EXTRAS[result] = {"validation": validation, "measure": measure}
     if interrupted or guard.pressed:
-        stopping.note_interrupt(call, result)
-    if interrupted:
-        message = f"Interrupted after {result.steps:,} steps. To go on, train again with history=."
-        warnings.warn(message, stacklevel=2)
+        stop = KeyboardInterrupt(
+            f"Training stopped after {result.steps:,} steps. To go on, pass this error's .history "
+            "as history=. In a notebook, that is sys.last_value.history."
+        )
+        stop.history = result  # type: ignore[attr-defined]
+        raise stop
     return result
 
 

@@ -17,7 +17,7 @@ from nnopt._experiments.seeds import fresh_seeds, listed_seeds
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.trial import checked_steps
 from nnopt._problems.problem import Problem
-from nnopt._problems.reading import as_problem, one_of
+from nnopt._problems.reading import problem_for_starts
 from nnopt._problems.surfaces.surface import Surface
 
 STARTS, ROTATIONS = checks.Default(3), (0, 45)
@@ -85,7 +85,7 @@ class Protocols(NamedTuple):
         if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
             surfaces = [surfaces]
         listed = grid.listed("surfaces", surfaces)
-        grounds = tuple(as_problem(one, one_of(one, starts))._frozen() for one in listed)
+        grounds = tuple(problem_for_starts(one, starts)._frozen() for one in listed)
         points = None
         for other in (one for one in grounds if not isinstance(one, Surface)):
             rotations = 0 if rotations is ROTATIONS else rotations

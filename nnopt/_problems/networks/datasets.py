@@ -1,7 +1,6 @@
 """Small data sets that need no download. Each is `X, y`, with a row for each sample."""
 
 import importlib
-import random as python_random
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, MissingPackageError
 from nnopt._base.memory import require_memory
+from nnopt._base.seeding import seeded
 from nnopt._problems import data
 
 Data = tuple[Array, Array]
@@ -50,18 +50,14 @@ def mnist1d() -> tuple[Data, Data]:
 
     A signal has 40 points, and one of ten classes. Their package generates the published set.
     """
-    states = python_random.getstate(), np.random.get_state()  # it seeds both
     try:
         from mnist1d.data import make_dataset
-
-        made = make_dataset()
     except ImportError:
         raise MissingPackageError(
             "MNIST-1D comes from its own package, which is not installed: pip install mnist1d"
         ) from None
-    finally:
-        python_random.setstate(states[0])
-        np.random.set_state(states[1])
+    with seeded(0):  # it seeds the global generators itself
+        made = make_dataset()
     return (made["x"], made["y"]), (made["x_test"], made["y_test"])
 
 

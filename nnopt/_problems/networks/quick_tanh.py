@@ -22,7 +22,8 @@ def quick_tanh() -> Callable[[Array], Array]:
     for k in reversed(range(1, _DEPTH)):
         above, below = below, (2 * k - 1) * below + Polynomial([0, 1]) * above
 
-    x: Any = np.clip(symbol("x"), -9.0, 9.0)
+    given: Any = symbol("x")
+    x = np.clip(given, -9.0, 9.0)
     top, bottom = (
         functools.reduce(
             lambda total, c: total * (x * x) + c, (p.coef[::-1] / below.coef[0]).tolist()

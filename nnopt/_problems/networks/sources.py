@@ -17,7 +17,7 @@ from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import LossOnData
 from nnopt._problems.networks.passes import Layers, Passes
 from nnopt._problems.networks.quick_tanh import quick_tanh
-from nnopt._problems.problem import Measure, Source
+from nnopt._problems.ready_made import Measure, Source
 
 _CHUNK = 4096  # samples that a module scores at once
 
@@ -74,7 +74,7 @@ class OfNetwork(Source):
     def width(self) -> int:
         return sum(self.net.sizes[1:])
 
-    def stacked(self, device: Device, layout: Layout, compiled: bool) -> Measure:
+    def measure(self, device: Device, layout: Layout, compiled: bool) -> Measure:
         net = self.net
         is_quick = (
             compiled and device is CPU and (net.activation, net.dtype.name) == ("tanh", "float32")

@@ -1,6 +1,6 @@
 """Rates for a first picture of each built-in optimizer on each built-in surface.
 
-They are the round rates that `runs.rate_search` scores best, or one that reaches a deeper minimum
+They are the round rates that `tuning.first_rate` scores best, or one that reaches a deeper minimum
 or shows what the surface teaches. They are stored so that they are at hand at once, and the same
 on every machine.
 """

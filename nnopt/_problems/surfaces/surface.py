@@ -2,9 +2,8 @@
 
 import contextlib
 import copy
-import functools
-import itertools
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -13,7 +12,6 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array, Box, Point
 from nnopt._base.errors import (
-    Error,
     FormulaError,
     InputError,
     InputTypeError,
@@ -22,28 +20,22 @@ from nnopt._base.errors import (
     suggestion,
 )
 from nnopt._base.escaping import markdown_text
-from nnopt._engine.program import Execution
-from nnopt._expression.elements import vector_of
-from nnopt._expression.graph import Graph, symbol
-from nnopt._expression.parser import RESERVED, parse
-from nnopt._expression.symbols import Untraceable
+from nnopt._devices.base import is_tensor
+from nnopt._expression.expr import Untraceable
+from nnopt._expression.graph import symbol
+from nnopt._expression.outside import Outside
+from nnopt._expression.parser import RESERVED
 from nnopt._expression.typeset import typeset
 from nnopt._expression.variables import canonical
-from nnopt._problems.batches import Batches
 from nnopt._problems.forms import (
-    Form,
-    Frame,
     Function,
     OfForm,
     Pointwise,
-    Traced,
     as_function,
-    trace_function,
-    with_gradient,
 )
-from nnopt._problems.gradients import differentiated, warn_of_mismatch
+from nnopt._problems.gradients import NEEDS_TENSORS, at_the_start, warn_of_mismatch
 from nnopt._problems.layout import Layout
-from nnopt._problems.losses import Called, Loss, NoGradientError
+from nnopt._problems.losses import Loss, NoGradientError, is_jax
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.framing import DOMAIN, starts_to_try, widened
 from nnopt._problems.surfaces.minima import (
@@ -52,7 +44,7 @@ from nnopt._problems.surfaces.minima import (
     find_minima,
     polished,
 )
-from nnopt._problems.written import Spread, arguments_of, name_for, takes_one, without_sympy
+from nnopt._problems.written import arguments_of, name_for, takes_one, without_sympy
 
 
 class Surface(Problem):
@@ -69,10 +61,6 @@ class Surface(Problem):
 
     teaches = ""
     """For a built-in surface, what it is good for showing."""
-
-    _layout, _batches = Layout.of(np.zeros(2)), Batches()
-    _data = _validation = None
-    _is_spread = False
 
     def __init__(
         self,
@@ -95,52 +83,64 @@ class Surface(Problem):
         for key in self._params:
             if not str(key).isidentifier() or key in (*RESERVED, "domain", "start", "name"):
                 raise InputError(f"{key!r} can't be the name of a surface's parameter.")
-        self._source, self._grad, self._draw, self._pinned = formula, grad, None, None
-        self._typed: Graph | None = None
-        self._read(formula)
-        self._frame = Frame()
+        self._domain = None if domain is None else checks.box("domain", domain)
+        self._bounded = domain is not None  # whether its edge counts, and is no mere frame
+        starts = starts_to_try(self._domain or DOMAIN)
+        if start is not None:
+            starts = [checks.point("start", start)]
+        layout = Layout.of(start.double() if is_tensor(start) else np.zeros(2))  # type: ignore[union-attr]
+        self._set(formula, grad, layout, np.array(starts[0]), None, is_jax(start))
+        self._set_data(None, None, None)
+        self._read_variables()
         self._key = ""  # in the catalogue
         self._moves: tuple[tuple[str, tuple[Any, ...]], ...] = ()  # rotations and scalings
         self._listed: tuple[Point, ...] = ()  # known minima
         self._rates: Mapping[str, float] = {}
-        self._found = {}
         self._name = name_for(formula, self._heads) if name is None else str(name)
-        self._domain = DOMAIN if domain is None else checks.box("domain", domain)
-        self._bounded = domain is not None  # whether its edge counts, and is no mere frame
-        starts = starts_to_try(self._domain) if start is None else [checks.point("start", start)]
-        self._start = starts[0]  # a trace is checked there
-        self._start = next(filter(self._is_finite_at, starts), starts[0])
-        if self._start != starts[0]:
-            self._found = {}
+        self._choose_start(starts)
         if grad:
             warn_of_mismatch(self._loss(), self._first, scale=self._scale)
-        if domain is None:
-            with contextlib.suppress(NoGradientError):  # it can still be drawn
-                self._domain = widened(self._form(), self._start, self._variables != ("x", "y"))
 
-    def _read(self, source: Any) -> None:
-        """Find the variables' names, and how the loss takes them."""
-        self._takes_vector = callable(source) and takes_one(source, self._params)
-        if isinstance(source, str):
-            graph, self._heads = parse(source, self._params)
-            if len(self._heads) != 2:
-                raise FormulaError(
-                    f"A surface has two variables, and this formula has {', '.join(self._heads)}. "
-                    "nnopt.Problem, run, compare and explore take any number."
-                )
-            self._typed = Graph.of(graph.call({"x0": symbol("x"), "x1": symbol("y")}))
+    def _read_variables(self) -> None:
+        """Find their names, and whether a function takes them one by one."""
+        self._is_spread = bool(self._formula) or not takes_one(self._source, self._params)
+        if self._formula and len(self._heads) != 2:
+            raise FormulaError(
+                f"A surface has two variables, and this formula has {', '.join(self._heads)}. "
+                "nnopt.Problem, run, compare and explore take any number."
+            )
+        if self._is_spread and not self._formula:
+            self._heads = (*arguments_of(self._source, self._params)[0], "y")[:2]
+
+    def _choose_start(self, starts: list[Point]) -> None:
+        """The first where the loss is finite. A function that fails at all of them is refused."""
+        errors: list[BaseException] = []
+        for point in starts:
+            self._first, self._made = np.array(point), None
+            try:
+                if math.isfinite(self(*point)):
+                    break
+            except InputError as error:
+                if not error.__cause__:
+                    raise
+                errors.append(error.__cause__)
         else:
-            names = arguments_of(source, self._params)[0]
-            self._heads = (names[0],) if self._takes_vector else (*names, "y")[:2]
-
-    @property
-    def _first(self) -> Array:  # type: ignore[override]
-        return np.array(self._start)
+            self._first = np.array(starts[0])
+        if len(errors) == len(starts):
+            hint = f" {NEEDS_TENSORS}" if "torch" in sys.modules else ""
+            raise InputError(
+                f"The surface's function fails when called as f{starts[0]}: {errors[0]!r}"
+                + caret_hint(errors[0])
+                + hint
+            ) from errors[0]
+        with contextlib.suppress(NoGradientError), at_the_start("grad"):  # it can still be drawn
+            self.grad(*self.start)
 
     @property
     def _scale(self) -> float:
         """The size of the features that differences must resolve."""
-        return min(high - low for low, high in self._domain) / 8
+        sides = self.domain if self._bounded else DOMAIN
+        return min(high - low for low, high in sides) / 8
 
     def _vector(self, tree: Any, what: str = "start") -> Array:
         return np.array(checks.point(what, tree))
@@ -148,79 +148,14 @@ class Surface(Problem):
     def _loss(self) -> Loss:
         return OfForm(self._form())
 
-    def _scores(self, x: Array) -> dict[str, float]:
-        return {"loss": self._loss().value(x)}
-
-    def _fused_form(self) -> Form:
-        return self._form()
-
-    def _of_vector(self, function: Function) -> Function:
-        """The user's loss or gradient as a function of one point."""
-        return function if self._takes_vector else Spread(function)
-
-    def _is_finite_at(self, point: Point) -> bool:
-        """The first call of the user's function, so that its faults show when it is given."""
-        try:
-            with contextlib.suppress(NoGradientError):
-                self.grad(*point)
-            return math.isfinite(self(*point))
-        except Exception as error:
-            if isinstance(error, Error) and not error.__cause__:
-                raise
-            error = error.__cause__ if isinstance(error, Error) else error  # type: ignore[assignment]
-            raise InputError(
-                f"The surface's function fails when called as f{point}: {error!r}"
-                + caret_hint(error)
-            ) from error
-
-    def _form(self) -> Form:
-        """The surface as it is now. A function is traced anew, since its globals may change."""
-        if self._pinned:
-            return self._pinned  # type: ignore[no-any-return]
-        try:
-            loss = self._loss_graph()
-            slopes = self._graph_of(self._grad, 2) if self._grad else None
-        except Untraceable as refusal:
-            reason = str(refusal)
-            return Pointwise(self._called(reason), 2, self._frame, reason, self._scale)
-        values = {f"k{i}": value for i, value in enumerate(self._params.values())}
-        values |= {f"frame_{name}": value for name, value in self._frame._asdict().items()}
-        return Traced(with_gradient(loss, slopes, self._frame != Frame()), values)
-
-    def _called(self, reason: str) -> Loss:
-        """What can't be traced, before any rotation or scaling."""
-        if "called" not in self._found:
-            source = as_function(self._typed) if self._typed else self._source
-            loss, grad = (
-                f and functools.partial(self._of_vector(f), **self._params)
-                for f in (source, self._grad)
-            )
-            x = np.array(self._frame.inward(*self._start))
-            plain = Called(loss, self._layout)
-            self._found["called"] = differentiated(plain, grad, x, reason=reason, scale=self._scale)
-        found: Loss = self._found["called"]
-        return found.afresh()
-
-    def _loss_graph(self) -> Graph:
-        return self._typed or self._graph_of(self._source, 1)
-
-    def _graph_of(self, function: Any, results: int) -> Graph:
-        points = [self._frame.inward(*p) for p in (self._start, *itertools.product(*self._domain))]
-        passed = self._found.setdefault("trials", set())
-
-        def call(x: Any, y: Any, /, **params: Any) -> list[Any]:
-            found = function(*([vector_of(x, y)] if self._takes_vector else (x, y)), **params)
-            return [found] if results == 1 else list(found)
-
-        return trace_function(call, [function], self._params, results, points, passed)
-
-    def _frozen(self) -> Self:
-        """A copy that later edits of the function's globals leave alone, for a run to keep."""
-        if self._pinned or (self._typed and not self._grad):
-            return self
-        twin = copy.copy(self)
-        twin._pinned = self._form()
-        return twin
+    def _pointwise(self, reason: str) -> Pointwise:
+        """A function only ever gets plain numbers, so it is not taped."""
+        if self._made is None:
+            function = self._source
+            if self._formula:  # with a gradient that can't be traced
+                function = as_function(self._loss_graph(Outside(with_data=True)))
+            self._made = self._differentiated(function, reason, self._scale)
+        return Pointwise(self._made.afresh(), 2, self._frame, reason, self._scale)
 
     def _derivative(self, order: int, x: Any, y: Any) -> Array:
         try:
@@ -254,7 +189,7 @@ class Surface(Problem):
     def latex(self) -> str | None:
         """The formula typeset, before any rotation or scaling. None if it can't be traced."""
         try:
-            loss = self._loss_graph()
+            loss = self._loss_graph(Outside(with_data=True))
         except Untraceable:
             return None
         letters = {f"k{i}": symbol(key) for i, key in enumerate(self._params)}
@@ -271,24 +206,19 @@ class Surface(Problem):
     @property
     def domain(self) -> Box:
         """The region that pictures show. Paths may leave it."""
-        return self._domain
+        if self._domain is None and "domain" not in self._found:  # this takes many calls
+            self._found["domain"] = DOMAIN
+            with contextlib.suppress(NoGradientError):
+                roomy = self._variables != ("x", "y")
+                self._found["domain"] = widened(self._form(), self.start, roomy)
+        found: Box = self._domain or self._found["domain"]
+        return found
 
     @property
     def start(self) -> Point:
         """Where runs begin unless told otherwise."""
-        return self._start
-
-    @property
-    def execution(self) -> Execution:
-        """Whether it is "fused" into kernels or called point by point ("array"), and why."""
-        form = self._form()
-        if isinstance(form, Pointwise):
-            return Execution("array", form.reason)
-        return Execution("fused", "it is elementwise arithmetic")
-
-    def _fingerprint(self) -> Any:
-        trial = np.array(self._start)[:, None] + [0, 0.37, -1.1]
-        return None if self._typed else self(*trial).tobytes()
+        x, y = self._first.tolist()
+        return x, y
 
     @property
     def minima(self) -> tuple[Minimum, ...]:
@@ -300,15 +230,15 @@ class Surface(Problem):
         def work() -> tuple[Minimum, ...]:
             if self._listed:
                 return best_first(polished(self._form(), np.array(self._listed), 1e-3))
-            return find_minima(self._form(), self._domain, self._bounded)
+            return find_minima(self._form(), self.domain, self._bounded)
 
         minima: tuple[Minimum, ...] = self._remembered("minima", work)
         return minima
 
     def _changed(self, **attributes: Any) -> Self:
         twin = copy.copy(self)
-        vars(twin).update({f"_{key}": value for key, value in attributes.items()}, _found={})
-        twin._pinned = None
+        vars(twin).update({f"_{key}": value for key, value in attributes.items()})
+        twin._found, twin._pinned, twin._made = {}, None, None
         return twin
 
     def _framed(self, domain: Any, bounded: bool = False) -> Self:
@@ -327,12 +257,12 @@ class Surface(Problem):
         for key in params.keys() - self._params:
             hint = suggestion(key, [*self._params, "domain", "start", "name"])
             raise UnknownNameError(f"The surface has no parameter {key!r}. {hint}")
-        values = self._params | {key: checks.number(key, value) for key, value in params.items()}
+        values = self.params | {key: checks.number(key, value) for key, value in params.items()}
         return self._changed(
             params=values,
-            domain=self._domain if domain is None else checks.box("domain", domain),
+            domain=self.domain if domain is None else checks.box("domain", domain),
             bounded=self._bounded or domain is not None,
-            start=self._start if start is None else checks.point("start", start),
+            first=self._first if start is None else self._vector(start),
             name=self._name if name is None else str(name),
             **({} if values == self._params else {"listed": (), "rates": {}}),
         )
@@ -344,11 +274,11 @@ class Surface(Problem):
             moved = (np.reshape(points, (-1, 2)) - about) @ matrix.T + about
             return [(x, y) for x, y in moved.tolist()]
 
-        xs, ys = zip(*move([(x, y) for x in self._domain[0] for y in self._domain[1]]), strict=True)
+        xs, ys = zip(*move([(x, y) for x in self.domain[0] for y in self.domain[1]]), strict=True)
         return self._changed(
             frame=self._frame.moved(matrix, about, gain),
             domain=((min(xs), max(xs)), (min(ys), max(ys))),
-            start=move(self._start)[0],
+            first=np.array(move(self._first)[0]),
             listed=tuple(move(self._listed)),
             **attributes,
         )

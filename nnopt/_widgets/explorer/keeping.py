@@ -10,7 +10,7 @@ from typing import Any
 from nnopt._base.errors import Error, FormatError, MissingCodeError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import Function, Sequence
-from nnopt._problems.problem import Source
+from nnopt._problems.ready_made import Source
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
 from nnopt._widgets.explorer.scene.scene import Scene

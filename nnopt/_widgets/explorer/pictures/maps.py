@@ -15,8 +15,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.eager import program_on
-from nnopt._experiments.runs.planar import in_plane
+from nnopt._experiments.compiled.planar import in_plane, program_on
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.sweeps.sweep import sweep
 from nnopt._problems.surfaces.surface import Surface

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array, Box
-from nnopt._experiments.runs.planar import in_plane
+from nnopt._experiments.compiled.planar import in_plane
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.plane import plane_of
 from nnopt._problems.surfaces.surface import Surface

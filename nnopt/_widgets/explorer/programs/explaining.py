@@ -6,10 +6,10 @@ from nnopt._base.checks import Array
 from nnopt._engine.equations import derivation, letters
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, slot_input
-from nnopt._experiments.runs.planar import Planar
+from nnopt._experiments.compiled.planar import Planar
 from nnopt._expression.expansion import cells
+from nnopt._expression.expr import Expr, apply
 from nnopt._expression.graph import Graph, ancestors, symbol
-from nnopt._expression.symbols import Expr, apply
 
 
 def _linear_part(value: Expr, of: list[Expr]) -> list[Any] | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from nnopt._engine.program import Program
-from nnopt._experiments.runs.planar import planar_program
+from nnopt._experiments.compiled.planar import planar_program
 from nnopt._problems.forms import Traced
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.programs.outlines import typeset_lines

@@ -11,16 +11,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nnopt._engine.program import Program
-from nnopt._engine.schedules import Schedule
-from nnopt._experiments.runs.planar import box_values, carried, planar_step
+from nnopt._engine.schedules import Schedule, graph_of
+from nnopt._experiments.compiled.planar import box_values, carried, planar_step
 from nnopt._experiments.trial import Bounds
+from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.javascript import function, over_lanes
-from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import Tracer
 from nnopt._problems.forms import Frame
 from nnopt._widgets.ranges import schedule_for
 from nnopt.plot._levels import kept_steps
@@ -120,17 +117,12 @@ def fitted_code(name: str) -> Code | None:
 
 def schedule_code(schedule: Schedule, steps: int) -> Code | Sequence[float] | None:
     """`factor(n)`. A function that can't be traced gives its values, unless they are too many."""
-    tracer, ticks = Tracer(), kept_steps(steps - 1)
-    n: Any = tracer.symbol("n")
     try:
-        real = [schedule._factor(k, k) for k in ticks.tolist()]
+        return _factor_code(graph_of(schedule, kept_steps(steps - 1).tolist()).call()[0])
+    except Untraceable:
+        if len(kept_steps(steps - 1)) < steps:
+            return None
+    try:
+        return [schedule._factor(k, k) for k in range(steps)]
     except Exception:  # it may not reach as far as it would have to without its fork
         return None
-    try:
-        factor = schedule._factor(n, n)
-        (traced,) = evaluator(Graph.of([factor]), np.float64)({"n": ticks.astype(float)})
-        if np.allclose(traced, real, 1e-12, 1e-15) and not tracer.refusal:
-            return _factor_code(factor)
-    except Exception:
-        pass
-    return real if len(real) == steps else None

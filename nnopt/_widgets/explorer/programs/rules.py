@@ -11,7 +11,7 @@ from nnopt._engine.conventions import conventions_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.settings import Setting
-from nnopt._experiments.runs.planar import first_graph, planar_program, widths
+from nnopt._experiments.compiled.planar import first_graph, planar_program, widths
 from nnopt._experiments.trial import Bounds
 from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer.programs.explaining import explanation

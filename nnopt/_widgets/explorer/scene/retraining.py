@@ -65,7 +65,7 @@ class Retrainer(Runner):
             )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the first training has had its say
-            new = train(
+            return train(
                 old.network(0),
                 self._data[0],
                 self._data[1],
@@ -81,6 +81,3 @@ class Retrainer(Runner):
                 label=entrant.label,
                 progress=False,
             )
-        if new.interrupted:
-            raise InputError(f"Stopped, so {entrant.label} stays as it was.")
-        return new

@@ -12,9 +12,9 @@ from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._base.words import unused
+from nnopt._experiments.compiled.planar import in_plane
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.entrants import entrants as labelled
-from nnopt._experiments.runs.planar import in_plane
 from nnopt._experiments.trial import Bounds, checked_box, checked_steps
 from nnopt._expression.parser import parse
 from nnopt._problems.plane import plane_of

@@ -1,9 +1,8 @@
-"""One step of rule and surface, with the bookkeeping of a sweep, as graphs for any back end.
+"""The body of the compiled loop, as graphs that every back end prints.
 
-A lane is one run. The work is sorted by how often it differs: `table` once a step, `wide` for
-each lane in float64, and `narrow` for each lane in the sweep's own precision. These are the same
-operations in the same precisions as in `nnopt.run`, unless reciprocals are asked for: then
-the CPU also fuses multiply-adds.
+A lane is one run, and `nnopt.run` is a loop of one lane. The work is sorted by how often it
+differs: `table` once a step, `wide` for each lane in float64, and `narrow` for each lane in the
+run's own precision.
 """
 
 import functools
@@ -14,15 +13,24 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.program import Program
-from nnopt._experiments.runs.planar import carried, planar_step
+from nnopt._experiments.compiled.planar import carried, planar_step
+from nnopt._expression.expr import Expr, apply
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import apply
 
 # The rows that a lane keeps beside the rule's. `poison` is zero until a value stops being finite,
 # and NaN ever after. `lived` counts the points before that, and `waited` those before the target.
 HEALTH = ("poison", "lived", "at_loss")  # the last is the loss before the latest step
 TRACKED = ("best", "waited")
+MEASURED = ("at_loss", "at_gx", "at_gy")  # in a recorded run, these take the place of all those
+
+
+class Body(NamedTuple):
+    """One step: `graph` gives the new `rows`, and then the new scalar slots."""
+
+    rows: tuple[str, ...]
+    scalars: tuple[str, ...]
+    graph: Graph
 
 
 class LaneLoop(NamedTuple):
@@ -36,7 +44,6 @@ class LaneLoop(NamedTuple):
     uniforms: tuple[str, ...]
     derived: tuple[str, ...]
     seeded: bool  # whether each lane draws its own noise nx, ny
-    relaxed: bool  # whether it may round otherwise than a run, to be faster
 
     @property
     def shared(self) -> tuple[str, ...]:
@@ -53,35 +60,35 @@ def _spoiling(graph: Graph, results: Iterable[int]) -> set[int]:
     return found
 
 
-def _with_reciprocals(graph: Graph, rows: Sequence[str]) -> Graph:
-    """Multiply where a lane would divide by what no row affects, such as a bias correction."""
-    varies, values = graph.depends(rows), graph.expressions()
-    for i, (op, *operands) in enumerate(graph.nodes):
-        if op == "div" and varies[i] and not varies[operands[1]]:
-            values[i] = values[operands[0]] * (1 / values[operands[1]])
-        elif op != "in" and varies[i]:
-            values[i] = apply(op, *(values[j] for j in operands))
-    return Graph.of(values[i] for i in graph.outputs)
+def _health(step: Graph, surface: Graph, state: Sequence[str], count: int) -> list[Expr]:
+    """The new rows `HEALTH` and `TRACKED`. The first `count` of the `state` are arrays."""
+    loss, gx, gy = surface.call()
+    # What shows in another value anyway needs no check of its own.
+    in_loss = {surface.nodes[i] for i in _spoiling(surface, surface.outputs)}
+    in_point = _spoiling(step, step.outputs[:2])
+    checked = [name for name in "xy" if ("in", name) not in in_loss]
+    checked += [state[j] for j in range(2, count) if step.outputs[j] not in in_point]
+    poison, lived, _, best, waited = map(symbol, (*HEALTH, *TRACKED))
+    for value in (*map(symbol, checked), *(symbol(n) * 0 for n in state[count:]), loss, gx, gy):
+        poison = poison * value
+    best = apply("where", loss + poison < best, loss + poison, best)
+    return [poison, lived + (poison == 0), loss, best, waited + (best > symbol("target"))]
 
 
-@functools.lru_cache(maxsize=256)
-def sweep_loop(
+@functools.lru_cache(maxsize=512)
+def loop_body(
     program: Program,
     surface: Graph,
-    swept: tuple[str, ...],
+    kept: tuple[str, ...],
     *,
     size: int,
     boxed: bool,
     scheduled: bool,
     noisy: bool,
-    seeded: bool,
-    reciprocals: bool,
-    tracked: bool,
-) -> LaneLoop:
-    """The loop for lanes that differ in the inputs `swept`, and in their seeds if `seeded`."""
+) -> Body:
+    """`kept` are the rows beside the rule's: `MEASURED`, or `HEALTH` and perhaps `TRACKED`."""
     state, count = carried(program)
-    arrays, scalars = state[:count], state[count:]
-    loss, gx, gy = surface.call()
+    _, gx, gy = measured = surface.call()
     given = {"gx": gx, "gy": gy}
     if noisy:
         given = {f"g{a}": given[f"g{a}"] + symbol("noise") * symbol(f"n{a}") for a in "xy"}
@@ -89,23 +96,17 @@ def sweep_loop(
         given["lr"] = symbol("lr") * symbol("factor")
     step = planar_step(program, boxed, size, surface, noisy)
     new = step.call(given)
+    rows = measured if kept == MEASURED else _health(step, surface, state, count)[: len(kept)]
+    graph = Graph.of([*new[:count], *rows, *new[count:]])
+    return Body((*state[:count], *kept), state[count:], graph)
 
-    # What shows in another value anyway needs no check of its own.
-    in_loss = {surface.nodes[i] for i in _spoiling(surface, surface.outputs)}
-    in_point = _spoiling(step, step.outputs[:2])
-    checked = [name for name in "xy" if ("in", name) not in in_loss]
-    checked += [arrays[j] for j in range(2, count) if step.outputs[j] not in in_point]
-    poison, lived, _, best, waited = map(symbol, (*HEALTH, *TRACKED))
-    for value in (*map(symbol, checked), *(symbol(name) * 0 for name in scalars), loss, gx, gy):
-        poison = poison * value
-    best = apply("where", loss + poison < best, loss + poison, best)
-    lived, waited = lived + (poison == 0), waited + (best > symbol("target"))
 
-    rows = (*arrays, *HEALTH, *TRACKED * tracked)
-    whole = Graph.of([*new[:count], poison, lived, loss, *(best, waited) * tracked])
-    shared, narrow = (_with_reciprocals(whole, rows) if reciprocals else whole).split(rows)
-    host = Graph.of(shared.call() + new[count:])
-    seeded = seeded and noisy
+@functools.lru_cache(maxsize=256)
+def lane_loop(body: Body, swept: tuple[str, ...] = (), seeded: bool = False) -> LaneLoop:
+    """The loop for lanes that differ in the inputs `swept`, and in their noise if `seeded`."""
+    rows, scalars, graph = body
+    shared, narrow = graph.select(range(len(rows))).split(rows)
+    host = Graph.of(shared.call() + graph.call()[len(rows) :])
     varying = {*scalars, *swept, *(("nx", "ny") if seeded else ())}
     varies = host.depends(varying)
     own = [i for i in range(len(shared.outputs)) if varies[host.outputs[i]]]
@@ -115,9 +116,7 @@ def sweep_loop(
     )
     table = Graph.of(host.select(alike).call() + common.call())
     uniforms, derived = (tuple(f"u{i}" for i in part) for part in (alike, own))
-    return LaneLoop(
-        rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded, reciprocals
-    )
+    return LaneLoop(rows, narrow, (*scalars, *swept), wide, table, uniforms, derived, seeded)
 
 
 def first_rows(loop: LaneLoop, first: Array, out: Array) -> Array:
@@ -140,6 +139,19 @@ def _columns(table: Graph) -> tuple[list[int], Graph, list[int], Graph]:
     return steady, table.select(steady), changing, table.select(changing)
 
 
+@functools.lru_cache(maxsize=2)  # the tasks of one sweep ask for the same rows
+def _by_step(
+    graph: Graph, fixed: tuple[tuple[str, float], ...], columns: tuple[tuple[str, bytes], ...]
+) -> Array:
+    """One step at a time on Python's floats, as in a run: NumPy's powers may round differently."""
+    evaluate, values, found = evaluator(graph), dict(fixed), []
+    names = [name for name, _ in columns]
+    for row in zip(*(np.frombuffer(data).tolist() for _, data in columns), strict=True):
+        values.update(zip(names, row, strict=True))
+        found.append(evaluate(values))
+    return np.array(found)
+
+
 def tables(
     loop: LaneLoop, fixed: Mapping[str, float], by_step: Mapping[str, Array], dtype: np.dtype[Any]
 ) -> tuple[Array, Array]:
@@ -147,16 +159,7 @@ def tables(
     steady, once, changing, each = _columns(loop.table)
     table = np.empty((len(by_step["t"]), len(loop.table.outputs)))
     table[:, steady] = evaluator(once)(fixed)
-    if loop.relaxed:
-        inputs = {name: np.float64(value) for name, value in fixed.items()} | dict(by_step)
-        for j, column in zip(changing, evaluator(each, np.float64)(inputs), strict=True):
-            table[:, j] = column
-    else:  # step by step on Python's floats, as in a run: NumPy's powers may round otherwise
-        rows = zip(*(column.tolist() for column in by_step.values()), strict=True)
-        evaluate, values, found = evaluator(each), dict(fixed), []
-        for row in rows:
-            values.update(zip(by_step, row, strict=False))
-            found.append(evaluate(values))
-        table[:, changing] = found
+    columns = tuple((name, column.tobytes()) for name, column in by_step.items())
+    table[:, changing] = _by_step(each, tuple(fixed.items()), columns)
     count = len(loop.uniforms)
     return table[:, :count].astype(dtype, order="C"), table[:, count:].copy()

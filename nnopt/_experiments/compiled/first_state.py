@@ -5,12 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._engine.compiling import is_ours
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
-from nnopt._engine.tracing import stand_in
+from nnopt._engine.tracing import is_ours, stand_in
 from nnopt._engine.whole_step import first_values, starts_by_itself
-from nnopt._experiments.runs.planar import carried, first_graph, first_row, in_plane
+from nnopt._experiments.compiled.planar import carried, first_graph, first_row, in_plane
 from nnopt._expression.printers import evaluator
 
 

@@ -1,7 +1,7 @@
-"""What `train` feeds the eager loop and keeps of it, on arguments that have been checked."""
+"""Run the eager loop for `train`, and keep its scores by epoch. The arguments have been checked."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +9,37 @@ import numpy as np
 
 from nnopt._base.errors import NonFiniteError
 from nnopt._base.interrupts import Uninterrupted
+from nnopt._devices.cpu import CPU
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.loop import descend
+from nnopt._experiments.loop import Loop
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.training.foreign import ForeignInPlace
 from nnopt._experiments.training.in_place import InPlace
-from nnopt._problems.batches import shuffled
+from nnopt._problems.batches import Batches
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.objective import LossOnData, layers_of, params_of
-from nnopt._problems.networks.passes import Layers
+
+
+class _TreeLoss:
+    """A network's loss as the loop takes it, on the network's own tree of parameters."""
+
+    def __init__(self, data: LossOnData) -> None:
+        self._data = data
+
+    def _on(self, rows: Any) -> LossOnData:
+        return self._data if rows is None else self._data.of_batch(self._data.batch(rows))
+
+    def gradient(self, params: Any, rows: Any, key: int) -> tuple[Any, Any]:
+        batch = None if rows is None else self._data.batch(rows)
+        loss, layers = self._data.gradient(layers_of(params), batch)
+        return loss, params_of(layers)
+
+    def value(self, params: Any, rows: Any, key: int) -> float:
+        return self._on(rows)(params)
+
+    def hvp(self, params: Any, v: Any, rows: Any) -> Any:
+        return self._on(rows).hvp(params, v)
 
 
 @dataclass
@@ -49,8 +70,7 @@ class Training:
         foreign = isinstance(self.optimizer, ForeignOptimizer) and ForeignInPlace(
             self.optimizer, self.net.params, self.seed
         )
-        self._stepper = foreign or InPlace(self.optimizer, self.net.params)
-        self._grads: Layers | None = None
+        self._stepper = foreign or InPlace(self.optimizer, self.net.params, self.seed)
 
     def begin(self) -> None:
         """Measure the start. Nothing has changed yet, so any error may pass."""
@@ -59,62 +79,47 @@ class Training:
 
     def run(self, epochs: int, guard: Uninterrupted, tick: Callable[[], Any]) -> None:
         """`guard` is released only where no step is under way."""
-        self._guard, self._tick = guard, tick
+        opt, batches = self.optimizer, Batches(self.data.count, self.batch_size)
+        # From the optimizer's own clock, so that it and the network are enough to resume.
+        first = opt.epochs * batches.per_epoch + self.position // batches.size
+        last = (opt.epochs + epochs) * batches.per_epoch
+        x = self._stepper.point if isinstance(self._stepper, InPlace) else self.net.params
+        loop = Loop(
+            x,
+            _TreeLoss(self.data),
+            self._stepper,
+            lambda _: opt.current_lr,
+            batches,
+            [self.seed],
+            device=self.data.device if self.data.resident else CPU,
+        )
+        taking: tuple[Any, ...] = ()  # the loss, gradients, rate and old parameters of a step
         try:
-            point = self._stepper.point if isinstance(self._stepper, InPlace) else self.net.params
-            descend(point, self._steps(epochs), self._stepper, self)
+            for step in loop.points(first, last) if epochs else ():
+                if taking:
+                    self.position = step % batches.per_epoch * batches.size
+                    self._took(guard, *taking)
+                    tick()
+                if self.diverged_at is not None:
+                    return
+                keeps = is_recorded(len(self.lr) + 1, self.record_every) or step + 1 == last
+                old = [leaf.copy() for leaf in self._leaves] if keeps else []
+                taking = loop.value, loop.g, opt.current_lr, old
+                guard.holding = True
         except (NonFiniteError, np.linalg.LinAlgError):
             self.diverged_at = len(self.lr)
 
-    def _steps(self, epochs: int) -> Iterator[int]:
-        """Each step's number, once its batch is ready."""
-        count, size, device = self.data.count, self.batch_size, self.data.device
-        for epoch in range(epochs):
-            if self.diverged_at is not None:
-                return
-            order = None
-            if size < count:
-                # From the optimizer's own clock, so that it and the network are enough to resume.
-                order = shuffled(self.seed, self.optimizer.epochs, count)
-                order = device.put(order) if self.data.resident else order
-            for start in range(self.position if size < count else 0, count, size):
-                self._batch = (
-                    None if order is None else self.data.batch(order[start : start + size])
-                )
-                self._next = start + size if start + size < count else 0
-                self._keeps = is_recorded(len(self.lr) + 1, self.record_every)
-                self._keeps |= not self._next and epoch + 1 == epochs
-                yield len(self.lr)
-
-    def measure(self, step: int, x: Any) -> tuple[Any, Any]:
-        loss, layers = self.data.gradient(
-            self._layers if x is self.net.params else layers_of(x), self._batch, self._grads
-        )
-        if self.data.device.xp is not np:  # while they stay put, a card keeps its table of them
-            self._grads = layers
-        return loss, params_of(layers)
-
-    def objective(self, step: int, loss: Any) -> LossOnData:
-        return self.data if self._batch is None else self.data.of_batch(self._batch)
-
-    def before(self, step: int, loss: Any, g: Any) -> tuple[float, bool]:
-        old = [leaf.copy() for leaf in self._leaves] if self._keeps else []
-        self._taking = loss, g, self.optimizer.current_lr, old
-        self._guard.holding = True
-        return self._taking[2], not self._next
-
-    def after(self, step: int) -> None:
-        loss, grads, rate, before = self._taking
+    def _took(
+        self, guard: Uninterrupted, loss: Any, grads: Any, rate: float, before: list[Any]
+    ) -> None:
         self.lr.append(rate)
         self._losses.append(loss)
-        self.position = self._next
-        if not self._next:
+        if not self.position:
             self._score()
-        self._guard.release()
-        if self._keeps:
+        guard.release()
+        if before:
             update = [new - old for new, old in zip(self._leaves, before, strict=True)]
             self._record(loss, self.measures, grads, update)
-        self._tick()
 
     def end(self) -> None:
         """Leave the last step on record, however the loop ended."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._experiments.sweeps.lanes.loop import LaneLoop
+from nnopt._experiments.compiled.loop import LaneLoop
+from nnopt._expression.expr import Expr, apply, as_expr
 from nnopt._expression.graph import Graph, symbol
-from nnopt._expression.symbols import Expr, apply, as_expr
 
 _QUARTER_TURN = Fraction("1.570796326794896619231321691639751442098584699687552910")
 # The bits left for the count of quarter turns, and the terms that Taylor's series need.

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._devices.base import Device, Elementwise, RowLaunch
-from nnopt._engine.compiling import with_f
+from nnopt._devices.base import Device, Elementwise
+from nnopt._engine.compiling import for_any_size
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, cut, slot_input
 from nnopt._engine.tracing import traced_look
+from nnopt._engine.whole_step import clip_factor
+from nnopt._expression.expr import is_elementwise
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import is_elementwise
 
 _WHOLE = ("sum", "amax", "loss", "grad")  # what needs all of a row
 
@@ -54,7 +55,7 @@ def _stages(
     return *first, stage(graph.call(), results)
 
 
-class StackedRule(NamedTuple):
+class BatchedRule(NamedTuple):
     """Plain data, with none of the user's code."""
 
     program: Program
@@ -63,9 +64,9 @@ class StackedRule(NamedTuple):
     solution: str
 
     @classmethod
-    def of(cls, opt: Optimizer, shapes: Sequence[tuple[int, ...]]) -> "StackedRule | None":
+    def of(cls, opt: Optimizer, shapes: Sequence[tuple[int, ...]]) -> "BatchedRule | None":
         """None if it is not traced for leaves of any size."""
-        program = with_f(opt) if opt._takes_f else opt._program()
+        program = for_any_size(opt)
         if (
             not isinstance(program, Program)
             or not all(is_elementwise(op) or op in _WHOLE for op, *_ in program.graph.nodes)
@@ -94,39 +95,16 @@ def _sizes(ends: tuple[int, ...]) -> Array:
     return np.diff(ends).astype(float)
 
 
-def _on_numpy(kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]) -> RowLaunch:
-    """For work that would end before a compiler does."""
-    real: Any = dtype.type
-    evaluate, lengths = evaluator(kernel.graph, real), np.diff(ends)
-
-    def launch(arrays: Sequence[Array], table: Array) -> None:
-        inputs = dict(zip(kernel.arrays, arrays, strict=True))
-        for i in range(kernel.uniforms):
-            column = table[..., i]
-            is_even = (column == column[:, :1]).all()
-            inputs[f"u{i}"] = column[:, :1] if is_even else column.repeat(lengths, axis=1)
-        pairs = [
-            (a, new) for a, new in zip(arrays[1:], evaluate(inputs), strict=True) if a is not new
-        ]
-        for array, new in [
-            (a, np.array(new) if any(new is b for b in arrays) else new) for a, new in pairs
-        ]:
-            array[...] = new
-
-    return launch
-
-
-class StackedState:
+class BatchedState:
     """The runs' points `x`, their slots, and their settings, which are numbers or columns."""
 
     def __init__(
         self,
-        rule: StackedRule,
+        rule: BatchedRule,
         device: Device,
         x: Array,
         first: Mapping[str, Array],
         settings: Mapping[str, Any],
-        compiled: bool,
     ) -> None:
         self.rule, self.device, self.x = rule, device, device.put(x)
         self.inputs = dict(settings)
@@ -134,8 +112,9 @@ class StackedState:
         for name in rule.program.arrays:
             self.arrays[slot_input(name)] = device.put(first[name])
         self.inputs |= {slot_input(name): first[name] for name in rule.program.scalars}
-        build = device._compile_rows if compiled else _on_numpy
-        self._launch = functools.cache(lambda kernel, ends: build(kernel, x.dtype, ends))
+        self._launch = functools.cache(
+            lambda kernel, ends: device._compile_rows(kernel, x.dtype, ends)
+        )
 
     @property
     def solution(self) -> Any:
@@ -180,11 +159,6 @@ class StackedState:
                 self.inputs[stage.name] = self._totals(stage.op, array, ends)
         return self._run(stages[-1], ends)
 
-    def _clip_factor(self, g: Any) -> Array:
-        size = np.sqrt(self._totals("sum", g.astype(np.float64) ** 2, (0, g.shape[1])))
-        size, limit = size * abs(self.inputs["p_rescale_grad"]), self.inputs["p_clip_norm"]
-        return np.where((limit < size) & (size < np.inf), limit / size, 1.0)
-
     def step(self, t: int, lr: Any, loss: Any, g: Any, f: Callable[[Any], Any]) -> None:
         """Move `x` in place. `f` gives the losses and gradients at other points."""
         (program, look, ends, _), inputs = self.rule, self.inputs
@@ -193,7 +167,9 @@ class StackedState:
             self._through(self._look_stages, (0, ends[-1]), loss, f)
             self.arrays["g"] = self.arrays.pop("out")
         if "clip" in self._reads:
-            inputs["clip"] = self._clip_factor(self.arrays["g"])
+            squares = self.arrays["g"].astype(np.float64) ** 2
+            norms = np.sqrt(self._totals("sum", squares, (0, ends[-1])))
+            inputs["clip"] = clip_factor(inputs["p_clip_norm"], inputs["p_rescale_grad"], norms)
         scalars = self._through(self._step_stages, ends, loss, f)
         inputs.update(zip(map(slot_input, program.scalars), scalars, strict=True))
 

@@ -12,12 +12,13 @@ from nnopt._engine.compiling import for_shape
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.state import ITERATE
-from nnopt._engine.tracing import Operand, first_slots, traced_init
+from nnopt._engine.tracing import Operand, first_slots, safe_copy, traced_init
+from nnopt._engine.whole_step import clip_factor
 from nnopt._experiments.trial import Bounds
 from nnopt._expression.expansion import cells, expanded
+from nnopt._expression.expr import Expr, Untraceable, apply
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.printers import evaluator
-from nnopt._expression.symbols import Expr, Untraceable
 from nnopt._problems.forms import Traced, of_order
 from nnopt._problems.problem import Problem
 
@@ -58,11 +59,9 @@ def carried(program: Program) -> tuple[tuple[str, ...], int]:
     return (*arrays, *map(slot_input, program.scalars)), len(arrays)
 
 
-def _clip_factor(gx: Any, gy: Any = 0.0) -> Any:
-    limit = symbol("p_clip_norm") / abs(symbol("p_rescale_grad"))
-    larger = np.maximum(abs(gx), abs(gy))  # dividing by it first keeps the squares finite
-    norm = larger * np.sqrt((gx / larger) ** 2 + (gy / larger) ** 2)
-    return np.where(norm > limit, limit / norm, 1)
+def _norm(gx: Any, gy: Any = 0.0) -> Any:
+    larger = np.maximum(np.maximum(abs(gx), abs(gy)), 1e-30)  # it keeps the squares finite
+    return larger * np.sqrt((gx / larger) ** 2 + (gy / larger) ** 2)
 
 
 class Planar:
@@ -85,7 +84,8 @@ class Planar:
         if program.solution:
             self.inputs["x"] = self.inputs[slot_input(ITERATE)]
             self.inputs["g"] = self.grad(self.inputs["x"])
-        self.inputs["clip"] = cells(_clip_factor(*self.inputs["g"].ravel()))
+        settings = symbol("p_clip_norm"), symbol("p_rescale_grad")
+        self.inputs["clip"] = cells(clip_factor(*settings, _norm(*self.inputs["g"].ravel())))
 
     def _at(self, order: int, x: Array) -> Array:
         self.points.append(x)
@@ -127,7 +127,7 @@ def _step(program: Program, boxed: bool, size: int, surface: Graph | None, noisy
     new[""] = [*new[program.solution]]
     for name in ("", *[ITERATE] * bool(program.solution)) if boxed else ():
         for i, (low, high) in enumerate(_BOX[:size]):
-            new[name][i] = np.clip(new[name][i], symbol(low), symbol(high))
+            new[name][i] = apply("min", symbol(high), apply("max", symbol(low), new[name][i]))
     if size == 1:
         new[""][1] = symbol("y")
     return Graph.of(value for values in new.values() for value in values)
@@ -184,8 +184,14 @@ def first_graph(opt: Optimizer, program: Program, size: int, dtype: Any) -> Grap
         rows: Sequence[list[Any]] = [*map(planar.flat, values, slots)]
         graph = Graph.of([*point, *(value for row in rows for value in row)])
         x = like.probe()
-        real = first_row(program, x.ravel(), first_slots(opt, x))
+        real = first_row(program, x.ravel(), first_slots(safe_copy(opt), x))
     except (Untraceable, ValueError):
         return None
     traced = evaluator(graph)(setting_values(opt) | {"x": real[0], "y": real[1]})
     return graph if np.allclose(traced, real, 1e-12, 0) else None
+
+
+def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | None:
+    """The whole step, for the compiled loop. The loss must be traced too."""
+    program = problem._fused_form() and planar_program(problem, optimizer, dtype)
+    return program if isinstance(program, Program) else None

@@ -14,9 +14,10 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.jit import jit
 from nnopt._devices.threads import in_parallel, thread_count
+from nnopt._experiments.compiled.loop import LaneLoop, first_rows
+from nnopt._experiments.compiled.on_numpy import Lanes
 from nnopt._experiments.noise import GOLDEN, MIXERS
-from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
-from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
+from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMBA, NUMBA64, emit, indent
 
 BLOCK = 128
@@ -39,6 +40,27 @@ _NORMALS = [
     "    return radius * np.cos(angle), radius * np.sin(angle)",
 ]
 
+# Division is the slowest arithmetic. With one correction, a product with the divisor's inverse
+# rounds as the quotient does (Brisebarre, Muller and Raina, 2004), unless the remainder underflows.
+_QUOTIENT = [
+    "@inline",
+    "def quotient(a, b):",
+    "    inverse = real(1) / b",
+    "    rough = a * inverse",
+    "    exact = fma(fma(-rough, b, a), inverse, rough)",
+    "    return exact if exact == exact else rough",  # where a or b is infinite, or b is zero
+]
+_DIALECT = NUMBA._replace(ops={**NUMBA.ops, "quotient": "quotient({0}, {1})"})
+
+
+def _with_quotients(loop: LaneLoop) -> Graph:
+    """Mark each division by a value that all lanes share, such as a bias correction."""
+    varies, nodes = loop.narrow.depends(loop.rows + loop.derived), list(loop.narrow.nodes)
+    for i, (op, *operands) in enumerate(nodes):
+        if op == "div" and not varies[operands[1]]:
+            nodes[i] = ("quotient", *operands)
+    return loop.narrow._replace(nodes=tuple(nodes))
+
 
 def source(loop: LaneLoop) -> str:
     """The kernel's text."""
@@ -50,12 +72,12 @@ def source(loop: LaneLoop) -> str:
     lane += lines
     lane += [f"{name} = real({value})" for name, value in zip(loop.derived, results, strict=False)]
     lane += [f"wide[{j * BLOCK} + i] = {v}" for j, v in enumerate(results[len(loop.derived) :])]
-    lines, results = emit(loop.narrow, NUMBA)
+    lines, results = emit(loop.narrow, _DIALECT)
     lane += lines
     for j, (value, node) in enumerate(zip(results, loop.narrow.outputs, strict=True)):
         # LLVM would turn "the old value or a new one" into a masked store, which on AMD's cores
         # doubles the time of the whole kernel. It can't know that `one` is 1.
-        factor = " * one" * (loop.narrow.nodes[node][0] in _CHOICES)
+        factor = " * one" if loop.narrow.nodes[node][0] in _CHOICES else ""
         lane.append(f"state[{j * BLOCK} + i] = {value}{factor}")
 
     step = [f"{name} = uniforms[k, {j}]" for j, name in enumerate(loop.uniforms)]
@@ -64,12 +86,14 @@ def source(loop: LaneLoop) -> str:
     block = ["state, wide = states[block], wides[block]", "for k in range(len(uniforms)):"]
     body = ["for block in range(len(states)):", *indent([*block, *indent(step)])]
     head = "def kernel(states, wides, seeds, uniforms, shared, taken, one):"
-    return "\n".join([*(_NORMALS if loop.seeded else ()), head, *indent(body), ""])
+    return "\n".join([*_NORMALS, *_QUOTIENT, head, *indent(body), ""])
 
 
 @functools.lru_cache(maxsize=256)
 def _kernel(loop: LaneLoop, dtype: np.dtype[Any]) -> Callable[..., None]:
-    return jit(source(loop), _ARGUMENTS, dtype.name, "contract" * loop.relaxed)
+    if "far" in loop.rows:  # its sines round differently from other back ends' in any case
+        return jit(source(loop), _ARGUMENTS, dtype.name, "contract arcp")
+    return jit(source(loop._replace(narrow=_with_quotients(loop))), _ARGUMENTS, dtype.name)
 
 
 def _padded(rows: Array) -> Array:

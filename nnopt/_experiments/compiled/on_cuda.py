@@ -9,9 +9,9 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.cuda_text import C_TYPES
+from nnopt._experiments.compiled.loop import LaneLoop, first_rows
+from nnopt._experiments.compiled.on_numpy import Lanes
 from nnopt._experiments.noise import GOLDEN, MIXERS
-from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
-from nnopt._experiments.sweeps.lanes.on_numpy import Lanes
 from nnopt._expression.printers import c_dialect, emit, indent
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.eager import EndsJournal
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.run import Run, run_of
+from nnopt._experiments.sweeps.eager import ends_of_one
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.trial import Trial
 from nnopt._problems.losses import Differenced
 from nnopt._problems.plane import plane_of
@@ -92,12 +93,10 @@ def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
 
     def badness(place: int) -> tuple[bool, float]:
         if place not in ends:
-            losses = (
-                EndsJournal(trial._replace(optimizer=optimizer.replace(lr=rate(place))), marks)
-                .taken()
-                .losses
+            own = trial._replace(optimizer=optimizer.replace(lr=rate(place)))
+            first, *early, middle, last = np.nan_to_num(
+                ends_of_one(own, OutcomeSpec(marks)).losses[0], nan=np.inf
             )
-            first, *early, middle, last = (losses.get(mark, math.inf) for mark in marks)
             leaps = max(early) > first + abs(first) / 2
             ends[place] = leaps or max(middle, last) > first, middle + last
         return ends[place]
@@ -124,7 +123,7 @@ def first_rate(problem: Problem, thing: Any) -> float:
         return known[optimizer.name]
 
     def search() -> float:
-        plane = plane_of(problem) if problem._fused_form() else None
+        plane = plane_of(problem) if problem._fused_form() or isinstance(problem, Surface) else None
         return (
             searched_rate(plane._frozen(), optimizer)
             if plane

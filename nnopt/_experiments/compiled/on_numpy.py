@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._experiments.compiled.loop import LaneLoop, first_rows
 from nnopt._experiments.noise import normals
-from nnopt._experiments.sweeps.lanes.loop import LaneLoop, first_rows
 from nnopt._expression.printers import evaluator
 
 

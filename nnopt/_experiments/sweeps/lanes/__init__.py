@@ -1,1 +1,0 @@
-"""Runs that take their steps side by side, on NumPy, Numba or CUDA."""
