@@ -120,7 +120,7 @@ def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
 def heading(ax: Axes, sweep: Sweep, places: Mapping[str, int]) -> None:
     """The optimizer, the surface, and the values that were picked."""
     values = ", ".join(setting_text(name, sweep.over[name].item(i)) for name, i in places.items())
-    title(ax, f"{sweep.optimizer.name} on {sweep.surface.name}{', ' * bool(values)}{values}")
+    title(ax, f"{sweep.optimizer.name} on {sweep.problem.name}{', ' * bool(values)}{values}")
 
 
 def title(ax: Axes, text: str) -> None:

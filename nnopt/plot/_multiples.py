@@ -70,7 +70,7 @@ def _panels(results: Any, draw: Any) -> list[_Panel]:
             f"Give a race, a sweep, or a list or dict of results, not {type(results).__name__}."
         )
     titles: list[Any] = [getattr(result, "label", None) for result in results]
-    if all(isinstance(r, Sweep) for r in results) and len({r.surface.name for r in results}) == 1:
+    if all(isinstance(r, Sweep) for r in results) and len({r.problem.name for r in results}) == 1:
         swept = {name for result in results for name in _cells.as_sweep(result).over}
         titles = labels_for([result.optimizer for result in results], swept)
     if isinstance(results, Race) and results._seeds:  # each with its band
@@ -121,7 +121,7 @@ def multiples(
     handles: dict[Any, Any] = {}
     runs = [panel.result for panel in panels if isinstance(panel.result, Run)]
     runs = list(results) if isinstance(results, Race) else runs
-    rivals = runs if len({run.surface.name for run in runs}) == 1 else []
+    rivals = runs if len({run.problem.name for run in runs}) == 1 else []
     for i, (panel, drawer) in enumerate(zip(panels, drawers, strict=True)):
         axes.append(ax := fig.add_subplot(grid[divmod(i, columns)]))
         with styled_together(rivals):

@@ -128,11 +128,12 @@ def sensitivity(
         raise InputError(f"{setting} is not a number, so it makes no axis.")
     ax = new_axes(ax, _cells.SIZE)
     handles = draw_responses(ax, curves, setting, words, first)
-    one = result if hasattr(result, "surface") else None
-    if one is None:
+    if isinstance(result, TunedRace | Sweep):
+        one = result
+    else:
         one = next(iter(result.values() if isinstance(result, Mapping) else result))
     steps = one[0].steps if isinstance(one, TunedRace) else one.steps
-    _cells.title(ax, f"{shortened(one.surface.name, 26)}, {steps:,} steps")
+    _cells.title(ax, f"{shortened(one.problem.name, 26)}, {steps:,} steps")
     if legend:
         _legends.legend_below(ax, handles)
     return ax

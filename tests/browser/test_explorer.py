@@ -347,7 +347,7 @@ def test_every_control_works_by_keyboard(notebook):
     assert notebook.ask(f"[{asked}]") == [1, 0.11, 75, 0.001, 0.91, False]
     assert notebook.ask(f"repr({adam}.schedule)") == "Cosine(length=75)"
     assert view.step() == 75
-    assert notebook.ask("view.start[0] - view.surface.start[0]") > 0.05
+    assert notebook.ask("view.start[0] - view.problem.start[0]") > 0.05
 
 
 def test_a_refused_formula_stays_marked_while_the_rest_goes_on(notebook):

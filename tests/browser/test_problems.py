@@ -34,7 +34,7 @@ def test_many_variables_follow_the_rows_and_play_in_an_exported_page(notebook, b
     view.type("Learning rate of SGD", "0.05")
     view.confirmed()
     start, curvatures = (
-        np.array(notebook.ask("view.surface.start.tolist()")),
+        np.array(notebook.ask("view.problem.start.tolist()")),
         np.geomspace(1, 10, 20),
     )
     loss = curvatures @ (start * (1 - 0.05 * curvatures) ** 50) ** 2 / 2

@@ -116,13 +116,13 @@ def test_every_surface_with_its_contours_minima_and_axis(explore, node, name):
     view = explore(name, ["sgd", "momentum", "adam"], steps=20, sliders={"rotation": (0, 90)})
     found = assert_agree(node, view, ["slider", "rotation", 20], ["protocol", "noise", 0.01])
     np.testing.assert_allclose(found["frame"], view._scene.frame, atol=1e-12)
-    assert found["minima"][0][2] == pytest.approx(view.surface.minima[0].loss, abs=1e-9)
-    assert max(view.surface(x, y) - loss for x, y, loss in found["minima"]) < 1e-6
-    axis = loss_axis(view.race, view.surface)
+    assert found["minima"][0][2] == pytest.approx(view.problem.minima[0].loss, abs=1e-9)
+    assert max(view.problem(x, y) - loss for x, y, loss in found["minima"]) < 1e-6
+    axis = loss_axis(view.race, view.problem)
     assert (found["lossAxis"]["log"], found["lossAxis"]["title"]) == (axis.log, axis.title)
     assert found["lossAxis"]["range"] == pytest.approx([axis.low, axis.high], rel=1e-6)
     ground = found["ground"]
-    xs, ys, values = sample(view.surface, ground["extent"], ground["columns"], ground["rows"])
+    xs, ys, values = sample(view.problem, ground["extent"], ground["columns"], ground["rows"])
     within = values[inside(np.stack(np.meshgrid(xs, ys), axis=-1), view._scene.frame)]
     np.testing.assert_allclose(ground["heights"], contour_levels(within), 1e-9, 1e-12)
     np.testing.assert_allclose(ground["relief"], relief_scale(within), 1e-6, 1e-12)
@@ -144,19 +144,19 @@ def test_the_minima_follow_a_parameter(explore, node, formula, k):
     surface = nnopt.Surface(formula, params={"k": 1}, domain=((-2, 2), (-2, 2)))
     view = explore(surface, [nnopt.SGD(1e-4)], sliders={"k": (-2, 6)})
     found = assert_agree(node, view, ["slider", "k", k])["minima"]
-    places = (sorted(np.round(it, 4).tolist()) for it in (found, view.surface.minima))
+    places = (sorted(np.round(it, 4).tolist()) for it in (found, view.problem.minima))
     np.testing.assert_allclose(*places, atol=2e-4)
 
 
 def test_a_mere_frame_has_no_minima_on_its_edge(explore, node):
     view = explore("x^2 + y^2/2 + 1", [nnopt.SGD()])
     Page(view).edit("formula", "x^2 - y^2/2 + 1")
-    assert (view.surface.formula, view.surface.minima) == ("x^2 - y^2/2 + 1", ())
+    assert (view.problem.formula, view.problem.minima) == ("x^2 - y^2/2 + 1", ())
     walled = nnopt.Surface("x^2 - y^2", domain=((-1, 1), (-1, 1)))
     view = explore(walled, [nnopt.SGD()], sliders={"rotation": (0, 90)})
-    assert sorted(view.surface.minima) == [(0, -1, -1), (0, 1, -1)]
+    assert sorted(view.problem.minima) == [(0, -1, -1), (0, 1, -1)]
     assert assert_agree(node, view, ["slider", "rotation", 30])["minima"] == []
-    assert view.surface.minima == ()
+    assert view.problem.minima == ()
 
 
 @pytest.mark.parametrize("name", SCHEDULES)

@@ -34,7 +34,7 @@ def test_an_upload_in_the_form_of_another_version(explore):
     assert bool(stock.value) == (not ipywidgets.__version__.startswith("7"))
     view = explore("ravine", ["sgd"])
     Page(view).edit("open", about["name"], base64.b64encode(file.getvalue()).decode())
-    assert (view.error, view.surface.name, view.race.labels) == ("", "Booth", ("Adam",))
+    assert (view.error, view.problem.name, view.race.labels) == ("", "Booth", ("Adam",))
 
 
 @pytest.mark.parametrize("make", [nnopt.explore, nnopt.explore_training])

@@ -33,7 +33,7 @@ def test_every_entry_of_the_menus_can_be_taken(explore):
     page = Page(view)
     for key, name in page.parts["menus"]["surfaces"]:
         page.edit("surface", key)
-        assert view.surface.name == name
+        assert view.problem.name == name
         assert_page_shows_the_race(view, page)
     for kind in page.parts["menus"]["kinds"]:
         page.edit("add", kind)
@@ -102,26 +102,26 @@ def test_a_new_surface_brings_its_start_and_rates_but_a_given_rate_stays(explore
     assert view.start == (-1.2, 1)
     assert page.message == nnopt.surfaces.rosenbrock.teaches
     assert page.parts["menus"]["formula"] == nnopt.surfaces.rosenbrock.formula
-    assert [run.optimizer.lr for run in view.race] == [view.surface.rate_for("sgd"), 0.123]
+    assert [run.optimizer.lr for run in view.race] == [view.problem.rate_for("sgd"), 0.123]
 
 
 def test_a_typed_formula_is_raced_and_can_be_picked_again(explore):
     view = explore("ravine", [nnopt.SGD(0.01)])
     page = Page(view)
     page.edit("formula", "z = |x| + 10y²")
-    assert view.surface(-2, 1) == 12
+    assert view.problem(-2, 1) == 12
     page.edit("surface", "booth")
     assert page.parts["menus"]["surfaces"][-1] == ["own", "Your own"]
     page.edit("surface", "own")
-    assert view.surface(-2, 1) == 12
+    assert view.problem(-2, 1) == 12
 
 
 def test_a_small_edit_of_the_formula_keeps_the_picture(explore):
     view = explore("ravine", ["sgd"], start=(3, 1))
     rate = view.lr
     Page(view).edit("formula", "0.1x^2 + 3y^2")
-    assert (view.surface(0, 1), view.start, view.lr) == (3, (3, 1), rate)
-    assert view.surface.domain == nnopt.surfaces.ravine.domain
+    assert (view.problem(0, 1), view.start, view.lr) == (3, (3, 1), rate)
+    assert view.problem.domain == nnopt.surfaces.ravine.domain
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_small_edit_of_the_formula_keeps_the_picture(explore):
 def test_a_small_edit_that_moves_the_minimum_away_widens_the_frame(explore, formula, minimum):
     view = explore("(x-1)^2 + (y-2)^2", ["sgd"], start=(0, 0))
     Page(view).edit("formula", formula)
-    assert view.surface.minima[0][:2] == pytest.approx(minimum)
+    assert view.problem.minima[0][:2] == pytest.approx(minimum)
     assert view.start == (0, 0)
 
 

@@ -62,12 +62,12 @@ def test_setup_makes_the_scene_and_other_sliders_hold(explore):
     for name, value in {"k": 3, "momentum": 0.2, "batch": 16, "kind": "nesterov"}.items():
         view.sliders[name].value = value
     run = view.race["Nesterov"]
-    assert (run.noise, run.surface.params, run.optimizer.momentum) == (0.25, {"k": 3}, 0.2)
+    assert (run.noise, run.problem.params, run.optimizer.momentum) == (0.25, {"k": 3}, 0.2)
 
 
 def test_theory_is_drawn_again_after_each_change(explore):
     def theory(draw, race):
-        k = race.surface.params["k"]
+        k = race.problem.params["k"]
         draw.mark("lr", 2 / k, "<2/L>")
         draw.curve([0, 1], [0, k], "ray", color="SGD")
         draw.panel("Error", {"SGD y": abs(race[0].path[:, 1])}, log=True)
@@ -162,7 +162,7 @@ def test_the_page_sets_a_sliders_widget_which_can_be_observed_and_linked(explore
         False,
     )
     twin.value = 7.25
-    assert page.slider("k")["value"] == view.surface.params["k"] == 7.25
+    assert page.slider("k")["value"] == view.problem.params["k"] == 7.25
     assert page.slider("steps")["stops"] == list(range(5, 101, 5))
 
 
@@ -210,7 +210,7 @@ def test_a_slider_of_a_million_values_offers_a_thousand(explore):
 def test_a_lent_widget_is_used_and_outlives_the_view(explore):
     own = ipywidgets.FloatText(5.0)
     view = explore(BOWL, ["sgd"], sliders={"k": own})
-    assert view.surface.params == {"k": 5}
+    assert view.problem.params == {"k": 5}
     view.close()
     own.value = 6
     assert own.comm is not None
@@ -219,7 +219,7 @@ def test_a_lent_widget_is_used_and_outlives_the_view(explore):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"surface": "rosenbrok"}, "Did you mean 'rosenbrock'"),
+        ({"problem": "rosenbrok"}, "Did you mean 'rosenbrock'"),
         ({"optimizers": ["adamm"]}, "Did you mean 'Adam'"),
         ({"start": (np.nan, 0)}, "start's x must be finite"),
         ({"steps": 0}, "steps must be at least 1"),
@@ -248,7 +248,7 @@ def test_bad_arguments_are_named_and_leave_no_widget_behind(explore, arguments, 
     ("name", "value"),
     [
         *[("lr", -1), ("start", (1,)), ("steps", 10**8), ("noise", "much"), ("seed", -1)],
-        *[("surface", "x +"), ("view", "4d"), ("selected", "Adam"), ("step", -1), ("playing", 2)],
+        *[("problem", "x +"), ("view", "4d"), ("selected", "Adam"), ("step", -1), ("playing", 2)],
     ],
 )
 def test_a_bad_trait_raises_and_changes_nothing(explore, name, value):

@@ -70,7 +70,7 @@ def test_many_variables_get_curves_layers_and_the_plane(explore):
         == parts["runs"]["runs"][1]["loss"][-1]
     )
     view.tune()
-    best = nnopt.tune(view.surface, "sgd", steps=9)[0]
+    best = nnopt.tune(view.problem, "sgd", steps=9)[0]
     assert view.race["SGD"].final_loss == best.final_loss
 
 
@@ -84,9 +84,9 @@ def test_typing_changes_between_one_and_two_variables_under_their_own_names(expl
         assert np.size(view.start) == len(names) and view.view == "2d"
         assert len(page.parts["layout"]["views"]) == (4 if names[1:] else 1)
     page.edit("formula", "x + y + z")
-    assert "3 variables" in view.error and view.surface.name == "w^2 + b^2"
+    assert "3 variables" in view.error and view.problem.name == "w^2 + b^2"
     with pytest.raises(ValueError, match="laid out for at most two"):
-        view.surface = problems.rosenbrock(3)
+        view.problem = problems.rosenbrock(3)
 
 
 def test_a_lesson_sets_up_a_problem_and_draws_theory_on_it(explore):

@@ -75,7 +75,7 @@ class Edits:
         return scene.fork(key, at, self._kinds.get(kind), reset)
 
     def _pick(self, scene: Scene, key: str) -> Scene:
-        scene, self._refused = scene.with_surface(self._view._menus.surfaces[key]), None
+        scene, self._refused = scene.with_problem(self._view._menus.surfaces[key]), None
         self._view._say(getattr(scene.base, "teaches", ""))
         return scene
 

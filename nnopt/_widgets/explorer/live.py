@@ -30,14 +30,14 @@ from nnopt._widgets.view import View
 from nnopt.plot._paths import styled_together
 
 _OF_PROTOCOL = ("start", "steps", "noise", "seed")
-_OF_SCENE = (*_OF_PROTOCOL, "surface", "rotation", "selected", "lr")
+_OF_SCENE = (*_OF_PROTOCOL, "problem", "rotation", "selected", "lr")
 _OF_PAGE = ("view", "panel", "step", "playing")
 
 
 class Live(View):
     """The explorer's machinery. The scene is the one truth, and all else is set from it."""
 
-    surface = traitlets.Any()
+    problem = traitlets.Any()
     start = traitlets.Any()
     steps = traitlets.Any()
     noise = traitlets.Any()
@@ -145,8 +145,8 @@ class Live(View):
 
     def _values(self) -> dict[str, Any]:
         scene, chosen, step = self._scene, self._scene.chosen, self._page["step"]
-        values = {name: getattr(scene, name) for name in (*_OF_PROTOCOL, "surface", "rotation")}
-        values["start"] = scene.start[0] if scene.surface.size == 1 else scene.start
+        values = {name: getattr(scene, name) for name in (*_OF_PROTOCOL, "problem", "rotation")}
+        values["start"] = scene.start[0] if scene.problem.size == 1 else scene.start
         values |= {"selected": chosen and chosen.label, "lr": chosen and chosen.optimizer.lr}
         return (
             values | self._page | {"step": scene.steps if step is None else min(step, scene.steps)}
@@ -190,13 +190,13 @@ class Live(View):
             return scene.set(scene.key_of(self.selected), lr=value)
         if name == "selected":
             return scene.select(scene.key_of(value))
-        return scene.turned(value) if name == "rotation" else scene.with_surface(value)
+        return scene.turned(value) if name == "rotation" else scene.with_problem(value)
 
     def _offered(self, name: str) -> tuple[str, ...]:
         return (
             self._layout.panels
             if name == "panel"
-            else self._layout.views_of(self._scene.surface.size)
+            else self._layout.views_of(self._scene.problem.size)
         )
 
     def _set_page(self, name: str, value: Any) -> None:
@@ -262,7 +262,7 @@ class Live(View):
         ample = export or self._watched or "map" in shown
         moved = (*self._sliders.settings, *self._maps.over) if ample else None
         model = self._modeller(scene, moved, "step" in (layout.panels if ample else shown))
-        drawn = (layout.exported() if export else layout).part(scene.surface.size)
+        drawn = (layout.exported() if export else layout).part(scene.problem.size)
         parts = model.parts | {"layout": drawn | {"particles": self._maps.particles}}
         parts["scene"] = model.scene | {name: self._page[name] for name in ("view", "panel")}
         parts |= {"menus": self._menus.part(scene), "sliders": self._sliders.part()}
@@ -296,7 +296,7 @@ class Live(View):
         parts |= self._packer.runs(every, scene.steps, whole, model.in_page)
         if not model.scene["surface"]["code"]:
             parts |= self._packer.grids(
-                scene.plane, scene.surface.size, scene.frame, None if export else self._window
+                scene.plane, scene.problem.size, scene.frame, None if export else self._window
             )
         with self._showing_errors():
             for entrant in scene.listed if "map" in layout.panels else ():
@@ -326,8 +326,8 @@ class Live(View):
             return "Explorer"
         scene = self._scene
         entrants = ", ".join(entrant.label for entrant in scene.racing) or "no optimizer"
-        start = start_text(scene.surface, np.array(scene.start or scene.surface._start_for()))
-        return f"Explorer of {scene.surface.name}: {entrants}; {scene.steps} steps from {start}"
+        start = start_text(scene.problem, np.array(scene.start or scene.problem._start_for()))
+        return f"Explorer of {scene.problem.name}: {entrants}; {scene.steps} steps from {start}"
 
     def close(self) -> None:
         """Remove the view from the page and free all that it holds."""

@@ -26,7 +26,7 @@ def _keys(scene: Scene, name: str) -> list[int]:
 def _read(scene: Scene, name: str) -> Any:
     if name in scene.params:
         return scene.params[name]
-    if name in ("start_x", "start_y")[scene.is_drawn * scene.surface.size :]:
+    if name in ("start_x", "start_y")[scene.is_drawn * scene.problem.size :]:
         return NO_VALUE
     if name in _OF_SCENE:
         return scene.start[name == "start_y"] if name.startswith("start") else getattr(scene, name)
@@ -127,9 +127,9 @@ class Sliders:
             if first:  # the layout is yet to be chosen, so it may have any number of variables
                 surface = as_problem(surface, changes.get("start"))
                 if (surface.size <= 2) != scene.is_drawn:
-                    scene = scene.replace(base=surface, surface=surface, box=None)
-            scene = scene.with_surface(surface) if first else scene.reshaped(surface)
-            is_alike = scene.is_drawn and len(start or ()) == scene.surface.size
+                    scene = scene.replace(base=surface, problem=surface, box=None)
+            scene = scene.with_problem(surface) if first else scene.reshaped(surface)
+            is_alike = scene.is_drawn and len(start or ()) == scene.problem.size
             scene = scene.with_protocol(start=start) if keep_start and is_alike else scene
         if "optimizers" in changes:
             scene = scene.with_optimizers(changes.pop("optimizers"))

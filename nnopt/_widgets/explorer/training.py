@@ -110,7 +110,7 @@ class TrainingView(Live):
         return False
 
     def _with_trait(self, scene: Scene, name: str, value: Any) -> Scene:
-        if name in ("surface", "start", "steps", "noise", "seed", "rotation"):
+        if name in ("problem", "start", "steps", "noise", "seed", "rotation"):
             raise InputError(
                 f"A finished training has its {name}. To vary that, see nnopt.problems.network."
             )

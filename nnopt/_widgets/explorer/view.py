@@ -22,19 +22,19 @@ from nnopt._widgets.explorer.sliders import Sliders
 class Explorer(Live):
     """Optimizers racing live on a surface or any problem. Show it as a cell's last line.
 
-    The first arguments are those of `compare`, and `surface` may also be a finished race or run.
+    The first arguments are those of `compare`, and `problem` may also be a finished race or run.
     The rest are for lessons: `controls`, `views` and `panels` name those that appear; `sliders`
     adds controls, such as {"k": (1, 100)}; `setup(**values)` turns their values into the scene;
     `annotate(draw, race)` draws theory on it; `map_over` gives the map's two settings and their
     ranges; `particles` is the size of the cloud; and `movable=False` pins the start.
 
-    These traits can be set, observed and linked: `surface`, `start`, `steps`, `noise`, `seed`,
+    These traits can be set, observed and linked: `problem`, `start`, `steps`, `noise`, `seed`,
     `rotation`, `selected`, `lr`, `view`, `panel`, `step` and `playing`.
     """
 
     def __init__(
         self,
-        surface: Any = None,
+        problem: Any = None,
         optimizers: Any = None,
         start: Any = None,
         steps: int | None = None,
@@ -62,7 +62,7 @@ class Explorer(Live):
         protocol = {"start": start, "steps": steps, "noise": noise, "seed": seed}
         try:
             scene = opening_scene(
-                surface, optimizers, protocol | {"box": box, "dtype": dtype}, self._runner
+                problem, optimizers, protocol | {"box": box, "dtype": dtype}, self._runner
             )
             self._scene = self._sliders.begin(scene, keep_start=start is not None)
             self._lay_out(controls, views, panels, movable)
@@ -130,7 +130,7 @@ class Explorer(Live):
 
     def _html(self) -> str:
         caption = f"The page opens on {self.race.caption}" if self._scene.racing else ""
-        return html_page(self._scene.surface.name, caption, self._parts(export=True))
+        return html_page(self._scene.problem.name, caption, self._parts(export=True))
 
     def save(self, path: Any) -> None:
         """Write the scene to a path or a binary file object, for `Explorer.load`."""

@@ -45,8 +45,8 @@ class _Job:
 
     def __init__(self, scene: Scene, entrant: Entrant, wanted: int) -> None:
         self.scene, self.entrant, self.protocol = scene, entrant, scene.protocol(entrant)
-        program = program_on(scene.surface, entrant.optimizer.replace(), self.protocol["dtype"])
-        swept = program and scene.surface.execution.path == "fused" and entrant.parent is None
+        program = program_on(scene.problem, entrant.optimizer.replace(), self.protocol["dtype"])
+        swept = program and scene.problem.execution.path == "fused" and entrant.parent is None
         self.steps = min(self.protocol["steps"], MOST_STEPS if swept else 500)
         self.protocol["steps"] = self.steps
         affordable = _FUSED_WORK // self.steps if swept else _UNFUSED_WORK // (self.steps + _SET_UP)
@@ -63,7 +63,7 @@ class _Job:
 
     def _sweep(self, starts: Any, **options: Any) -> Any:
         protocol = {name: value for name, value in self.protocol.items() if name != "start"}
-        surface, optimizer = self.scene.surface, self.entrant.optimizer
+        surface, optimizer = self.scene.problem, self.entrant.optimizer
         starts = np.reshape(starts, (*np.shape(starts)[:-1], *surface._layout.shape))
         return sweep(surface, optimizer, starts=starts, progress=False, **protocol | options)
 
@@ -80,7 +80,7 @@ class _Job:
         runs = (
             self._fork(s, start=tuple(start))
             for s in settings
-            for start in np.reshape(starts, (-1, self.scene.surface.size))
+            for start in np.reshape(starts, (-1, self.scene.problem.size))
         )
         return np.array(
             [
@@ -219,7 +219,7 @@ class Maps:
             return {}
         optimizer, protocol = entrant.optimizer, scene.protocol(entrant)
         *past, _ = (one.optimizer for one in scene.lineage(entrant))
-        common = (scene.surface, entrant.key, past)
+        common = (scene.problem, entrant.key, past)
         parts: dict[str, Any] = {}
         sources: tuple[Any, ...]
         if "basins" in shown:

@@ -30,18 +30,18 @@ class Projection:
 
     def loss_fn(self, scene: Scene) -> Any:
         """Of the parameters, or None if there is none to be had."""
-        return scene.surface
+        return scene.problem
 
     def samples(self, scene: Scene) -> Samples | None:
         """The data of a network that has a picture."""
-        source, data = scene.surface._source, scene.surface._data
+        source, data = scene.problem._source, scene.problem._data
         if not (isinstance(source, OfNetwork) and has_picture(source.net)):
             return None
         return Samples(source.net, data[0], data[1], source.net.classes)
 
     def network(self, scene: Scene, source: Any) -> MLP | None:
         """Whose parameters a run's snapshots are."""
-        net: MLP = scene.surface._source.net
+        net: MLP = scene.problem._source.net
         return net
 
     def views(self, scene: Scene) -> dict[str, str]:
@@ -52,7 +52,7 @@ class Projection:
         return found | ({"plane": "loss plane"} if has_plane else {})
 
     def _samples(self, scene: Scene) -> Samples | None:
-        return self._memo.get("samples", (scene.surface,), lambda: self.samples(scene))
+        return self._memo.get("samples", (scene.problem,), lambda: self.samples(scene))
 
     def plane_of(self, scene: Scene, runs: Mapping[int, Recorded]) -> LossPlane | None:
         """The plane through these runs."""

@@ -69,8 +69,8 @@ def _picture(figure: Figure, scene: Scene, runs: list[Run], view: str, parts: Pa
     if view == "3d":
         draw_relief(ax, scene.plane, runs, scene.frame).show()
     else:
-        frame = scene.frame if scene.surface.size == 2 else None
-        draw_picture(ax, scene.surface, [] if "cloud" in parts else runs, frame).show()
+        frame = scene.frame if scene.problem.size == 2 else None
+        draw_picture(ax, scene.problem, [] if "cloud" in parts else runs, frame).show()
     if "basins" in parts:
         _basins(ax, parts["basins"], scene.plane)
     if "cloud" in parts and scene.selected is not None:
@@ -123,7 +123,7 @@ def draw_still(
         entries += _notes(right, [*parts["map"]["notes"], *drawing._lines], "map")
     else:
         losses(runs, ax=right, legend=False)
-        entries += _notes(right, drawing._lines, "loss", loss_axis(runs, scene.surface).shift)
+        entries += _notes(right, drawing._lines, "loss", loss_axis(runs, scene.problem).shift)
     # One legend serves both pictures.
     first = {entry.get_label(): entry for entry in reversed(entries)}
     legend(right, handles=[entry for entry in entries if first[entry.get_label()] is entry])

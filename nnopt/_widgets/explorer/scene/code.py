@@ -43,7 +43,7 @@ def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
 
 def _keywords(scene: Scene, entrant: Entrant | None = None) -> list[str]:
     protocol = scene.protocol(entrant)
-    if protocol["start"] and not isinstance(scene.surface, Surface):
+    if protocol["start"] and not isinstance(scene.problem, Surface):
         start = scene.keywords(entrant)["start"]
         protocol["start"] = nest.map_leaves(lambda leaf: leaf.tolist(), start)
     return [f"{n}={value!r}" for n, value in protocol.items() if value != _DEFAULTS.get(n, ...)]
@@ -75,7 +75,7 @@ def _one_by_one(scene: Scene, runs: Mapping[int, Run], needs: set[str]) -> list[
 def scene_code(scene: Scene, runs: Mapping[int, Run], view: str) -> str:
     """`runs` holds the run of every entrant that is on, and of their parents."""
     needs: set[str] = set()
-    surface = source_code(scene.surface)
+    surface = source_code(scene.problem)
     if surface is None:
         needs.add("surface")
     lines = [f"surface = {surface}"] if surface else []

@@ -9,7 +9,6 @@ from nnopt._base.errors import InputError
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.reading import as_problem
-from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
@@ -31,8 +30,8 @@ def _protocol(run: Run) -> dict[str, Any]:
 
 def _scene_of(race: Race, runner: Runner) -> Scene:
     """The runs are shown as they are, until an edit calls for new ones."""
-    surface, protocol = race.surface, _protocol(max(race, key=lambda run: run.steps))
-    scene = Scene.on(surface).with_protocol(**protocol)
+    protocol = _protocol(max(race, key=lambda run: run.steps))
+    scene = Scene.on(race.problem).with_protocol(**protocol)
     placed: list[tuple[Run, Entrant]] = []
 
     def place(run: Run) -> Entrant:
@@ -59,19 +58,17 @@ def _scene_of(race: Race, runner: Runner) -> Scene:
     return scene
 
 
-def opening_scene(surface: Any, optimizers: Any, protocol: dict[str, Any], runner: Runner) -> Scene:
+def opening_scene(problem: Any, optimizers: Any, protocol: dict[str, Any], runner: Runner) -> Scene:
     """`protocol` holds the keywords of `compare`, with None for those that were not given."""
     given = {name: value for name, value in protocol.items() if value is not None}
-    if isinstance(surface, Scene):
-        return surface.with_protocol(**given)
-    if isinstance(surface, Run | Race | list | tuple):
+    if isinstance(problem, Scene):
+        return problem.with_protocol(**given)
+    if isinstance(problem, Run | Race | list | tuple):
         if optimizers is not None:
             raise InputError("A finished race has its optimizers. Add more with view.add(...).")
-        if isinstance(surface, Race):  # one seed for all, where the medians' would differ
-            surface = [group[0] for group in surface.repeats.values()]
-        race = Race([surface] if isinstance(surface, Run) else surface)
+        if isinstance(problem, Race):  # one seed for all, where the medians' would differ
+            problem = [group[0] for group in problem.repeats.values()]
+        race = Race([problem] if isinstance(problem, Run) else problem)
         return _scene_of(race, runner).with_protocol(**given)
-    scene = Scene.on(
-        as_problem(CATALOG["rosenbrock"] if surface is None else surface, given.get("start"))
-    )
+    scene = Scene.on(as_problem("rosenbrock" if problem is None else problem, given.get("start")))
     return scene.with_optimizers(optimizers).with_protocol(**given)

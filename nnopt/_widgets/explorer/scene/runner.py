@@ -16,7 +16,7 @@ class Runner:
         self._memo = Memo()
 
     def __call__(self, scene: Scene) -> dict[int, Run]:
-        require_room(scene.surface, [entrant.optimizer for entrant in scene.racing], scene.steps)
+        require_room(scene.problem, [entrant.optimizer for entrant in scene.racing], scene.steps)
         runs = {entrant.key: self.run_of(scene, entrant) for entrant in scene.racing}
         self._memo.keep({entrant.key for entrant in scene.entrants}.__contains__)
         return runs
@@ -32,13 +32,13 @@ class Runner:
             # A parent that is not finite even at the start leaves no past to share.
             if parent is None or parent.diverged_at == 0:
                 return run(
-                    scene.surface, entrant.optimizer, label=entrant.label, **scene.keywords(entrant)
+                    scene.problem, entrant.optimizer, label=entrant.label, **scene.keywords(entrant)
                 )
             at, reset = fork_point(entrant, parent)
             steps = protocol["steps"]
             return parent.fork(at, entrant.optimizer, reset=reset, steps=steps, label=entrant.label)
 
-        sources = (scene.surface, entrant.optimizer, entrant.label, protocol, parent)
+        sources = (scene.problem, entrant.optimizer, entrant.label, protocol, parent)
         return self._memo.get(entrant.key, sources, compute)
 
 

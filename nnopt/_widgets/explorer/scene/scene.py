@@ -48,13 +48,13 @@ def _inputs(formula: str) -> tuple[str, ...]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scene:
-    """`surface` is `base` turned by `rotation`. `selected` is the key of an entrant that is on.
+    """`problem` is `base` turned by `rotation`. `selected` is the key of an entrant that is on.
 
     Points are flat. Of more than two variables, a start of None is the problem's own.
     """
 
     base: Problem
-    surface: Problem
+    problem: Problem
     start: Any
     framed: Any  # the frame holds it, and so keeps still while the start is dragged
     rotation: float = 0.0
@@ -76,12 +76,12 @@ class Scene:
     @property
     def is_drawn(self) -> bool:
         """Whether the loss itself makes the picture, as a curve or a surface."""
-        return self.surface.size <= 2
+        return self.problem.size <= 2
 
     @functools.cached_property
     def plane(self) -> Surface:
         """The surface to draw, if the scene `is_drawn`."""
-        found = plane_of(self.surface)
+        found = plane_of(self.problem)
         assert found
         return found
 
@@ -143,15 +143,15 @@ class Scene:
     def keywords(self, entrant: Entrant | None = None) -> dict[str, Any]:
         """The same as a verb takes it."""
         found = self.protocol(entrant)
-        if found["start"] is None or isinstance(self.surface, Surface):
+        if found["start"] is None or isinstance(self.problem, Surface):
             return found
-        return found | {"start": self.surface._tree(np.array(found["start"]))}
+        return found | {"start": self.problem._tree(np.array(found["start"]))}
 
     def _checked_start(self, value: Any) -> tuple[float, ...] | None:
-        size = self.surface.size
+        size = self.problem.size
         if value is None and not self.is_drawn:
             return None
-        is_flat = size != 2 or not isinstance(self.surface, Surface)
+        is_flat = size != 2 or not isinstance(self.problem, Surface)
         if (
             is_flat
             and isinstance(value, tuple | list)
@@ -159,7 +159,7 @@ class Scene:
             and np.isscalar(value[0])
         ):
             return tuple(checks.number("start", u) for u in value)
-        return tuple(self.surface._vector(value).tolist())
+        return tuple(self.problem._vector(value).tolist())
 
     def replace(self, **changes: Any) -> "Scene":
         """A copy with some fields changed, and with a selection that is still on."""
@@ -175,7 +175,7 @@ class Scene:
 
     def with_protocol(self, **given: Any) -> "Scene":
         """With another start, steps, noise, seed, box or dtype, the same for every entrant."""
-        checkers = _CHECKS | {"box": lambda value: checked_box(value, self.surface)}
+        checkers = _CHECKS | {"box": lambda value: checked_box(value, self.problem)}
         checkers["start"] = self._checked_start
         values = {name: checkers[name](value) for name, value in given.items()}
         entrants = tuple(
@@ -190,15 +190,15 @@ class Scene:
 
     def dragged_to(self, x: float, y: float) -> "Scene":
         """With the start under the pointer, or as near as the box allows."""
-        start = np.array([x, y][: self.surface.size])
+        start = np.array([x, y][: self.problem.size])
         start = np.clip(start, *np.transpose(self.box)) if self.box else start
         return self.with_protocol(start=start.tolist()).replace(framed=self.framed)
 
-    def with_surface(self, given: Any) -> "Scene":
+    def with_problem(self, given: Any) -> "Scene":
         """On a new surface, from its start, with rates that suit it for those that follow it."""
         surface = self._alike(given)
-        scene = self.replace(base=surface, surface=surface, rotation=0.0)
-        scene = scene if surface.size == self.surface.size else scene.with_protocol(box=None)
+        scene = self.replace(base=surface, problem=surface, rotation=0.0)
+        scene = scene if surface.size == self.problem.size else scene.with_protocol(box=None)
         for entrant in (entrant for entrant in self.entrants if entrant.rate_from != "given"):
             scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
             scene = scene._edit(entrant.key, rate_from="surface")
@@ -206,7 +206,7 @@ class Scene:
 
     def _alike(self, given: Any) -> Problem:
         """A formula in x alone stays a curve if this is one."""
-        is_curve = self.surface.size == 1 and isinstance(given, str) and "=" not in given
+        is_curve = self.problem.size == 1 and isinstance(given, str) and "=" not in given
         problem = as_problem(
             given, self.start[0] if is_curve and "x1" not in _inputs(given) else None
         )
@@ -222,11 +222,11 @@ class Scene:
         old = self.base
         was = old._source if isinstance(old._source, str) else ""
         if difflib.SequenceMatcher(None, was, text).ratio() <= 0.7:
-            return self.with_surface(text.strip())
+            return self.with_problem(text.strip())
         params = {name: value for name, value in self.params.items() if name in text}
         if not isinstance(old, Surface) or len(parse(text, params).variables) != 2:
             made = self._alike(text.strip())
-            return self.reshaped(made) if made.size == old.size else self.with_surface(made)
+            return self.reshaped(made) if made.size == old.size else self.with_problem(made)
         new = Surface(text, params=params, domain=old.domain, start=old.start)
         fitted = Surface(text, params=params, start=old.start)
         # The same frame, but for room around the best minimum if it has left or lies on the edge.
@@ -238,31 +238,31 @@ class Scene:
     def reshaped(self, given: Any) -> "Scene":
         """With the surface changed, and the start, the rates and the rotation as they are."""
         base = self._alike(given)
-        if base.size != self.surface.size:
-            return self.with_surface(base)
+        if base.size != self.problem.size:
+            return self.with_problem(base)
         if not (self.rotation and isinstance(base, Surface)):
-            return self.replace(base=base, surface=base, rotation=0.0)
+            return self.replace(base=base, problem=base, rotation=0.0)
         # The frame keeps its size, or the picture would breathe as it turns.
         turned = base.rotated(self.rotation)
         middles, halves = np.mean(turned.domain, axis=1).round(12), np.ptp(base.domain, axis=1) / 2
         frame = np.transpose([middles - halves, middles + halves])
-        return self.replace(base=base, surface=turned._framed(frame))
+        return self.replace(base=base, problem=turned._framed(frame))
 
     def turned(self, degrees: Any) -> "Scene":
         """With the surface at another angle. The start turns with it."""
         degrees = checks.number("rotation", degrees)
-        if not isinstance(self.surface, Surface):
+        if not isinstance(self.problem, Surface):
             if degrees:
                 raise InputError(f"Only a surface can be rotated, and {self.base.name} is none.")
             return self
-        start = self.surface.replace(start=self.start).rotated(degrees - self.rotation).start
+        start = self.problem.replace(start=self.start).rotated(degrees - self.rotation).start
         return self.replace(rotation=degrees).reshaped(self.base).with_protocol(start=start)
 
     def with_optimizers(self, given: Any) -> "Scene":
         """With other entrants. As many as before keep their rows, switches and selection."""
         if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
             given = list(given)
-        made = labelled(given, self.surface)
+        made = labelled(given, self.problem)
         sources = given.values() if isinstance(given, Mapping) else given
         sources = sources if isinstance(given, list | Mapping) else [given] * len(made)
         scene = self.replace(entrants=())
@@ -293,7 +293,7 @@ class Scene:
 
     def add(self, given: Any, label: Any = None) -> "Scene":
         """With one more entrant, selected."""
-        optimizer, source = as_optimizer(given, self.surface), rate_source(given)
+        optimizer, source = as_optimizer(given, self.problem), rate_source(given)
         return self._joined(label, optimizer.name, optimizer=optimizer, rate_from=source)
 
     def fork(
@@ -309,7 +309,7 @@ class Scene:
         fields = {"rate_from": parent.rate_from, "schedule": parent.schedule}
         optimizer, name = parent.optimizer, parent.label
         if given is not None:
-            optimizer = as_optimizer(given, self.surface)
+            optimizer = as_optimizer(given, self.problem)
             fields, name = {"rate_from": rate_source(given)}, optimizer.name
         more = {"parent": key, "at": at, "reset": checks.flag("reset", reset), "own": parent.own}
         return self._joined(label, f"{name} @{at}", optimizer=optimizer, **fields, **more)

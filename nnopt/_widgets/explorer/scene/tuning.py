@@ -13,7 +13,7 @@ def tuned(scene: Scene) -> Scene:
             # The explorer says what was searched, and a rate at its edge can be dragged further.
             warnings.simplefilter("ignore", UserWarning)
             race = tune(
-                scene.surface, [entrant.optimizer], progress=False, **scene.keywords(entrant)
+                scene.problem, [entrant.optimizer], progress=False, **scene.keywords(entrant)
             )
         scene = scene.with_tuned_rate(entrant.key, race[0].optimizer.lr)
     return scene
