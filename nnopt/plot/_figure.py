@@ -2,15 +2,15 @@
 
 import io
 import re
-from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import LogLocator
-from PIL import Image
+from PIL import Image, ImageChops
 
+from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
-from nnopt.plot._indexed import Indexer
 from nnopt.plot._palette import MUTED, RULE
 
 _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # not in XML
@@ -23,19 +23,18 @@ def literal(text: object) -> str:
     return "\u200b" + plain if plain.startswith("_") else plain
 
 
-def new_figure(fig: Any = None, size: tuple[float, float] = (6.8, 4.4)) -> Figure:
+def new_figure(fig: Figure | None = None, size: tuple[float, float] = (6.8, 4.4)) -> Figure:
     """`fig`, or else a new pyplot figure, which a notebook or `plt.show()` then shows."""
     if fig is None:
         import matplotlib.pyplot as plt
 
         return plt.figure(figsize=size, layout="constrained")
-    if not hasattr(fig, "add_subplot"):
+    if not isinstance(fig, FigureBase):
         raise InputTypeError(f"fig must be a matplotlib figure, not {type(fig).__name__}.")
-    given: Figure = fig
-    return given
+    return fig
 
 
-def new_axes(ax: Any = None, size: tuple[float, float] = (6.8, 4.4)) -> Axes:
+def new_axes(ax: Axes | None = None, size: tuple[float, float] = (6.8, 4.4)) -> Axes:
     """`ax`, or else the axes of a new figure."""
     if ax is None:
         return new_figure(size=size).add_subplot()
@@ -61,10 +60,30 @@ def tidy(ax: Axes, grid: bool = True) -> None:
         ax.yaxis.set_major_formatter("{x:g}")
 
 
+def _error(image: Image.Image, indexed: Image.Image) -> Array:
+    """For each pixel, the largest among its three channels."""
+    channels = ImageChops.difference(image, indexed.convert("RGB")).split()
+    return np.asarray(np.max([np.asarray(channel) for channel in channels], axis=0))
+
+
+def _quantized(image: Image.Image) -> Image.Image:
+    """In 256 colours. Each pixel takes the nearer result of two of Pillow's methods.
+
+    Alone, median cut dulls the thin lines, and maximum coverage tints the pale bands.
+    """
+    common = image.quantize(96, Image.Quantize.MEDIANCUT)
+    rare = image.quantize(160, Image.Quantize.MAXCOVERAGE)
+    is_common = _error(image, common) <= _error(image, rare)
+    common_colors, rare_colors = common.getpalette() or [], rare.getpalette() or []
+    rare_index = np.asarray(rare) + np.uint8(len(common_colors) // 3)
+    result = Image.fromarray(np.where(is_common, np.asarray(common), rare_index))
+    result.putpalette(common_colors + rare_colors)
+    return result
+
+
 def png(figure: Figure, dpi: int = 80) -> bytes:
     """The figure as a small PNG, fit to store in a notebook."""
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="png", dpi=dpi, facecolor="white", pil_kwargs={"compress_level": 0})
-    image = Image.open(full).convert("RGB")
-    Indexer(image)(image).save(small, "png")
+    _quantized(Image.open(full).convert("RGB")).save(small, "png")
     return small.getvalue()

@@ -1,7 +1,7 @@
 """What figures and widgets read off runs: how each ended, and axes that ignore runaways."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,8 +21,10 @@ _RUNAWAY = 1e3  # times the loss at the start
 _RUNAWAY_VALUE = 100  # times the largest first value of any other quantity
 _DECADES = 18  # the most that a log axis spans
 
+Runs = Race | Run | Sequence[Run]
 
-def as_runs(race: Any) -> list[Run]:
+
+def as_runs(race: object) -> list[Run]:
     """The runs of a race, of a list of runs, or of one run."""
     if isinstance(race, Run):
         return [race]

@@ -10,7 +10,6 @@ import nbformat
 from PIL import Image
 
 from nnopt.course._copies import originals
-from nnopt.plot._indexed import Indexer
 from tests.course.running import executed
 
 
@@ -18,7 +17,7 @@ def small(png):
     image, file = Image.open(io.BytesIO(base64.b64decode(png))), io.BytesIO()
     if image.mode == "P":
         return png
-    Indexer(image)(image).save(file, "png", optimize=True)
+    image.convert("RGB").quantize().save(file, "png", optimize=True)
     return base64.b64encode(file.getvalue()).decode()
 
 

@@ -28,7 +28,6 @@ import nnopt
 from nnopt._cli.main import main
 from nnopt._report import figures
 from nnopt.plot._figure import png
-from nnopt.plot._indexed import Indexer
 from tests.browser.lab import Lab, chromium
 from tests.browser.view import View
 from tests.docs.generated import DOCS
@@ -112,7 +111,7 @@ def photograph_views(text):
                 view.worked()
                 notebook.page.wait_for_timeout(1500)  # for the last transition to end
                 image = Image.open(io.BytesIO(view.root.screenshot())).convert("RGB")
-                Indexer(image)(image).save(FIGURES / name, optimize=True)
+                image.quantize().save(FIGURES / name, optimize=True)
             notebook.clear()
 
 

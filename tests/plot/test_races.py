@@ -147,6 +147,27 @@ def test_an_mp4_has_the_frames_asked_for(mixed, tmp_path):
     assert (stream["nb_frames"], stream["pix_fmt"]) == ("5", "yuv420p")
 
 
+@pytest.mark.peer
+def test_a_failure_of_ffmpeg_is_told_and_leaves_the_old_film(mixed, tmp_path):
+    (film := tmp_path / "a.mp4").write_bytes(b"old")
+    broken = matplotlib.rc_context({"animation.ffmpeg_args": ["-no_such_option"]})
+    with broken, pytest.raises(nnopt.Error, match=r"(?s)could not make the film.*no_such_option"):
+        plot.animate(mixed, film, seconds=0.5, fps=10, dpi=51)
+    assert (list(tmp_path.iterdir()), film.read_bytes()) == ([film], b"old")
+
+
+def test_the_manuals_gif_is_small_lingers_and_does_not_flicker(tmp_path):
+    entrants = [nnopt.SGD(0.002), nnopt.Momentum(0.002), nnopt.Adam(0.2)]
+    race = nnopt.compare("himmelblau", entrants, start=(-0.5, -4.5), steps=100)
+    file = plot.animate(race, tmp_path / "a.gif", seconds=2, fps=6, dpi=70)
+    assert file.stat().st_size < 100_000
+    with Image.open(file) as gif:
+        first = np.asarray(gif.convert("RGB"))
+        gif.seek(gif.n_frames - 1)
+        assert (np.asarray(gif.convert("RGB")) != first).any(axis=-1).mean() < 0.02
+        assert (gif.info["duration"], first[0, 0].tolist()) == (1500, [255, 255, 255])
+
+
 def test_animate_names_what_is_wrong_and_writes_nothing(mixed, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     for name, message in {
