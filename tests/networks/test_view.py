@@ -72,6 +72,13 @@ def test_the_output_holds_a_picture_and_a_stable_text(view):
     assert bundle["image/png"].startswith("iVBOR")
 
 
+@pytest.mark.parametrize("name", ["problem", "start", "steps", "noise", "seed", "rotation"])
+def test_a_finished_training_has_no_problem_to_change(view, name):
+    with pytest.raises(nnopt.Error, match=f"A finished training has its {name}"):
+        setattr(view, name, 1)
+    assert (view.problem, view.start, view.steps) == (None, None, 15)
+
+
 def test_recorders_with_and_without_a_plane():
     recorder = recorder_of([[1, 2], [0, 1], [0, 0]], label="mine")
     plane = nnopt.loss_plane(lambda x: x @ x, recorder, resolution=5)

@@ -12,7 +12,6 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.tuning.search import BUDGET, RATES
 from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer import keeping
-from nnopt._widgets.explorer.menus import formula_of
 from nnopt._widgets.explorer.pictures.projection import DIRECTIONS
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.scene.tuning import tuned
@@ -81,7 +80,7 @@ class Edits:
 
     def _type(self, scene: Scene, text: str) -> Scene:
         self._refused = None
-        if text == formula_of(scene.base):
+        if text == scene.formula:
             return scene
         try:
             scene = scene.with_formula(text)

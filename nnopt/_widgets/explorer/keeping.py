@@ -19,7 +19,7 @@ from nnopt._widgets.explorer.scene.scene import Scene
 def fingerprint(scene: Scene, *more: Any) -> str:
     """The same for views that open alike, in any kernel."""
     entrants = [(entrant.label, entrant.optimizer.name) for entrant in scene.listed]
-    text = repr((scene.problem.name, entrants, scene.protocol(), more))
+    text = repr((scene.name, entrants, scene.protocol(), more))
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 

@@ -33,15 +33,15 @@ class Arrangement:
         kept = (name for name in self.controls if name not in ("surface", "add", "tune", "share"))
         return dataclasses.replace(self, controls=tuple(kept))
 
-    def views_of(self, size: int) -> tuple[str, ...]:
+    def views_of(self, is_curve: bool) -> tuple[str, ...]:
         """One variable has only its curve."""
-        return ("2d",) if size == 1 else self.views
+        return ("2d",) if is_curve else self.views
 
-    def part(self, size: int) -> dict[str, Any]:
+    def part(self, is_curve: bool) -> dict[str, Any]:
         """What the page needs to know."""
         return {
             "controls": self.controls,
-            "views": [(view, self.titles[view]) for view in self.views_of(size)],
+            "views": [(view, self.titles[view]) for view in self.views_of(is_curve)],
             "panels": [(panel, PANELS.get(panel, panel)) for panel in self.panels],
             "legend": "optimizers" not in self.controls and self.panels != ("ranking",),
             "movable": self.movable,

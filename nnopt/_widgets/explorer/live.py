@@ -146,7 +146,7 @@ class Live(View):
     def _values(self) -> dict[str, Any]:
         scene, chosen, step = self._scene, self._scene.chosen, self._page["step"]
         values = {name: getattr(scene, name) for name in (*_OF_PROTOCOL, "problem", "rotation")}
-        values["start"] = scene.start[0] if scene.problem.size == 1 else scene.start
+        values["start"] = scene.start[0] if scene.is_curve else scene.start
         values |= {"selected": chosen and chosen.label, "lr": chosen and chosen.optimizer.lr}
         return (
             values | self._page | {"step": scene.steps if step is None else min(step, scene.steps)}
@@ -194,9 +194,7 @@ class Live(View):
 
     def _offered(self, name: str) -> tuple[str, ...]:
         return (
-            self._layout.panels
-            if name == "panel"
-            else self._layout.views_of(self._scene.problem.size)
+            self._layout.panels if name == "panel" else self._layout.views_of(self._scene.is_curve)
         )
 
     def _set_page(self, name: str, value: Any) -> None:
@@ -262,7 +260,7 @@ class Live(View):
         ample = export or self._watched or "map" in shown
         moved = (*self._sliders.settings, *self._maps.over) if ample else None
         model = self._modeller(scene, moved, "step" in (layout.panels if ample else shown))
-        drawn = (layout.exported() if export else layout).part(scene.problem.size)
+        drawn = (layout.exported() if export else layout).part(scene.is_curve)
         parts = model.parts | {"layout": drawn | {"particles": self._maps.particles}}
         parts["scene"] = model.scene | {name: self._page[name] for name in ("view", "panel")}
         parts |= {"menus": self._menus.part(scene), "sliders": self._sliders.part()}
@@ -327,7 +325,7 @@ class Live(View):
         scene = self._scene
         entrants = ", ".join(entrant.label for entrant in scene.racing) or "no optimizer"
         start = start_text(scene.problem, np.array(scene.start or scene.problem._start_for()))
-        return f"Explorer of {scene.problem.name}: {entrants}; {scene.steps} steps from {start}"
+        return f"Explorer of {scene.name}: {entrants}; {scene.steps} steps from {start}"
 
     def close(self) -> None:
         """Remove the view from the page and free all that it holds."""

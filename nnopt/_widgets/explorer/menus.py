@@ -13,11 +13,6 @@ from nnopt._widgets.explorer.scene.scene import Scene
 _OWN = "own"
 
 
-def formula_of(problem: Problem) -> str:
-    """As it was typed, or "" for a function."""
-    return problem._source if isinstance(problem._source, str) else ""
-
-
 class Menus:
     """The surfaces and optimizers on offer: those built in, and the user's own that were shown."""
 
@@ -35,7 +30,7 @@ class Menus:
 
     def note(self, scene: Scene) -> None:
         """Offer what is in the scene."""
-        if self._key(scene.base) == _OWN:
+        if scene.is_drawn and self._key(scene.base) == _OWN:
             self.surfaces[_OWN] = scene.base
         for optimizer in (entrant.optimizer for entrant in scene.listed):
             offered = {(type(kind), kind.name) for kind in self.kinds.values()}
@@ -48,7 +43,7 @@ class Menus:
     def part(self, scene: Scene) -> dict[str, Any]:
         """What the menus and the formula's box show."""
         names = [(key, "Your own" if key == _OWN else s.name) for key, s in self.surfaces.items()]
-        shown = {"surface": self._key(scene.base), "formula": formula_of(scene.base)}
+        shown = {"surface": self._key(scene.base), "formula": scene.formula}
         families = {cls.__name__: title for title, family in FAMILIES.items() for cls in family}
         kinds = {name: families.get(name, "Your own") for name in self.kinds}
         return {"surfaces": names, "kinds": list(kinds), "families": kinds, **shown}

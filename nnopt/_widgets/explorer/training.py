@@ -1,9 +1,8 @@
 """`explore_training`: the explorer, opened on finished trainings."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError
@@ -12,11 +11,10 @@ from nnopt._experiments.landscape.plane import LossPlane
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.runs.entrants import labels_for
-from nnopt._experiments.tracks import labelled
+from nnopt._experiments.tracks import Recorded, labelled
 from nnopt._experiments.training.train import train
 from nnopt._problems.networks import datasets
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer.live import Live
 from nnopt._widgets.explorer.pictures.charts import tab_names
 from nnopt._widgets.explorer.pictures.projection import DIRECTIONS, Projection
@@ -27,11 +25,33 @@ from nnopt.plot._boundary import Samples, has_picture
 from nnopt.plot._entries import Entry, chosen, entries
 from nnopt.plot._palette import places_for
 
+_Data = tuple[Any, Any]  # X and y, as anything that NumPy can read
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _TrainingScene(Scene):
+    """The runs are given, so it has no problem and no start. A recorder never had either."""
+
+    base: None = None  # type: ignore[assignment]
+    problem: None = None  # type: ignore[assignment]
+    start: None = None
+    framed: None = None
+
+    is_drawn = False
+    name = "training"
+    formula = ""
+
 
 class _OfHistories(Projection):
     """The loss and the samples come from the data that was given, if any."""
 
-    def __init__(self, drawn: list[Entry], data: Any, plane: Any, tabs: Sequence[str]) -> None:
+    def __init__(
+        self,
+        drawn: list[Entry],
+        data: _Data | None,
+        plane: LossPlane | str | None,
+        tabs: Sequence[str],
+    ) -> None:
         super().__init__(plane, tabs)
         histories = [entry.source for entry in drawn if isinstance(entry.source, History)]
         if data and not histories:
@@ -39,19 +59,21 @@ class _OfHistories(Projection):
                 "X and y serve histories from nnopt.train. For recorders, pass "
                 "plane=nnopt.loss_plane(loss_fn, recorders) instead."
             )
-        self._data, self._net = data, data and histories[0].network(0)
+        self._data = data
+        self._net = histories[0].network(0) if data else None
         # Networks of different kinds share no weight space.
         is_alike = len({repr(history._blank) for history in histories}) == 1
-        self._loss_fn = self._net.loss_fn(*data) if data and is_alike else None
+        self._loss_fn = self._net.loss_fn(*data) if self._net and data and is_alike else None
 
     def loss_fn(self, scene: Scene) -> Any:
         return self._loss_fn
 
     def samples(self, scene: Scene) -> Samples | None:
-        net = self._net
-        return Samples(net, *net._encode(*self._data)) if net and has_picture(net) else None
+        if self._net and self._data and has_picture(self._net):
+            return Samples(self._net, *self._net._encode(*self._data))
+        return None
 
-    def network(self, scene: Scene, source: Any) -> MLP | None:
+    def network(self, scene: Scene, source: Recorded) -> MLP | None:
         return source._blank if isinstance(source, History) else None
 
 
@@ -67,7 +89,14 @@ def _named(histories: Any, by_race: bool) -> Any:
 class TrainingView(Live):
     """What `explore_training` returns. `histories` and `plane` are what is on screen."""
 
-    def __init__(self, histories: Any, data: Any, validation: Any, plane: Any, show: Any) -> None:
+    def __init__(
+        self,
+        histories: Any,
+        data: _Data | None,
+        validation: _Data | None,
+        plane: LossPlane | str | None,
+        show: str | Sequence[str] | None,
+    ) -> None:
         # A plane that the user made would not fit a run that was trained again.
         adjustable = bool(data) and not isinstance(plane, LossPlane)
         drawn = entries(_named(histories, adjustable))
@@ -76,21 +105,19 @@ class TrainingView(Live):
         if isinstance(plane, LossPlane) and not plane.paths.keys() & {e.label for e in drawn}:
             raise InputError(f"The plane holds other paths: {', '.join(map(repr, plane.paths))}.")
         super().__init__()
-        self._runner = runner = Retrainer(
-            dict(enumerate(e.source for e in drawn)), adjustable and data, validation
-        )
-        self._projection, entrants = projection, []
-        for key, (entry, place) in enumerate(
-            zip(drawn, places_for(e.label for e in drawn), strict=True)
-        ):
-            opt = getattr(entry.source, "optimizer", SGD(0.0))
-            entrants.append(
-                Entrant(key, entry.label, opt, place, is_fixed=not runner.can_repeat(entry.source))
-            )
+        sources = [entry.source for entry in drawn]
+        runner = Retrainer(dict(enumerate(sources)), data if adjustable else None, validation)
+        self._runner, self._projection = runner, projection
+        places = places_for(entry.label for entry in drawn)
+        entrants = []
+        for key, (label, source, _) in enumerate(drawn):
+            # A recorder has no optimizer, and its row shows no learning rate.
+            optimizer = SGD(0.0) if isinstance(source, Recorder) else source.optimizer
+            is_fixed = not runner.can_repeat(source)
+            entrants.append(Entrant(key, label, optimizer, places[key], is_fixed=is_fixed))
         steps = max(int(entry.recorder.steps[-1]) for entry in drawn)
-        # Only its being no surface matters, since the runs are not made from it.
-        scene = Scene.on(Problem(np.sum, np.zeros(3), np.ones_like, name="training"))
-        self._scene = scene.replace(entrants=tuple(entrants), steps=steps, next_key=len(drawn))
+        scene = _TrainingScene(steps=steps, next_key=len(drawn))
+        self._scene = scene.replace(entrants=tuple(entrants))
         self._lay_out(["optimizers"], None, ["loss", "state"], False)
         if "loss plane" in tabs and "plane" in self._layout.views:
             self.view = "plane"

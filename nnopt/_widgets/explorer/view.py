@@ -130,7 +130,7 @@ class Explorer(Live):
 
     def _html(self) -> str:
         caption = f"The page opens on {self.race.caption}" if self._scene.racing else ""
-        return html_page(self._scene.problem.name, caption, self._parts(export=True))
+        return html_page(self._scene.name, caption, self._parts(export=True))
 
     def save(self, path: Any) -> None:
         """Write the scene to a path or a binary file object, for `Explorer.load`."""

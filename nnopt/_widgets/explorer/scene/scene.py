@@ -78,6 +78,21 @@ class Scene:
         """Whether the loss itself makes the picture, as a curve or a surface."""
         return self.problem.size <= 2
 
+    @property
+    def is_curve(self) -> bool:
+        """Whether the loss has one variable."""
+        return self.is_drawn and self.problem.size == 1
+
+    @property
+    def name(self) -> str:
+        """What the runs are on."""
+        return self.problem.name
+
+    @property
+    def formula(self) -> str:
+        """The loss as it was typed, or "" for a function."""
+        return self.base._source if isinstance(self.base._source, str) else ""
+
     @functools.cached_property
     def plane(self) -> Surface:
         """The surface to draw, if the scene `is_drawn`."""
@@ -206,10 +221,11 @@ class Scene:
 
     def _alike(self, given: Any) -> Problem:
         """A formula in x alone stays a curve if this is one."""
-        is_curve = self.problem.size == 1 and isinstance(given, str) and "=" not in given
-        problem = as_problem(
-            given, self.start[0] if is_curve and "x1" not in _inputs(given) else None
-        )
+        is_expression = isinstance(given, str) and "=" not in given
+        if self.is_curve and is_expression and "x1" not in _inputs(given):
+            problem = as_problem(given, self.start[0])
+        else:
+            problem = as_problem(given)
         if self.entrants and (problem.size <= 2) != self.is_drawn:
             raise InputError(
                 f"This view was laid out for {'at most' if self.is_drawn else 'more than'} two "
@@ -220,8 +236,7 @@ class Scene:
     def with_formula(self, text: str) -> "Scene":
         """On a typed surface. A small edit is an experiment on the same picture, if that fits."""
         old = self.base
-        was = old._source if isinstance(old._source, str) else ""
-        if difflib.SequenceMatcher(None, was, text).ratio() <= 0.7:
+        if difflib.SequenceMatcher(None, self.formula, text).ratio() <= 0.7:
             return self.with_problem(text.strip())
         params = {name: value for name, value in self.params.items() if name in text}
         if not isinstance(old, Surface) or len(parse(text, params).variables) != 2:
