@@ -20,16 +20,20 @@ async function predicted({ kept, edits, step }) {
   host.link = new $link.Link(null, { parts() {}, change() {} });
   host.link.open(JSON.parse(kept));
   host.parts = host.link.parts;
-  const race = new $race.Race(host);
+  const race = host.parts.projection ? new $projection.ProjectedRace(host) : new $race.Race(host);
   const update = () => race.update(new Set());
   update();
   for (const edit of edits) {
     host.link.edit(edit, { once: true });
     update();
   }
-  while (race.workshop.isBusy) await new Promise((resolve) => setTimeout(resolve, 1));
+  while (race.isWorking) await new Promise((resolve) => setTimeout(resolve, 1));
   update();
   for (const close of closers) close();
+  if (race.isProjected) {
+    const [curves, tracks] = [host.parts.curves[0].series, host.parts.plane.tracks];
+    return { runs: race.runs, curves: race.current(curves), tracks: race.current(tracks) };
+  }
   const { scene, runs, surface, maps, lossAxis, refused, isTheoryStale, isBehind } = race;
   const found = { scene, runs, lossAxis, refused, isTheoryStale, isBehind, ...maps.shown };
   const { minima, frame, ground } = surface;

@@ -21,7 +21,7 @@ class Node:
         assert shutil.which("node"), "The tests of the page need node on the PATH."
         file = Path(folder, "page.mjs")
         own = Path(__file__).with_suffix(".js").read_text("utf-8")
-        file.write_text(script("link", "race", "symbols", "sights", "slider") + own, "utf-8")
+        file.write_text(script("link", "projection", "symbols", "sights", "slider") + own, "utf-8")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(["node", file], encoding="utf-8", **pipes)
 

@@ -256,6 +256,15 @@ def test_a_fork_shows_its_past_where_no_ancestor_does_and_says_if_it_has_no_futu
     assert [run["forksAt"] for run in runs.values()] == [None, None, 20]
 
 
+def test_so_does_a_fork_of_many_variables(explore, node):
+    view = explore(nnopt.problems.rosenbrock(3), [nnopt.SGD(1e-4)])
+    view.fork(at=10, lr=2e-4)
+    for edits, firsts in ([], [0, 10]), ([["switch", 0, False]], [0]):
+        found = node.predict(view, *edits)
+        assert [line["x"][line["from"]] for line in found["curves"]] == firsts
+        assert [track["steps"][track["from"]] for track in found["tracks"]] == firsts
+
+
 def test_a_label_follows_its_setting_and_a_bad_value_is_refused_alike(explore, node):
     view = explore(BOWL, [nnopt.Adam(0.1), nnopt.Adam(0.15)])
     assert_agree(node, view, ["rate", 0, 0.15], ["set", 1, "beta1", {"beta1": 1}])

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nnopt._base.checks import Array
 from nnopt._experiments.landscape.plane import LossPlane
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.networks.mlp import MLP
@@ -14,7 +13,6 @@ from nnopt.plot._curve import Curve
 from nnopt.plot._entries import Entry, curve_title, layer_styles, size_title
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import class_style
-from nnopt.plot._paths import first_own_step
 from nnopt.plot._planes import IN_PLANE, axis_names
 from nnopt.plot._scales import value_range
 
@@ -41,13 +39,6 @@ def _look(entry: Entry) -> dict[str, Any]:
     return {"color": entry.style.color, "marker": entry.style.marker, "dash": entry.style.dash}
 
 
-def _own_part(steps: Array, key: int, drawn: Drawn) -> dict[str, int]:
-    """The row from which a fork is drawn, where its parent draws those before."""
-    runs = {key: entry.source for key, entry in drawn.items() if isinstance(entry.source, Run)}
-    first = first_own_step(runs[key], [*runs.values()]) if key in runs else 0
-    return {"from": max(int(np.searchsorted(steps, first, "right")) - 1, 0)}
-
-
 def runs(drawn: Drawn) -> dict[str, Any]:
     """The clock's steps, and for each run its latest loss at each of them, and how it ended."""
     losses = {
@@ -65,7 +56,8 @@ def runs(drawn: Drawn) -> dict[str, Any]:
         (own, loss), (word, step) = losses[key], entry.failure or ("", None)
         rows = np.maximum(np.searchsorted(own, steps, "right") - 1, 0)
         ends = {"divergedAt": step if word == "diverged" else None, "lostAt": step}
-        found.append({"key": key, "loss": loss[rows].astype(float), **ends})
+        forked_at = entry.source.forked_at if isinstance(entry.source, Run) else None
+        found.append({"key": key, "loss": loss[rows].astype(float), "forkedAt": forked_at, **ends})
     return {"steps": steps, "runs": found}
 
 
@@ -88,11 +80,10 @@ def curves(drawn: Drawn, plane: LossPlane | None) -> list[dict[str, Any]]:
         ):
             continue
         series = [_line(Curve(*one, drawn[key].style), key=key) for key, one in lines.items()]
-        series = [line | _own_part(line["x"], line["key"], drawn) for line in series]
         title = tab = curve_title(name)
-        for entry in (drawn[key] for key in lines if name == "sharpness"):
-            if limit := entry.limit():
-                solid = entry.style._replace(dash=())
+        for key in lines:
+            if name == "sharpness" and (limit := drawn[key].limit()):
+                solid = drawn[key].style._replace(dash=())
                 series.append(_line(Curve(*limit, solid), width=5, faint=True))
                 title = "sharpness, preconditioned if adaptive (band: stability limit)"
         charts.append(_chart(title, series, "accuracy" not in name, tab=tab))
@@ -136,9 +127,10 @@ def plane_part(drawn: Drawn, plane: LossPlane) -> dict[str, Any]:
             "key": key,
             "path": np.where(path.fitted[:, None], path.points, np.nan),
             "steps": path.steps,
+            "loss": path.loss,
+            "planeLoss": path.plane_loss,
             **_look(entry),
         }
-        | {"loss": path.loss, "planeLoss": path.plane_loss, **_own_part(path.steps, key, drawn)}
         for key, entry in drawn.items()
         if (path := plane.paths.get(entry.label))
     ]

@@ -24,13 +24,19 @@ export class ProjectedRace extends Standing {
     const { scene, edits } = this.predict();
     if (changed.has("runs") || !this.isTimed) clock.setSteps(parts.runs.steps);
     this.isTimed = true;
-    this.runs = racing(scene).flatMap(({ key, label, place, settings, parent, at }) => {
+    this.runs = racing(scene).flatMap((entrant) => {
+      const { key, label, place, settings, parent, at } = entrant;
       const run = parts.runs.runs.find((one) => one.key === key);
-      const stale = recipe(scene, key) !== recipe(parts.scene, key);
-      const forksAt = parent !== null && at >= scene.steps ? at : null;
-      return run
-        ? { ...run, ...styleAt(scene, place), label, rate: settings.lr, stale, forksAt }
-        : [];
+      if (!run) return [];
+      return {
+        ...run,
+        ...styleAt(scene, place),
+        label,
+        rate: settings.lr,
+        stale: recipe(scene, key) !== recipe(parts.scene, key),
+        forksAt: parent !== null && at >= scene.steps ? at : null,
+        firstStep: this.firstOwnStep(entrant, run),
+      };
     });
     this.isBehind = this.isTheoryStale;
     // A drag of the steps or the noise is reported when it rests, since each report costs a race.
@@ -39,10 +45,13 @@ export class ProjectedRace extends Standing {
 
   // The kernel's lines or tracks, without those of a run that has since been switched off.
   current(lines) {
-    const runOf = ({ key }) => this.runs.find((run) => run.key === key);
-    return lines
-      .filter((line) => line.key === undefined || runOf(line))
-      .map((line) => ({ ...line, stale: runOf(line)?.stale, run: runOf(line) }));
+    return lines.flatMap((line) => {
+      if (line.key === undefined) return line;
+      const run = this.runs.find(({ key }) => key === line.key);
+      if (!run) return [];
+      const from = indexAt(line.steps ?? line.x, run.firstStep);
+      return { ...line, stale: run.stale, run, from };
+    });
   }
 }
 

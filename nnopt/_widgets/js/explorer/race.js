@@ -48,6 +48,16 @@ export class Standing {
     return own.map((note) => ({ ...note, stale: this.isTheoryStale }));
   }
 
+  // An ancestor that is on screen draws the steps that the two share.
+  firstOwnStep(entrant, { forkedAt }) {
+    let [shared, first] = [forkedAt ?? 0, 0];
+    for (const elder of lineage(this.scene, entrant).slice(0, -1).reverse()) {
+      if (elder.on && elder.listed) first = Math.max(first, shared);
+      shared = Math.min(shared, elder.parent === null ? shared : elder.at);
+    }
+    return first;
+  }
+
   // Take in the edits that the kernel has yet to confirm.
   predict() {
     const { parts, link } = this.host;
@@ -179,12 +189,6 @@ export class Race extends Standing {
       ];
       run = { ...run, path, loss };
     }
-    // An ancestor that is on screen draws the steps that the two share.
-    let [shared, from] = [run.forkedAt ?? 0, 0];
-    for (const elder of lineage(scene, entrant).slice(0, -1).reverse()) {
-      if (elder.on && elder.listed) from = Math.max(from, shared);
-      shared = Math.min(shared, elder.parent === null ? shared : elder.at);
-    }
     const calm = calmRows(run);
     return {
       ...run,
@@ -192,7 +196,7 @@ export class Race extends Standing {
       key: entrant.key,
       label: entrant.label,
       rate: entrant.settings.lr,
-      from: indexAt(steps, from),
+      from: indexAt(steps, this.firstOwnStep(entrant, run)),
       fork: indexAt(steps, run.forkedAt ?? 0),
       forksAt: entrant.parent !== null && entrant.at >= run.total ? entrant.at : null,
       calmRows: calm,
