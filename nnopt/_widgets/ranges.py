@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnopt._base import checks
+from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._engine import schedules
 from nnopt._engine.settings import Setting
@@ -38,6 +39,16 @@ class Span(NamedTuple):
     high: float
     log: bool
 
+    def spaced(self, count: int) -> Array:
+        """`count` values from one end to the other, which lie evenly on its scale."""
+        if self.log:
+            return np.geomspace(self.low, self.high, count)
+        return np.linspace(self.low, self.high, count)
+
+    def centres(self, count: int) -> Array:
+        """The middles of `count` cells that fill it."""
+        return self.spaced(2 * count + 1)[1::2]
+
 
 def span(name: str, given: Any) -> Span:
     """From (low, high), or (low, high, "log" or "linear")."""
@@ -59,9 +70,10 @@ def stops_over(ends: Span) -> list[float]:
     low, high, log = ends
     if log:
         # The first three digits of the stops in a decade, which are finer toward its start.
-        fine = high / low < 2000
-        strides = ((100, 200, 5), (200, 500, 10), (500, 1000, 20))
-        strides = strides if fine else ((100, 200, 10), (200, 400, 20), (400, 1000, 50))
+        if high / low < 2000:
+            strides = ((100, 200, 5), (200, 500, 10), (500, 1000, 20))
+        else:
+            strides = ((100, 200, 10), (200, 400, 20), (400, 1000, 50))
         digits = [digit for stride in strides for digit in range(*stride)]
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
         values = [float(f"{digit}e{power - 2}") for power in powers for digit in digits]

@@ -1,9 +1,10 @@
 """The basin that each start of a sweep ends in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
@@ -19,6 +20,7 @@ from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import BASINS, INK, MUTED
 
 _MOST_NAMED = len(BASINS)
+Minimum = tuple[float, float, float]  # x, y and loss
 
 
 def is_lattice(starts: Array) -> bool:
@@ -29,19 +31,49 @@ def is_lattice(starts: Array) -> bool:
     return any((a == a[:1]).all() and (b == b[:, :1]).all() for a, b in ((x, y), (y, x)))
 
 
-def basin_handles(sweep: Sweep, basin: Array, diverged: Array) -> list[Any]:
-    """Legend entries for what occurs in those cells."""
-    handles: list[Any] = []
-    if len(sweep.minima) <= _MOST_NAMED:
+def draw_basins(
+    ax: Axes,
+    starts: Array,
+    basin: Array,
+    diverged: Array,
+    minima: Sequence[Minimum],
+    palette: Sequence[str] = BASINS,
+) -> None:
+    """Colour each start by its `basin`, which is an index of `minima`, or -1 for none."""
+    x, y = starts[..., 0], starts[..., 1]
+    if len(minima) > _MOST_NAMED:  # by place, so that neighbours differ
+        basin = np.r_[_apart(minima), -1][basin]
+    shade = np.ma.masked_where(diverged, basin)
+    colors: dict[str, Any] = {"cmap": ListedColormap(["white", *palette]), "rasterized": True}
+    colors |= {"vmin": -1.5, "vmax": len(palette) - 0.5}
+    if is_lattice(starts):
+        hatched(ax, ax.pcolormesh(x, y, shade, shading="nearest", **colors))
+        return
+    size = float(np.clip(12_000 / x.size, 2, 30))
+    colors |= {"edgecolors": MUTED, "linewidths": 0.3 if size > 8 else 0}
+    ax.scatter(x[~diverged], y[~diverged], size, shade.compressed(), **colors)
+    ax.scatter(x[diverged], y[diverged], size, MUTED, marker="x", linewidths=0.6, rasterized=True)
+
+
+def _minimum_handles(minima: Sequence[Minimum], basin: Array) -> list[Artist]:
+    """Legend entries for the minima that were reached, unless there are too many."""
+    handles: list[Artist] = []
+    if len(minima) <= _MOST_NAMED:
         for i in np.unique(basin[basin >= 0]).tolist():
-            place = point_text(float(f"{u:.3g}") for u in np.round(sweep.minima[i][:2], 4) + 0.0)
+            place = point_text(float(f"{u:.3g}") for u in np.round(minima[i][:2], 4) + 0.0)
             handles.append(Patch(color=BASINS[i], label=f"{i}: {place}"))
+    return handles
+
+
+def failure_handles(starts: Array, basin: Array, diverged: Array) -> list[Artist]:
+    """Legend entries for the runs that reached no minimum, if there are any."""
+    handles: list[Artist] = []
     if ((basin < 0) & ~diverged).any():
         label = "elsewhere, or still moving"  # a run may rest in a minimum that is not listed
         handles.append(Patch(facecolor="white", edgecolor=MUTED, lw=0.6, label=label))
     if diverged.any():
         cross = Line2D([], [], marker="x", ms=4, color=MUTED, ls="", label="diverged")
-        handles.append(Patch(**HATCH, label="diverged") if is_lattice(sweep.starts) else cross)
+        handles.append(Patch(**HATCH, label="diverged") if is_lattice(starts) else cross)
     return handles
 
 
@@ -59,7 +91,8 @@ def basins(
     places = _cells.picked(_cells.as_sweep(sweep), at)
     if sweep.starts.shape[-1] != 2:
         raise InputError("Basins need starts of two variables. For settings, see plot.sensitivity.")
-    for name in (name for name in sweep.over if name not in places):
+    if unpicked := [name for name in sweep.over if name not in places]:
+        name = unpicked[0]
         example = sweep.over[name][0].item()
         raise InputError(
             f"The sweep has a map for each {name}. Pick one, as in at={{{name!r}: {example!r}}}, "
@@ -67,24 +100,8 @@ def basins(
         )
     index = tuple(places[name] for name in sweep.over)
     basin, diverged = np.asarray(sweep.basin[index]), np.asarray(sweep.diverged[index])
-    x, y = sweep.starts[..., 0], sweep.starts[..., 1]
-    shade = np.ma.masked_where(diverged, np.where(basin < 0, -1, basin % len(BASINS)))
-    if len(sweep.minima) > _MOST_NAMED:  # by place, so that neighbours differ
-        shade = np.ma.masked_where(diverged, np.r_[_apart(sweep), -1][basin])
-    colors: dict[str, Any] = {"cmap": ListedColormap(["white", *BASINS]), "rasterized": True}
-    colors |= {"vmin": -1.5, "vmax": len(BASINS) - 0.5}
-
     ax = new_axes(ax, (4.0, 4.3))
-    if is_lattice(sweep.starts):
-        hatched(ax)
-        ax.pcolormesh(x, y, shade, shading="nearest", **colors)
-    else:
-        size = float(np.clip(12_000 / x.size, 2, 30))
-        outline: dict[str, Any] = {"edgecolors": MUTED, "linewidths": 0.3 * (size > 8)}
-        ax.scatter(x[~diverged], y[~diverged], size, shade.compressed(), **colors, **outline)
-        ax.scatter(
-            x[diverged], y[diverged], size, MUTED, marker="x", linewidths=0.6, rasterized=True
-        )
+    draw_basins(ax, sweep.starts, basin, diverged, sweep.minima)
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     for i, (u, v, _) in enumerate(sweep.minima):
         if not (left <= u <= right and bottom <= v <= top):
@@ -99,13 +116,14 @@ def basins(
     tidy(ax, grid=False)
     _cells.heading(ax, sweep, places)
     if legend:
-        _legends.legend_below(ax, basin_handles(sweep, basin, diverged))
+        handles = _minimum_handles(sweep.minima, basin)
+        _legends.legend_below(ax, handles + failure_handles(sweep.starts, basin, diverged))
     return ax
 
 
-def _apart(sweep: Sweep) -> Array:
+def _apart(minima: Sequence[Minimum]) -> Array:
     """A colour for each of many minima: the one whose nearest holder so far is farthest away."""
-    points = np.array([minimum[:2] for minimum in sweep.minima])
+    points = np.array([minimum[:2] for minimum in minima])
     chosen = np.zeros(len(points), int)
     for i in range(1, len(points)):
         distance = np.hypot(*(points[:i] - points[i]).T)

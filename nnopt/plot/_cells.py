@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.patches import Rectangle
 
 from nnopt._base import checks
@@ -14,8 +15,9 @@ from nnopt._base.words import shortened
 from nnopt._experiments.captions import setting_text, value_text
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._problems.plane import lowest_loss
+from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
-from nnopt.plot import _figure
+from nnopt.plot._figure import literal
 from nnopt.plot._palette import MUTED
 
 SIZE = (4.0, 3.7)  # inches; at a column's 3.3 the smallest text is still 7 points
@@ -24,14 +26,14 @@ _VALUES = ("loss", "best_loss", "steps_to_tolerance")
 _DECADES = 14
 
 
-def as_sweep(thing: Any) -> Sweep:
+def as_sweep(thing: object) -> Sweep:
     """`thing`, if it is a sweep."""
     if not isinstance(thing, Sweep):
         raise InputTypeError(f"Give what nnopt.sweep returns, not {type(thing).__name__}.")
     return thing
 
 
-def picked(sweep: Sweep, at: Any) -> dict[str, int]:
+def picked(sweep: Sweep, at: object) -> dict[str, int]:
     """The place on each axis that `at` gives a value for. An axis of one value needs none."""
     if not isinstance(at, Mapping | None):
         raise InputTypeError(f'at must be a dict such as {{"lr": 0.1}}, not {at!r}.')
@@ -41,7 +43,9 @@ def picked(sweep: Sweep, at: Any) -> dict[str, int]:
         words = values.dtype.kind in "UO" or isinstance(value, str)
         matches = values == value if words else np.isclose(values, value, rtol=1e-3, atol=0)
         if not matches.any():
-            shown = ", ".join(map(value_text, values[:12].tolist())) + ", ..." * (len(values) > 12)
+            shown = ", ".join(map(value_text, values[:12].tolist()))
+            if len(values) > 12:
+                shown += ", ..."
             raise InputError(f"The sweep has no {name}={value!r}. It has {shown}.")
         places[name] = int(matches.argmax() if words else abs(values - float(value)).argmin())
     return places
@@ -61,11 +65,18 @@ def quantile(values: Array, share: float) -> Array:
     return np.asarray(np.quantile(values, share, axis=-1, method="closest_observation"))
 
 
-def floor_of(result: Any) -> float:
-    """The lowest minimum's loss, which figures take off so that a log scale can show the rest."""
-    saved = vars(result).get("minima")  # a loaded sweep may lack the function
-    lowest = saved[0].loss if saved else lowest_loss(result.problem)
+def floor_of(problem: Problem, minima: Sequence[tuple[float, float, float]] = ()) -> float:
+    """The lowest minimum's loss, which figures take off so that a log scale can show the rest.
+
+    Give a sweep's own `minima`, since a loaded sweep may lack the problem's function.
+    """
+    lowest = minima[0][2] if minima else lowest_loss(problem)
     return float(lowest) if lowest and abs(lowest) > 1e-12 else 0.0
+
+
+def above_minimum(words: str, floor: float) -> str:
+    """The name of a loss from which `floor` was taken off."""
+    return f"{words} above the minimum" if floor else words
 
 
 def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
@@ -75,10 +86,10 @@ def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
     if value == "steps_to_tolerance":
         steps = sweep.steps_to_tolerance
         return np.where(steps < 0, np.inf, steps), f"steps to within {sweep.tolerance:g}"
-    floor = floor_of(sweep)
+    floor = floor_of(sweep.problem, sweep.minima)
     loss = np.where(sweep.diverged, np.inf, getattr(sweep, value).astype(float) - floor)
     words = "final loss" if value == "loss" else "best loss"
-    return loss, words + " above the minimum" * bool(floor)
+    return loss, above_minimum(words, floor)
 
 
 def first_values(sweep: Sweep, value: str = "loss") -> Array:
@@ -99,7 +110,7 @@ def first_values(sweep: Sweep, value: str = "loss") -> Array:
             )
     except MissingCodeError:
         loss = (sweep.loss if sweep.best_loss is None else sweep.best_loss).ravel()
-    return np.asarray(loss - floor_of(sweep), float)
+    return np.asarray(loss - floor_of(sweep.problem, sweep.minima), float)
 
 
 def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
@@ -110,7 +121,8 @@ def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
         return 0.0, 1.0, False
     low, high = float(finite.min()), float(finite.max())
     ceiling = 10 * float(np.abs(first[np.abs(first) < 1e299]).max(initial=0))
-    high = ceiling if low < ceiling < high else high
+    if low < ceiling < high:
+        high = ceiling
     if high > 20 * max(low, 0) and low > -1e-9 * high:
         return min(max(finite[finite > 0].min(), high / 10**_DECADES), high / 21), high, True
     spare = 0.0 if high - low > 1e-12 * abs(high) else abs(high) / 2 or 0.5
@@ -119,13 +131,13 @@ def outcome_range(values: Array, first: Array) -> tuple[float, float, bool]:
 
 def heading(ax: Axes, sweep: Sweep, places: Mapping[str, int]) -> None:
     """The optimizer, the surface, and the values that were picked."""
-    values = ", ".join(setting_text(name, sweep.over[name].item(i)) for name, i in places.items())
-    title(ax, f"{sweep.optimizer.name} on {sweep.problem.name}{', ' * bool(values)}{values}")
+    values = [setting_text(name, sweep.over[name].item(i)) for name, i in places.items()]
+    title(ax, ", ".join([f"{sweep.optimizer.name} on {sweep.problem.name}", *values]))
 
 
 def title(ax: Axes, text: str) -> None:
     """A title that stays within a column."""
-    ax.set_title(_figure.literal(shortened(text, 42)), fontsize="medium", loc="left")
+    ax.set_title(literal(shortened(text, 42)), fontsize="medium", loc="left")
 
 
 def is_geometric(values: Array) -> bool:
@@ -137,6 +149,8 @@ def is_geometric(values: Array) -> bool:
     return bool(log.std() / log.mean() < linear.std() / linear.mean())
 
 
-def hatched(ax: Axes) -> None:
-    """Whatever is left transparent shows as failure."""
-    ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, zorder=0, **HATCH))
+def hatched(ax: Axes, mesh: QuadMesh) -> None:
+    """Whatever the mesh leaves transparent shows as failure."""
+    corners = np.reshape(mesh.get_coordinates(), (-1, 2))
+    width, height = np.ptp(corners, axis=0)
+    ax.add_artist(Rectangle(corners.min(axis=0), width, height, zorder=0, in_layout=False, **HATCH))

@@ -12,13 +12,14 @@ from nnopt.plot._palette import CONTOUR, GROUND
 SHADES = LinearSegmentedColormap.from_list("ground", GROUND)
 
 
-def draw_contours(ax: Axes, xs: Array, ys: Array, values: Array) -> None:
+def draw_contours(ax: Axes, xs: Array, ys: Array, values: Array, shaded: bool = True) -> None:
     """Fill the axes with `values[y, x]`, at the same scale along both, so right angles stay so."""
     levels = contour_levels(values)
     if len(levels):
         known = np.ma.masked_invalid(values)
-        edges = np.unique([known.min(), *levels, known.max()])
-        ax.contourf(xs, ys, known, edges, colors=SHADES(np.linspace(0, 1, len(edges) - 1)))
+        if shaded:
+            edges = np.unique([known.min(), *levels, known.max()])
+            ax.contourf(xs, ys, known, edges, colors=SHADES(np.linspace(0, 1, len(edges) - 1)))
         # The low lines crowd together, and at full strength would darken a narrow valley.
         inks = [(CONTOUR, alpha) for alpha in np.linspace(0.45, 0.9, len(levels))]
         ax.contour(xs, ys, known, levels, colors=inks, linewidths=0.5, linestyles="solid")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
 
 _LOOK: dict[str, Any] = {"frameon": False, "fontsize": "small", "handlelength": 3}
@@ -29,10 +29,10 @@ def legend_columns(labels: list[str], letters: int, key: int = 7) -> int:
     return 1
 
 
-def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
+def legend_below(ax: Axes, handles: Sequence[Artist], columns: int = 3) -> None:
     """Under the x label, where it takes none of a narrow figure's width."""
     below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
-    labels = [handle.get_label() for handle in handles]
+    labels = [str(handle.get_label()) for handle in handles]
     if handles:
         legend(
             ax,
@@ -47,7 +47,7 @@ def legend_below(ax: Axes, handles: Sequence[Any], columns: int = 3) -> None:
         )
 
 
-def outer_legend(figure: Figure, last: Axes, handles: list[Line2D]) -> None:
+def outer_legend(figure: Figure, last: Axes, handles: Sequence[Artist]) -> None:
     """Beside the figure where its layout makes room for that, or else beside its last axes."""
     root = figure.get_figure(root=True)
     if root is not None and root.get_constrained_layout():

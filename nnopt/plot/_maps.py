@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -30,7 +32,8 @@ def _edges(ax: Axes, which: str, values: Array) -> tuple[Array, Array, Array]:
     axis, order = getattr(ax, f"{which}axis"), np.argsort(values, kind="stable")
     scale, ordered = getattr(ax, f"set_{which}scale"), values[order]
     if values.dtype.kind not in "if" or len(np.unique(values)) < max(len(values), 7):
-        order = order if values.dtype.kind in "if" else np.arange(len(values))
+        if values.dtype.kind not in "if":
+            order = np.arange(len(values))
         axis.set_ticks(range(len(values)), [literal(value_text(v)) for v in values[order].tolist()])
         return order, np.arange(len(values)), np.arange(len(values) + 1) - 0.5
     if _cells.is_geometric(ordered):
@@ -50,7 +53,7 @@ def _edges(ax: Axes, which: str, values: Array) -> tuple[Array, Array, Array]:
     return order, ordered, transform.inverted().transform(between)
 
 
-def map_axes(sweep: Sweep, x: Any, y: Any, places: Mapping[str, int]) -> list[str]:
+def map_axes(sweep: Sweep, x: str | None, y: str | None, places: Mapping[str, int]) -> list[str]:
     """The two settings to map: those named, and else the first that are free."""
     named = [checks.choice("axis", name, sweep.over) for name in (x, y) if name is not None]
     free = iter(name for name in sweep.over if name not in (*places, *named))
@@ -63,7 +66,9 @@ def map_axes(sweep: Sweep, x: Any, y: Any, places: Mapping[str, int]) -> list[st
     return [str(name) for name in names]
 
 
-def _best_cell(sweep: Sweep, cells: Array, x: str, y: str, places: Mapping[str, int]) -> Any:
+def _best_cell(
+    sweep: Sweep, cells: Array, x: str, y: str, places: Mapping[str, int]
+) -> tuple[int, int]:
     """Its row and column. Ties go to the lower final loss, then as in the sweep's table."""
     rows, columns = np.nonzero(cells == cells.min())
     loss = _cells.pooled(sweep, sweep.loss, [y, x], places)[rows, columns]
@@ -72,6 +77,30 @@ def _best_cell(sweep: Sweep, cells: Array, x: str, y: str, places: Mapping[str, 
     order = (rows, columns) if names.index(x) < names.index(y) else (columns, rows)
     first = np.lexsort((*order, loss))[0]
     return rows[first], columns[first]
+
+
+def draw_outcomes(
+    ax: Axes,
+    x_edges: Array,
+    y_edges: Array,
+    cells: Array,
+    scale: tuple[float, float, bool],
+    cmap: str = "viridis",
+) -> QuadMesh:
+    """Shade `cells[y, x]` on a `scale` from `outcome_range`. Those not finite are hatched."""
+    low, high, log = scale
+    mesh = ax.pcolormesh(
+        x_edges,
+        y_edges,
+        np.ma.masked_where(~np.isfinite(cells), np.clip(cells, low, high)),
+        cmap=cmap,
+        norm=LogNorm(low, high) if log else Normalize(low, high),
+        rasterized=True,
+    )
+    hatched(ax, mesh)
+    ax.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
+    tidy(ax, grid=False)
+    return mesh
 
 
 def settings_map(
@@ -107,41 +136,37 @@ def settings_map(
     row, column = _best_cell(sweep, cells, x, y, places)
     star = xs[columns == column], ys[rows == row]
     cells = cells[np.ix_(rows, columns)]
-    failed = ~np.isfinite(cells)
-    hatched(ax)
-    mesh = ax.pcolormesh(
-        x_edges,
-        y_edges,
-        np.ma.masked_where(failed, np.clip(cells, low, high)),
-        cmap=matplotlib.colormaps["viridis"],
-        norm=(LogNorm if log else Normalize)(low, high),
-        rasterized=True,
-    )
-    if not failed.all():
+    mesh = draw_outcomes(ax, x_edges, y_edges, cells, (low, high, log))
+    if np.isfinite(cells).any():
         ax.plot(*star, **_STAR, clip_on=False, zorder=5)
-    ax.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]], xlabel=literal(x), ylabel=literal(y))
-    tidy(ax, grid=False)
+    ax.set(xlabel=literal(x), ylabel=literal(y))
     _cells.heading(ax, sweep, {name: i for name, i in places.items() if name not in (x, y)})
     if legend:
-        words += f", median of {runs.shape[-1]:,}" * (runs.shape[-1] > 1)
+        if runs.shape[-1] > 1:
+            words += f", median of {runs.shape[-1]:,}"
         colorbar(mesh, [ax], words, cells)
         _legends.legend_below(ax, map_handles(value, cells))
     return ax
 
 
-def map_handles(value: str, cells: Array) -> list[Any]:
+def map_handles(value: str, cells: Array) -> list[Artist]:
     """Legend entries for the star and the hatching, where they occur."""
-    failure = "not arrived" if value == "steps_to_tolerance" else "diverged"
-    entries = Line2D([], [], **_STAR, label="best"), Patch(**HATCH, label=failure)
-    occur = np.isfinite(cells).any(), np.isinf(cells).any()
-    return [entry for entry, occurs in zip(entries, occur, strict=True) if occurs]
+    handles: list[Artist] = []
+    if np.isfinite(cells).any():
+        handles.append(Line2D([], [], **_STAR, label="best"))
+    if np.isinf(cells).any():
+        failure = "not arrived" if value == "steps_to_tolerance" else "diverged"
+        handles.append(Patch(**HATCH, label=failure))
+    return handles
 
 
-def colorbar(mesh: Any, axes: list[Axes], words: str, cells: Array) -> None:
+def colorbar(mesh: ScalarMappable, axes: list[Axes], words: str, cells: Array) -> None:
     """A bar whose pointed ends show that values go beyond it."""
-    finite = cells[np.isfinite(cells)]
-    beyond = (finite < mesh.norm.vmin).any(), (finite > mesh.norm.vmax).any()
-    extend = ("neither", "min", "max", "both")[beyond[0] + 2 * beyond[1]]
+    finite, (low, high) = cells[np.isfinite(cells)], mesh.get_clim()
+    if (finite < low).any():
+        extend = "both" if (finite > high).any() else "min"
+    else:
+        extend = "max" if (finite > high).any() else "neither"
     bar = axes[0].figure.colorbar(mesh, ax=axes, extend=extend, aspect=25, pad=0.03)
     bar.set_label(words, size="small")
     tidy(bar.ax, grid=False)

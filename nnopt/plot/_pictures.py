@@ -95,14 +95,16 @@ def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any) 
     return Paths(ax, (), runs, frame, tracks=[(p.steps, p.points) for p in plane.paths.values()])
 
 
-def draw_picture(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any = None) -> Paths:
-    """Draw the loss, and make ready to draw the runs."""
+def draw_picture(
+    ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any = None, shaded: bool = True
+) -> Paths:
+    """Draw the loss, and make ready to draw the runs. Unless `shaded`, what is beneath shows."""
     ax.set_title(literal(shortened(problem.name)), fontsize="medium", loc="left")
     if not (plane := plane_of(problem)):
         return _on_projection(ax, problem, runs, frame)
     if problem.size == 1:
         return _OnCurve(ax, plane, runs, frame)
     frame = frame_for(plane, runs, frame)
-    draw_contours(ax, *sample(plane, frame))
+    draw_contours(ax, *sample(plane, frame), shaded)
     ax.set(xlabel=literal(plane._variables[0]), ylabel=literal(plane._variables[1]))
     return Paths(ax, plane.minima, runs, frame)

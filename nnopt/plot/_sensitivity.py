@@ -37,8 +37,8 @@ class Response(NamedTuple):
 def _of_tuning(race: TunedRace, setting: str) -> tuple[list[Response], str, Array]:
     goal, settings = race._goal, {label: race._tuned_settings(label) for label in race.trials}
     checks.choice("tuned setting", setting, sorted({n for each in settings.values() for n in each}))
-    floor = _cells.floor_of(race) if goal == Goal() else 0.0
-    words, first = goal.text + " above the minimum" * bool(floor), goal.curve(race[0])[:1] - floor
+    floor = _cells.floor_of(race.problem) if goal == Goal() else 0.0
+    words, first = _cells.above_minimum(goal.text, floor), goal.curve(race[0])[:1] - floor
     if goal.target is not None:
         words, first = "evaluations to the target", race[0].evaluations[-1:]
     elif goal.sign < 0:
@@ -108,8 +108,9 @@ def draw_responses(
             ax.plot(first, [top] * len(first), "x", ms=5, color=style.color, clip_on=False)
             crossed = True
         handles.append(Line2D([], [], ms=4.5, lw=1.3, label=literal(curve.label), **look))
-    failure = "not reached" if "target" in words else "diverged"
-    handles += [Line2D([], [], marker="x", ms=5, color=INK, ls="", label=failure)] * crossed
+    if crossed:
+        failure = "not reached" if "target" in words else "diverged"
+        handles.append(Line2D([], [], marker="x", ms=5, color=INK, ls="", label=failure))
     tidy(ax)
     return handles
 

@@ -138,7 +138,7 @@ def test_the_page_and_the_kernel_agree_on_many_runs(explore, node, view_name):
     adam = nnopt.NAdam(0.3, clip_value=20, schedule=nnopt.schedules.Cosine(12))
     protocol = {"steps": 12, "noise": 0.5, "seed": 2**60, "box": True}
     view = explore("himmelblau", [adam], views=[view_name], panels=["map"], **protocol)
-    found, kernel = node.predict(view), view._maps.parts(view._scene, {view_name, "map"})
+    found, kernel = node.predict(view), view._maps.pictures(view._scene, {view_name, "map"}).parts()
     for name, part in kernel.items():
         key = "places" if name == "cloud" else "ends"
         np.testing.assert_allclose(found[name][key], part[key].ravel(), rtol=1e-6, atol=1e-9)

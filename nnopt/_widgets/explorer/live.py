@@ -1,7 +1,7 @@
 """Keep a scene, its sliders, its traits and its page in step."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from nnopt._widgets.explorer.pictures.parts import Parts
 from nnopt._widgets.explorer.pictures.projection import Projection
 from nnopt._widgets.explorer.pictures.still import draw_still
 from nnopt._widgets.explorer.programs.model import Model, Modeller
+from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.sliders import Sliders
@@ -286,8 +287,12 @@ class Live(View):
         """Those of a curve or a surface."""
         scene, layout, shown = self._scene, self._layout, self._open()
         # The Step panel shows a fork's first steps as its ancestors took them.
-        watched = scene.racing if export else [scene.chosen] * bool({"step", "state"} & shown)
-        inspected = {one.key: one for last in watched if last for one in scene.lineage(last)}
+        watched: Sequence[Entrant] = ()
+        if export:
+            watched = scene.racing
+        elif scene.chosen and {"step", "state"} & shown:
+            watched = [scene.chosen]
+        inspected = {one.key: one for last in watched for one in scene.lineage(last)}
         every = runs | {key: self._runner.run_of(scene, one) for key, one in inspected.items()}
         whole = {*inspected, *every.keys() - model.in_page}
         parts: dict[str, Any] = {}
@@ -297,12 +302,17 @@ class Live(View):
                 scene.plane, scene.problem.size, scene.frame, None if export else self._window
             )
         with self._showing_errors():
-            for entrant in scene.listed if "map" in layout.panels else ():
-                parts[f"axes:{entrant.key}"] = self._maps.axes_part(scene, entrant)
-            if scene.selected in model.in_page:
-                in_page = parts.get(f"axes:{scene.selected}", {}).get("inPage")
-                shown &= set() if in_page else {"map"}
-            parts |= self._maps.parts(scene, shown)
+            map_in_page = False
+            if "map" in layout.panels:
+                for entrant in scene.listed:
+                    axes = parts[f"axes:{entrant.key}"] = self._maps.axes_part(scene, entrant)
+                    if entrant.key == scene.selected:
+                        map_in_page = axes["inPage"]
+            if scene.selected in model.in_page:  # the page computes these itself
+                shown -= {"basins", "cloud"}
+                if map_in_page:
+                    shown.discard("map")
+            parts |= self._maps.pictures(scene, shown).parts()
         return parts
 
     def _still(self) -> Figure:
@@ -311,11 +321,9 @@ class Live(View):
         if not scene.is_drawn:
             self._projection.draw_still(figure, scene, runs)
             return figure
-        parts = self._maps.parts(scene, self._open())
-        if scene.chosen and "map" in parts:
-            parts["map"] = parts["map"] | self._maps.axes_part(scene, scene.chosen)
+        pictures, drawing = self._maps.pictures(scene, self._open()), self._drawing(runs)
         with styled_together([*runs.values()], [scene.styles[key] for key in runs]):
-            draw_still(figure, scene, [*runs.values()], self._drawing(runs), self._page, parts)
+            draw_still(figure, scene, runs, drawing, self.view, self.panel, pictures)
         return figure
 
     def _summary(self) -> str:

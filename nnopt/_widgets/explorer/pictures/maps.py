@@ -1,12 +1,14 @@
 """What takes many runs: the map of settings, the basins and the cloud.
 
 The page computes these itself where it can (`explorer/maps.js`). This serves the rules and surfaces
-that can't be traced, and the still picture.
+that can't be traced, and the still picture. It gives only where the runs went: the page and
+`nnopt.plot` do the colouring.
 """
 
+import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.compiled.planar import in_plane, program_on
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.sweeps.sweep import sweep
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
@@ -28,30 +31,94 @@ from nnopt._widgets.memo import Memo
 from nnopt._widgets.ranges import Span, setting_title, span
 
 MOST_STEPS = 5000
+_MOST_UNFUSED_STEPS = 500
 _FUSED_WORK = 12_000_000  # steps of all the runs of one picture
 _UNFUSED_WORK = 40_000
 _SET_UP = 60  # what it costs to begin an unfused run, in steps
 _CLOUD_FRAMES = 100
 
 
-def centres(ends: Span, count: int) -> Array:
-    """The middles of `count` cells from one end to the other."""
-    edges = (np.geomspace if ends.log else np.linspace)(ends.low, ends.high, 2 * count + 1)
-    return edges[1::2]
+class Grid(NamedTuple):
+    """The ends of runs over two `axes`: the start's coordinates, or two hyperparameters."""
+
+    axes: Mapping[str, Span]
+    ends: Array  # x, y and loss for each [row, column]; NaN if the run diverged
+    steps: int
+    first: float = math.nan  # the loss at the start, if the runs share one
+
+    @property
+    def centres(self) -> Array:
+        """The two values at the middle of each cell."""
+        return _centres(self.axes, *self.ends.shape[:2])
+
+    def part(self) -> dict[str, Any]:
+        """As `explorer/maps.js` makes it."""
+        return {
+            "ends": self.ends,
+            "rows": self.ends.shape[0],
+            "columns": self.ends.shape[1],
+            "extent": [(axis.low, axis.high) for axis in self.axes.values()],
+            "log": [axis.log for axis in self.axes.values()],
+            "horizon": self.steps,
+            "first": self.first,
+        }
+
+
+class Cloud(NamedTuple):
+    """`places` holds x and y of each run, at each of `steps`."""
+
+    places: Array
+    steps: Array
+
+    def part(self) -> dict[str, Any]:
+        """As `explorer/maps.js` makes it."""
+        return self._asdict() | {"particles": self.places.shape[1], "horizon": self.steps[-1]}
+
+
+class Pictures(NamedTuple):
+    """Those that are on screen. `theory` holds the lines to draw on the map."""
+
+    basins: Grid | None = None
+    cloud: Cloud | None = None
+    map: Grid | None = None
+    theory: Sequence[Mapping[str, Any]] = ()
+
+    def parts(self) -> dict[str, Any]:
+        """For the page, by name."""
+        pictures = {"basins": self.basins, "cloud": self.cloud, "map": self.map}
+        return {name: picture.part() for name, picture in pictures.items() if picture}
+
+
+def _centres(axes: Mapping[str, Span], rows: int, columns: int) -> Array:
+    across, up = axes.values()
+    return np.stack(np.meshgrid(across.centres(columns), up.centres(rows)), axis=-1)
 
 
 class _Job:
-    """Runs like the selected entrant's, as many as can be had in a moment."""
+    """Runs like the selected optimizer's, as many as can be computed in a moment."""
 
     def __init__(self, scene: Scene, entrant: Entrant, wanted: int) -> None:
         self.scene, self.entrant, self.protocol = scene, entrant, scene.protocol(entrant)
         program = program_on(scene.problem, entrant.optimizer.replace(), self.protocol["dtype"])
-        swept = program and scene.problem.execution.path == "fused" and entrant.parent is None
-        self.steps = min(self.protocol["steps"], MOST_STEPS if swept else 500)
+        if program and scene.problem.execution.path == "fused" and entrant.parent is None:
+            self.steps = min(self.protocol["steps"], MOST_STEPS)
+            affordable = _FUSED_WORK // self.steps
+        else:
+            self.steps = min(self.protocol["steps"], _MOST_UNFUSED_STEPS)
+            affordable = _UNFUSED_WORK // (self.steps + _SET_UP)
         self.protocol["steps"] = self.steps
-        affordable = _FUSED_WORK // self.steps if swept else _UNFUSED_WORK // (self.steps + _SET_UP)
         self.count = min(wanted, max(affordable, 64))
         self.region = np.array(self.protocol["box"] or scene.frame)
+        self.start = np.array(self.protocol["start"])
+
+    def shape(self, aspect: float) -> tuple[int, int]:
+        """The rows and columns of a grid that is `aspect` times as wide as high."""
+        columns = round(math.sqrt(self.count * aspect))
+        return self.count // columns, columns
+
+    def first_loss(self) -> float:
+        """At the start."""
+        return float(self.scene.plane(*in_plane(self.start)))
 
     def _fork(self, settings: Mapping[str, float], **protocol: Any) -> Run:
         """A fork's run begins as its parent's, so it is no cell of a sweep."""
@@ -61,98 +128,81 @@ class _Job:
         )
         return Runner().run_of(scene, scene[self.entrant.key])
 
-    def _sweep(self, starts: Any, **options: Any) -> Any:
+    def _sweep(self, starts: Array, **options: Any) -> Sweep:
         protocol = {name: value for name, value in self.protocol.items() if name != "start"}
-        surface, optimizer = self.scene.problem, self.entrant.optimizer
-        starts = np.reshape(starts, (*np.shape(starts)[:-1], *surface._layout.shape))
-        return sweep(surface, optimizer, starts=starts, progress=False, **protocol | options)
+        problem, optimizer = self.scene.problem, self.entrant.optimizer
+        starts = starts.reshape((*starts.shape[:-1], *problem._layout.shape))
+        return sweep(problem, optimizer, starts=starts, progress=False, **protocol | options)
 
-    def ends(self, starts: Any, over: Mapping[str, Array]) -> Array:
+    def ends(self, starts: Array, over: Mapping[str, Array]) -> Array:
         """A row of x, y and loss for each setting and start. It is NaN if the run diverged."""
         if self.entrant.parent is None:
             result = self._sweep(starts, over=over or None)
             ends = np.column_stack([in_plane(result.final).reshape(-1, 2), result.loss.ravel()])
             return np.where(result.diverged.reshape(-1, 1), np.nan, ends.astype(float))
-        cells = zip(
-            *(grid.ravel() for grid in np.meshgrid(*over.values(), indexing="ij")), strict=True
-        )
-        settings = [dict(zip(over, cell, strict=True)) for cell in cells] or [{}]
-        runs = (
-            self._fork(s, start=tuple(start))
-            for s in settings
-            for start in np.reshape(starts, (-1, self.scene.problem.size))
-        )
-        return np.array(
-            [
-                [*in_plane(r._points[-1]), r.loss[-1]] if r.diverged_at is None else [np.nan] * 3
-                for r in runs
-            ]
-        )
+        rows = []
+        for values in itertools.product(*over.values()):
+            for start in starts.reshape(-1, self.scene.problem.size):
+                run = self._fork(dict(zip(over, values, strict=True)), start=tuple(start))
+                if run.diverged_at is None:
+                    rows.append((*in_plane(run._points[-1]), run.loss[-1]))
+                else:
+                    rows.append((np.nan, np.nan, np.nan))
+        return np.array(rows)
 
     def paths(self, starts: Array, seeds: Iterable[int], steps: Array) -> Array:
         """Where each run is at each of `steps`."""
         if self.entrant.parent is None:
-            found: Array = self._sweep(starts, seed=seeds, record=steps.tolist()).path
-            return found
+            return self._sweep(starts, seed=seeds, record=steps.tolist()).path
         pairs = zip(starts, seeds, strict=True)
         return np.array(
             [self._fork({}, start=tuple(at), seed=seed)._points[steps] for at, seed in pairs]
         )
 
 
-def _basins(scene: Scene, entrant: Entrant) -> dict[str, Any]:
+def _basins(scene: Scene, entrant: Entrant) -> Grid:
     job = _Job(scene, entrant, 160 * 160)
-    shape = min(max(np.ptp(job.region[0]) / np.ptp(job.region[1]), 0.25), 4)
-    columns = round(math.sqrt(job.count * shape))
-    rows = job.count // columns
-    sides = zip(job.region, (columns, rows), strict=True)
-    xs, ys = (centres(Span(side[0], side[1], False), n) for side, n in sides)
-    ends = job.ends(np.stack(np.meshgrid(xs, ys), axis=-1), {})
-    grid = {"rows": rows, "columns": columns, "extent": job.region.tolist()}
-    return {"ends": ends, "horizon": job.steps, **grid}
+    (left, right), (bottom, top) = job.region.tolist()
+    axes = {"x": Span(left, right, False), "y": Span(bottom, top, False)}
+    rows, columns = job.shape(min(max((right - left) / (top - bottom), 0.25), 4))
+    ends = job.ends(_centres(axes, rows, columns), {})
+    return Grid(axes, ends.reshape(rows, columns, 3), job.steps)
 
 
-def _cloud(scene: Scene, entrant: Entrant, particles: int) -> dict[str, Any]:
+def _cloud(scene: Scene, entrant: Entrant, particles: int) -> Cloud:
     job = _Job(scene, entrant, particles)
     # The first steps are the largest, so every one of those is kept.
     later = np.linspace(0, job.steps, _CLOUD_FRAMES * 3 // 4).round()
     steps = np.union1d(np.arange(min(_CLOUD_FRAMES // 4, job.steps)), later).astype(int)
-    starts, seed = np.tile(job.protocol["start"], (job.count, 1)), job.protocol["seed"]
+    starts, seed = np.tile(job.start, (job.count, 1)), job.protocol["seed"]
     if not job.protocol["noise"]:
         low, high = job.region.T
         starts = np.random.default_rng(seed).uniform(low, high, (job.count, 2))
     paths = job.paths(starts, seed + np.arange(job.count), steps)
     with np.errstate(over="ignore"):
-        places = paths.swapaxes(0, 1).astype(np.float32)
-    return {"places": places, "steps": steps, "particles": job.count, "horizon": job.steps}
+        return Cloud(paths.swapaxes(0, 1).astype(np.float32), steps)
 
 
 def _rate_span(scene: Scene, entrant: Entrant) -> Span:
-    """It takes in both the entrant's rate, and the rate at which it starts to fail."""
+    """It takes in both the optimizer's learning rate, and the one at which it starts to fail."""
     rate = entrant.optimizer.lr
-    job, rates = (
-        _Job(scene, entrant.replace(parent=None), 1),
-        (rate or 0.01) * np.logspace(0, 3, 13),
-    )
-    job.protocol["steps"], start = min(job.steps, 200), job.protocol["start"]
-    fell = job.ends(start, {"lr": rates})[:, 2] <= scene.plane(*in_plane(np.array(start)))
+    rates = (rate or 0.01) * np.logspace(0, 3, 13)
+    job = _Job(scene, entrant.replace(parent=None), 1)
+    job.protocol["steps"] = min(job.steps, 200)
+    fell = job.ends(job.start, {"lr": rates})[:, 2] <= job.first_loss()
     high = 4 * float(rates[-1 if fell.all() else fell.argmin()])
     return Span(min(high / 1000, rate / 4 or high), high, True)
 
 
-def _outcomes(scene: Scene, entrant: Entrant, axes: Mapping[str, Span]) -> dict[str, Any]:
+def _outcomes(scene: Scene, entrant: Entrant, axes: Mapping[str, Span]) -> Grid:
     job = _Job(scene, entrant, 144 * 96)
-    columns = round(math.sqrt(job.count * 1.5))
-    rows = job.count // columns
-    (across, x_ends), (up, y_ends) = axes.items()
-    start = job.protocol["start"]
-    ends = job.ends(start, {up: centres(y_ends, rows), across: centres(x_ends, columns)})
-    grid = {"rows": rows, "columns": columns, "extent": [x_ends[:2], y_ends[:2]]}
-    more = {"log": [x_ends.log, y_ends.log], "first": scene.plane(*in_plane(np.array(start)))}
-    return {"ends": ends, "horizon": job.steps, **grid, **more}
+    rows, columns = job.shape(1.5)
+    across, up = axes
+    ends = job.ends(job.start, {up: axes[up].centres(rows), across: axes[across].centres(columns)})
+    return Grid(axes, ends.reshape(rows, columns, 3), job.steps, job.first_loss())
 
 
-def _other_settings(optimizer: Optimizer, axes: Collection[str]) -> Any:
+def _other_settings(optimizer: Optimizer, axes: Collection[str]) -> tuple[object, ...]:
     others = {name: value for name, value in optimizer.settings.items() if name not in axes}
     return type(optimizer), repr(others), optimizer.schedule
 
@@ -160,7 +210,7 @@ def _other_settings(optimizer: Optimizer, axes: Collection[str]) -> Any:
 class Maps:
     """Computes each picture only while it is on screen, and only when it would differ."""
 
-    def __init__(self, over: Any, particles: Any) -> None:
+    def __init__(self, over: object, particles: object) -> None:
         if over is not None and (not isinstance(over, Mapping) or len(over) != 2):
             raise InputError(
                 'map_over needs two settings, as in {"lr": (0.01, 1), "momentum": (0, 0.99)}.'
@@ -210,28 +260,27 @@ class Maps:
             held[0] = _rate_span(scene, entrant)
         return {**self._axes(optimizer), "lr": held[0]}
 
-    def parts(self, scene: Scene, shown: Collection[str | None]) -> dict[str, Any]:
+    def pictures(self, scene: Scene, shown: Collection[str | None]) -> Pictures:
         """Those of "map", "basins" and "cloud" that are `shown`."""
         entrant, memo = scene.chosen, self._memo
         axes_in_use = [("axes", one.key) for one in scene.listed]
         memo.keep({"rates", *shown, *axes_in_use}.__contains__)
         if entrant is None:
-            return {}
+            return Pictures()
         optimizer, protocol = entrant.optimizer, scene.protocol(entrant)
         *past, _ = (one.optimizer for one in scene.lineage(entrant))
         common = (scene.problem, entrant.key, past)
-        parts: dict[str, Any] = {}
-        sources: tuple[Any, ...]
+        basins = cloud = None
+        sources: tuple[object, ...]
         if "basins" in shown:
             sources = (*common, optimizer, scene.frame, protocol | {"start": None})
-            parts["basins"] = memo.get("basins", sources, lambda: _basins(scene, entrant))
+            basins = memo.get("basins", sources, lambda: _basins(scene, entrant))
         if "cloud" in shown:
             sources = (*common, optimizer, scene.frame, protocol)
-            parts["cloud"] = memo.get(
-                "cloud", sources, lambda: _cloud(scene, entrant, self.particles)
-            )
-        if "map" in shown and self.over.keys() <= optimizer._fields.keys():
-            axes = self._fitted(scene, entrant)
-            sources = (*common, _other_settings(optimizer, axes), axes, protocol)
-            parts["map"] = memo.get("map", sources, lambda: _outcomes(scene, entrant, axes))
-        return parts
+            cloud = memo.get("cloud", sources, lambda: _cloud(scene, entrant, self.particles))
+        if "map" not in shown or not self.over.keys() <= optimizer._fields.keys():
+            return Pictures(basins, cloud)
+        axes = self._fitted(scene, entrant)
+        sources = (*common, _other_settings(optimizer, axes), axes, protocol)
+        outcomes = memo.get("map", sources, lambda: _outcomes(scene, entrant, axes))
+        return Pictures(basins, cloud, outcomes, self.axes_part(scene, entrant)["notes"])

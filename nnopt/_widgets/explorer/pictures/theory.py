@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.ranges import Span
 
+T = TypeVar("T")
 _PROBES = np.array([[0.5, 0.03, 0.98, 0.21, 0.87, 0.64], [0.5, 0.95, 0.09, 0.17, 0.83, 0.38]])
 
 
@@ -43,11 +44,10 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[s
     if set(axes) != {"lr", second} or (found := curvatures(surface)) is None:
         return
 
-    def both(rate: Any, other: Any) -> tuple[Any, Any]:
+    def both(rate: T, other: T) -> tuple[T, T]:
         return (rate, other) if next(iter(axes)) == "lr" else (other, rate)
 
-    low, high, log = axes[second]
-    values = (np.geomspace if log else np.linspace)(low, high, 101)
+    values = axes[second].spaced(101)
     if type(opt) is SGD:
         draw.curve(*both(2 / (found[1] + values), values), "stability limit", on="map")
         best_rates = both(2 / (sum(found) + 2 * values), values)
