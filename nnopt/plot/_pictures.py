@@ -1,7 +1,6 @@
 """The picture that runs are drawn on: a curve, contours, or a plane through many variables."""
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from nnopt._base.errors import InputError
 from nnopt._base.words import shortened
 from nnopt._experiments.landscape.plane import LossPlane, loss_plane
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.tracks import Recorded
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
@@ -23,16 +23,18 @@ from nnopt.plot._palette import INK, MUTED
 from nnopt.plot._paths import Paths, frame_for
 from nnopt.plot._planes import axis_names
 
-_PLANE_SECONDS = 1.0
+_PLANE_WORK = 1e10  # variables times samples, summed over the grid: about a second
+_WORK_OF_A_POINT = 50  # the cost of setting the variables, counted in samples
 
 
-def plane_through(loss_fn: Any, paths: Mapping[str, Any], directions: str = "pca") -> LossPlane:
-    """As fine as a problem allows in about a second."""
+def plane_through(
+    loss_fn: Callable[..., Any], paths: Mapping[str, Recorded], directions: str = "pca"
+) -> LossPlane:
+    """On a grid that is coarser for a large problem."""
     side = 41
     if isinstance(loss_fn, Problem):
-        began = time.perf_counter()
-        loss_fn._loss().value(loss_fn._start_for())
-        side = int(np.clip((_PLANE_SECONDS / (time.perf_counter() - began)) ** 0.5, 11, 41)) | 1
+        work = loss_fn.size * (loss_fn._batches.count + _WORK_OF_A_POINT)
+        side = int(np.clip((_PLANE_WORK / work) ** 0.5, 11, 41)) | 1  # odd, to hold the centre
     options: dict[str, Any] = {"resolution": side, "progress": False}
     try:
         return loss_plane(loss_fn, paths, directions, **options)
@@ -46,22 +48,22 @@ def plane_through(loss_fn: Any, paths: Mapping[str, Any], directions: str = "pca
     return loss_plane(loss_fn, paths, [loss_fn._tree(axis) for axis in axes], **options)
 
 
-def curve_frame(losses: Array, across: Any) -> Box:
+def curve_frame(losses: Array, across: tuple[float, float]) -> Box:
     """With the losses from their lowest to their highest, bar a pole."""
     known = losses[np.isfinite(losses)] if np.isfinite(losses).any() else np.zeros(1)
     (low, high), (near, far) = (known.min(), known.max()), np.quantile(known, [0.05, 0.95])
     low, high = max(low, near - 3 * (far - near)), min(high, far + 3 * (far - near))
     margin = 0.08 * (high - low) or 1.0
-    return tuple(across), (float(low - margin), float(high + margin))
+    return across, (float(low - margin), float(high + margin))
 
 
 class _OnCurve(Paths):
     """The first run's tangent moves along."""
 
-    def __init__(self, ax: Axes, plane: Surface, runs: Sequence[Run], frame: Any) -> None:
+    def __init__(self, ax: Axes, plane: Surface, runs: Sequence[Run], frame: Box | None) -> None:
         xs = np.linspace(*frame_for(plane, runs, frame)[0], 801)
         losses = np.asarray(plane(xs, 0))
-        frame = frame or curve_frame(losses, xs[[0, -1]])
+        frame = frame or curve_frame(losses, (xs[0], xs[-1]))
         ax.plot(xs, np.where(abs(losses) < 1e30, losses, np.nan), color=MUTED, lw=2.2, alpha=0.6)
         ax.set(xlim=frame[0], ylim=frame[1], xlabel=literal(plane._variables[0]), ylabel="loss")
         tidy(ax)
@@ -82,7 +84,7 @@ class _OnCurve(Paths):
             self._tangent.set_data(x + reach, loss + reach * self._plane.grad(x, 0)[0])
 
 
-def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any) -> Paths:
+def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Box | None) -> Paths:
     if not runs or frame is not None:
         raise InputError(f"A picture of {problem.size:,} variables needs runs, and takes no frame.")
     plane = plane_through(problem, {run.label: run for run in runs})
@@ -96,7 +98,7 @@ def _on_projection(ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any) 
 
 
 def draw_picture(
-    ax: Axes, problem: Problem, runs: Sequence[Run], frame: Any = None, shaded: bool = True
+    ax: Axes, problem: Problem, runs: Sequence[Run], frame: Box | None = None, shaded: bool = True
 ) -> Paths:
     """Draw the loss, and make ready to draw the runs. Unless `shaded`, what is beneath shows."""
     ax.set_title(literal(shortened(problem.name)), fontsize="medium", loc="left")

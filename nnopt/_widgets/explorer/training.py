@@ -1,7 +1,7 @@
 """`explore_training`: the explorer, opened on finished trainings."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnopt._base import checks
@@ -65,7 +65,7 @@ class _OfHistories(Projection):
         is_alike = len({repr(history._blank) for history in histories}) == 1
         self._loss_fn = self._net.loss_fn(*data) if self._net and data and is_alike else None
 
-    def loss_fn(self, scene: Scene) -> Any:
+    def loss_fn(self, scene: Scene) -> Callable[..., Any] | None:
         return self._loss_fn
 
     def samples(self, scene: Scene) -> Samples | None:
@@ -77,8 +77,8 @@ class _OfHistories(Projection):
         return source._blank if isinstance(source, History) else None
 
 
-def _named(histories: Any, by_race: bool) -> Any:
-    """As a race labels its entrants, so that a label follows its slider."""
+def _named(histories: Any, by_race: bool) -> dict[str, Any]:
+    """As a race labels its optimizers, so that a label follows its slider."""
     if by_race and isinstance(histories, list | tuple):
         plain = all(isinstance(h, History) and h.label == h.optimizer.name for h in histories)
         if histories and plain:

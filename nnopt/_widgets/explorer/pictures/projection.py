@@ -1,7 +1,7 @@
 """What is shown of more than two variables: curves, layers, a plane, and what a network does."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -28,7 +28,7 @@ class Projection:
     def __init__(self, plane: LossPlane | str | None = "pca", tabs: Sequence[str] = ()) -> None:
         self.plane, self.tabs, self._memo = plane, tabs, Memo()
 
-    def loss_fn(self, scene: Scene) -> Any:
+    def loss_fn(self, scene: Scene) -> Callable[..., Any] | None:
         """Of the parameters, or None if there is none to be had."""
         return scene.problem
 
@@ -39,7 +39,7 @@ class Projection:
             return None
         return Samples(source.net, data[0], data[1], source.net.classes)
 
-    def network(self, scene: Scene, source: Any) -> MLP | None:
+    def network(self, scene: Scene, source: Recorded) -> MLP | None:
         """Whose parameters a run's snapshots are."""
         net: MLP = scene.problem._source.net
         return net
@@ -56,9 +56,12 @@ class Projection:
 
     def plane_of(self, scene: Scene, runs: Mapping[int, Recorded]) -> LossPlane | None:
         """The plane through these runs."""
-        kind, paths = self.plane, {scene[key].label: run for key, run in runs.items()}
-        if not isinstance(kind, str) or not paths or not (loss_fn := self.loss_fn(scene)):
-            return kind if isinstance(kind, LossPlane) else None
+        kind, loss_fn = self.plane, self.loss_fn(scene)
+        if isinstance(kind, LossPlane):
+            return kind
+        if kind is None or loss_fn is None or not runs:
+            return None
+        paths = {scene[key].label: run for key, run in runs.items()}
         return self._memo.get("plane", (kind, paths), lambda: plane_through(loss_fn, paths, kind))
 
     def parts(self, scene: Scene, runs: Mapping[int, Recorded]) -> dict[str, Any]:
@@ -67,15 +70,17 @@ class Projection:
         memo, plane, samples = self._memo, self.plane_of(scene, runs), self._samples(scene)
         memo.keep(lambda name: ":" not in name or int(name.partition(":")[2]) in drawn)
 
-        def packed(name: str, make: Any, *sources: Any) -> dict[str, bytes]:
+        def packed(name: str, make: Callable[..., object], *sources: object) -> dict[str, bytes]:
             return {name: memo.get(f"packed {name}", sources, lambda: pack(make(*sources)))}
 
         menu = [*DIRECTIONS.items()] if isinstance(self.plane, str) and plane else []
         parts: dict[str, Any] = {"projection": {"open": self.tabs, "planes": menu}}
         parts["projection"]["plane"] = self.plane if menu else None
         parts |= packed("runs", charts.runs, drawn) | packed("curves", charts.curves, drawn, plane)
-        parts |= packed("plane", charts.plane_part, drawn, plane) if plane else {}
-        parts |= packed("samples", charts.samples_part, samples) if samples else {}
+        if plane:
+            parts |= packed("plane", charts.plane_part, drawn, plane)
+        if samples:
+            parts |= packed("samples", charts.samples_part, samples)
         for key, entry in drawn.items():
             parts |= packed(f"layers:{key}", charts.layers, entry)
             if samples and (net := self.network(scene, entry.source)):
