@@ -16,6 +16,8 @@ class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
     sends that back, which would change a rate of 0.003 to 0.00302 behind the user's back.
     """
 
+    _stops: Sequence[float] = ()  # none while the base class sets the first value
+
     def __init__(self, stops: Sequence[float], value: float) -> None:
         super().__init__(options=[(short_number(stop, 4), stop) for stop in stops])
         self._stops = list(stops)
@@ -37,7 +39,7 @@ class Dial(ipywidgets.SelectionSlider):  # type: ignore[misc]
         super().set_state(sync_data | rounded)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "value" and hasattr(self, "_stops") and value not in self._options_values:
+        if name == "value" and self._stops and value not in self._options_values:
             whole = isinstance(self._stops[0], int)
             self._move_a_stop((checks.whole if whole else checks.number)("value", value))
         else:

@@ -17,6 +17,8 @@ from nnopt.plot._figure import png
 class LiveFigure(View):
     """What `nnopt.course.live` gives."""
 
+    _controls = Controls({})  # for `close`, which runs even if `__init__` refused its arguments
+
     def __init__(self, draw: Callable[..., object], sliders: Mapping[str, Any]) -> None:
         if not callable(draw) or not isinstance(sliders, Mapping):
             raise InputTypeError('Write live(draw, {"k": (1, 100)}), with a function draw(ax, k).')
@@ -54,5 +56,4 @@ class LiveFigure(View):
     def close(self) -> None:
         """Remove the view from the page and free all that it holds."""
         super().close()
-        if hasattr(self, "_controls"):
-            self._controls.release()
+        self._controls.release()

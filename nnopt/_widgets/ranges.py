@@ -50,7 +50,7 @@ class Span(NamedTuple):
         return self.spaced(2 * count + 1)[1::2]
 
 
-def span(name: str, given: Any) -> Span:
+def span(name: str, given: object) -> Span:
     """From (low, high), or (low, high, "log" or "linear")."""
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise InputError(f'{name} needs (low, high) or (low, high, "log"), not {given!r}.')

@@ -22,7 +22,7 @@ _MOST_STOPS = 1000
 _SLIDERS = (ipywidgets.IntSlider, ipywidgets.FloatSlider, ipywidgets.FloatLogSlider)
 
 
-def control_for(name: str, given: Any, value: Any) -> Any:
+def control_for(name: str, given: object, value: Any) -> ipywidgets.DOMWidget:
     """The stock widget for an entry of `sliders`, at `value` if that is within its reach."""
     if isinstance(given, ipywidgets.DOMWidget) and given.has_trait("value"):
         return given
@@ -46,16 +46,16 @@ def control_for(name: str, given: Any, value: Any) -> Any:
     return Dial(stops, value)
 
 
-def close_widget(widget: Any) -> None:
+def close_widget(widget: ipywidgets.Widget) -> None:
     """Close a widget with its layout and style, which ipywidgets would otherwise keep for ever."""
     for part in (getattr(widget, "layout", None), getattr(widget, "style", None), widget):
         if isinstance(part, ipywidgets.Widget):
             part.close()
 
 
-def _stops(slider: Any) -> list[float]:
+def _stops(slider: ipywidgets.DOMWidget) -> list[float]:
     if isinstance(slider, Dial):
-        return slider._stops
+        return list(slider._stops)
     step = slider.step or (slider.max - slider.min) / 100 or 1
     step *= -(-(slider.max - slider.min) // (step * _MOST_STOPS)) or 1
     places = np.union1d(np.arange(slider.min, slider.max - step / 1000, step), slider.max)
@@ -66,7 +66,7 @@ def _stops(slider: Any) -> list[float]:
     return [float(f"{place:.12g}") for place in places.round(14)]
 
 
-def described(control: Any) -> dict[str, Any]:
+def described(control: ipywidgets.DOMWidget) -> dict[str, Any]:
     """What `controls/lesson.js` draws. Any other kind of widget is drawn by the host."""
     if isinstance(control, (Dial, *_SLIDERS)):
         stops = _stops(control)
@@ -83,15 +83,15 @@ def described(control: Any) -> dict[str, Any]:
     return {"kind": "widget", "value": None, "id": control.model_id}
 
 
-class Controls(dict[str, Any]):
+class Controls(dict[str, ipywidgets.DOMWidget]):
     """The stock widgets by name. Those that the user lent outlive the view."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._given = given
-        self._observers: list[tuple[Any, Callable[..., None]]] = []
+        self._observers: list[tuple[ipywidgets.DOMWidget, Callable[..., None]]] = []
         self._moved: Callable[[str], object] = str
 
-    def make(self, name: str, value: Any) -> Any:
+    def make(self, name: str, value: object) -> ipywidgets.DOMWidget:
         """Add the control for `name`, and return it."""
         self[name] = control_for(name, self._given[name], value)
         return self[name]
@@ -101,7 +101,7 @@ class Controls(dict[str, Any]):
         self._moved = moved
         for name, control in self.items():
 
-            def observer(change: Any, name: str = name) -> None:
+            def observer(change: Mapping[str, Any], name: str = name) -> None:
                 if change["name"] == "value":
                     moved(name)
                 elif change["name"] in ("min", "max", "step", "options", "description", "disabled"):

@@ -17,7 +17,7 @@ from nnopt._experiments.tracks import labelled
 from nnopt._problems.networks.mlp import MLP
 from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._entries import Entry
-from nnopt.plot._figure import literal, new_axes, new_figure, tidy
+from nnopt.plot._figure import figure_of, literal, new_axes, new_figure, tidy
 from nnopt.plot._legends import outer_legend
 from nnopt.plot._palette import INK, MUTED, Style, class_style, style_at
 
@@ -47,7 +47,9 @@ class Samples:
         x, target = x[rows], target[rows]
         self.classes = [] if classes is None else [str(label) for label in classes]
         self.points = np.hstack([x, target]) if classes is None else x
-        self.index = target.argmax(axis=1) if target.shape[1] > 1 else (target[:, 0] > 0.5) * 1
+        self.index = (
+            target.argmax(axis=1) if target.shape[1] > 1 else (target[:, 0] > 0.5).astype(int)
+        )
         given = net._columns or (("x",) if classes is None else ("x₁", "x₂"))
         self.names = [*given, "y"][:2]
         low, high = self.points.min(axis=0), self.points.max(axis=0)
@@ -66,7 +68,8 @@ class Samples:
         if not self.classes:
             return net.outputs(xs)[:, 0]
         out = net.outputs(np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)).T
-        out = np.concatenate([np.zeros_like(out), out]) if len(out) == 1 else out
+        if len(out) == 1:
+            out = np.concatenate([np.zeros_like(out), out])
         # Squared error aims at 0 and 1, which as logits would never look sure.
         return out.reshape(-1, size, size) * (4 if net.loss_name == "squared_error" else 1)
 
@@ -77,8 +80,8 @@ def boundary(
     y: Any,
     *,
     steps: Sequence[int] | None = None,
-    fig: Any = None,
-    ax: Any = None,
+    fig: Figure | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """The decision boundary over 2-D data, or the fitted curve over 1-D data.
 
@@ -101,7 +104,7 @@ def boundary(
     elif len(rows) * width > 1:
         raise InputError("ax takes one network or one step. For several, pass fig.")
     else:
-        grid, figure = np.array([[new_axes(ax)]]), ax.figure
+        grid, figure = np.array([[new_axes(ax)]]), figure_of(ax)
 
     for axes, scene, (label, row) in zip(grid, scenes, rows.items(), strict=True):
         for panel, (title, net) in zip(axes, row, strict=False):
@@ -120,11 +123,11 @@ def boundary(
     if handles and ax is None:
         outer_legend(figure, grid[0, -1], handles)
     elif handles:
-        ax.legend(handles=handles, fontsize="small")
+        grid[0, 0].legend(handles=handles, fontsize="small")
     return figure
 
 
-def _moments(thing: Any, steps: Any, single: bool) -> list[tuple[str, MLP]]:
+def _moments(thing: object, steps: Sequence[int] | None, single: bool) -> list[tuple[str, MLP]]:
     if isinstance(thing, MLP):
         return [("", thing)]
     if not isinstance(thing, History):
@@ -136,11 +139,13 @@ def _moments(thing: Any, steps: Any, single: bool) -> list[tuple[str, MLP]]:
     if not wanted:
         raise InputError("steps is empty.")
     nearest = dict.fromkeys(int(np.abs(kept - step).argmin()) for step in wanted)
-    word, since = Entry("", thing, style_at(0)).failure or ("", np.inf)
-    failed = (kept >= since) | (kept == kept[-1]) & bool(word)
-    return [
-        (f"step {kept[i]:,}" + f": {word}" * bool(failed[i]), thing.network(i)) for i in nearest
-    ]
+    failure, moments = Entry("", thing, style_at(0)).failure, []
+    for i in nearest:
+        title = f"step {kept[i]:,}"
+        if failure and kept[i] >= min(failure[1], kept[-1]):
+            title += f": {failure[0]}"
+        moments.append((title, thing.network(i)))
+    return moments
 
 
 def _marker(style: Style) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Runs, histories and recorders that are drawn together, and the quantities that each holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,24 +34,25 @@ class Entry(NamedTuple):
     @property
     def failure(self) -> tuple[str, int] | None:
         """Whether it "diverged" or "blew up", and at which step."""
-        if (step := getattr(self.source, "diverged_at", None)) is not None:
-            return "diverged", step
+        if not isinstance(self.source, Recorder) and self.source.diverged_at is not None:
+            return "diverged", self.source.diverged_at
         return None if (step := blew_up_at(self.source)) is None else ("blew up", step)
 
     @property
     def title(self) -> str:
         """The label, and the step if it failed."""
-        return "{}: {} at step {:,}".format(self.label, *f) if (f := self.failure) else self.label
+        if (failure := self.failure) is None:
+            return self.label
+        word, step = failure
+        return f"{self.label}: {word} at step {step:,}"
 
     def curves(self) -> dict[str, Series]:
         """Steps and values, by name."""
         source = self.source
         if isinstance(source, Run):
             scores = {"loss": source.loss, **source.metrics}
-            rates = np.arange(source.steps), source.lr
-            return {name: (source.loss_steps, rows) for name, rows in scores.items()} | {
-                "lr": rates
-            }
+            found = {name: (source.loss_steps, rows) for name, rows in scores.items()}
+            return found | {"lr": (np.arange(source.steps), source.lr)}
         recorder = self.recorder
         found = {name: (recorder.steps, values) for name, values in recorder.metrics.items()}
         if not isinstance(source, History):
@@ -89,14 +90,16 @@ def entries(histories: Any) -> list[Entry]:
     ]
 
 
-def chosen(what: str, wanted: Any, known: list[str], default: list[str]) -> list[str]:
+def chosen(
+    what: str, wanted: str | Sequence[str] | None, known: list[str], default: list[str]
+) -> list[str]:
     """One name or several among `known`."""
     if wanted is None:
         wanted = default
-    wanted = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
-    if not wanted:
+    names = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
+    if not names:
         raise InputError(f"There is no {what} to draw.")
-    return [checks.choice(what, name, known) for name in wanted]
+    return [checks.choice(what, name, known) for name in names]
 
 
 def curve_title(name: str) -> str:

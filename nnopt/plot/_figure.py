@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -41,6 +42,11 @@ def new_axes(ax: Axes | None = None, size: tuple[float, float] = (6.8, 4.4)) -> 
     if not isinstance(ax, Axes):
         raise InputTypeError(f"ax must be matplotlib axes, not {type(ax).__name__}.")
     return ax
+
+
+def figure_of(ax: Axes) -> Figure:
+    """The figure or subfigure that holds the axes. Our figures treat the two alike."""
+    return cast(Figure, ax.figure)
 
 
 def tidy(ax: Axes, grid: bool = True) -> None:

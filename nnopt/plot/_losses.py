@@ -1,4 +1,4 @@
-"""Losses against what was spent on them: for each entrant a median, and a band over its seeds."""
+"""Losses against what was spent on them: for each optimizer a median, and a band over its seeds."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -20,13 +20,13 @@ from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import new_axes, tidy
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._paths import MOST_POINTS, styles_of
-from nnopt.plot._scales import LossAxis, as_runs, axis_for, caption, is_lost
+from nnopt.plot._scales import LossAxis, Runs, as_runs, axis_for, caption, is_lost
 
 _SPENT = {"steps": "step", "evaluations": "gradient evaluations", "seconds": "seconds"}
 
 
 class Progress(NamedTuple):
-    """One entrant. The arrays have a row for each seed."""
+    """One optimizer. The arrays have a row for each seed."""
 
     label: str
     style: Style
@@ -37,7 +37,9 @@ class Progress(NamedTuple):
 
 def band_text(seeds: int) -> str:
     """What a legend says of the lines and the bands."""
-    return f"median and {'middle half' if seeds > 3 else 'range'} of {seeds} seeds" * (seeds > 1)
+    if seeds <= 1:
+        return ""
+    return f"median and {'middle half' if seeds > 3 else 'range'} of {seeds} seeds"
 
 
 def _arrow(ax: Axes, at: float, color: str, up: bool) -> None:
@@ -56,7 +58,8 @@ def _draw(ax: Axes, curve: Progress, axis: LossAxis, place: float, goal: Goal) -
     last = middle[-1] if np.isfinite(middle[-1]) else np.inf
     if axis.log and last < axis.low:
         _arrow(ax, x[np.isfinite(middle) & (middle >= axis.low)].max(initial=0), style.color, False)
-        label += f" (ends at {last:.2g})" * (not axis.shift)
+        if not axis.shift:
+            label += f" (ends at {last:.2g})"
     elif curve.is_lost and last > axis.high:
         _arrow(ax, x[np.isfinite(middle) & (middle <= axis.high)].max(initial=0), style.color, True)
     # Far enough out to leave the axes steeply, and near enough for the renderer's arithmetic.
@@ -106,15 +109,19 @@ def _curve(group: Sequence[Run], style: Style, x: str, goal: Goal) -> Progress:
     if np.isnan(spent).any():
         raise InputError(f"The file of {group[0].label} holds no seconds. Run it again.")
     lost = sum(map(is_lost, group))
-    note = f" ({lost} of {len(group)} diverged)" * bool(lost)
-    label = group[0].label + note if group[1:] else caption(group[0])
+    if len(group) == 1:
+        label = caption(group[0])
+    elif lost:
+        label = f"{group[0].label} ({lost} of {len(group)} diverged)"
+    else:
+        label = group[0].label
     return Progress(
         label, style, spent, np.array([*map(goal.curve, group)]), 2 * lost >= len(group)
     )
 
 
 def losses(
-    race: Any,
+    race: Runs,
     *,
     ax: Axes | None = None,
     log: bool | None = None,

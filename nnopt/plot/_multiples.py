@@ -34,7 +34,7 @@ class _Panel(NamedTuple):
     options: dict[str, Any]
 
 
-def _usual(result: Any) -> Callable[..., Axes]:
+def _usual(result: object) -> Callable[..., Axes]:
     if isinstance(result, Run | Race):
         return trajectories
     if not isinstance(result, Sweep):
@@ -46,11 +46,13 @@ def _usual(result: Any) -> Callable[..., Axes]:
     return _maps.settings_map if len(result.over) > 1 else sensitivity
 
 
-def _panels(results: Any, draw: Any) -> list[_Panel]:
+def _panels(results: Any, draw: Callable[..., Axes] | None) -> list[_Panel]:
     if isinstance(results, Sweep):
         if draw not in (None, basins, _maps.settings_map):
             return [_Panel(None, results, {})]
-        names = list(results.over)[2 * ((draw or _usual(results)) is not basins) :]
+        names = list(results.over)
+        if (draw or _usual(results)) is not basins:
+            names = names[2:]  # the first two are the axes of each map
         shape = [len(results.over[name]) for name in names]
         _check_count(math.prod(shape))
         picks = [
@@ -116,11 +118,14 @@ def multiples(
 
     side = 2.3 if len(panels) > 1 else 3.7  # inches
     own = fig is None
-    fig = new_figure(fig, (side * columns + 0.3 + 0.7 * mapped, side * rows + 0.6))
+    margin = 1.0 if mapped else 0.3  # with room for the colour bar
+    fig = new_figure(fig, (side * columns + margin, side * rows + 0.6))
     grid, axes = fig.add_gridspec(rows, columns), []
-    handles: dict[Any, Any] = {}
-    runs = [panel.result for panel in panels if isinstance(panel.result, Run)]
-    runs = list(results) if isinstance(results, Race) else runs
+    handles: dict[str, Any] = {}
+    if isinstance(results, Race):
+        runs = list(results)
+    else:
+        runs = [panel.result for panel in panels if isinstance(panel.result, Run)]
     rivals = runs if len({run.problem.name for run in runs}) == 1 else []
     for i, (panel, drawer) in enumerate(zip(panels, drawers, strict=True)):
         axes.append(ax := fig.add_subplot(grid[divmod(i, columns)]))
@@ -136,7 +141,7 @@ def multiples(
     _share(axes, columns)
     if mapped:
         _maps.colorbar(axes[0].collections[0], axes, words, values)
-        handles = {h.get_label(): h for h in _maps.map_handles(value, values)}
+        handles = {str(h.get_label()): h for h in _maps.map_handles(value, values)}
     if handles:
         across = _legends.legend_columns(list(handles), round(fig.bbox.width / fig.dpi * 13))
         place: Any = "outside lower center" if fig.get_constrained_layout() else "lower center"

@@ -28,7 +28,7 @@ _MOST_EXITS = 3
 _field: ContextVar[Sequence[tuple[int, Style]]] = ContextVar("field", default=())
 
 
-def setting(race: Any) -> tuple[Problem, list[Run]]:
+def problem_and_runs(race: Any) -> tuple[Problem, list[Run]]:
     """The problem, and the runs if there are any."""
     if isinstance(race, str) or callable(race) or hasattr(race, "free_symbols"):
         return as_problem(race), []
@@ -36,7 +36,7 @@ def setting(race: Any) -> tuple[Problem, list[Run]]:
     return runs[0].problem, runs
 
 
-def frame_for(surface: Surface, runs: Sequence[Run], frame: Any) -> Box:
+def frame_for(surface: Surface, runs: Sequence[Run], frame: Box | None) -> Box:
     """The user's, or else the domain with every start in it."""
     if frame is not None:
         return checks.box("frame", frame)
@@ -114,7 +114,7 @@ class Paths:
     ) -> None:
         self._ax, self._runs, self._frame, self._height = ax, runs, frame, height
         self._tracks = tracks or [(run.path_steps, run._points) for run in runs]
-        self.moving: list[Any] = []
+        self.moving: list[Line2D] = []
         self._drawn = []
         edge = {"mec": "white", "mew": 0.7, "ls": "", "clip_on": False}
         for size, kin in itertools.groupby(minima, lambda m: star_size(m[2], minima[0][2])):

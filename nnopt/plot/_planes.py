@@ -14,7 +14,7 @@ from nnopt._experiments.landscape.line import LossLine
 from nnopt._experiments.landscape.plane import LossPlane, percent
 from nnopt.plot._contours import draw_contours
 from nnopt.plot._curve import Curve, draw_curve
-from nnopt.plot._figure import literal, new_axes, new_figure, tidy
+from nnopt.plot._figure import figure_of, literal, new_axes, new_figure, tidy
 from nnopt.plot._legends import legend
 from nnopt.plot._levels import clip_path
 from nnopt.plot._palette import INK, MUTED, Style, styles_for
@@ -31,7 +31,7 @@ def axis_names(plane: LossPlane) -> list[str]:
     ]
 
 
-def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
+def loss_plane(plane: LossPlane, *, fig: Figure | None = None, ax: Axes | None = None) -> Figure:
     """Paths on the plane's contours, beside each one's true loss and its loss in the plane.
 
     With `ax`, only the map is drawn; its legend still gives both losses at each path's end.
@@ -40,9 +40,8 @@ def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
         raise InputTypeError(f"Expected what nnopt.loss_plane returns, not {type(plane).__name__}.")
     moving = any(len(path.steps) > 1 for path in plane.paths.values())
     side = None
-    figure: Figure
     if ax is not None:
-        axes, figure = new_axes(ax), ax.figure
+        axes, figure = new_axes(ax), figure_of(ax)
     elif moving:
         figure = new_figure(fig, (10, 4.8))
         axes, side = figure.subplots(1, 2, width_ratios=(3, 2))
@@ -55,7 +54,7 @@ def loss_plane(plane: LossPlane, *, fig: Any = None, ax: Any = None) -> Figure:
         _draw_losses(side, plane, looks)
     root = figure.get_figure(root=True)
     if ax is None and root is not None and root.get_constrained_layout():
-        options = {"frameon": False, "fontsize": "small", "ncols": 1 + moving}
+        options = {"frameon": False, "fontsize": "small", "ncols": 2 if moving else 1}
         figure.legend(handles=handles, loc="outside lower center", **options)
     else:
         legend(axes, handles=handles, loc="upper center", bbox_to_anchor=(0.5, -0.18))
@@ -121,7 +120,7 @@ def _draw_losses(ax: Axes, plane: LossPlane, looks: dict[str, Style]) -> None:
     legend(ax, handles=key, loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
 
 
-def loss_line(line: LossLine, *, ax: Any = None) -> Axes:
+def loss_line(line: LossLine, *, ax: Axes | None = None) -> Axes:
     """The loss from one solution to another, with the barrier between them."""
     if not isinstance(line, LossLine):
         raise InputTypeError(f"Expected what nnopt.loss_line returns, not {type(line).__name__}.")

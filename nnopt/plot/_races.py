@@ -1,5 +1,6 @@
 """Figures of a race: its paths and its state."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nnopt._base import checks
+from nnopt._base.checks import Box
 from nnopt.plot import _legends
 from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import literal, new_axes, new_figure, tidy
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._losses import losses
 from nnopt.plot._palette import INK
-from nnopt.plot._paths import MOST_POINTS, handles, setting, styles_of
+from nnopt.plot._paths import MOST_POINTS, handles, problem_and_runs, styles_of
 from nnopt.plot._pictures import draw_picture
 from nnopt.plot._scales import (
+    Runs,
     as_runs,
     calm_rows,
     caption,
@@ -30,7 +33,7 @@ def trajectories(
     *,
     ax: Axes | None = None,
     step: int | None = None,
-    frame: Any = None,
+    frame: Box | None = None,
     legend: bool = True,
 ) -> Axes:
     """The paths of a race or a run, up to `step`, over the contours of the surface.
@@ -41,7 +44,7 @@ def trajectories(
     `frame` is ((x low, x high), (y low, y high)), by default the surface's domain. Stars mark the
     minima, and an arrowhead marks where a path leaves the frame.
     """
-    problem, runs = setting(race)
+    problem, runs = problem_and_runs(race)
     step = None if step is None else checks.whole("step", step)
     ax = new_axes(ax)
     draw_picture(ax, problem, runs, frame).show(step)
@@ -50,7 +53,7 @@ def trajectories(
     return ax
 
 
-def summary(race: Any, *, fig: Figure | None = None) -> Figure:
+def summary(race: Runs, *, fig: Figure | None = None) -> Figure:
     """The paths and the losses of a race, side by side."""
     runs = as_runs(race)
     fig = new_figure(fig, (10.5, 4))
@@ -60,21 +63,23 @@ def summary(race: Any, *, fig: Figure | None = None) -> Figure:
     return fig
 
 
-def state(race: Any, slots: Any = None, *, fig: Figure | None = None) -> Figure:
+def state(
+    race: Runs, slots: str | Sequence[str] | None = None, *, fig: Figure | None = None
+) -> Figure:
     """A row for each run: its gradient and state slots against the step, along each variable.
 
     For more than two variables it is `layers`, the sizes of those in each layer.
     `slots` picks some by name, from the runs' slots, "grad" and "lr".
     """
     runs = as_runs(race)
+    if isinstance(slots, str):
+        slots = [slots]
     if (problem := runs[0].problem).size > 2:
-        slots = [slots] if isinstance(slots, str) else slots
         return layers(runs, slots and ["gradient" if s == "grad" else s for s in slots], fig=fig)
     tables = [{"grad": run.grad, **run.state} for run in runs]
     if slots is not None:
         tables = [table | {"lr": run.lr} for run, table in zip(runs, tables, strict=True)]
         known = dict.fromkeys(name for table in tables for name in table)
-        slots = [slots] if isinstance(slots, str) else slots
         names = [checks.choice("slot", name, known) for name in slots] or ["grad"]
         tables = [{name: table[name] for name in names if name in table} for table in tables]
     rows = [row for row in zip(runs, styles_of(runs), tables, strict=True) if row[2]]

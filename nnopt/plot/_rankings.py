@@ -63,7 +63,7 @@ def ranks(result: Tournament, by: str | None = None, *, ax: Axes | None = None) 
     for (i, j), text in np.ndenumerate(texts):
         color = "white" if shades[i, j] > 0.55 else INK
         ax.text(j + 0.5, i + 0.52, text, ha="center", va="center", size="small", color=color)
-    turn = 90 * (by == "contest")
+    turn = 90 if by == "contest" else 0
     ax.set_xticks(np.arange(len(columns)) + 0.5, map(literal, columns), rotation=turn)
     ax.set_yticks(np.arange(len(rows)) + 0.5, map(literal, rows))
     ax.set_ylim(len(rows), 0)

@@ -19,7 +19,7 @@ from nnopt.plot import _legends
 from nnopt.plot._figure import literal, new_axes, new_figure
 from nnopt.plot._levels import contour_levels, heights, relief_scale, sample
 from nnopt.plot._palette import CONTOUR, MUTED, RULE
-from nnopt.plot._paths import Paths, frame_for, handles, setting
+from nnopt.plot._paths import Paths, frame_for, handles, problem_and_runs
 
 _SHADES = LinearSegmentedColormap.from_list("relief", ["#FDFDFA", "#A8BCD2"])
 
@@ -94,7 +94,7 @@ def surface3d(
     *,
     ax: Any = None,
     step: int | None = None,
-    frame: Any = None,
+    frame: Box | None = None,
     elevation: float = 45,
     azimuth: float = -118,
     legend: bool = True,
@@ -103,7 +103,7 @@ def surface3d(
 
     `ax` must have been made with `projection="3d"`. The angles are in degrees.
     """
-    problem, runs = setting(race)
+    problem, runs = problem_and_runs(race)
     surface = surface_of(problem, "A relief")
     step = None if step is None else checks.whole("step", step)
     angles = checks.number("elevation", elevation), checks.number("azimuth", azimuth)

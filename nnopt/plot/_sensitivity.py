@@ -25,7 +25,7 @@ from nnopt.plot._paths import styles_of
 
 
 class Response(NamedTuple):
-    """One entrant's result at each value of a setting."""
+    """One optimizer's result at each value of a setting."""
 
     label: str
     style: Style

@@ -24,7 +24,7 @@ from nnopt.plot._entries import (
     layer_styles,
     size_title,
 )
-from nnopt.plot._figure import literal, new_axes, new_figure
+from nnopt.plot._figure import figure_of, literal, new_axes, new_figure
 from nnopt.plot._legends import legend, outer_legend
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._scales import fit_axes
@@ -40,8 +40,8 @@ def training(
     histories: Any,
     quantities: str | Sequence[str] | None = None,
     *,
-    fig: Any = None,
-    ax: Any = None,
+    fig: Figure | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Loss and accuracy of a race, a history or a recorder, or a list or dict of them.
 
@@ -61,17 +61,15 @@ def training(
         axes = list(figure.subplots(1, len(names), squeeze=False)[0])
     else:
         axes = [new_axes(ax)]
-        figure = ax.figure
+        figure = figure_of(ax)
 
     batches = _steps_per_epoch(drawn)
     for panel, name in zip(axes, names, strict=True):
         lines = [(e, *found[name]) for e, found in zip(drawn, curves, strict=True) if name in found]
         columns = []
         for entry, steps, values in lines:
-            group, band = (
-                histories.repeats[entry.label] if isinstance(histories, Race) else (),
-                None,
-            )
+            group = histories.repeats[entry.label] if isinstance(histories, Race) else ()
+            band = None
             if group[1:] and name != "lr":
                 goal = Goal(name)
                 better, values, worse = goal.quartiles(np.array([*map(goal.curve, group)]))
@@ -95,14 +93,16 @@ def training(
 
 def _steps_per_epoch(drawn: list[Entry]) -> int | None:
     """Where every run has the same."""
-    if not all(isinstance(entry.source, History) for entry in drawn):
-        return None
-    gaps = {int(gap) for e in drawn for gap in np.diff(getattr(e.source, "epoch_steps", ()))}
+    gaps: set[int] = set()
+    for entry in drawn:
+        if not isinstance(entry.source, History):
+            return None
+        gaps.update(np.diff(entry.source.epoch_steps).tolist())
     return gaps.pop() if len(gaps) == 1 and gaps != {1} else None
 
 
 def layers(
-    histories: Any, quantities: str | Sequence[str] | None = None, *, fig: Any = None
+    histories: Any, quantities: str | Sequence[str] | None = None, *, fig: Figure | None = None
 ) -> Figure:
     """The size of each layer's gradient, update and state over time, with a row for each run.
 
@@ -140,7 +140,7 @@ def layers(
     return figure
 
 
-def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes:
+def sharpness(histories: Any, *, relative: bool = False, ax: Axes | None = None) -> Axes:
     """The sharpness that `train(sharpness=True)` recorded, against each optimizer's limit.
 
     With `relative` it is divided by that limit, so that different optimizers share one scale.
@@ -164,7 +164,8 @@ def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes
         if relative and limit:
             values, limit = values / limit[1][steps], (limit[0], np.ones(len(limit[0])))
         draw_curve(axes, Curve(steps, values, entry.style))
-        handles.append(handle(entry.title + " (preconditioned)" * adaptive, entry.style))
+        label = f"{entry.title} (preconditioned)" if adaptive else entry.title
+        handles.append(handle(label, entry.style))
         columns.append(values)
         if limit:
             draw_curve(axes, Curve(*limit, entry.style._replace(dash=())), linewidth=5, alpha=0.22)
@@ -173,7 +174,12 @@ def sharpness(histories: Any, *, relative: bool = False, ax: Any = None) -> Axes
     if limited:
         handles.append(Line2D([], [], color=MUTED, linewidth=5, alpha=0.3, label="stability limit"))
     fit_axes(axes, columns, log=not relative)
-    matrix = "of P⁻¹H" if all(preconditioned) else "of H or P⁻¹H" if any(preconditioned) else "of H"
+    if all(preconditioned):
+        matrix = "of P⁻¹H"
+    elif any(preconditioned):
+        matrix = "of H or P⁻¹H"
+    else:
+        matrix = "of H"
     meaning = "÷ stability limit" if relative else f"(top eigenvalue {matrix})"
     axes.set(xlabel="step", ylabel=f"sharpness {meaning}")
     legend(axes, handles=handles)

@@ -117,7 +117,7 @@ class Edits:
 
     def _open(self, name: str, content: bytes) -> Scene:
         view = self._view
-        known: list[Any] = [*view._menus.surfaces.values(), view._scene.base]
+        known: list[Problem | Optimizer] = [*view._menus.surfaces.values(), view._scene.base]
         known += (kind for kind in self._kinds.values() if isinstance(kind, Optimizer))
         known += (e.optimizer for scene in (self._opening, view._scene) for e in scene.entrants)
         scene, page = keeping.reopened(name, content, known, view._runner)

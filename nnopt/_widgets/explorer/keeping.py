@@ -4,19 +4,20 @@ import base64
 import hashlib
 import io
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from nnopt._base.errors import Error, FormatError, MissingCodeError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import Function, Sequence
+from nnopt._problems.problem import Problem
 from nnopt._problems.ready_made import Source
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
 from nnopt._widgets.explorer.scene.scene import Scene
 
 
-def fingerprint(scene: Scene, *more: Any) -> str:
+def fingerprint(scene: Scene, *more: object) -> str:
     """The same for views that open alike, in any kernel."""
     entrants = [(entrant.label, entrant.optimizer.name) for entrant in scene.listed]
     text = repr((scene.name, entrants, scene.protocol(), more))
@@ -37,18 +38,19 @@ def from_snapshot(text: str) -> bytes:
     return zlib.decompress(base64.b64decode(text))
 
 
-def _functions(schedule: Any) -> Iterator[Any]:
+def _functions(schedule: object) -> Iterator[Callable[..., object]]:
     if isinstance(schedule, Function):
         yield schedule.function
-    for part in schedule.schedules if isinstance(schedule, Sequence) else ():
-        yield from _functions(part)
+    elif isinstance(schedule, Sequence):
+        for part in schedule.schedules:
+            yield from _functions(part)
 
 
 def reopened(
-    name: str, content: bytes, known: Iterable[Any], runner: Runner
+    name: str, content: bytes, known: Iterable[Problem | Optimizer], runner: Runner
 ) -> tuple[Scene, dict[str, Any]]:
-    """The `known` surfaces and optimizers supply the code that a file can only name."""
-    code: list[Any] = []
+    """The `known` problems and optimizers supply the code that a file can only name."""
+    code: list[object] = []
     for one in known:
         if isinstance(one, Optimizer):
             code += [

@@ -1,7 +1,7 @@
 """Which controls, views and panels an explorer shows."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from nnopt._base import checks
@@ -15,6 +15,7 @@ VIEWS = {"2d": "2-D", "3d": "3-D", "basins": "Basins", "cloud": "Cloud"}
 PANELS = {"loss": "Loss", "state": "State", "step": "Step", "map": "Map", "ranking": "Ranking"}
 
 _ROWS_BESIDE_TWO_PANELS = 4
+Names = Sequence[str] | None  # None stands for the usual ones
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,18 +50,21 @@ class Arrangement:
         }
 
 
-def _names(kind: str, given: Any, known: Collection[str], default: Any) -> tuple[str, ...]:
-    given = default if given is None else [given] if isinstance(given, str) else given
+def _names(kind: str, given: Names, known: Collection[str], default: Names) -> tuple[str, ...]:
+    if given is None:
+        given = default
+    elif isinstance(given, str):
+        given = [given]
     if not isinstance(given, list | tuple):
         raise InputTypeError(f"{kind}s must be a list of names, not {given!r}.")
     return tuple(dict.fromkeys(checks.choice(kind, name, known) for name in given))
 
 
 def choose_layout(
-    controls: Any,
-    views: Any,
-    panels: Any,
-    movable: Any,
+    controls: Names,
+    views: Names,
+    panels: Names,
+    movable: bool,
     own_panels: Collection[str],
     rows: int,
     projected: Mapping[str, str] | None,

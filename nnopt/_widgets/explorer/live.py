@@ -12,9 +12,10 @@ from nnopt._base import checks, nest
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError
 from nnopt._experiments.captions import start_text
+from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._widgets.explorer.edits import Edits
-from nnopt._widgets.explorer.layout import Arrangement, choose_layout
+from nnopt._widgets.explorer.layout import Arrangement, Names, choose_layout
 from nnopt._widgets.explorer.menus import Menus
 from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
 from nnopt._widgets.explorer.pictures.maps import Maps
@@ -53,7 +54,8 @@ class Live(View):
 
     _scene: Scene
     _layout: Arrangement
-    _annotate: Any = None
+    _sliders = Sliders({}, None)  # for `close`, which runs even if `__init__` refused its arguments
+    _annotate: Callable[[Drawing, Race], object] | None = None
     _mirroring = False
     _ready = False
 
@@ -64,7 +66,7 @@ class Live(View):
         self._menus = Menus()
         self._sound: Scene | None = None  # the last scene whose runs could be computed
         self._window: Box | None = None
-        self._observed: set[Any] = set()  # the traits that the user observes
+        self._observed: set[object] = set()  # the traits that the user observes
         self._page: dict[str, Any] = {"step": None, "playing": False}  # no step means the last
         self._order = self._page | {"serial": 0}  # the last word to the page's clock
         self._verbs |= {"show": self._turn, "window": self._look_at, "cursor": self._hear_cursor}
@@ -74,7 +76,7 @@ class Live(View):
         self._modeller, self._memo, self._projection = Modeller(), Memo(), Projection()
         self._more_parts: Callable[[], dict[str, Any]] = dict
 
-    def _lay_out(self, controls: Any, views: Any, panels: Any, movable: Any) -> None:
+    def _lay_out(self, controls: Names, views: Names, panels: Names, movable: bool) -> None:
         scene, sliders = self._scene, self._sliders
         drawing = self._drawing(self._runs())
         rows = len(scene.listed) + len(sliders.controls) + len(drawing._texts)
@@ -149,9 +151,8 @@ class Live(View):
         values = {name: getattr(scene, name) for name in (*_OF_PROTOCOL, "problem", "rotation")}
         values["start"] = scene.start[0] if scene.is_curve else scene.start
         values |= {"selected": chosen and chosen.label, "lr": chosen and chosen.optimizer.lr}
-        return (
-            values | self._page | {"step": scene.steps if step is None else min(step, scene.steps)}
-        )
+        step = scene.steps if step is None else min(step, scene.steps)
+        return values | self._page | {"step": step}
 
     def _follow(self) -> None:
         """Set the menus, the sliders and the traits from the scene."""
@@ -194,9 +195,9 @@ class Live(View):
         return scene.turned(value) if name == "rotation" else scene.with_problem(value)
 
     def _offered(self, name: str) -> tuple[str, ...]:
-        return (
-            self._layout.panels if name == "panel" else self._layout.views_of(self._scene.is_curve)
-        )
+        if name == "panel":
+            return self._layout.panels
+        return self._layout.views_of(self._scene.is_curve)
 
     def _set_page(self, name: str, value: Any) -> None:
         if name in ("view", "panel"):
@@ -221,8 +222,8 @@ class Live(View):
         self._set_page(name, value)
         self._follow()
 
-    def _look_at(self, window: Any) -> None:
-        self._window = window and checks.box("window", window)
+    def _look_at(self, window: object) -> None:
+        self._window = checks.box("window", window) if window else None
 
     def _hear_cursor(self, cursor: Mapping[str, Any]) -> None:
         step = None if cursor["step"] >= self._scene.steps else cursor["step"]
@@ -270,11 +271,10 @@ class Live(View):
             "cursor": bool(self._observed & {"step", "playing", traitlets.All}),
             "scene": bool(self._observed - {*_OF_PAGE}),
         }
-        parts |= (
-            self._drawn_parts(runs, model, export)
-            if scene.is_drawn
-            else self._projection.parts(scene, runs)
-        )
+        if scene.is_drawn:
+            parts |= self._drawn_parts(runs, model, export)
+        else:
+            parts |= self._projection.parts(scene, runs)
 
         # A fault in an extra is shown, and leaves the race on screen.
         drawing = Drawing({}, {})
@@ -338,8 +338,7 @@ class Live(View):
     def close(self) -> None:
         """Remove the view from the page and free all that it holds."""
         super().close()
-        if hasattr(self, "_maps"):
-            self._ready = False
-            self._sliders.controls.release()
-            self._forget()
-            del self._maps
+        self._ready = False
+        self._sliders.controls.release()
+        self._forget()
+        self._maps = Maps(None, 1)  # the old ones hold runs

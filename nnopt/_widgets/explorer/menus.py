@@ -32,7 +32,8 @@ class Menus:
         """Offer what is in the scene."""
         if scene.is_drawn and self._key(scene.base) == _OWN:
             self.surfaces[_OWN] = scene.base
-        for optimizer in (entrant.optimizer for entrant in scene.listed):
+        for entrant in scene.listed:
+            optimizer = entrant.optimizer
             offered = {(type(kind), kind.name) for kind in self.kinds.values()}
             if (
                 not is_built_in(type(optimizer))

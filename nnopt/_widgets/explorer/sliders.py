@@ -12,7 +12,8 @@ from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.ranges import setting_title
 from nnopt._widgets.stock import NO_VALUE, Controls
 
-_OF_SCENE = ("rotation", "start_x", "start_y", "steps", "noise", "seed")
+_START_AXES = {"start_x": 0, "start_y": 1}
+_OF_SCENE = ("rotation", *_START_AXES, "steps", "noise", "seed")
 _FROM_SETUP = ("surface", "optimizers", "start", "steps", "noise", "seed", "box")
 
 
@@ -26,10 +27,11 @@ def _keys(scene: Scene, name: str) -> list[int]:
 def _read(scene: Scene, name: str) -> Any:
     if name in scene.params:
         return scene.params[name]
-    if name in ("start_x", "start_y")[scene.is_drawn * scene.problem.size :]:
-        return NO_VALUE
+    if name in _START_AXES:
+        axis = _START_AXES[name]
+        return scene.start[axis] if scene.is_drawn and axis < scene.problem.size else NO_VALUE
     if name in _OF_SCENE:
-        return scene.start[name == "start_y"] if name.startswith("start") else getattr(scene, name)
+        return getattr(scene, name)
     keys = _keys(scene, name)
     if not keys:
         return NO_VALUE
@@ -42,9 +44,9 @@ def _write(scene: Scene, name: str, value: Any) -> Scene:
         return scene.reshaped(scene.base.replace(**{name: value}))  # type: ignore[attr-defined]
     if name == "rotation":
         return scene.turned(value)
-    if name in ("start_x", "start_y"):
+    if name in _START_AXES:
         start = list(scene.start)
-        start[name == "start_y"] = value
+        start[_START_AXES[name]] = value
         return scene.with_protocol(start=start)
     if name in _OF_SCENE:
         return scene.with_protocol(**{name: value})
@@ -61,7 +63,7 @@ def _title(name: str) -> str:
 class Sliders:
     """`controls` holds the stock widgets by name."""
 
-    def __init__(self, given: Any, setup: Callable[..., Any] | None) -> None:
+    def __init__(self, given: Mapping[str, object], setup: Callable[..., Any] | None) -> None:
         if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
             raise InputTypeError('sliders must be a dict such as {"k": (1, 100)}.')
         if setup is not None and not callable(setup):
@@ -111,14 +113,16 @@ class Sliders:
         if name in self._defaults:
             return self._set_up(scene)
         scene = _write(scene, name, self.controls[name].value)
-        self._moved += [name] * (name not in self._moved)
+        if name not in self._moved:
+            self._moved.append(name)
         return scene
 
     def _set_up(self, scene: Scene, first: bool = False, keep_start: bool = True) -> Scene:
         if self._setup is None:
             return scene
         made = self._setup(**{name: self.controls[name].value for name in self._defaults})
-        made = {} if made is None else made
+        if made is None:
+            made = {}
         if not isinstance(made, Mapping):
             raise InputTypeError(f"setup must return a dict, not {type(made).__name__}.")
         changes = {checks.choice("result of setup", n, _FROM_SETUP): made[n] for n in made}
@@ -130,7 +134,8 @@ class Sliders:
                     scene = scene.replace(base=surface, problem=surface, box=None)
             scene = scene.with_problem(surface) if first else scene.reshaped(surface)
             is_alike = scene.is_drawn and len(start or ()) == scene.problem.size
-            scene = scene.with_protocol(start=start) if keep_start and is_alike else scene
+            if keep_start and is_alike:
+                scene = scene.with_protocol(start=start)
         if "optimizers" in changes:
             scene = scene.with_optimizers(changes.pop("optimizers"))
         if scene.rotation and "start" in changes:
@@ -147,10 +152,10 @@ class Sliders:
         """Follow changes that were made elsewhere, as far as each control can."""
         for name, control in self.controls.items():
             value = NO_VALUE if name in self._defaults else _read(scene, name)
-            offered = isinstance(control, Dial) or value in getattr(
-                control, "_options_values", [value]
-            )
-            if value is not NO_VALUE and offered:
+            if value is NO_VALUE:
+                continue
+            # A menu can show only its options. A dial makes room for any value.
+            if isinstance(control, Dial) or value in getattr(control, "_options_values", [value]):
                 control.value = value
 
     def places(self) -> dict[str, Any]:

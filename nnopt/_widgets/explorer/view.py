@@ -4,6 +4,8 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+from numpy.typing import DTypeLike
+
 from nnopt._base.atomic import write_text
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
@@ -42,7 +44,7 @@ class Explorer(Live):
         noise: float | None = None,
         seed: int | None = None,
         box: Box | bool | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         controls: Sequence[str] | None = None,
         views: Sequence[str] | None = None,
         panels: Sequence[str] | None = None,

@@ -58,8 +58,8 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
     shown = kept_steps(steps)
     shown = shown[shown <= run.steps]
     path = in_plane(run._points)
-    found = {"path": path[shown], "loss": run.loss[shown], "divergedAt": run.diverged_at}
-    found["forkedAt"] = run.forked_at
+    found: dict[str, object] = {"path": path[shown], "loss": run.loss[shown]}
+    found |= {"divergedAt": run.diverged_at, "forkedAt": run.forked_at}
     if run.problem.size == 1 and not run.problem._fused_form():  # the page can't find the tangent
         found["slopes"] = plane_of(run.problem).grad(*path[shown].T)[:, 0]  # type: ignore[union-attr]
     if workings:
@@ -86,7 +86,7 @@ def _rows(run: Run, steps: int, workings: bool) -> bytes:
                 }
                 for name, rows in _slots(run).items()
             ],
-        }  # type: ignore[assignment]
+        }
     return pack(found)
 
 
@@ -108,7 +108,7 @@ class Parts:
         parts = {}
         for key, run in runs.items():
             sources = (run, steps, key in inspected)
-            name = f"{SPARE * (key in spare)}run:{key}"
+            name = f"{SPARE}run:{key}" if key in spare else f"run:{key}"
             parts[name] = self._memo.get(key, sources, functools.partial(_rows, *sources))
         return parts
 

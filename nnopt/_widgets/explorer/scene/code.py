@@ -63,7 +63,10 @@ def _one_by_one(scene: Scene, runs: Mapping[int, Run], needs: set[str]) -> list[
                 at, reset = fork_point(entrant, parent)
                 steps = scene.protocol(entrant)["steps"]
                 call, given = f"{name_of(scene[entrant.parent])}.fork", [str(at), optimizer]
-                given += ["reset=True"] * reset + [f"steps={steps}"] * (steps != parent.steps)
+                if reset:
+                    given.append("reset=True")
+                if steps != parent.steps:
+                    given.append(f"steps={steps}")
             name = names[entrant.key] = f"run{len(names) + 1}"
             lines.append(f"{name} = {call}({', '.join(given)}, label={entrant.label!r})")
         return names[entrant.key]

@@ -39,8 +39,8 @@ def _scene_of(race: Race, runner: Runner) -> Scene:
         for other, entrant in placed:
             if other is run or (other.path is run.path and run not in race):
                 return entrant
-        twin = next((one for one in race if one.path is run.path), run)
-        run = run if run in race else twin
+        if run not in race:
+            run = next((one for one in race if one.path is run.path), run)
         own = {name: value for name, value in _protocol(run).items() if value != protocol[name]}
         fields: dict[str, Any] = {"listed": run in race, "own": own}
         if (parent := run._parent) is not None:

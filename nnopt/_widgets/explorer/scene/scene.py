@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from nnopt.plot._palette import Style, places, style_at
 
 PROTOCOL = ("start", "steps", "noise", "seed", "box", "dtype")
 
-_CHECKS: dict[str, Any] = {
+_CHECKS: dict[str, Callable[[Any], object]] = {
     "steps": lambda value: checks.whole("steps", checked_steps(value), 1),
     "noise": lambda value: checks.number("noise", value, 0),
     "seed": lambda value: checks.whole("seed", value),
@@ -143,7 +143,7 @@ class Scene:
             line.append(self[parent])
         return line[::-1]
 
-    def key_of(self, label: Any) -> int:
+    def key_of(self, label: object) -> int:
         """The key of the entrant with that label."""
         keys = {entrant.label: entrant.key for entrant in self.listed}
         if not isinstance(label, str) or label not in keys:
@@ -156,7 +156,7 @@ class Scene:
         return {name: own.get(name, getattr(self, name)) for name in PROTOCOL}
 
     def keywords(self, entrant: Entrant | None = None) -> dict[str, Any]:
-        """The same as a verb takes it."""
+        """The same, as `nnopt.run` takes it."""
         found = self.protocol(entrant)
         if found["start"] is None or isinstance(self.problem, Surface):
             return found
@@ -198,26 +198,29 @@ class Scene:
             for e in self.entrants
         )
         scene = self.replace(entrants=entrants, framed=values.get("start", self.framed), **values)
-        for entrant in scene.entrants if "steps" in values else ():
-            if entrant.schedule:
+        for entrant in scene.entrants:
+            if entrant.schedule and "steps" in values:
                 scene = scene.with_schedule(entrant.key, entrant.schedule)
         return scene
 
     def dragged_to(self, x: float, y: float) -> "Scene":
         """With the start under the pointer, or as near as the box allows."""
         start = np.array([x, y][: self.problem.size])
-        start = np.clip(start, *np.transpose(self.box)) if self.box else start
+        if self.box:
+            start = np.clip(start, *np.transpose(self.box))
         return self.with_protocol(start=start.tolist()).replace(framed=self.framed)
 
     def with_problem(self, given: Any) -> "Scene":
-        """On a new surface, from its start, with rates that suit it for those that follow it."""
-        surface = self._alike(given)
-        scene = self.replace(base=surface, problem=surface, rotation=0.0)
-        scene = scene if surface.size == self.problem.size else scene.with_protocol(box=None)
-        for entrant in (entrant for entrant in self.entrants if entrant.rate_from != "given"):
-            scene = scene.set(entrant.key, lr=surface.rate_for(entrant.optimizer))
-            scene = scene._edit(entrant.key, rate_from="surface")
-        return scene.with_protocol(start=_own_start(surface))
+        """On a new problem, from its start. Learning rates that were not given are chosen anew."""
+        problem = self._alike(given)
+        scene = self.replace(base=problem, problem=problem, rotation=0.0)
+        if problem.size != self.problem.size:
+            scene = scene.with_protocol(box=None)
+        for entrant in self.entrants:
+            if entrant.rate_from != "given":
+                scene = scene.set(entrant.key, lr=problem.rate_for(entrant.optimizer))
+                scene = scene._edit(entrant.key, rate_from="surface")
+        return scene.with_protocol(start=_own_start(problem))
 
     def _alike(self, given: Any) -> Problem:
         """A formula in x alone stays a curve if this is one."""
@@ -263,7 +266,7 @@ class Scene:
         frame = np.transpose([middles - halves, middles + halves])
         return self.replace(base=base, problem=turned._framed(frame))
 
-    def turned(self, degrees: Any) -> "Scene":
+    def turned(self, degrees: float) -> "Scene":
         """With the surface at another angle. The start turns with it."""
         degrees = checks.number("rotation", degrees)
         if not isinstance(self.problem, Surface):
@@ -278,8 +281,12 @@ class Scene:
         if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
             given = list(given)
         made = labelled(given, self.problem)
-        sources = given.values() if isinstance(given, Mapping) else given
-        sources = sources if isinstance(given, list | Mapping) else [given] * len(made)
+        if isinstance(given, Mapping):
+            sources = list(given.values())
+        elif isinstance(given, list):
+            sources = given
+        else:  # one optimizer, or None for the usual seven
+            sources = [given for _ in made]
         scene = self.replace(entrants=())
         for (label, optimizer), source in zip(made.items(), sources, strict=True):
             scene = scene._joined(label, optimizer=optimizer, rate_from=rate_source(source))
@@ -295,24 +302,25 @@ class Scene:
         placed = (e.replace(place=next(found)) if e.listed else e for e in self.entrants)
         return self.replace(entrants=tuple(placed))
 
-    def _joined(self, label: Any, default: str = "", **fields: Any) -> "Scene":
+    def _joined(self, label: str | None, default: str = "", **fields: Any) -> "Scene":
         taken = [entrant.label for entrant in self.listed]
         if label is not None and not isinstance(label, str):
             raise InputTypeError(f"A label must be text, not {label!r}.")
         if label in taken:
             raise InputError(f"An entrant is labelled {label!r} already.")
-        label = unused(default, taken) if label is None else label
+        if label is None:
+            label = unused(default, taken)
         (place,) = places([fields["optimizer"].name], [entrant.place for entrant in self.listed])
         new = Entrant(self.next_key, label, place=place, **fields)
         return self.replace(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
 
-    def add(self, given: Any, label: Any = None) -> "Scene":
+    def add(self, given: Any, label: str | None = None) -> "Scene":
         """With one more entrant, selected."""
         optimizer, source = as_optimizer(given, self.problem), rate_source(given)
         return self._joined(label, optimizer.name, optimizer=optimizer, rate_from=source)
 
     def fork(
-        self, key: int, at: Any, given: Any = None, reset: Any = False, label: Any = None
+        self, key: int, at: int, given: Any = None, reset: bool = False, label: str | None = None
     ) -> "Scene":
         """With another future for an entrant from step `at`, selected."""
         parent, at = self[key], checks.whole("at", at, 0)

@@ -1,4 +1,4 @@
-"""Tune the entrants of a scene."""
+"""Tune the optimizers of a scene."""
 
 import warnings
 
@@ -7,8 +7,10 @@ from nnopt._widgets.explorer.scene.scene import Scene
 
 
 def tuned(scene: Scene) -> Scene:
-    """With the best rate for each entrant that is on and is no fork."""
-    for entrant in (entrant for entrant in scene.racing if entrant.parent is None):
+    """With the best learning rate for each optimizer that is on and is no fork."""
+    for entrant in scene.racing:
+        if entrant.parent is not None:
+            continue
         with warnings.catch_warnings():
             # The explorer says what was searched, and a rate at its edge can be dragged further.
             warnings.simplefilter("ignore", UserWarning)
