@@ -8,7 +8,7 @@ import pytest
 import nnopt
 from nnopt import datasets
 from tests.networks.helpers import assert_same_training, cubic_history, moons_history, recorder_of
-from tests.widgets.page import Page
+from tests.widgets.page import Page, displayed
 
 DATA = datasets.moons(70)
 
@@ -67,7 +67,7 @@ def test_every_control_reaches_both_ends():
 
 
 def test_the_output_holds_a_picture_and_a_stable_text(view):
-    bundle = view._bundle()
+    bundle = displayed(view)
     assert bundle["text/plain"] == "Training of SGD, Adam: 15 steps"
     assert bundle["image/png"].startswith("iVBOR")
 
@@ -85,8 +85,8 @@ def test_recorders_with_and_without_a_plane():
     for given in (None, plane):
         view = nnopt.explore_training(recorder, plane=given)
         assert view.plane is given
-        assert ("plane" in view._parts()) == bool(given)
-        assert view._bundle()["text/plain"] == "Training of mine: 2 steps"
+        assert ("plane" in Page(view).parts) == bool(given)
+        assert displayed(view)["text/plain"] == "Training of mine: 2 steps"
         view.close()
     with pytest.raises(nnopt.Error, match="Did you mean 'update'"):
         nnopt.explore_training(recorder, show="updates")

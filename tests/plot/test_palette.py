@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import nnopt
-from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt.plot._figure import png
 from nnopt.plot._levels import clip_path, contour_levels, inside, kept_steps, sample
 from nnopt.plot._palette import COLORS, styles
@@ -48,8 +47,9 @@ def test_every_run_differs_in_greyscale_and_adam_keeps_its_colour(names):
         assert found[names.index("Adam")] == styles(["Adam"])[0]
 
 
-@pytest.mark.parametrize("surface", CATALOG.values(), ids=CATALOG)
-def test_the_lowest_contour_hugs_the_valley_floor(surface):
+@pytest.mark.parametrize("name", nnopt.surfaces.names())
+def test_the_lowest_contour_hugs_the_valley_floor(name):
+    surface = getattr(nnopt.surfaces, name)
     values = sample(surface, surface.domain, 151, 151)[2]
     levels = contour_levels(values)
     assert len(levels) >= 7
@@ -88,7 +88,7 @@ def test_figures_and_the_widget_share_their_colours():
     view = nnopt.explore("ravine", ["lion", "adam", "sgd"], steps=5)
     page = Page(view)
     ax = nnopt.plot.losses(view.race, ax=Figure().add_subplot())
-    shown = [page.parts["scene"]["colors"][page.entrant(n)["place"]] for n in view.race.labels]
+    shown = [page.color(label) for label in view.race.labels]
     assert [line.get_color() for line in ax.lines] == shown
     view.close()
 

@@ -8,12 +8,11 @@ globalThis.Worker = class {
   postMessage() {}
 };
 
-async function predicted({ kept, edits, step }) {
+async function predicted({ code, kept, edits, step }) {
   const closers = [];
   const host = {
     clock: new $clock.Clock(),
-    code: {},
-    model: {},
+    code: eval(`(${code})`),
     onClose: (it) => closers.push(it),
   };
   Object.assign(host, { schedule() {}, attempt: (job) => job() });

@@ -1,15 +1,29 @@
 """The page's own JavaScript, run under Node."""
 
 import base64
+import io
 import json
+import re
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import numpy as np
 
-from nnopt._widgets.assets import script
-from nnopt._widgets.stage import kept_state, packed
+import nnopt
+
+EXPORTED = re.compile(
+    r'<script type="module">(.*)const \[el, code\] = \[.*?\), ({.*})\];\n.*fromBase64\("(.*?)"\)',
+    re.DOTALL,
+)
+
+
+def _exported(view):
+    """The modules, the printed code and the data of the page that it exports."""
+    view.export_html(page := io.StringIO())
+    modules, code, data = EXPORTED.search(page.getvalue()).groups()
+    return modules, code, zlib.decompress(base64.b64decode(data)).decode()
 
 
 def _array(node):
@@ -21,7 +35,9 @@ class Node:
         assert shutil.which("node"), "The tests of the page need node on the PATH."
         file = Path(folder, "page.mjs")
         own = Path(__file__).with_suffix(".js").read_text("utf-8")
-        file.write_text(script("link", "projection", "symbols", "sights", "slider") + own, "utf-8")
+        view = nnopt.explore(optimizers="sgd", steps=1)
+        file.write_text(_exported(view)[0] + own, "utf-8")
+        view.close()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(["node", file], encoding="utf-8", **pipes)
 
@@ -36,9 +52,9 @@ class Node:
         return self._ask(script=code)
 
     def predict(self, view, *edits, step=None):
-        """What a page with no kernel shows after these edits. It has none of the kernel's runs."""
-        kept = kept_state(packed(view._parts(export=True)))
-        found = self._ask(kept=kept, edits=edits, step=step)
+        """What the exported page shows after these edits, with no kernel to ask."""
+        _, code, kept = _exported(view)
+        found = self._ask(code=code, kept=kept, edits=edits, step=step)
         return found | {"runs": {run["label"]: run for run in found["runs"]}}
 
     def close(self):

@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from unittest import mock
 
 import ipywidgets
 import numpy as np
@@ -18,6 +19,14 @@ def unpack(data):
         return np.frombuffer(data, node["$array"], node["length"], 8 + size + node["offset"])
 
     return json.loads(data[8 : 8 + size], object_hook=array)
+
+
+def displayed(view):
+    """What a notebook stores for the view, by MIME type."""
+    with mock.patch("IPython.display.display") as display:
+        view._ipython_display_()
+    display.assert_called_once()
+    return display.call_args.args[0]
 
 
 class Page:
@@ -67,6 +76,10 @@ class Page:
     def run(self, label):
         key = self.entrant(label)["key"]
         return self.parts.get(f"~run:{key}") or self.parts[f"run:{key}"]
+
+    def color(self, label):
+        colors = self.parts["scene"]["colors"]
+        return colors[self.entrant(label)["place"] % len(colors)]
 
     def slider(self, name):
         return next(one for one in self.parts["sliders"] if one["name"] == name)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import nnopt
-from nnopt._engine.conventions import conventions_of
 from nnopt._engine.rules import RULES
 from nnopt._experiments.noise import normals
 from nnopt._expression.expr import apply
@@ -20,7 +20,7 @@ from nnopt._expression.javascript import dialect, function
 from nnopt._expression.printers import NUMPY, evaluator
 from nnopt._widgets.ranges import SCHEDULES
 from nnopt.plot._levels import contour_levels, inside, kept_steps, relief_scale, sample
-from nnopt.plot._scales import is_lost, loss_axis
+from nnopt.plot._scales import is_lost
 from nnopt.schedules import Cosine, Function, Schedule, Sequence, StepDecay, Warmup
 from tests.widgets.page import Page
 
@@ -29,6 +29,10 @@ pytestmark = pytest.mark.peer
 TRACED = [name for name, rule in RULES.items() if rule().equations()]
 BOWL = nnopt.Surface("(x^2 + k y^2)/2 + x y / 4", params={"k": 4}, start=(1.5, -1))
 INSIDE = {"panels": ["state"], "views": ["2d"]}
+
+
+def drawn(figure, race):
+    return figure(race, ax=Figure().add_subplot())
 
 
 def assert_agree(node, view, *edits, rtol=1e-9):
@@ -44,7 +48,7 @@ def assert_agree(node, view, *edits, rtol=1e-9):
         shown, rows = found["runs"][run.label], steps[steps <= run.steps]
         assert (shown["divergedAt"], shown["forkedAt"]) == (run.diverged_at, run.forked_at)
         assert (shown["lostAt"] is not None) == is_lost(run)
-        assert shown["color"] == view._scene.styles[shown["key"]].color
+        assert shown["color"] == page.color(run.label)
         sound = rows[rows < (run.steps + 1 if run.diverged_at is None else run.diverged_at)]
         slots = {slot["name"]: slot["values"] for slot in shown["workings"]["slots"]}
         assert list(slots) == list(run.state)
@@ -94,7 +98,10 @@ def test_the_noise_is_the_same(node, seed, step):
 @pytest.mark.parametrize("name", TRACED)
 def test_every_rule_and_convention(explore, node, name, dtype):
     rule = RULES[name]
-    entrants = {key: rule(lr=0.05, convention=key) for key in conventions_of(rule)}
+    fields = Page(explore(BOWL, [rule()], **INSIDE)).parts["fields:0"]
+    menus = {field["name"]: field["choices"] for field in fields}
+    conventions = menus.get("convention", [rule().convention])
+    entrants = {key: rule(lr=0.05, convention=key) for key in conventions}
     view = explore(BOWL, entrants, dtype=dtype, noise=0.1, seed=7, **INSIDE)
     assert_agree(node, view, ["start", [-1, 2]], rtol=1e-12 if dtype == "float64" else 1e-6)
 
@@ -103,7 +110,8 @@ def test_every_rule_and_convention(explore, node, name, dtype):
 def test_every_float_setting_can_leave_its_default_with_no_kernel(explore, node, name):
     optimizer = RULES[name](lr=0.05)
     rare = {"rescale_grad": 0.5, "clip_value": 0.7}
-    floats = {setting: 0.3 for setting in optimizer._floats if setting not in rare}
+    names = Page(explore(BOWL, [optimizer], **INSIDE)).parts["rule:0"]["floats"]
+    floats = {setting: 0.3 for setting in names if setting not in rare}
     floats |= {"threshold": 6.0} if name == "RAdam" else {}
     zeros = {setting: 0.0 for setting in floats if setting in ("weight_decay", "momentum")}
     for settings in (floats, zeros, *({key: value} for key, value in rare.items())):
@@ -115,15 +123,16 @@ def test_every_float_setting_can_leave_its_default_with_no_kernel(explore, node,
 def test_every_surface_with_its_contours_minima_and_axis(explore, node, name):
     view = explore(name, ["sgd", "momentum", "adam"], steps=20, sliders={"rotation": (0, 90)})
     found = assert_agree(node, view, ["slider", "rotation", 20], ["protocol", "noise", 0.01])
-    np.testing.assert_allclose(found["frame"], view._scene.frame, atol=1e-12)
+    frame = np.reshape(drawn(nnopt.plot.trajectories, view.race).axis(), (2, 2))
+    np.testing.assert_allclose(found["frame"], frame, atol=1e-12)
     assert found["minima"][0][2] == pytest.approx(view.problem.minima[0].loss, abs=1e-9)
     assert max(view.problem(x, y) - loss for x, y, loss in found["minima"]) < 1e-6
-    axis = loss_axis(view.race, view.problem)
-    assert (found["lossAxis"]["log"], found["lossAxis"]["title"]) == (axis.log, axis.title)
-    assert found["lossAxis"]["range"] == pytest.approx([axis.low, axis.high], rel=1e-6)
+    axis, ax = found["lossAxis"], drawn(nnopt.plot.losses, view.race)
+    assert (axis["log"], axis["title"]) == (ax.get_yscale() == "log", ax.get_ylabel())
+    assert axis["range"] == pytest.approx(ax.get_ylim(), rel=1e-6)
     ground = found["ground"]
     xs, ys, values = sample(view.problem, ground["extent"], ground["columns"], ground["rows"])
-    within = values[inside(np.stack(np.meshgrid(xs, ys), axis=-1), view._scene.frame)]
+    within = values[inside(np.stack(np.meshgrid(xs, ys), axis=-1), frame)]
     np.testing.assert_allclose(ground["heights"], contour_levels(within), 1e-9, 1e-12)
     np.testing.assert_allclose(ground["relief"], relief_scale(within), 1e-6, 1e-12)
 
@@ -233,7 +242,7 @@ def test_any_edits_with_forks_boxes_and_divergence(node, edits, boxed):
     )
     page, possible = Page(twin), []
     for edit in edits:
-        listed = [entrant.key for entrant in twin._scene.listed]
+        listed = [one["key"] for one in page.parts["scene"]["entrants"] if one["listed"]]
         if not isinstance(edit[1], int) or edit[1] in listed:
             page.edit(*edit)
             possible.append(edit)

@@ -8,7 +8,7 @@ import pytest
 import nnopt
 from nnopt._engine.rules import RULES
 from nnopt.plot._levels import kept_steps
-from tests.widgets.page import Page
+from tests.widgets.page import Page, displayed
 
 SEVEN = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
 BOWL = "(x^2 + y^2)/2"
@@ -92,7 +92,7 @@ def test_switching_off_or_removing_keeps_colours_and_moves_the_selection(explore
     assert (view.selected, view.error) == (None, "")
     with pytest.raises(nnopt.Error, match="switched off"):
         _ = view.race
-    assert view._bundle()["text/plain"].startswith("Explorer of Ravine: no optimizer")
+    assert displayed(view)["text/plain"].startswith("Explorer of Ravine: no optimizer")
 
 
 def test_a_new_surface_brings_its_start_and_rates_but_a_given_rate_stays(explore):
@@ -174,7 +174,7 @@ def test_a_bad_formula_is_shown_until_it_is_mended_and_changes_nothing(explore, 
 def test_awkward_surfaces_are_drawn_without_a_warning(explore, formula):
     view = explore(formula, [nnopt.SGD(0.5), nnopt.Adam(0.1)])
     page = Page(view)
-    assert view._bundle()["image/png"]
+    assert displayed(view)["image/png"]
     assert page.message == view.error == ""
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from tests.widgets.page import Page, open_widgets
+from tests.widgets.page import Page, displayed, open_widgets
 
 BOWL = nnopt.Surface("(x^2 + k y^2)/2", params={"k": 10}, start=(1, 1))
 
@@ -41,7 +41,7 @@ def test_a_setting_slider_moves_all_that_have_it_or_one(explore):
 
 def test_rotation_turns_momentum_with_the_surface_and_not_adam(explore):
     view = explore(BOWL, [nnopt.Momentum(0.02), nnopt.Adam(0.1)], sliders={"rotation": (0, 90)})
-    upright, frame = view.race, view._scene.frame
+    upright, frame = view.race, nnopt.plot.trajectories(view.race).axis()
     view.sliders["rotation"].value = 45
     turn = np.sqrt(0.5) * np.array([[1, 1], [-1, 1]])
     moved = [
@@ -49,7 +49,7 @@ def test_rotation_turns_momentum_with_the_surface_and_not_adam(explore):
     ]
     assert moved[0] < 1e-12
     assert moved[1] > 0.05
-    assert view._scene.frame == frame
+    assert nnopt.plot.trajectories(view.race).axis() == frame
 
 
 def test_setup_makes_the_scene_and_other_sliders_hold(explore):
@@ -84,7 +84,7 @@ def test_theory_is_drawn_again_after_each_change(explore):
     assert notes["panels"][0]["series"][0]["y"][:3] == pytest.approx([1, 0.6, 0.36])
     assert (notes["marks"], notes["texts"]) == ([["lr", [[0.5, "<2/L>"]]]], ["<b>k is 4"])
     assert view.panel == "Error"
-    assert view._bundle()["image/png"]
+    assert displayed(view)["image/png"]
 
 
 def test_an_error_at_a_sliders_top_is_shown_and_raised(explore):
@@ -193,7 +193,9 @@ def test_the_page_draws_the_likeness_of_a_users_widget_and_follows_it(explore, m
     view = explore(BOWL, ["sgd"], sliders={"k": own})
     page = Page(view)
     assert view.sliders["k"] is own and page.slider("k").items() >= expected.items()
-    assert view._lent == [f"IPY_MODEL_{own.model_id}"] * (expected == {"kind": "widget"})
+    assert view.get_state()["_lent"] == [f"IPY_MODEL_{own.model_id}"] * (
+        expected == {"kind": "widget"}
+    )
     own.disabled = True
     assert page.slider("k")["disabled"]
 

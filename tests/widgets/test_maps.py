@@ -4,17 +4,10 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._widgets.explorer.pictures import maps
-from nnopt._widgets.explorer.pictures.theory import curvatures
 from tests.widgets.page import Page
 
 BOWL = nnopt.Surface("(x^2 + 100y^2)/2", start=(1, 1))
 AXES = {"lr": (0.002, 0.05, "linear"), "momentum": (0, 0.95)}
-
-
-@pytest.fixture(autouse=True)
-def small_enough_to_need_no_compiler(monkeypatch):
-    monkeypatch.setattr(maps, "_FUSED_WORK", 1_500_000)
 
 
 def cell_centres(part, logs=(False, False)):
@@ -61,11 +54,15 @@ def test_the_best_setting_from_theory_is_the_best_measured(explore, node):
 
 
 def test_theory_is_left_out_where_it_does_not_hold(explore):
-    assert curvatures(BOWL.rotated(30)) == pytest.approx((1, 100))
+    def notes(surface, optimizer):
+        return Page(explore(surface, [optimizer], panels=["map"])).parts["axes:0"]["notes"]
+
+    _, best = notes(BOWL.rotated(30), nnopt.Momentum(0.01))  # the curvatures are still 1 and 100
+    assert [*best["x"], *best["y"]] == pytest.approx([4 / 121, 81 / 121])
     for formula in ("x^2 + y^4", "x^2 - y^2", "x^2 + y^2 + |x|", "ln(x) + y^2"):
-        assert curvatures(nnopt.Surface(formula)) is None
+        assert notes(nnopt.Surface(formula), nnopt.Momentum(0.01)) == []
     for optimizer in (nnopt.Adam(0.1), nnopt.Momentum(0.01, clip_norm=1)):
-        assert Page(explore(BOWL, [optimizer], panels=["map"])).parts["axes:0"]["notes"] == []
+        assert notes(BOWL, optimizer) == []
 
 
 @pytest.mark.peer
@@ -102,10 +99,7 @@ def test_basins_split_the_double_well_at_its_ridge(explore, node, rule):
 
 @pytest.mark.peer
 @pytest.mark.parametrize("rule", [nnopt.SGD, Untraced])
-def test_with_a_fork_selected_each_cell_is_the_run_that_a_click_on_it_shows(
-    explore, node, rule, monkeypatch
-):
-    monkeypatch.setattr(maps, "_UNFUSED_WORK", 6000)
+def test_with_a_fork_selected_each_cell_is_the_run_that_a_click_on_it_shows(explore, node, rule):
     # The fork's settings alone would keep every start in the basin that it begins in.
     view = explore("himmelblau", [nnopt.Momentum(0.01)], steps=60, views=["basins"], panels=["map"])
     view.fork(at=25, optimizer=rule(0.01))
@@ -133,16 +127,35 @@ def test_with_a_fork_selected_each_cell_is_the_run_that_a_click_on_it_shows(
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("view_name", ["basins", "cloud"])
-def test_the_page_and_the_kernel_agree_on_many_runs(explore, node, view_name):
-    adam = nnopt.NAdam(0.3, clip_value=20, schedule=nnopt.schedules.Cosine(12))
+@pytest.mark.parametrize("fused", [True, False])
+def test_the_page_and_the_kernel_show_what_a_sweep_gives(explore, node, fused):
+    class Rule(nnopt.NAdam):
+        fuse = fused
+
+    settings = {"clip_value": 20, "schedule": nnopt.schedules.Cosine(12)}
     protocol = {"steps": 12, "noise": 0.5, "seed": 2**60, "box": True}
-    view = explore("himmelblau", [adam], views=[view_name], panels=["map"], **protocol)
-    found, kernel = node.predict(view), view._maps.pictures(view._scene, {view_name, "map"}).parts()
-    for name, part in kernel.items():
-        key = "places" if name == "cloud" else "ends"
-        np.testing.assert_allclose(found[name][key], part[key].ravel(), rtol=1e-6, atol=1e-9)
-    np.testing.assert_allclose(found["map"]["extent"], kernel["map"]["extent"])
+    adam = nnopt.NAdam(0.3, **settings)
+    view = explore("himmelblau", [Rule(0.3, **settings)], panels=["map"], **protocol)
+    view.view = "basins"
+    found = node.predict(view)
+    view.view = "cloud"
+    basins, outcomes, cloud = found["basins"], found["map"], node.predict(view)["cloud"]
+    assert ("map" in Page(view).parts) != fused
+
+    def sweep(starts, **options):
+        return nnopt.sweep("himmelblau", adam, starts, progress=False, **protocol | options)
+
+    def assert_ends(part, result):
+        ends = np.dstack([result.final, result.loss])
+        np.testing.assert_allclose(part["ends"], ends.ravel(), rtol=1e-6, atol=1e-9)
+
+    assert_ends(basins, sweep(np.dstack(cell_centres(basins))))
+    rates, betas = cell_centres(outcomes, (True, False))
+    assert_ends(outcomes, sweep(view.start, over={"beta1": betas[:, 0], "lr": rates[0]}))
+    np.testing.assert_allclose(outcomes["extent"], [[0.075, 1200], [0, 0.99]])
+    np.testing.assert_array_equal(cloud["steps"], np.arange(13))
+    paths = sweep(view.start, seed=2**60 + np.arange(cloud["particles"]), record=range(13)).path
+    np.testing.assert_allclose(cloud["places"], paths.swapaxes(0, 1).ravel(), rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.peer
@@ -166,11 +179,10 @@ def test_with_no_noise_the_cloud_starts_all_over_and_counts_its_losses(explore, 
     assert cloud["caption"].endswith(f"No noise. {cloud['particles']:,} diverged.")
 
 
-def test_a_rule_that_cannot_be_fused_gets_smaller_maps_from_the_kernel(explore, monkeypatch):
-    monkeypatch.setattr(maps, "_UNFUSED_WORK", 700)
+def test_a_rule_that_cannot_be_fused_gets_smaller_maps_from_the_kernel(explore):
     page = Page(explore("ravine", [Untraced(0.1)], steps=10, views=["basins"], panels=["map"]))
-    assert 40 < len(page.parts["map"]["ends"]) / 3 <= 70
-    assert 40 < len(page.parts["basins"]["ends"]) / 3 <= 70
+    assert (page.parts["map"]["rows"], page.parts["map"]["columns"]) == (19, 29)
+    assert (page.parts["basins"]["rows"], page.parts["basins"]["columns"]) == (16, 34)
     page.edit("start", [1, 1])
     assert "basins" not in page.pictures[-1]
     page.edit("rate", 0, 0.2)

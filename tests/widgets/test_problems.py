@@ -7,7 +7,7 @@ import pytest
 
 import nnopt
 from nnopt import problems
-from tests.widgets.page import Page
+from tests.widgets.page import Page, displayed
 
 X, Y = nnopt.datasets.moons(40)
 PROBLEMS = {
@@ -31,9 +31,9 @@ def test_the_same_rows_and_controls_serve_every_problem(explore, name, tmp_path)
         ("rate", 0, 5e-4), ("protocol", "noise", 0.1), ("protocol", "seed", 2), ("add", "Lion")
     )
     page.edits(("fork", 1, 3, "", False), ("rate", 3, 0.2), ("switch", 2, False), ("remove", 1))
-    for panel in view._layout.panels:
+    for panel, _ in page.parts["layout"]["panels"]:
         page.edit("show", "panel", panel)
-        assert view.error == "" and view._bundle()["image/png"]
+        assert view.error == "" and displayed(view)["image/png"]
     options = {"steps": 8, "noise": 0.1, "seed": 2}
     expected = [nnopt.run(problem, nnopt.SGD(5e-4), **options)]
     expected.append(nnopt.run(problem, nnopt.Adam(0.1), **options).fork(3, lr=0.2))
@@ -50,7 +50,7 @@ def test_the_same_rows_and_controls_serve_every_problem(explore, name, tmp_path)
     view.export_html(tmp_path / "race.html")
     assert (tmp_path / "race.html").stat().st_size < 500_000
     page.edits(("switch", 0, False), ("switch", 3, False))
-    assert view.error == "" and view._bundle()["image/png"]
+    assert view.error == "" and displayed(view)["image/png"]
     again.close()
     finished.close()
 

@@ -3,6 +3,7 @@ import gc
 import io
 import json
 import sys
+import time
 import tracemalloc
 import weakref
 
@@ -15,10 +16,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 import nnopt
-from nnopt._widgets import stage
-from nnopt._widgets.explorer.scene import runner
 from nnopt._widgets.packing import pack
-from tests.widgets.page import Page, open_widgets, unpack
+from tests.widgets.page import Page, displayed, open_widgets, unpack
 
 # The interpreter's cache of attribute names fills for thousands of updates before it levels off.
 forget_attribute_names = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
@@ -29,25 +28,36 @@ def picture_of(bundle):
     return np.asarray(picture.convert("RGB"), int)
 
 
-def test_a_fast_drag_computes_only_the_first_and_the_newest(explore, monkeypatch):
-    view = explore("ravine", ["sgd"], sliders={"lr": (0.001, 1)}, panels=["loss"])
-    page, slider, computed = Page(view, prompt=False), view.sliders["lr"], []
-    monkeypatch.setattr(stage, "_PATIENCE", 1e9)
-    monkeypatch.setattr(
-        runner, "run", lambda *a, **k: computed.append(a[1].lr) or nnopt.run(*a, **k)
-    )
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """However slow the machine, the view then never takes a silent page to be gone."""
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+
+
+def test_a_fast_drag_computes_only_the_first_and_the_newest(explore, stopped_clock):
+    computed = {}  # as an ordered set
+
+    class Logged(nnopt.SGD):
+        fuse = False
+
+        def update(self, x, g, t):
+            computed[self.lr] = None
+            return x - self.lr * g
+
+    view = explore("ravine", {"SGD": Logged(0.1)}, sliders={"lr": (0.001, 1)}, panels=["loss"])
+    page, slider = Page(view, prompt=False), view.sliders["lr"]
+    computed.clear()
     figures = plt.get_fignums()
     for slider.index in range(50):
         pass
     page.confirm()
-    assert computed == [slider.options[0][1], slider.value]
+    assert list(computed) == [slider.options[0][1], slider.value]
     assert page.entrant("SGD")["settings"]["lr"] == slider.value
     assert plt.get_fignums() == figures
 
 
-def test_a_page_that_has_gone_does_not_hold_up_the_next(explore, monkeypatch):
+def test_a_page_that_has_gone_does_not_hold_up_the_next(explore, stopped_clock):
     view = explore("ravine", ["sgd"])
-    monkeypatch.setattr(stage, "_PATIENCE", 1e9)
     Page(view, prompt=False)
     view.lr = 0.01
     view.lr = 0.02
@@ -64,28 +74,25 @@ def test_an_edit_that_the_page_repeats_counts_once(explore):
     assert (view.race.labels, page.heard) == (("SGD", "Adam", "Lion"), 2)
 
 
-def test_the_output_has_the_widget_a_picture_and_a_stable_text(explore, monkeypatch):
-    shown = []
-    monkeypatch.setattr("IPython.display.display", lambda bundle, raw: shown.append(bundle))
+def test_the_output_has_the_widget_a_picture_and_a_stable_text(explore):
     view = explore("rosenbrock", ["sgd", "adam"])
-    view._ipython_display_()
-    (bundle,) = shown
+    bundle = displayed(view)
     text = "Explorer of Rosenbrock: SGD, Adam; 40 steps from (-1.2, 1)"
     assert bundle["text/plain"] == repr(view) == text
     assert bundle["application/vnd.jupyter.widget-view+json"]["model_id"] == view.model_id
     assert (abs(picture_of(bundle) - (0xD5, 0x5E, 0x00)).max(axis=-1) < 12).sum() > 50
     assert len(bundle["image/png"]) < 80_000
     # A view can draw from this alone, while the kernel is busy with later cells.
-    kept = json.loads(view._kept)["parts"]
+    kept = json.loads(view.get_state()["_kept"])["parts"]
     assert unpack(base64.b64decode(kept["scene"]))["start"] == [-1.2, 1]
 
 
 @pytest.mark.parametrize("shown", ["3d", "basins", "cloud"])
 def test_the_stored_picture_is_of_what_is_open(explore, shown):
     view = explore("double_well", ["momentum"], steps=10, panels=["loss", "map", "state"])
-    plain = picture_of(view._bundle())
+    plain = picture_of(displayed(view))
     view.view, view.panel = shown, "map"
-    changed = (abs(picture_of(view._bundle()) - plain).max(axis=-1) > 20).mean(axis=0)
+    changed = (abs(picture_of(displayed(view)) - plain).max(axis=-1) > 20).mean(axis=0)
     assert min(changed[:300].mean(), changed[400:].mean()) > 0.05
 
 
