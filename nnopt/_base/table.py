@@ -5,7 +5,7 @@ import html
 import io
 import itertools
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nnopt._base import checks
@@ -117,6 +117,25 @@ class Table:
 
     __repr__ = to_text
     _repr_html_ = to_html
+
+
+def table_of_columns(columns: Mapping[str, Sequence[Any]], caption: str = "") -> Table:
+    """The reverse of `Table.columns`."""
+    return Table(list(columns), zip(*columns.values(), strict=True), caption)
+
+
+def table_of_rows(rows: Sequence[Mapping[str, Any]], caption: str = "") -> Table:
+    """Each row names its cells, and may lack some.
+
+    A name may start with a space to keep it apart from another. The header drops that space.
+    """
+    names: list[str] = []
+    for row in rows:  # a new column goes after the one that it follows
+        for before, name in zip([None, *row], row, strict=False):
+            if name not in names:
+                names.insert(names.index(before) + 1 if before else 0, name)
+    cells = ([row.get(name) for name in names] for row in rows)
+    return Table([name.lstrip() for name in names], cells, caption)
 
 
 class HasColumns:

@@ -1,8 +1,8 @@
-"""The pieces from which results write their own captions."""
+"""The caption writer: how the runs of any result were made, in one sentence."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,17 +114,17 @@ def _changed(opt: Optimizer, silent: Collection[str]) -> str:
 
 
 def _spends_more(opt: Optimizer) -> bool:
-    if not (opt._needs_f):
+    if not opt._needs_f:
         return False
     program = for_shape(opt.replace(), (2,), np.float64)
     return isinstance(program, str) or program.calls > 0
 
 
-def arithmetic(
+def _arithmetic(
     problem: Problem | None,
     optimizers: Mapping[str, Optimizer],
-    varied: Collection[str] = (),
-    told: Collection[str] = (),
+    varied: Collection[str],
+    told: Collection[str],
 ) -> list[str]:
     """Clauses on clipping, conventions and each changed setting, silent on `varied` and `told`."""
     limits = {"clip_norm", "clip_value"} & {*varied}
@@ -134,35 +134,60 @@ def arithmetic(
     def clause(form: str, value: Callable[[Optimizer], str], otherwise: str = "") -> str:
         return for_each({label: value(opt) for label, opt in plain.items()}, form, otherwise)
 
+    def remark(text: str, holds: Callable[[Optimizer], bool]) -> str:
+        return clause("{}", lambda opt: text if holds(opt) else "")
+
     return [
         clause("gradients clipped to {}", _clipping, "" if limits else "no clipping"),
         clause("schedule {}", lambda o: repr(o.schedule) if o.schedule else ""),
         clause("weight decay {}", lambda o: f"{o.weight_decay:g}" if o.weight_decay else ""),
         clause("{}", lambda o: _changed(o, {*varied, *told})),
-        clause(
-            "{}",
-            lambda o: (
-                "lr scales the move" * (isinstance(o, ForeignOptimizer) and not o._takes_rate)
-            ),
+        remark(
+            "lr scales the move", lambda o: isinstance(o, ForeignOptimizer) and not o._takes_rate
         ),
-        clause("{}", lambda o: "no matrix, so a fallback like Adam" * on_vectors(problem, o)),
-        clause(
-            "{}", lambda o: "extra evaluations in a step" * ("f" not in told and _spends_more(o))
-        ),
+        remark("no matrix, so a fallback like Adam", lambda o: on_vectors(problem, o)),
+        remark("extra evaluations in a step", lambda o: "f" not in told and _spends_more(o)),
         clause("{} convention", lambda o: "" if "convention" in varied else o.convention),
     ]
 
 
-def box_text(box: Bounds | None) -> str:
-    """Or "" for none."""
-    return "" if not box else str(box[0] if len(box) == 1 else box) if len(box) <= 3 else "a box"
+def _box_text(box: Bounds | None) -> str:
+    if not box:
+        return ""
+    return "a box" if len(box) > 3 else str(box[0] if len(box) == 1 else box)
 
 
-def conditions(box: Bounds | None, dtype: np.dtype[Any]) -> list[str]:
-    """Clauses on the box and the precision."""
-    return [f"kept inside {box_text(box)}" if box else "", "float32" if dtype == np.float32 else ""]
+class Setup(NamedTuple):
+    """How one optimizer was run."""
+
+    optimizer: Optimizer
+    clauses: Sequence[str]  # on its steps, starts and batches; empty ones are left out
+    noise: str | None = None  # "" if there was none, and None if that goes without saying
+    box: Bounds | None = None
+    dtype: np.dtype[Any] | None = None
 
 
-def sentence(subject: str, clauses: Iterable[str]) -> str:
-    """The clauses that are not empty, after a subject."""
-    return f"{subject}: {'; '.join(filter(None, clauses))}."
+def caption(
+    subject: str,
+    problem: Problem | None,
+    setups: Mapping[str, Setup],
+    varied: Collection[str] = (),
+    told: Collection[str] = (),
+    closing: Iterable[str] = (),
+) -> str:
+    """What all the labels share is said once, and the rest with the labels that it holds for.
+
+    The caller itself speaks of the settings that are `varied` or `told`.
+    """
+
+    def clause(form: str, texts: Iterable[str], otherwise: str = "") -> str:
+        return for_each(dict(zip(setups, texts, strict=True)), form, otherwise)
+
+    optimizers, openings, noises, boxes, dtypes = zip(*setups.values(), strict=True)
+    clauses = [clause("{}", texts) for texts in zip(*openings, strict=True)]
+    if None not in noises:
+        clauses.append(clause("{}", noises, "no noise"))
+    clauses.append(clause("kept inside {}", map(_box_text, boxes)))
+    clauses.append(clause("{}", ("float32" if one == np.float32 else "" for one in dtypes)))
+    clauses += _arithmetic(problem, dict(zip(setups, optimizers, strict=True)), varied, told)
+    return f"{subject}: {'; '.join(filter(None, [*clauses, *closing]))}."

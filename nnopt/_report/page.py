@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks
 from nnopt._base.atomic import as_file, as_path, file_errors, replacing, write_text
-from nnopt._base.table import Table
+from nnopt._base.table import Table, table_of_columns
 from nnopt._base.words import counted
 from nnopt._engine.tracing import is_ours
 from nnopt._experiments.runs.ranking import NOT_APART
@@ -72,7 +72,7 @@ class _Page:
 
     def table(self, stem: str, table: Table, captioned: bool = True) -> str:
         kept = {k: v for k, v in table.columns().items() if not k.endswith(FOR_TARGET)}
-        shown = Table([*kept], zip(*kept.values(), strict=True)).to_html()
+        shown = table_of_columns(kept).to_html()
         note = f'<p class="note">{html.escape(table.caption)}</p>' * captioned
         links = self._links(stem, tex=table.to_latex().encode(), csv=table.to_csv().encode())
         return f'<div class="table">{shown}</div>{note}{links}'

@@ -15,8 +15,8 @@ from nnopt._base.words import shortened
 from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.sweeps.result import Sweep
-from nnopt._experiments.tuning.search import best_first
 from nnopt._experiments.tuning.tune import TunedRace
+from nnopt._experiments.tuning.tuner import best_first
 from nnopt.plot import _cells, _legends
 from nnopt.plot._curve import Curve, draw_curve
 from nnopt.plot._figure import literal, new_axes, tidy

@@ -71,7 +71,7 @@ def test_minus_signs_settings_and_options_in_any_order(command, start):
     opt = nnopt.RMSprop(0.01, centered=True, convention="keras", schedule=schedule)
     expected = nnopt.run("-cos(x)*y", opt, (-1, -0.2), 10, noise=0.1, seed=4)
     np.testing.assert_array_equal(first.path, expected.path)
-    assert second.optimizer.lr == expected.surface.rate_for("sgd")
+    assert second.optimizer.lr == expected.problem.rate_for("sgd")
 
 
 def test_tuning_and_its_warning(command):

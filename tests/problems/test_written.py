@@ -147,7 +147,7 @@ def test_a_regression_is_framed_around_its_minimum_under_its_own_names(samples):
     race = nnopt.compare(surface, [nnopt.SGD(0.1)], steps=3)
     ax = nnopt.plot.trajectories(race)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("w", "b")
-    assert {"x", "y"} <= race.table().columns().keys() & race.columns().keys()
+    assert {"w", "b"} <= race.table().columns().keys() and {"x", "y"} <= race.columns().keys()
 
 
 def test_a_loss_with_few_digits_gets_a_step_to_suit_it():

@@ -43,5 +43,6 @@ def test_the_released_examples_and_lessons_run(code, tmp_path, monkeypatch, caps
 def test_results_are_those_of_the_release(name):
     text, numbers = outputs(name)
     with np.load(HERE / "4bb4958.npz") as released:
-        assert text == released[f"{name}: text"].item()
+        # The changelog lists this one change: a tournament's factor "surface" is now "problem".
+        assert text == re.sub(r"\bsurface(?=  | \d+%)", "problem", released[f"{name}: text"].item())
         np.testing.assert_allclose(numbers, released[f"{name}: numbers"], 1e-7, 1e-10)

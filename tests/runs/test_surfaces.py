@@ -107,7 +107,7 @@ def test_an_edited_global_counts_but_leaves_an_earlier_run_alone(monkeypatch):
     surface = nnopt.Surface(lambda x, y: (x - DEPTH) ** 2 + y**2)
     run, before = nnopt.run(surface, nnopt.SGD(0.5), steps=1), surface.minima[0].x
     monkeypatch.setitem(globals(), "DEPTH", 2.0)
-    assert (before, surface.minima[0].x, surface(2, 0), run.surface(2, 0)) == (1, 2, 0, 1)
+    assert (before, surface.minima[0].x, surface(2, 0), run.problem(2, 0)) == (1, 2, 0, 1)
     assert nnopt.run(surface, nnopt.SGD(0.5), steps=1).path[1, 0] == 2
 
 

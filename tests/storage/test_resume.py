@@ -183,7 +183,7 @@ def test_races_and_forks_come_back_whole():
     race = nnopt.Race([*runs, runs[0].fork(8, nnopt.Adam(0.01))])
     back = nnopt.load(saved(race))
     assert (repr(back), back.to_csv()) == (repr(race), race.to_csv())
-    assert (back.surface.minima, source_code(back.surface)) == (
+    assert (back.problem.minima, source_code(back.problem)) == (
         surface.minima,
         source_code(surface),
     )

@@ -116,7 +116,7 @@ def test_the_edge_is_reported_once_and_starts_are_spread_over_each_domain():
             ["booth", "branin"], "sgd", starts=4, steps=2, rotations=0, over={"lr": (1e-9, 1e-8)}
         )
     assert len(caught) == 1 and result.on_edge.all()
-    starts = [contest.start for contest in result.contests if contest.surface == "Branin"]
+    starts = [contest.start for contest in result.contests if contest.problem == "Branin"]
     assert starts[0] == nnopt.surfaces.branin.start and len(set(starts)) == 4
     assert all(-5 < x < 10 and 0 < y < 15 for x, y in starts)
 

@@ -12,13 +12,14 @@ from nnopt._experiments.runs.recording import run_state, snapshots_of
 from nnopt._experiments.runs.run import Run
 
 _RUN = (
-    *("optimizer", "label", "surface", "noise", "seed", "box"),
+    *("optimizer", "label", "noise", "seed", "box"),
     *("path", "loss", "grad", "lr", "diverged_at", "forked_at"),
 )
 
 
 def _run_data(run: Run) -> dict[str, Any]:
-    data = {name: getattr(run, name) for name in _RUN} | {"state": dict(run.state)}
+    data = {name: getattr(run, name) for name in _RUN} | {"surface": run.problem}
+    data["state"] = dict(run.state)
     data |= {"parent": run._parent, "born": run._born, "metrics": dict(run.metrics)}
     data |= {"costs": run._costs, "scored": run._scored, "recorder": run._recorder}
     return data | ({"path": None} if run._recorder else {})  # it is the recorder's snapshots
@@ -31,6 +32,7 @@ def _run_from(data: dict[str, Any], _: Any) -> Run:
     taken = steps if data["diverged_at"] is None else data["diverged_at"]
     run = Run(
         **{name: data[name] for name in _RUN},
+        problem=data["surface"],
         state=run_state(data["state"], not recorder),
         metrics=data.get("metrics", {}),
         _parent=data["parent"],

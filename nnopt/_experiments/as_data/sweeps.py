@@ -19,7 +19,7 @@ from nnopt._experiments.tuning.workloads import Workload
 from nnopt._problems.surfaces.minima import Minimum
 
 _SWEEP = (
-    *("surface", "optimizer", "starts", "steps", "noise", "seed", "box", "tolerance", "record"),
+    *("optimizer", "starts", "steps", "noise", "seed", "box", "tolerance", "record"),
     *("final", "loss", "best_loss", "steps_to_tolerance", "diverged_at", "path", "path_loss"),
 )
 
@@ -36,11 +36,13 @@ def _unpacked(columns: Mapping[str, Any]) -> dict[str, Array]:
 def _sweep_data(sweep: Sweep) -> dict[str, Any]:
     # With the minima, basins need no code of the surface.
     extra = {"over": _packed(sweep.over), "minima": np.reshape(sweep.minima, (-1, 3))}
-    return {name: getattr(sweep, name) for name in _SWEEP} | extra
+    return {"surface": sweep.problem} | {name: getattr(sweep, name) for name in _SWEEP} | extra
 
 
 def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
-    sweep = Sweep(**{name: data[name] for name in _SWEEP}, over=_unpacked(data["over"]))
+    sweep = Sweep(
+        data["surface"], **{name: data[name] for name in _SWEEP}, over=_unpacked(data["over"])
+    )
     vars(sweep)["minima"] = tuple(Minimum(*row) for row in data["minima"].tolist())
     shape, marks = (*map(len, sweep.over.values()), *sweep.starts.shape[:-1]), len(sweep.record)
     tracked = () if sweep.best_loss is None else (sweep.best_loss, sweep.steps_to_tolerance)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._base.table import HasColumns, Table
+from nnopt._base.table import HasColumns, Table, table_of_columns
 from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import captions
@@ -76,7 +76,7 @@ class History(HasColumns):
         """The scores at the start and after each epoch."""
         columns = {n.replace("_", " "): rows.tolist() for n, rows in self.columns().items()}
         del columns["optimizer"]
-        return Table(list(columns), zip(*columns.values(), strict=True), self.caption)
+        return table_of_columns(columns, self.caption)
 
     @property
     def caption(self) -> str:
@@ -87,9 +87,9 @@ class History(HasColumns):
             f"{counted(self.epochs, 'epoch')}, {counted(self.steps, 'step')}",
             f"batches of {size:,}, seed {self.seed}" if size else "all the samples at every step",
             f"lr from {self.lr[0]:.4g} to {opt.lr:.4g}" if changed else f"lr={opt.lr:.4g}",
-            *captions.arithmetic(None, {self.label: opt}),
         ]
-        return captions.sentence(f"{opt.name} on {self._blank!r}", clauses)
+        setups = {self.label: captions.Setup(opt, clauses)}
+        return captions.caption(f"{opt.name} on {self._blank!r}", None, setups)
 
     def __repr__(self) -> str:
         if self.diverged_at is not None:

@@ -100,32 +100,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
     @property
     def caption(self) -> str:
         """The protocol, in a sentence fit to stand under a figure."""
-
-        def clause(form: str, value: Any, otherwise: str = "") -> str:
-            return captions.for_each({one.label: value(one) for one in self._runs}, form, otherwise)
-
-        problem = self.problem
-        is_drawn = problem._draw and problem._batches.per_epoch == 1
-
-        def seed(run: Run) -> str:
-            return seeds_text(self._seeds or [run.seed])
-
-        def start(run: Run) -> str:
-            first, *others = (one._points[0] for one in self.repeats[run.label])
-            differs = any((first != other).any() for other in others)
-            return captions.start_text(problem, first[:0] if differs else first)
-
-        clauses = [
-            clause("{}", lambda r: f"{r.steps} steps from {start(r)}"),
-            clause("{}", lambda r: captions.data_text(r.problem, seed(r))),
-            clause("{}", lambda r: seed(r) if is_drawn else ""),
-            clause("noise {}", lambda r: f"{r.noise:g}, {seed(r)}" * bool(r.noise), "no noise"),
-            clause("kept inside {}", lambda r: captions.box_text(r.box)),
-            clause("{}", lambda r: "float32" * (r.path.dtype == np.float32)),
-            *captions.arithmetic(
-                problem, {one.label: one.optimizer for one in self._runs}, told=["f"]
-            ),
-        ]
+        problem, closing = self.problem, []
         spent = {
             one.label: f"{one._costs[-1, 1] / one._costs[-1, 0]:.3g}"
             for one in self._runs
@@ -133,18 +108,30 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         }
         if len({*spent.values()}) > 1:
             counts = captions.for_each(spent, "{}")
-            clauses.append(f"unequal numbers of evaluations for a step ({counts})")
-        if self._seeds:
+            closing.append(f"unequal numbers of evaluations for a step ({counts})")
+        if count := len(self._seeds):
             same = all(
                 np.array_equal(one.loss, group[0].loss, equal_nan=True)
                 for group in self.repeats.values()
                 for one in group
             )
-            count = len(self._seeds)
-            clauses.append(
+            closing.append(
                 f"all {count} seeds give the same runs" if same else f"the median run of {count}"
             )
-        return captions.sentence(captions.problem_text(problem), clauses)
+        setups = {one.label: self._setup(one) for one in self._runs}
+        return captions.caption(captions.problem_text(problem), problem, setups, (), ["f"], closing)
+
+    def _setup(self, run: Run) -> captions.Setup:
+        problem, seeds = run.problem, seeds_text(self._seeds or [run.seed])
+        first, *others = (one._points[0] for one in self.repeats[run.label])
+        start = first[:0] if any((first != other).any() for other in others) else first
+        clauses = [
+            f"{run.steps} steps from {captions.start_text(problem, start)}",
+            captions.data_text(problem, seeds),
+            seeds if problem._draw and problem._batches.per_epoch == 1 else "",
+        ]
+        noise = f"noise {run.noise:g}, {seeds}" if run.noise else ""
+        return captions.Setup(run.optimizer, clauses, noise, run.box, run.path.dtype)
 
     def table(self) -> Table:
         """The ranking. Runs that end alike share a rank.
@@ -167,7 +154,7 @@ def race_seeds(seeds: Any, seed: int) -> tuple[int, ...]:
 
 
 def compare(
-    surface: Any,
+    problem: Any,
     optimizers: Any = None,
     start: Any = None,
     steps: int = 500,
@@ -184,7 +171,7 @@ def compare(
     Adagrad, RMSprop, Adam, AdamW and Adadelta race. For a fair ranking, see `nnopt.tune`.
     `seeds` lists seeds to repeat the race on, or counts them from `seed`.
     """
-    problem = as_problem(surface, start)._frozen()
+    problem = as_problem(problem, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     field, seeds = entrants(optimizers, problem), race_seeds(seeds, shared.seed)
     require_room(problem, [*field.values()] * len(seeds), shared.steps)

@@ -38,8 +38,8 @@ class Run(HasColumns):
     optimizer: Optimizer
     """Unstepped. For a fork, the one that takes over."""
     label: str
-    surface: Any
-    """The same as `problem`."""
+    problem: Problem
+    """The problem or surface that it ran on."""
     noise: float
     seed: int
     box: Bounds | None
@@ -83,12 +83,6 @@ class Run(HasColumns):
         more |= {"metrics": dict(found.metrics), "_costs": found.costs, "_scored": found.scored}
         more |= {"_recorder": found.recorder, "_looked": found.looked}
         return cls(opt, label, problem, noise, seed, box, *rows, **more)
-
-    @property
-    def problem(self) -> Problem:
-        """The problem or surface that it ran on."""
-        found: Problem = self.surface
-        return found
 
     @property
     def _trial(self) -> Trial:
@@ -245,13 +239,13 @@ class Run(HasColumns):
 
 
 def run_of(trial: Trial, label: str | None = None) -> Run:
-    """A trial in full."""
+    """Run one configuration, recording every step."""
     found = record(trial, trial.beginning())
     return Run._of(trial, trial.optimizer.name if label is None else str(label), found)
 
 
 def run(
-    surface: Any,
+    problem: Any,
     optimizer: Any,
     start: Any = None,
     steps: int = 500,
@@ -274,7 +268,7 @@ def run(
            [0.5 , 0.5 ],
            [0.25, 0.25]])
     """
-    problem = as_problem(surface, start)._frozen()
+    problem = as_problem(problem, start)._frozen()
     trial = Trial.of(
         problem, as_optimizer(optimizer, problem), start, steps, noise, seed, box, dtype
     )

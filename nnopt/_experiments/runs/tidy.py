@@ -29,7 +29,8 @@ def run_columns(run: "Run") -> dict[str, Array]:
             continue
         endings = {1: [""], 2: ["_x", "_y"]}.get(len(flat), [f"_{i}" for i in range(len(flat))])
         for ending, column in zip(endings, flat, strict=True):
-            table["state_" * (name + ending in table) + name + ending] = column
+            title = name + ending
+            table[f"state_{title}" if title in table else title] = column
     return {name: column.copy() for name, column in table.items()}
 
 

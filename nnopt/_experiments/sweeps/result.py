@@ -15,7 +15,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array, Box
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
-from nnopt._base.table import HasColumns, Table
+from nnopt._base.table import HasColumns, Table, table_of_columns
 from nnopt._base.words import counted
 from nnopt._engine.compiling import for_any_size
 from nnopt._engine.optimizer import Optimizer
@@ -64,8 +64,8 @@ def rule_graph(trial: Trial) -> Graph | None:
 class Sweep(HasColumns):
     """What `nnopt.sweep` gives. Results have an axis for each entry of `over`, then the starts'."""
 
-    surface: Any
-    """The same as `problem`."""
+    problem: Problem
+    """The problem or surface that was swept."""
     optimizer: Optimizer
     """Unstepped, with the settings that were not swept."""
     starts: Array
@@ -92,12 +92,6 @@ class Sweep(HasColumns):
     path_loss: Array
     """The losses at the steps of `record`."""
     _graph: Graph | None = None  # of a user's rule, as the sweep began
-
-    @property
-    def problem(self) -> Problem:
-        """The problem or surface that was swept."""
-        found: Problem = self.surface
-        return found
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -154,7 +148,7 @@ class Sweep(HasColumns):
         details = ", ".join(setting_text(*item) for item in chosen.items())
         label = f"{self.optimizer.name} ({details})" if details else None
         trial = Trial(
-            self.surface, self.optimizer, self.steps, self.noise, 0, self.box, self.loss.dtype
+            self.problem, self.optimizer, self.steps, self.noise, 0, self.box, self.loss.dtype
         )
         run = run_of(cell(trial, values | {START: self.starts[at]}), label)
         end = run._points[-1] * (1 if run.diverged_at is None else np.nan)
@@ -206,17 +200,12 @@ class Sweep(HasColumns):
             )
         results |= {"seed": np.asarray(self.seed)} if np.ndim(self.seed) else {}
         results |= {u: self.final[..., i] for i, u in enumerate(axes)}
-        for name in (
-            "loss",
-            "best_loss",
-            "steps_to_tolerance",
-            "diverged_at",
-            *["basin"] * bool(axes),
-        ):
+        names = ["loss", "best_loss", "steps_to_tolerance", "diverged_at"]
+        for name in [*names, "basin"] if axes else names:
             if (values := getattr(self, name)) is not None:
                 results[name] = values
         table = {
-            "setting_" * (name in results) + name: values[i]
+            f"setting_{name}" if name in results else name: values[i]
             for (name, values), i in zip(self.over.items(), index, strict=False)
         }
         return table | {name: picked(values) for name, values in results.items()}
@@ -240,38 +229,40 @@ class Sweep(HasColumns):
             columns[name] = [None if value < 0 else value for value in columns[name]]
         for name in columns.keys() & ("x", "y", "loss"):
             columns[name] = [None if value != value else value for value in columns[name]]
-        return Table(list(columns), zip(*columns.values(), strict=True), self.caption)
+        return table_of_columns(columns, self.caption)
 
     @property
     def caption(self) -> str:
         """The protocol, in a sentence fit to stand under a figure."""
         problem, points = self.problem, self.starts.reshape(math.prod(self.starts.shape[:-1]), -1)
         low, high = (captions.start_text(problem, ends) for ends in (points.min(0), points.max(0)))
-        between = f" between {low} and {high}" * (problem.size <= 3)
-        where = low if (points == points[0]).all() else counted(len(points), "start") + between
-        keys = {axis_key(name, self.optimizer) for name in self.over}
+        where = low
+        if (points != points[0]).any():
+            where = counted(len(points), "start")
+            if problem.size <= 3:
+                where += f" between {low} and {high}"
+        opt, keys = self.optimizer, {axis_key(name, self.optimizer) for name in self.over}
         seeds = counted(np.size(self.seed), "seed") if np.ndim(self.seed) else f"seed {self.seed}"
-        noise = [f"noise {self.noise:g}"] * (NOISE not in keys) + [seeds] * (SEED not in keys)
-        opt = self.optimizer
+        clauses = [
+            f"{counted(self.steps, 'step')} from {where}",
+            *(captions.values_text(*item) for item in self.over.items()),
+            captions.data_text(problem, "in each seed's order" if SEED in keys else seeds),
+        ]
+        noise: str | None = ""
+        if self.noise or NOISE in keys:
+            texts = {NOISE: f"noise {self.noise:g}", SEED: seeds}
+            noise = ", ".join(text for key, text in texts.items() if key not in keys) or None
         own = {"lr": opt.lr} | {
             name: value for name, value in opt._given.items() if opt._fields[name].group != "engine"
         }
         settings = ", ".join(setting_text(*item) for item in own.items() if item[0] not in keys)
         who = f"{opt.name} ({settings})" if settings else opt.name
-        return captions.sentence(
-            f"{who} on {captions.problem_text(problem)}",
-            [
-                f"{counted(self.steps, 'step')} from {where}",
-                *(captions.values_text(*item) for item in self.over.items()),
-                captions.data_text(problem, "in each seed's order" if SEED in keys else seeds),
-                ", ".join(noise) if self.noise or NOISE in keys else "no noise",
-                *captions.conditions(self.box, self.loss.dtype),
-                *captions.arithmetic(problem, {opt.name: opt}, keys, own),
-            ],
-        )
+        setups = {opt.name: captions.Setup(opt, clauses, noise, self.box, self.loss.dtype)}
+        subject = f"{who} on {captions.problem_text(problem)}"
+        return captions.caption(subject, problem, setups, keys, own)
 
     def __repr__(self) -> str:
-        return f"<Sweep of {self.optimizer.name} on {self.surface.name}, {summary_of(self)}>"
+        return f"<Sweep of {self.optimizer.name} on {self.problem.name}, {summary_of(self)}>"
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(summary_of(self))}. The best:</p>{self.table(5).to_html()}"

@@ -48,7 +48,7 @@ def _checked_list(name: str, values: Any) -> Sequence[Any]:
 
 
 def sweep(
-    surface: Any,
+    problem: Any,
     optimizer: Any,
     starts: Any = None,
     over: Mapping[str, Any] | None = None,
@@ -81,7 +81,7 @@ def sweep(
     array([[0.125, 0.5  ],
            [0.   , 0.   ]])
     """
-    problem = problem_for_starts(surface, starts)._frozen()
+    problem = problem_for_starts(problem, starts)._frozen()
     trial = Trial.of(problem, as_optimizer(optimizer, problem), None, steps, noise, 0, box, dtype)
     _, optimizer, steps, noise, _, walls, *_ = trial
     tolerance, recorded = checks.number("tolerance", tolerance, 0), _checked_record(record, steps)

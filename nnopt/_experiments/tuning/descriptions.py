@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnopt._base.words import counted
 from nnopt._experiments import captions
 from nnopt._experiments.seeds import seeds_text
 from nnopt._experiments.tuning.protocols import Contest
@@ -17,21 +18,28 @@ def protocol_text(result: "Tournament", brief: bool = False) -> str:
     levels = result._levels
     varied = {name for axis in result._trials.values() for name in axis}
     varied |= {"clip_norm"} if any(limit is not None for limit in levels.clip_norms) else set()
-    protocol = captions.sentence(
-        "On each problem"
-        if brief
-        else ", ".join(dict.fromkeys(c.surface for c in result.contests)),
-        [clause for i, clause in enumerate(levels.clauses()) if not (brief and i == 1)]
-        + captions.conditions(None, result.loss.dtype)
-        + captions.arithmetic(levels.surfaces[0], result.optimizers, varied),
-    )
+    subject, clauses = "On each problem", [levels.steps_text()]
+    if not brief:
+        subject = ", ".join(dict.fromkeys(contest.problem for contest in result.contests))
+        clauses.append(levels.data_text())
+    if any(levels.rotations):
+        clauses.append(f"rotated by {', '.join(f'{angle:g}°' for angle in levels.rotations)}")
+    if any(levels.clip_norms):
+        limits = (f"{limit:g}" if limit else "none" for limit in levels.clip_norms)
+        clauses.append(f"clipping to norm: {', '.join(limits)}")
+    noise = f"noise {levels.noise:g}, {counted(len(levels.seeds), 'seed')}" if levels.noise else ""
+    setups = {
+        label: captions.Setup(opt, clauses, noise, None, result.loss.dtype)
+        for label, opt in result.optimizers.items()
+    }
     score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
+    reported = ""
     if levels.tuning_seeds:
         score = f"median final loss on {seeds_text(levels.tuning_seeds)}"
-    reported = f" Reported on {seeds_text(levels.seeds)}." * bool(levels.tuning_seeds)
+        reported = f" Reported on {seeds_text(levels.seeds)}."
     return (
-        f"{protocol} Tuned for the {score} of each protocol with {result._search}.{reported} "
-        f"Losses within {result.tolerance:g} tie."
+        f"{captions.caption(subject, levels.surfaces[0], setups, varied)} Tuned for the {score} of "
+        f"each protocol with {result._search}.{reported} Losses within {result.tolerance:g} tie."
     )
 
 
@@ -40,7 +48,7 @@ def factors_of(result: "Tournament") -> dict[str, list[Any]]:
     columns = dict(zip(Contest._fields, map(list, zip(*result.contests, strict=True)), strict=True))
     columns["start"] = [captions.point_text(point) for point in columns["start"]]
     varying = {name: column for name, column in columns.items() if len(set(column)) > 1}
-    return varying or {"surface": columns["surface"]}
+    return varying or {"problem": columns["problem"]}
 
 
 def workload_names(result: "Tournament") -> list[str]:
@@ -50,7 +58,7 @@ def workload_names(result: "Tournament") -> list[str]:
         "clip_norm": "clip {}",
         "start": "from {}",
     }
-    columns = {"surface": [one.surface for one in result.contests]} | factors_of(result)
+    columns = {"problem": [one.problem for one in result.contests]} | factors_of(result)
     parts = [[*map(forms.get(k, "{}").format, v)] for k, v in columns.items() if k != "seed"]
     names = [", ".join(row).replace("clip None", "no clip") for row in zip(*parts, strict=True)]
     return names[:: len(result._levels.seeds)]

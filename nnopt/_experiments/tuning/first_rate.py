@@ -1,134 +1,95 @@
-"""Pick a rate for a first picture: a calm path that stays in view and arrives in good time.
+"""A learning rate for a first picture, from a small sweep. For a fair one there is `tune`."""
 
-This is no tuning. For a fair comparison there is `nnopt.tune`.
-"""
-
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nnopt._base.checks import Array, Box
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.entrants import as_optimizer
-from nnopt._experiments.runs.run import Run, run_of
-from nnopt._experiments.sweeps.eager import ends_of_one
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
+from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
-from nnopt._problems.losses import Differenced
+from nnopt._experiments.tuning.tuner import Tuning, own_start, try_all
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
-from nnopt._problems.surfaces.minima import is_on_edge
 from nnopt._problems.surfaces.surface import Surface
 
-STEPS = 500
-_GLANCE = 100  # steps, where each is dear
-_IN_GOOD_TIME = 0.4 * STEPS
-_NEAR_ONE = (1.0, 0.7, 0.5, 0.3, 0.2, 0.1)
-_FINE = (1, 1.5, 2, 3, 5, 7)
+_TIE = 1e-3  # of the best drop in the loss
 
 
-def _badness(trial: Run, minima: Any) -> tuple[float, ...]:
-    """Lower is better."""
-    low, high = np.transpose(trial.surface.domain)
-    span = math.dist(low, high)
-    if trial.diverged_at is not None:
-        return 3, trial.optimizer.lr
-    outside = ((trial.path < low - span / 50) | (trial.path > high + span / 50)).any(axis=1)
-    if outside.any() and not outside[0]:
-        return 2, trial.optimizer.lr
-    # Shaking lengthens a path, and a leap hides how it got there. Both count against it.
-    strides = np.hypot(*np.diff(trial.path, axis=0).T) / span
-    length, leaps = strides.sum(), strides.max() > 0.12
-    if len(minima):
-        distance = np.hypot(*(trial.path[:, None] - minima).T).min(axis=0) / span
-        away = np.flatnonzero(distance > min(0.015, distance[0] / 8))
-        if (not len(away) or away[-1] < _IN_GOOD_TIME) and length < 2 and not leaps:
-            return 0, trial.optimizer.lr
-    if trial.final_loss > trial.loss[0]:
-        return 1, 3, trial.final_loss
-    if length < 0.05:  # it hardly moves, which shows least of all
-        return 1, 2, -length
-    if not len(minima):
-        return 1, leaps, max(length, 1.5), trial.final_loss
-    return 1, leaps, math.log(distance[-STEPS // 2 :].mean() + 0.003) + length / 4, trial.final_loss
+def _drops(trial: Trial, rates: Sequence[float], picture: Box | None) -> Array:
+    """How far each lowers the loss, or -inf if it does not, or leaps away.
+
+    The highest loss of the second half counts, so that a run can't win by one lucky step.
+    """
+    last = trial.steps
+    if picture:
+        wanted = OutcomeSpec(tuple(range(last + 1)), width=trial.problem.size)
+    else:
+        wanted = OutcomeSpec((0, 1, 2, last // 2, 3 * last // 4, last - 1, last))
+    tuning = Tuning(trial, {"lr": np.array(rates)}, (trial.seed,), own_start(trial), wanted)
+    (tried,) = try_all(Study("cpu", None, False), [tuning])
+    losses = tried.losses[:, 0, 0]
+    drops = losses[:, 0] - losses[:, wanted.marks.index(last // 2) :].max(axis=1)
+    works = drops >= 0  # not after divergence, which gives NaN
+    if picture:
+        low, high = np.transpose(picture[: wanted.width])
+        margin, path = (high - low) / 50, tried.points[:, 0, 0]
+        outside = ((path < low - margin) | (path > high + margin)).any(axis=-1)
+        works &= outside[:, 0] | ~outside.any(axis=1)
+    else:  # with no picture to leave, the sign of a leap is a loss that doubles
+        works &= losses.max(axis=1) <= losses[:, 0] + abs(losses[:, 0])
+    return np.where(works, drops, -np.inf)
 
 
-def searched_rate(surface: Surface, optimizer: Optimizer) -> float:
-    """The best of the powers of ten, and then of the round rates on both sides of it."""
-    if not surface.grad(*surface.start).any():  # no rate moves it, so there is nothing to judge
+def _round_rates(digits: Sequence[int], low: int, high: int) -> list[float]:
+    return [float(f"{digit}e{power}") for power in range(low, high + 1) for digit in digits]
+
+
+def _chosen(drops: dict[float, float]) -> float:
+    """The lowest rate that does about as well as any."""
+    best = max(drops.values())
+    return min(rate for rate, drop in drops.items() if drop >= best - _TIE * abs(best))
+
+
+def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
+    is_drawn = isinstance(problem, Surface) or problem._fused_form()
+    plane = plane_of(problem) if is_drawn else None
+    picture = plane.domain if plane else None
+    steps = 500 if picture else 200 if problem._data is None else 100
+    trial = Trial.of(problem._frozen(), optimizer, None, steps, 0, 0, None, np.float64)
+    drops: dict[float, float] = {}
+
+    def add(rates: Sequence[float]) -> None:
+        drops.update(zip(rates, _drops(trial, rates, picture).tolist(), strict=True))
+
+    if optimizer._finds_rate:  # its lr only scales the step that it finds, so 1 is natural
+        add([1.0, 0.7, 0.5, 0.3, 0.2, 0.1] if picture else [1.0])
+        if good := [rate for rate, drop in drops.items() if drop >= 0]:
+            return max(good)
+    # Runs on a picture are cheap, so more of them are taken.
+    coarse, fine = ((1, 3), (2, 5, 7)) if picture else ((1,), (3,))
+    add(_round_rates(coarse, -5, 0))
+    if _chosen(drops) == min(drops):
+        add(_round_rates(coarse, -12, -6))
+    elif _chosen(drops) == max(drops):
+        add(_round_rates(coarse, 1, 4))
+    if max(drops.values()) == 0:  # no rate moves it
         return optimizer.lr
-    # A run does not stop at the domain's edge.
-    minima = np.array([m[:2] for m in surface.minima if not is_on_edge(m, surface.domain)])
-    trial = Trial.of(surface, optimizer, None, STEPS, 0, 0, None, np.float64)
-    scores: dict[float, tuple[float, ...]] = {}
-    # The first that stays in the picture.
-    for lr in _NEAR_ONE if optimizer._finds_rate else ():
-        own = run_of(trial._replace(optimizer=optimizer.replace(lr=lr)))
-        if _badness(own, minima)[0] < 2 and own.final_loss <= own.loss[0]:
-            return lr
-
-    def best(rates: list[float]) -> float:
-        for lr in rates:
-            if lr not in scores:
-                scores[lr] = _badness(
-                    run_of(trial._replace(optimizer=optimizer.replace(lr=lr))), minima
-                )
-            if scores[lr][0] == 0 or (scores[lr][0] == 3 and min(scores.values())[0] < 3):
-                break  # the rates rise, so none beyond can be better
-        return min(scores, key=scores.__getitem__)
-
-    power = round(math.log10(best([float(f"1e{n}") for n in range(-8, 5)])))
-    return best([float(f"{digit}e{n}") for n in (power - 1, power) for digit in _FINE])
-
-
-def lowering_rate(problem: Problem, optimizer: Optimizer) -> float:
-    """With no picture to judge: the rate that gets lowest soon, and with no leap uphill."""
-    is_dear = (
-        problem._data is not None or problem.size > 1000 or isinstance(problem._loss(), Differenced)
-    )
-    steps = _GLANCE if is_dear else STEPS
-    trial = Trial.of(problem, optimizer, None, steps, 0, 0, None, np.float64)
-    marks, ends = (0, 1, 2, 4, steps // 5, steps), {}
-
-    def badness(place: int) -> tuple[bool, float]:
-        if place not in ends:
-            own = trial._replace(optimizer=optimizer.replace(lr=rate(place)))
-            first, *early, middle, last = np.nan_to_num(
-                ends_of_one(own, OutcomeSpec(marks)).losses[0], nan=np.inf
-            )
-            leaps = max(early) > first + abs(first) / 2
-            ends[place] = leaps or max(middle, last) > first, middle + last
-        return ends[place]
-
-    def rate(place: int) -> float:
-        return float(f"{(1, 3)[place % 2]}e{place // 2}")
-
-    if optimizer._finds_rate and not badness(0)[0]:
-        return rate(0)
-    best = -4
-    while badness(best)[0] and best > -24:
-        best -= 2
-    for stride in (2, -2, 1, -1):
-        while -24 <= best + stride <= 8 and badness(best + stride) < badness(best):
-            best += stride
-    return rate(best - badness(best + 1)[0])
+    rough = _chosen(drops)
+    add([rate for rate in _round_rates(fine, -13, 4) if rough / 3.5 < rate < rough * 3.5])
+    return _chosen(drops)
 
 
 def first_rate(problem: Problem, thing: Any) -> float:
-    """From the table for built-in pairs, and from a search, made once, for the rest."""
+    """From the table for built-in pairs, and from a sweep, made once, for the rest."""
     optimizer = as_optimizer(thing)
     known = problem._rates if isinstance(problem, Surface) else {}
     if is_built_in(type(optimizer)) and optimizer.name in known:
         return known[optimizer.name]
-
-    def search() -> float:
-        plane = plane_of(problem) if problem._fused_form() or isinstance(problem, Surface) else None
-        return (
-            searched_rate(plane._frozen(), optimizer)
-            if plane
-            else lowering_rate(problem._frozen(), optimizer)
-        )
-
-    rate: float = problem._remembered((type(optimizer), repr(optimizer.replace(lr=1))), search)
+    key = type(optimizer), repr(optimizer.replace(lr=1))
+    rate: float = problem._remembered(key, lambda: _swept_rate(problem, optimizer))
     return rate

@@ -2,54 +2,49 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnopt._base.checks import Array
 from nnopt._experiments.runs.run import run_of
-from nnopt._experiments.sweeps.grid import START, Axis, cell, place
-from nnopt._experiments.trial import Trial
-from nnopt._experiments.tuning.search import best_first
+from nnopt._experiments.tuning.tuner import Tried, best_first
 
 _GLANCE = 5  # steps; most settings show by then
 
 
-class Tried(NamedTuple):
-    """One entrant's trials on one surface."""
-
-    trial: Trial
-    start: Any
-    losses: Array  # (trials, runs of each); the first run is from `start`
-
-
-def _moves(name: str, axis: Axis, tried: Tried) -> bool:
-    """Whether the best trial takes another path when that setting alone is changed."""
-    best = place(axis, int(best_first(tried.losses[:, 0])[0])) | {START: tried.start}
-    values = axis[name]
+def _moves(name: str, tried: Tried) -> bool:
+    """Whether the best configuration takes another path when that setting alone is changed."""
+    best = tried.tuning.one(int(best_first(tried.losses[:, 0, 0, -1])[0]))
+    values = tried.tuning.configurations[name]
     ends = values.tolist() if values.dtype.kind == "O" else np.unique(values)[[0, -1]].tolist()
-    ends = [end for i, end in enumerate(ends) if end != best[name] and end not in ends[:i]]
-    for steps in sorted({min(_GLANCE, tried.trial.steps), tried.trial.steps}):
-        trial = tried.trial._replace(steps=steps)
-        path = run_of(cell(trial, best)).path
-        others = (run_of(cell(trial, best | {name: end})).path for end in ends)
-        if not all(np.array_equal(path, other, equal_nan=True) for other in others):
-            return True
+    own = best.optimizer.settings[name]
+    ends = [end for i, end in enumerate(ends) if end != own and end not in ends[:i]]
+    for steps in sorted({min(_GLANCE, best.steps), best.steps}):
+        path = run_of(best._replace(steps=steps)).path
+        for end in ends:
+            other = best._replace(steps=steps, optimizer=best.optimizer.replace(**{name: end}))
+            if not np.array_equal(path, run_of(other).path, equal_nan=True):
+                return True
     return False
 
 
-def idle_settings(axis: Axis, tried: Sequence[Tried]) -> list[str]:
-    """The settings of `axis` that have no effect. Trials that all diverged show nothing."""
+def _end_alike(tried: Tried) -> bool:
+    last = tried.losses[..., -1]
+    return np.array_equal(last, np.broadcast_to(last[0], last.shape), equal_nan=True)
+
+
+def idle_settings(results: Sequence[Tried]) -> list[str]:
+    """One optimizer's tuned settings that have no effect. Runs that all diverged show nothing."""
+    axis = results[0].tuning.configurations
     names = [name for name, values in axis.items() if (values != values[0]).any()]
-    tried = [one for one in tried if np.isfinite(one.losses).any()]
-    if not tried:
+    results = [tried for tried in results if np.isfinite(tried.losses[..., -1]).any()]
+    if not results:
         return []
-    if all(((loss == loss[0]) | np.isnan(loss) & np.isnan(loss[0])).all() for *_, loss in tried):
+    if all(map(_end_alike, results)):
         return names
     if len(names) < 2:
         return []
     # Settings change together from trial to trial, so one that works hides one that does not.
-    return [name for name in names if not any(_moves(name, axis, one) for one in tried)]
+    return [name for name in names if not any(_moves(name, tried) for tried in results)]
 
 
 def warn_of_idle(idle: Mapping[str, Sequence[str]]) -> None:

@@ -29,7 +29,7 @@ _STRIDE = np.array([0.7548776662466927, 0.5698402909980532])
 class Contest(NamedTuple):
     """One protocol. The start is given before the rotation, and is empty for a problem's own."""
 
-    surface: str
+    problem: str
     start: tuple[float, ...]
     steps: int
     rotation: float
@@ -159,27 +159,19 @@ class Protocols(NamedTuple):
             return optimizer
         return optimizer.replace(clip_norm=self.clip_norms[clip])
 
-    def clauses(self) -> list[str]:
-        """For a caption."""
+    def steps_text(self) -> str:
+        """For a caption: the horizons and the starts."""
         own = self.starts[0]
         where = f"{counted(len(own), 'start')} on each surface"
         if not own.size:
             where = "each problem's own start"
         elif len(own) <= 3 and (self.starts == own).all():
             where = ", ".join(map(captions.point_text, own.tolist()))
-        clips = ", ".join("none" if not limit else f"{limit:g}" for limit in self.clip_norms)
-        return [
-            f"{', '.join(map(str, self.steps))} steps from {where}",
-            captions.for_each(
-                {
-                    one.name: captions.data_text(one, counted(len(self.seeds), "seed"))
-                    for one in self.surfaces
-                },
-                "{}",
-            ),
-            f"rotated by {', '.join(f'{a:g}°' for a in self.rotations)}" * any(self.rotations),
-            f"clipping to norm: {clips}" * any(self.clip_norms),
-            f"noise {self.noise:g}, {counted(len(self.seeds), 'seed')}"
-            if self.noise
-            else "no noise",
-        ]
+        return f"{', '.join(map(str, self.steps))} steps from {where}"
+
+    def data_text(self) -> str:
+        """For a caption: each problem's batches."""
+        seeds = counted(len(self.seeds), "seed")
+        return captions.for_each(
+            {p.name: captions.data_text(p, seeds) for p in self.surfaces}, "{}"
+        )

@@ -16,7 +16,6 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.spellings import unknown_setting
 from nnopt._experiments import captions
 from nnopt._experiments.runs.entrants import entrants
-from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.sweeps.grid import Axis, check_count, checked_values, length, listed
 from nnopt._problems.problem import Problem
 
@@ -84,8 +83,9 @@ def checked_spaces(over: Mapping[str, Any], field: Mapping[str, Optimizer]) -> d
             spaces[label][name] = span
     if not over or max(map(len, spaces.values())) > 1 + len(_BASES):
         raise InputError(f"over must name from 1 to {1 + len(_BASES)} settings.")
-    for label in (label for label, space in spaces.items() if not space):
-        raise InputError(f"{label} has none of the settings to tune. Add lr to over.")
+    for label, space in spaces.items():
+        if not space:
+            raise InputError(f"{label} has none of the settings to tune. Add lr to over.")
     return spaces
 
 
@@ -168,7 +168,8 @@ class Search(NamedTuple):
             highest = (values > value).sum() < rim and (
                 field.kind != "int" or values.max() < field.high - 1
             )
-            found += [name] * bool(lowest or highest)
+            if lowest or highest:
+                found.append(name)
         return tuple(found)
 
     @property
@@ -198,28 +199,3 @@ def field_and_search(
 def _combinations(lists: Mapping[str, Any]) -> Axis:
     index = np.array(list(itertools.product(*(range(len(values)) for values in lists.values()))))
     return {name: values[index[:, i]] for i, (name, values) in enumerate(lists.items())}
-
-
-def best_first(loss: Array) -> Array:
-    """The trials in order of loss. Of several equal bests, the middle one leads."""
-    loss = np.where(np.isnan(loss), np.inf, loss)
-    order = np.argsort(loss, kind="stable")
-    if np.isfinite(loss[order[0]]):
-        middle = (int((loss == loss[order[0]]).sum()) - 1) // 2
-        order[[0, middle]] = order[[middle, 0]]
-    return order
-
-
-def medians(values: Array) -> Array:
-    """Over the seeds, which lie along the second axis."""
-    with np.errstate(all="ignore"):
-        return np.asarray(np.median(values, axis=1))
-
-
-def best_trial(goal: Goal, curves: Array, spent: Array) -> int:
-    """From (trials, seeds, steps). Of those that cost alike, the one that ends best."""
-    last = medians(goal.badness(curves[..., -1]))
-    if goal.target is not None:
-        costs = medians(goal.cost(curves, spent))
-        last = np.where(costs == costs.min(), np.minimum(last, np.finfo(last.dtype).max), np.inf)
-    return int(best_first(last)[0])

@@ -18,9 +18,9 @@ from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import run_of
 from nnopt._experiments.sweeps.grid import START, Axis, cell, place
 from nnopt._experiments.trial import Trial
-from nnopt._experiments.tuning.descriptions import by_mean_rank, factors_of, protocol_text
+from nnopt._experiments.tuning.descriptions import protocol_text
 from nnopt._experiments.tuning.protocols import Contest, Protocols
-from nnopt._experiments.tuning.tables import profile_table, workload_table
+from nnopt._experiments.tuning.tables import TABLES
 from nnopt._experiments.tuning.workloads import Workload, points
 
 _ROUNDING = 16  # losses this many units in the last place apart tie too
@@ -51,7 +51,7 @@ class Tournament(HasColumns, ShownAsTable):
 
     @functools.cached_property
     def contests(self) -> tuple[Contest, ...]:
-        """Each protocol, as (surface, start, steps, rotation, clip_norm, seed)."""
+        """Each protocol, as (problem, start, steps, rotation, clip_norm, seed)."""
         return self._levels.contests()
 
     @functools.cached_property
@@ -149,12 +149,13 @@ class Tournament(HasColumns, ShownAsTable):
         """The protocol and the verdict, fit to stand under a figure."""
         outright = {winners[0] for winners in self.winners if len(winners) == 1}
         changes = ", ".join(f"{name} {share:.0%}" for name, share in self.changes.items())
-        return (
+        text = (
             f"{protocol_text(self)} {counted(len(outright), 'different outright winner')} in "
             f"{counted(len(self.loss), 'contest')}."
-            + f" How often one factor alone changes the winner: {changes}."
-            * bool(changes)
         )
+        if changes:
+            text += f" How often one factor alone changes the winner: {changes}."
+        return text
 
     def table(self, by: str = "optimizer") -> Table:
         """A row for each "optimizer", for each "contest", or for each "factor" of the protocol.
@@ -162,35 +163,13 @@ class Tournament(HasColumns, ShownAsTable):
         By "profile" it gives the scores with their uncertainty, and by "problem" each entrant's
         tuned settings, spread over the seeds, and cost.
         """
-        order, rows = by_mean_rank(self), []
-        checks.choice("table", by, ("optimizer", "contest", "factor", "profile", "problem"))
-        if by in ("profile", "problem"):
-            return profile_table(self) if by == "profile" else workload_table(self)
-        if by == "factor":
-            header = ["factor", "pairs of contests", "winner changes", "share"]
-            rows = [[k, pairs, n, n / pairs] for k, (pairs, n) in self._pairs().items()]
-        elif by == "contest":
-            factors = factors_of(self)
-            header = [*factors, *(self.labels[e] for e in order)]
-            ranks = self.ranks[:, order].tolist()
-            rows = [[*cells, *row] for *cells, row in zip(*factors.values(), ranks, strict=True)]
-        else:
-            header = ["optimizer", "mean rank", "spread", "best", "worst"]
-            header += ["wins", "shared wins", "diverged", "on edge"]
-            won, shared = self._won, self._won.sum(axis=1, keepdims=True) > 1
-            tallies = won & ~shared, won & shared, np.isnan(self.loss), self.on_edge
-            for e in order:
-                own = self.ranks[:, e]
-                moments = round(float(own.mean()), 2), round(float(own.std()), 2)
-                counts = own.min(), own.max(), *(tally[:, e].sum() for tally in tallies)
-                rows.append([self.labels[e], *moments, *map(int, counts)])
-        return Table(header, rows, self.caption)
+        return TABLES[checks.choice("table", by, TABLES)](self)
 
     def columns(self) -> dict[str, Array]:
         """A tidy table with a row for each contest and entrant, as `pandas.DataFrame` takes it."""
         count = len(self.labels)
-        surface, start, steps, rotation, clip, seed = zip(*self.contests, strict=True)
-        each = {"surface": np.array(surface, object)}
+        problem, start, steps, rotation, clip, seed = zip(*self.contests, strict=True)
+        each = {"problem": np.array(problem, object)}
         if len(start[0]) <= 2:
             each |= dict(zip(("start_x", "start_y"), np.transpose(start), strict=False))
         else:
@@ -208,5 +187,5 @@ class Tournament(HasColumns, ShownAsTable):
             for e, axis in enumerate(self._trials.values()):
                 if name in axis:
                     tuned[:, e] = axis[name][self._chosen[:, e]]
-            table["tuned_" * (name in table or name in results) + name] = tuned.ravel()
+            table[f"tuned_{name}" if name in table or name in results else name] = tuned.ravel()
         return table | {name: values.flatten() for name, values in results.items()}

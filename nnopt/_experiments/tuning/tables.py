@@ -1,18 +1,26 @@
-"""A tournament's scores, and its results on each problem, as tables."""
+"""The tables of a tournament."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._base.spread import LEVEL, alike, quartiles
-from nnopt._base.table import Table
+from nnopt._base.table import Table, table_of_rows
 from nnopt._base.words import counted
-from nnopt._experiments.runs.ranking import NOT_APART, TEST, cost_cell
+from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.runs.ranking import (
+    NOT_APART,
+    TEST,
+    cost_cell,
+    score_cell,
+    seed_cells,
+    setting_cells,
+)
 from nnopt._experiments.sweeps.grid import place
 from nnopt._experiments.tuning import targets
-from nnopt._experiments.tuning.descriptions import workload_names
+from nnopt._experiments.tuning.descriptions import by_mean_rank, factors_of, workload_names
 from nnopt._experiments.tuning.workloads import MOST_RATIO, RESAMPLES, ratios, resampled_scores
 
 if TYPE_CHECKING:
@@ -46,13 +54,8 @@ def profile_table(result: "Tournament") -> Table:
     )
 
 
-def _loss_cell(loss: Any) -> Any:
-    return float(loss) if math.isfinite(loss) else "diverged"
-
-
 def _settings(result: "Tournament", label: str, trial: int) -> dict[str, Any]:
-    found = place(result._trials[label], trial)
-    return found | {"schedule": str(found["schedule"] or "none")} if "schedule" in found else found
+    return setting_cells(place(result._trials[label], trial))
 
 
 def _rows(result: "Tournament", index: int) -> list[dict[str, Any]]:
@@ -67,14 +70,12 @@ def _rows(result: "Tournament", index: int) -> list[dict[str, Any]]:
     for e in order:
         label = labels[e]
         row = {"optimizer": label} | _settings(result, label, result._chosen[contest, e])
-        row |= {"on edge": "yes"} if result.on_edge[contest, e] else {}
-        row |= {"final loss": _loss_cell(middle[e])}
+        if result.on_edge[contest, e]:
+            row["on edge"] = "yes"
+        row["final loss"] = score_cell(Goal(), middle[e])
         if len(final) > 1:
-            row |= {
-                "best seed": _loss_cell(final[:, e].min()),
-                "worst seed": _loss_cell(final[:, e].max()),
-            }
-            row |= {NOT_APART: ", ".join(alike(scores, label))}
+            row |= seed_cells(Goal(), final[:, e])
+            row[NOT_APART] = ", ".join(alike(scores, label))
         for name in (name for name in one.metrics if name.startswith("validation")):
             known = one.metrics[name][:, e][np.isfinite(final[:, e])]
             row[name.replace("_", " ")] = float(np.median(known)) if len(known) else None
@@ -90,14 +91,45 @@ def workload_table(result: "Tournament", only: Iterable[int] | None = None) -> T
     for i in range(len(names)) if only is None else only:
         first = {"problem": names[i], "target": result._details[i].target} if only is None else {}
         rows += [first | row for row in _rows(result, i)]
-    header: list[str] = []
-    for row in rows:  # a new column goes after the one that it follows
-        for before, name in zip([None, *row], row, strict=False):
-            if name not in header:
-                header.insert(header.index(before) + 1 if before else 0, name)
     caption = (
         "Medians over the seeds. Each entrant is tuned twice on the same trials: for the final "
         "loss, and for the evaluations to the target."
     )
-    caption += f" {TEST}" * (len(result._levels.seeds) > 1)
-    return Table(header, ([row.get(name) for name in header] for row in rows), caption)
+    if len(result._levels.seeds) > 1:
+        caption += f" {TEST}"
+    return table_of_rows(rows, caption)
+
+
+def _optimizer_table(result: "Tournament") -> Table:
+    won, rows = result._won, []
+    shared = won.sum(axis=1, keepdims=True) > 1
+    tallies = {"wins": won & ~shared, "shared wins": won & shared}
+    tallies |= {"diverged": np.isnan(result.loss), "on edge": result.on_edge}
+    for e in by_mean_rank(result):
+        ranks = result.ranks[:, e]
+        row = {"optimizer": result.labels[e], "mean rank": round(float(ranks.mean()), 2)}
+        row["spread"] = round(float(ranks.std()), 2)
+        row |= {"best": int(ranks.min()), "worst": int(ranks.max())}
+        rows.append(row | {name: int(tally[:, e].sum()) for name, tally in tallies.items()})
+    return table_of_rows(rows, result.caption)
+
+
+def _contest_table(result: "Tournament") -> Table:
+    factors, order = factors_of(result), by_mean_rank(result)
+    header = [*factors, *(result.labels[e] for e in order)]
+    columns = [*factors.values(), *result.ranks.T[order].tolist()]
+    return Table(header, zip(*columns, strict=True), result.caption)
+
+
+def _factor_table(result: "Tournament") -> Table:
+    rows = [[name, pairs, n, n / pairs] for name, (pairs, n) in result._pairs().items()]
+    return Table(["factor", "pairs of contests", "winner changes", "share"], rows, result.caption)
+
+
+TABLES: dict[str, Callable[["Tournament"], Table]] = {
+    "optimizer": _optimizer_table,
+    "contest": _contest_table,
+    "factor": _factor_table,
+    "profile": profile_table,
+    "problem": workload_table,
+}

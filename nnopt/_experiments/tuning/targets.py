@@ -7,11 +7,12 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.rules import Adam, Momentum
-from nnopt._experiments.sweeps.grid import SEED, START
-from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
-from nnopt._experiments.sweeps.study_file import Order
+from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.sweeps.grid import Axis, length
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
+from nnopt._experiments.tuning.tuner import Tried, Tuning, own_start, try_all
 from nnopt._problems.plane import lowest_loss
 from nnopt._problems.problem import Problem
 
@@ -28,29 +29,27 @@ def _marks(horizons: Sequence[int]) -> list[int]:
     return [int(_SHARE * steps) for steps in horizons]
 
 
-def target_orders(trial: Trial, starts: Array, horizons: Sequence[int]) -> list[Order]:
-    """The baselines' sweeps."""
+def baselines(trial: Trial, starts: Axis, horizons: Sequence[int]) -> list[Tuning]:
+    """What must be tried to set the targets."""
     seeds = _SEEDS if trial.noise or trial.problem._is_seeded else _SEEDS[:1]
-    marks = tuple(sorted({*_marks(horizons)}))
-    axes = [{"lr": _RATES}, {SEED: np.array(seeds)}, {START: starts}]
+    wanted = OutcomeSpec(tuple(sorted({*_marks(horizons)})))
+    trial = trial._replace(steps=wanted.marks[-1], seed=0)
     return [
-        (trial._replace(optimizer=cls(), steps=marks[-1], seed=0), axes, OutcomeSpec(marks))
+        Tuning(trial._replace(optimizer=cls()), {"lr": _RATES}, seeds, starts, wanted)
         for cls in (Momentum, Adam)
     ]
 
 
-def targets_from(
-    orders: Sequence[Order], outcomes: Sequence[Outcome], horizons: Sequence[int], tolerance: float
-) -> Array:
+def targets_from(results: Sequence[Tried], horizons: Sequence[int], tolerance: float) -> Array:
     """For each start and horizon. None is nearer than `tolerance` to the lowest known loss."""
-    trial, (_, seeds, starts), wanted = orders[0]
-    shape = len(_RATES), len(seeds[SEED]), len(starts[START]), len(wanted.marks)
-    losses = np.array([outcome.losses.reshape(shape) for outcome in outcomes], float)
-    tuned = np.median(np.where(np.isnan(losses), np.inf, losses), axis=2).min(axis=1)
-    found = np.where(np.isinf(tuned), tuned.min(axis=0), tuned).max(axis=0)  # one may never hold
-    floor = lowest_loss(trial.problem)
-    found = found if floor is None else np.maximum(found, floor + tolerance)
-    return np.take(found, np.searchsorted(wanted.marks, _marks(horizons)), axis=1)
+    tuning, marks = results[0].tuning, _marks(horizons)
+    found = np.empty((length(tuning.starts), len(marks)))
+    for start, horizon in np.ndindex(found.shape):
+        reached = [tried.scores(Goal(), start, marks[horizon]).min() for tried in results]
+        # A baseline that diverges at every learning rate has no say.
+        found[start, horizon] = max(filter(np.isfinite, reached), default=np.inf)
+    floor = lowest_loss(tuning.trial.problem)
+    return found if floor is None else np.maximum(found, floor + tolerance)
 
 
 def own_target(problem: Problem, steps: Any) -> float:
@@ -58,13 +57,9 @@ def own_target(problem: Problem, steps: Any) -> float:
     trial = Trial.of(problem._frozen(), None, None, steps, 0, 0, None, np.float64)
 
     def work() -> float:
-        orders = target_orders(
-            trial,
-            np.empty((1, 0)) if problem._draw else problem._start_for()[None],
-            [trial.steps],
-        )
-        outcomes = Study("auto", None, True).carry_out(orders, "target")
-        return float(targets_from(orders, outcomes, [trial.steps], 1e-8)[0, 0])
+        tunings = baselines(trial, own_start(trial), [trial.steps])
+        results = try_all(Study("auto", None, True), tunings, "target")
+        return float(targets_from(results, [trial.steps], 1e-8)[0, 0])
 
     found: float = problem._remembered(("target", trial.steps), work)
     return found

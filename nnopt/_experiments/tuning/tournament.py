@@ -16,17 +16,17 @@ from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal, metrics_of
 from nnopt._experiments.steppers import ForeignOptimizer
-from nnopt._experiments.sweeps.grid import SEED, START, Axis, check_count
-from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
-from nnopt._experiments.sweeps.study_file import Order
+from nnopt._experiments.sweeps.grid import START, check_count
+from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
-from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
+from nnopt._experiments.tuning.idle import idle_settings, warn_of_idle
 from nnopt._experiments.tuning.protocols import ROTATIONS, STARTS, Protocols
-from nnopt._experiments.tuning.search import best_trial, field_and_search, medians
+from nnopt._experiments.tuning.search import field_and_search
 from nnopt._experiments.tuning.standings import Tournament
-from nnopt._experiments.tuning.targets import target_orders, targets_from
+from nnopt._experiments.tuning.targets import baselines, targets_from
 from nnopt._experiments.tuning.tune import warn_of_edges
+from nnopt._experiments.tuning.tuner import Tried, Tuning, try_all
 from nnopt._experiments.tuning.workloads import Workload
 from nnopt._problems.plane import lowest_loss
 
@@ -42,67 +42,40 @@ def _marks(trial: Trial, horizons: Sequence[int], runs: int) -> tuple[int, ...]:
     return tuple(sorted({min(round(mark), horizons[-1]) for mark in marks}))
 
 
-class _Entry(NamedTuple):
-    """One entrant on one problem, at one rotation and clipping, from all starts."""
+class _Chosen(NamedTuple):
+    """One optimizer on one problem, at one rotation and clipping, from all starts."""
 
-    trial: Trial
-    trials: Axis
-    starts: Array
-    wanted: OutcomeSpec
-    tuning_seeds: tuple[int, ...]
-    seeds: tuple[int, ...]
+    tried: Tried
+    best: Array  # (starts, horizons, 2): the configuration that ends lowest, and the quickest
 
-    def order(self, axis: Axis, seeds: Sequence[int], last: Axis) -> Order:
-        seeding: list[Axis] = [{SEED: np.array(seeds)}] if seeds[1:] else []
-        return (
-            self.trial._replace(seed=seeds[0]),
-            [*filter(None, [axis]), *seeding, last],
-            self.wanted,
-        )
-
-    def tuning(self) -> Order:
-        return self.order(self.trials, self.tuning_seeds, {START: self.starts})
-
-    def shaped(self, tuned: Outcome) -> list[Array]:
-        """Its losses, evaluations and other metrics, as (trials, seeds, starts, ...)."""
-        shape = (
-            len(tuned.losses) // len(self.tuning_seeds) // len(self.starts),
-            len(self.tuning_seeds),
-        )
-        parts = tuned.losses, tuned.evaluations, tuned.extras
-        return [part.reshape(*shape, len(self.starts), part.shape[1]) for part in parts]
-
-    def choices(self, tuned: Outcome, horizons: Sequence[int], targets: Array) -> Array:
-        """(starts, horizons, 2): the trial with the lowest final loss, and the quickest."""
-        (loss, spent, _), found = self.shaped(tuned), np.empty((*targets.shape, 2), int)
+    @classmethod
+    def of(cls, tried: Tried, horizons: Sequence[int], targets: Array) -> "_Chosen":
+        best = np.empty((*targets.shape, 2), int)
         for j, k in np.ndindex(targets.shape):
-            seen = slice(self.wanted.marks.index(horizons[k]) + 1)
-            curves = loss[:, :, j, seen], spent[:, :, j, seen]
-            found[j, k] = [
-                best_trial(Goal(target=aim), *curves) for aim in (None, targets.item(j, k))
-            ]
-        return found
+            goals = Goal(), Goal(target=targets.item(j, k))
+            best[j, k] = [tried.best(goal, j, horizons[k]) for goal in goals]
+        return cls(tried, best)
 
-    def pairs(self, choices: Array) -> tuple[Array, Array]:
-        """Each chosen (trial, start) once, and where the choices lie among those."""
-        starts = np.broadcast_to(np.arange(len(choices))[:, None, None], choices.shape)
-        codes, places = np.unique(choices * len(choices) + starts, return_inverse=True)
-        return np.array(np.divmod(codes, len(choices))), places.reshape(choices.shape)
+    def _pairs(self) -> tuple[Array, Array, Array]:
+        """Each chosen configuration and its start once, and where `best` lies among those."""
+        count = len(self.best)
+        codes = self.best * count + np.arange(count)[:, None, None]
+        distinct, places = np.unique(codes, return_inverse=True)
+        return distinct // count, distinct % count, places.reshape(codes.shape)
 
-    def reporting(self, choices: Array) -> Order:
-        trials, starts = self.pairs(choices)[0]
-        last = {name: values[trials] for name, values in self.trials.items()}
-        return self.order({}, self.seeds, last | {START: self.starts[starts]})
+    def on_fresh_seeds(self, seeds: tuple[int, ...]) -> Tuning:
+        tuning, (chosen, starts, _) = self.tried.tuning, self._pairs()
+        paired = {name: values[chosen] for name, values in tuning.configurations.items()}
+        paired[START] = tuning.starts[START][starts]
+        return Tuning(tuning.trial._replace(seed=seeds[0]), {}, seeds, paired, tuning.wanted)
 
-    def results(self, tuned: Outcome, fresh: Outcome | None, choices: Array) -> list[Array]:
-        """As `shaped`, but laid out as (seeds, starts, horizons, 2, ...)."""
-        (trials, starts), places = self.pairs(choices)
-        if fresh is None:
-            return [
-                part[trials, :, starts].swapaxes(0, 1)[:, places] for part in self.shaped(tuned)
-            ]
-        parts = fresh.losses, fresh.evaluations, fresh.extras
-        return [p.reshape(len(self.seeds), len(trials), p.shape[1])[:, places] for p in parts]
+    def results(self, fresh: Tried | None) -> list[Array]:
+        """The losses, evaluations and other metrics, as (seeds, starts, horizons, 2, ...)."""
+        tried, (chosen, starts, places) = fresh or self.tried, self._pairs()
+        parts = tried.losses, tried.evaluations, tried.extras
+        if fresh:
+            return [part[0][:, places] for part in parts]
+        return [part[chosen, :, starts].swapaxes(0, 1)[:, places] for part in parts]
 
 
 def tournament(
@@ -143,7 +116,9 @@ def tournament(
         checks.number("tolerance", tolerance, 0),
     )
     is_clipped = levels.clip_norms != (None,)
-    field, search = field_and_search(optimizers, over, budget, None, ["clip_norm"] * is_clipped)
+    field, search = field_and_search(
+        optimizers, over, budget, None, ["clip_norm"] if is_clipped else []
+    )
     if not all("lr" in search.trials[label] or "lr" in opt._given for label, opt in field.items()):
         raise InputError("Unless lr is tuned, give each entrant with its rate, as in Adam(lr=0.1).")
     if is_clipped and any("clip_norm" in axis for axis in search.trials.values()):
@@ -153,50 +128,47 @@ def tournament(
     n_surfaces, _, n_steps, n_turns, n_clips, n_seeds = levels.shape
     check_count(runs := math.prod(levels.shape) // n_steps * len(field) * search.budget)
 
-    entries: dict[tuple[int, int, int, str], _Entry] = {}
-    baselines: dict[tuple[int, int], list[Order]] = {}
+    tunings: dict[tuple[int, int, int, str], Tuning] = {}
+    reported, for_targets = {}, {}
     for i, turn in itertools.product(range(n_surfaces), range(n_turns)):
-        surface, points = levels.turned(i, turn)
-        shared = Trial.of(surface, None, None, levels.steps[-1], levels.noise, 0, None, dtype)
-        baselines[i, turn] = target_orders(shared, points, levels.steps)
+        problem, points = levels.turned(i, turn)
+        shared = Trial.of(problem, None, None, levels.steps[-1], levels.noise, 0, None, dtype)
+        for_targets[i, turn] = baselines(shared, {START: points}, levels.steps)
         # Shorter horizons are read off the longest on the way.
-        wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, metrics_of(surface), True)
+        wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, metrics_of(problem), True)
         for clip, (label, opt) in itertools.product(range(n_clips), field.items()):
-            is_random = levels.noise or surface._is_seeded or isinstance(opt, ForeignOptimizer)
-            both = (
-                (levels.tuning_seeds or levels.seeds, levels.seeds)
-                if is_random
-                else [levels.seeds[:1]] * 2
-            )
-            trial = shared._replace(optimizer=levels.clipped(opt, clip))
-            entries[i, turn, clip, label] = _Entry(
-                trial, search.trials[label], points, wanted, *both
-            )
+            key = i, turn, clip, label
+            chosen_on = reported[key] = levels.seeds[:1]
+            if levels.noise or problem._is_seeded or isinstance(opt, ForeignOptimizer):
+                chosen_on, reported[key] = levels.tuning_seeds or levels.seeds, levels.seeds
+            trial = shared._replace(optimizer=levels.clipped(opt, clip), seed=chosen_on[0])
+            tunings[key] = Tuning(trial, search.trials[label], chosen_on, {START: points}, wanted)
 
     study = Study(device, executor, progress, checkpoint, (levels.seeds, tolerance))
-    orders = [*(e.tuning() for e in entries.values()), *itertools.chain(*baselines.values())]
-    outcomes = iter(study.carry_out(orders, "tuning"))
-    tuned = dict(zip(entries, outcomes, strict=False))
+    everything = [*tunings.values(), *itertools.chain(*for_targets.values())]
+    found = iter(try_all(study, everything, "tuning"))
+    tried = {key: next(found) for key in tunings}
     targets = {
-        key: targets_from(own, [next(outcomes) for _ in own], levels.steps, tolerance)
-        for key, own in baselines.items()
+        key: targets_from([next(found) for _ in own], levels.steps, tolerance)
+        for key, own in for_targets.items()
     }
-    choices = {k: e.choices(tuned[k], levels.steps, targets[k[:2]]) for k, e in entries.items()}
-    anew = {k: e.reporting(choices[k]) for k, e in entries.items() if e.seeds != e.tuning_seeds}
-    fresh = dict(zip(anew, study.carry_out([*anew.values()], "fresh seeds"), strict=True))
-    results = {k: e.results(tuned[k], fresh.get(k), choices[k]) for k, e in entries.items()}
-
-    seen: dict[str, list[Tried]] = {label: [] for label in field}
-    for key, entry in entries.items():
-        losses = tuned[key].losses.reshape(search.budget, -1, len(entry.wanted.marks))[..., -1]
-        first = entry.trial._replace(seed=entry.tuning_seeds[0])
-        seen[key[-1]].append(Tried(first, entry.starts[0].tolist(), losses))
-    idle = {label: idle_settings(search.trials[label], seen[label]) for label in field}
+    choices = {key: _Chosen.of(one, levels.steps, targets[key[:2]]) for key, one in tried.items()}
+    anew = {
+        key: one.on_fresh_seeds(reported[key])
+        for key, one in choices.items()
+        if reported[key] != tunings[key].seeds
+    }
+    fresh = dict(zip(anew, try_all(study, [*anew.values()], "fresh seeds"), strict=True))
+    results = {key: one.results(fresh.get(key)) for key, one in choices.items()}
+    idle = {
+        label: idle_settings([one for key, one in tried.items() if key[-1] == label])
+        for label in field
+    }
     warn_of_idle(idle)
 
     def workload(i: int, j: int, k: int, turn: int, clip: int) -> Workload:
         keys = [(i, turn, clip, label) for label in field]
-        entry, target = entries[keys[0]], float(targets[i, turn][j, k])
+        entry, target = tunings[keys[0]], float(targets[i, turn][j, k])
         marks = entry.wanted.marks[: entry.wanted.marks.index(levels.steps[k]) + 1]
         loss, spent, extras = (
             np.stack([np.broadcast_to(p[:, j, k], (n_seeds, *p.shape[3:])) for p in parts], 2)
@@ -204,16 +176,15 @@ def tournament(
         )
         loss, spent = loss[..., : len(marks)], spent[..., : len(marks)]
         names = entry.wanted.metrics[1:] if k == n_steps - 1 else ()
-        tried = (entries[key].shaped(tuned[key])[0][:, :, j, len(marks) - 1] for key in keys)
         return Workload(
             np.array(marks),
             loss[:, 0],
             spent[:, 0],
             {name: extras[:, 0, :, n] for n, name in enumerate(names)},
-            np.array([medians(Goal().badness(each)) for each in tried]),
+            np.array([tried[key].scores(Goal(), j, levels.steps[k]) for key in keys]),
             target,
             Goal(target=target).cost(loss[:, 1], spent[:, 1]),
-            np.array([choices[key][j, k, 1] for key in keys]),
+            np.array([choices[key].best[j, k, 1] for key in keys]),
             lowest_loss(entry.trial.problem),
         )
 
@@ -221,7 +192,7 @@ def tournament(
     workloads = list(itertools.starmap(workload, places))
     loss = np.concatenate([one.loss[..., -1] for one in workloads], dtype=dtype)
     best = [
-        [choices[i, turn, clip, label][j, k, 0] for label in field]
+        [choices[i, turn, clip, label].best[j, k, 0] for label in field]
         for i, j, k, turn, clip in places
     ]
     edges = [

@@ -8,20 +8,20 @@ import numpy as np
 
 from nnopt._base.checks import Array, Box
 from nnopt._base.table import Table
-from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race, race_seeds
+from nnopt._experiments.runs.ranking import race_table
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.seeds import fresh_seeds, seeds_text
-from nnopt._experiments.sweeps.grid import SEED, START, Axis, cell, place
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
-from nnopt._experiments.tuning.idle import Tried, idle_settings, warn_of_idle
-from nnopt._experiments.tuning.search import best_first, best_trial, field_and_search, medians
+from nnopt._experiments.tuning.idle import idle_settings, warn_of_idle
+from nnopt._experiments.tuning.search import field_and_search
+from nnopt._experiments.tuning.tuner import Tuning, best_first, medians, own_start, try_all
 from nnopt._problems.reading import as_problem
 
 _SECOND_LOOKS = 8
@@ -50,39 +50,29 @@ class TunedRace(Race):
     @property
     def caption(self) -> str:
         """The protocol, the tuning included."""
-        edge = f" Best on the edge of the range: {', '.join(self.on_edge)}." * bool(self.on_edge)
-        return f"{super().caption} Tuned for the {self._goal.text} with {self._search}.{edge}"
+        text = f"{super().caption} Tuned for the {self._goal.text} with {self._search}."
+        if self.on_edge:
+            text += f" Best on the edge of the range: {', '.join(self.on_edge)}."
+        return text
 
     def _tuned_settings(self, label: str) -> list[str]:
         return list(self.trials[label])[: -1 if self._goal.target is None else -2]
 
     def table(self) -> Table:
         """The ranking, with every tuned setting."""
-        plain = super().table()
         tuned = dict.fromkeys(name for k in self.trials for name in self._tuned_settings(k))
-        names = [name for name in tuned if name != "lr"]
-        rows = [
-            (*row[:3], *(setting_cell(self[row[1]].optimizer, name) for name in names), *row[3:])
-            for row in plain.rows
-        ]
-        return Table([*plain.header[:3], *names, *plain.header[3:]], rows, plain.caption)
+        return race_table(self, tuned)
 
 
-def setting_cell(optimizer: Optimizer, name: str) -> Any:
-    """A setting's value for a table."""
-    value = optimizer.settings.get(name)
-    return repr(value) if name == "schedule" and value else "none" if name == "schedule" else value
+def _confirmed(tuning: Tuning, loss: Array, label: str) -> tuple[int, Run]:
+    """The best configuration, and its full run.
 
-
-def _confirmed(terms: Trial, axis: Axis, loss: Array, start: Any, label: str) -> tuple[int, Run]:
-    """The best trial, in full.
-
-    A chaotic trial may not repeat its luck on another back end, so `loss` is put right and the
+    A chaotic run may not repeat its luck on another back end, so `loss` is corrected and the
     next best is looked at.
     """
     seen: dict[int, Run] = {}
     while len(seen) < _SECOND_LOOKS and (best := int(best_first(loss)[0])) not in seen:
-        run = seen[best] = run_of(cell(terms, place(axis, best) | {START: start}), label)
+        run = seen[best] = run_of(tuning.one(best), label)
         loss[best] = run.final_loss if run.diverged_at is None else np.nan
     best = next(int(trial) for trial in best_first(loss) if trial in seen)
     return best, seen[best]
@@ -100,7 +90,7 @@ def warn_of_edges(where: Mapping[str, str]) -> None:
 
 
 def tune(
-    surface: Any,
+    problem: Any,
     optimizers: Any = None,
     start: Any = None,
     steps: int = 500,
@@ -134,54 +124,51 @@ def tune(
     >>> tune("(x² + y²)/2", "sgd", steps=3, over={"lr": (0.01, 100)}, budget=5)[0].optimizer
     SGD(lr=1.0)
     """
-    problem = as_problem(surface, start)._frozen()
+    problem = as_problem(problem, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     goal, reported = Goal.of(problem, metric, target), race_seeds(seeds, shared.seed)
     is_split = seeds is not None or tuning_seeds is not None
-    tuning = fresh_seeds(tuning_seeds, reported) if is_split else reported
-    start = shared._replace(dtype=np.dtype(float)).beginning().x
-    start = start[:0] if problem._draw and shared.start is None else start
+    chosen_on = fresh_seeds(tuning_seeds, reported) if is_split else reported
+    starts = own_start(shared)
     field, search = field_and_search(optimizers, over, budget, problem)
     require_room(problem, [*field.values()] * len(reported), shared.steps)
     warn_of_vectors(problem, field.values())
 
-    terms = {label: shared._replace(optimizer=opt, seed=tuning[0]) for label, opt in field.items()}
     looks = [] if target is None else list(scored_steps(shared, 0))
     marks = tuple(sorted({*looks[:: len(looks) // _MOST_LOOKS + 1], shared.steps}))
     wanted = OutcomeSpec(marks, metrics=(goal.metric,), counts=target is not None)
-    inner: list[Axis] = [{SEED: np.array(tuning)}] * (len(tuning) > 1) + [{START: start[None]}]
+    shared = shared._replace(seed=chosen_on[0])
+    tunings = [
+        Tuning(shared._replace(optimizer=opt), search.trials[label], chosen_on, starts, wanted)
+        for label, opt in field.items()
+    ]
     study = Study(device, executor, progress, checkpoint, (reported, goal.target))
-    outcomes = study.carry_out([(terms[k], [search.trials[k], *inner], wanted) for k in field])
 
     groups, trials, by_seed, on_edge, details, idle = [], {}, {}, {}, {}, {}
-    for label, outcome in zip(field, outcomes, strict=True):
-        axis, shape = search.trials[label], (search.budget, len(tuning), -1)
-        curves, spent = (
-            outcome.losses.reshape(shape),
-            outcome.evaluations.reshape(*shape[:2], len(marks) * wanted.counts),
-        )
-        idle[label] = idle_settings(axis, [Tried(terms[label], start, curves[..., -1])])
-        last = goal.sign * medians(goal.badness(curves[..., -1]))
+    for label, tried in zip(field, try_all(study, tunings), strict=True):
+        axis, idle[label] = search.trials[label], idle_settings([tried])
+        last = goal.sign * tried.scores(goal)
         last[np.isinf(last)] = np.nan
         if goal == Goal() and not is_split:
-            best, run = _confirmed(terms[label], axis, last, start, label)
+            best, run = _confirmed(tried.tuning, last, label)
             groups.append([run])
         else:
-            best = best_trial(goal, curves, spent)
-            chosen = cell(terms[label], place(axis, best) | {START: start})
+            best = tried.best(goal)
+            chosen = tried.tuning.one(best)
             groups.append([run_of(chosen._replace(seed=each), label) for each in reported])
-        trials[label] = axis | {"last_" * (goal.metric in axis) + goal.metric: last}
-        by_seed[label] = curves[..., -1] if tuning[1:] else last[:, None]
+        trials[label] = axis | {f"last_{goal.metric}" if goal.metric in axis else goal.metric: last}
+        by_seed[label] = tried.losses[:, :, 0, -1] if chosen_on[1:] else last[:, None]
         if target is not None:
-            by_seed[label] = goal.cost(curves, spent)
+            by_seed[label] = tried.costs(goal)
             trials[label]["evaluations"] = medians(by_seed[label])
         if names := search.edges(label, field[label], best, idle[label]):
             on_edge[label] = names
             details[label] = ", ".join(f"{name}={axis[name][best]:.4g}" for name in names)
-            details[label] += ", and every trial diverged" * bool(np.isnan(last).all())
+            if np.isnan(last).all():
+                details[label] += ", and every trial diverged"
     warn_of_idle(idle)
     warn_of_edges(details)
-    text = search.text + f", by the median on {seeds_text(tuning)}" * is_split
+    text = f"{search.text}, by the median on {seeds_text(chosen_on)}" if is_split else search.text
     race = TunedRace([group[0] for group in groups], trials, on_edge, text)
     race._by_seed = by_seed
     return race._repeated(groups, goal)

@@ -1,8 +1,7 @@
 """Rates for a first picture of each built-in optimizer on each built-in surface.
 
-They are the round rates that `tuning.first_rate` scores best, or one that reaches a deeper minimum
-or shows what the surface teaches. They are stored so that they are at hand at once, and the same
-on every machine.
+Each draws a calm path that stays in view, or shows what the surface teaches. They are stored so
+that they are at hand at once, and the same on every machine.
 """
 
 OPTIMIZERS = (
