@@ -140,3 +140,26 @@ def test_sharpness_climbs_to_the_edge_of_stability(optimizer, threshold, start, 
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(nnopt.Error, match=message):
         nnopt.sharpness(np.sum, np.ones(2), **{"grad": np.copy} | options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "curvatures",
+    [
+        [3],
+        [-3],
+        [1, 2],
+        [0, 0, 0],
+        [2] * 40,
+        [5] + [0] * 40,
+        [0, *range(-40, 0)],
+        [1e200, 1e199, 1],
+        np.linspace(-1, 1, 3000),
+        -np.linspace(1, 9, 50),
+    ],
+    ids=len,
+)
+def test_the_sharpness_of_a_diagonal_hessian_is_its_largest_entry(curvatures):
+    h = np.array(curvatures, float)
+    found = nnopt.sharpness(lambda x: h @ x**2 / 2, np.zeros(len(h)), grad=lambda x: h * x)
+    assert found == pytest.approx(h.max(), rel=1e-5, abs=1e-7)

@@ -1,7 +1,9 @@
 """Sharpness: the top eigenvalue of the loss's Hessian, from Hessian-vector products."""
 
 import importlib
+import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.memory import require_memory
 from nnopt._devices.choose import device
 from nnopt._engine.facts import is_adaptive
 from nnopt._engine.optimizer import Optimizer
@@ -19,7 +22,6 @@ from nnopt._experiments.landscape.evaluation import (
     checked_function,
     warning_of_dropout,
 )
-from nnopt._experiments.landscape.lanczos import top_eigenvalue
 from nnopt._experiments.landscape.preconditioners import divisor
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.recording.restoring import restoring
@@ -30,6 +32,7 @@ from nnopt._problems.networks.objective import LossOnData, checked_layers, param
 from nnopt._problems.problem import Problem
 
 Product = Callable[[Any], Any]
+_BASIS, _RESTARTS = 12, 300  # of Lanczos's method
 
 
 def sharpness(
@@ -97,7 +100,32 @@ def sharpness(
         scale = where.put(scale)
         with where:
             scaled = times if scale is None else lambda vector: scale * times(scale * vector)
-            return top_eigenvalue(scaled, layout.size, where, tolerance, seed)
+            return _top_eigenvalue(
+                lambda vector: where.get(scaled(where.put(vector))), layout.size, tolerance, seed
+            )
+
+
+def _top_eigenvalue(times: Product, size: int, tolerance: float, seed: int) -> float:
+    """The most positive one. Near a saddle, the largest in magnitude would be negative."""
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+    require_memory(8 * (_BASIS + 8) * size, f"The sharpness of {size:,} parameters")
+    first = np.random.default_rng(seed).standard_normal(size)
+    product = times(first)
+    if not np.isfinite(product).all():
+        return math.nan
+    if size == 1 or not product.any():  # eigsh takes neither
+        return float(product[0] / first[0])
+    # Its tolerance is relative, so an eigenvalue of zero is moved away from there.
+    unit, shift = float(abs(product).max() / abs(first).max()), 1e-3
+    matrix = LinearOperator((size, size), lambda v: times(v) / unit + shift * v, dtype=float)
+    options = {"v0": first, "ncv": min(size, _BASIS), "tol": tolerance, "maxiter": _RESTARTS}
+    try:
+        (top,) = eigsh(matrix, 1, which="LA", return_eigenvectors=False, **options)
+    except ArpackError as error:
+        warnings.warn(f"The sharpness was not found, so it is NaN. {error}", stacklevel=3)
+        return math.nan
+    return float((top - shift) * unit)
 
 
 def tracker(objective: LossOnData, optimizer: Optimizer) -> Callable[[MLP, Optimizer], float]:

@@ -10,7 +10,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._base.origins import versions
+from nnopt._base.version import versions
 from nnopt._base.words import counted
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
