@@ -39,8 +39,10 @@ class OnNumpy(Cpu):
         function = _function(kernel, dtype)
 
         def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
+            if len(leaves) == 1:
+                return function(*leaves[0], *uniforms)  # type: ignore[no-any-return]
             writes = [function(*arrays, *uniforms) for arrays in leaves]
-            return writes[0] if len(writes) == 1 else lambda: [write() for write in writes]
+            return lambda: [write() for write in writes]
 
         return launch
 

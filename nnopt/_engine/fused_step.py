@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._devices.base import Device, Elementwise, Work
 from nnopt._devices.cuda import Cuda, table_of
-from nnopt._engine.leaves import Group, Leaf, flat
+from nnopt._engine.leaves import Leaf, flat
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.slots import slots_so_far
 from nnopt._engine.state import LeafState
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 Launched = tuple[Work, list[LeafState], int, dict[str, float] | None]
 
 
-class _Batch(NamedTuple):
+@dataclass(slots=True)
+class Batch:
     """Leaves that share a device, a type, their scalar state and their sums, and so one launch."""
 
     opt: "Optimizer"
@@ -58,41 +60,42 @@ def made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) -
     return state
 
 
-def _batches(opt: "Optimizer", program: Program, leaves: list[Leaf]) -> list[_Batch]:
+def batches_of(opt: "Optimizer", program: Program, leaves: list[Leaf]) -> list[Batch]:
+    """Each leaf's state must be ready for the program."""
     scalars, has_own_sums = program.scalars, not (program.is_elementwise or opt._joint)
     # Another thread may just have changed a setting, which clears what was derived.
     settings, rate = opt._memory.derived.inputs or setting_values(opt), opt.current_lr
-    found: dict[tuple[Any, ...], _Batch] = {}
+    found: dict[tuple[Any, ...], Batch] = {}
     for leaf in leaves:
         state = leaf.state
         before = tuple([state.slots[name] for name in scalars]) if scalars else ()
         key = leaf.device, state.dtype, state.t, before, has_own_sums and leaf
         if (batch := found.get(key)) is None:
-            inputs = dict(settings, lr=rate, t=state.t + 1.0)
+            inputs = {**settings, "lr": rate, "t": state.t + 1.0}
             if scalars:
                 inputs.update(zip(map(slot_input, scalars), before, strict=True))
-            batch = found[key] = _Batch(opt, program, leaf.device, inputs, [], [])
+            batch = found[key] = Batch(opt, program, leaf.device, inputs, [], [])
         batch.arrays.append([leaf.gs, leaf.xs, *state.flat])
         batch.states.append(state)
-    return list(found.values())
+    return [*found.values()]
 
 
-def _clip_array(batch: _Batch, kernel: Elementwise, clip: Any) -> list[Any]:
+def _clip_array(batch: Batch, kernel: Elementwise, clip: Any) -> list[Any]:
     if "clip" not in kernel.arrays:
         return []
     return [batch.device._one_number(clip, batch.states[0].dtype)]
 
 
-def _arguments(batch: _Batch, kernel: Elementwise, clip: Any) -> list[list[Any]]:
+def _arguments(batch: Batch, kernel: Elementwise, clip: Any) -> list[list[Any]]:
     factor = _clip_array(batch, kernel, clip)
     return [arrays + factor for arrays in batch.arrays] if factor else batch.arrays
 
 
-def _size(batch: _Batch) -> float:
+def _size(batch: Batch) -> float:
     return float(sum(math.prod(state.shape) for state in batch.states))
 
 
-def _add_totals(batches: Sequence[_Batch], clip: Any) -> None:
+def _add_totals(batches: Sequence[Batch], clip: Any) -> None:
     """The passes that only read, with their sums and maxima taken over all these batches."""
     size = sum(map(_size, batches))
     for i, (_, first, names) in enumerate(batches[0].program.passes):
@@ -112,21 +115,20 @@ def _add_totals(batches: Sequence[_Batch], clip: Any) -> None:
         batch.inputs["size"] = size
 
 
-def _launched(batch: _Batch, clip: Any) -> Launched:
-    opt, program, device, inputs, arrays, states = batch
-    key = program, device, states[0].dtype
-    if (launch := opt._memory.launches.get(key)) is None:
-        launch = opt._memory.launches[key] = device._compile(program.kernel, states[0].dtype)
-    if program.clips:
-        arrays = _arguments(batch, program.kernel, clip)
-    values, after = program.on_host(inputs), None
+def _launched(batch: Batch, clip: Any) -> Launched:
+    program, states, compiled = batch.program, batch.states, batch.opt._memory.launches
+    key = program, batch.device, states[0].dtype
+    if (launch := compiled.get(key)) is None:
+        launch = compiled[key] = batch.device._compile(program.kernel, states[0].dtype)
+    arrays = _arguments(batch, program.kernel, clip) if program.clips else batch.arrays
+    values, after = program.on_host(batch.inputs), None
     if program.scalars:
         count = program.kernel.uniforms
         values, after = values[:count], dict(zip(program.scalars, values[count:], strict=True))
     return launch(arrays, values), states, states[0].t + 1, after
 
 
-def _launched_together(batches: Sequence[_Batch], card: Cuda, clip: Any) -> list[Launched]:
+def _launched_together(batches: Sequence[Batch], card: Cuda, clip: Any) -> list[Launched]:
     """On a GPU, tensors that each have their own sums still take just one launch for each pass."""
     first, program = batches[0], batches[0].program
     held, each = [batch.arrays[0] for batch in batches], [batch.inputs for batch in batches]
@@ -151,23 +153,31 @@ def _launched_together(batches: Sequence[_Batch], card: Cuda, clip: Any) -> list
     return launched
 
 
-def launches(groups: Sequence[Group], programs: Sequence[Program], clip: Any) -> list[Launched]:
-    """Each leaf's state must be ready for its program. A joint rule's sums cover all the groups."""
-    batches: list[_Batch] = []
-    for (opt, leaves), program in zip(groups, programs, strict=True):
-        batches += _batches(opt, program, leaves)
-    if batches and batches[0].opt._joint and not programs[0].is_elementwise:
+def launches(batches: Sequence[Batch], clip: Any) -> list[Launched]:
+    """A joint rule's sums cover all the batches."""
+    if batches and batches[0].opt._joint and not batches[0].program.is_elementwise:
         _add_totals(batches, clip)
     launched: list[Launched] = []
-    together: dict[tuple[Program, Cuda, Any], list[_Batch]] = {}
+    together: dict[tuple[Program, Cuda, Any], list[Batch]] = {}
     for batch in batches:
-        if not (batch.program.is_elementwise or batch.opt._joint):
-            if isinstance(batch.device, Cuda):
-                key = batch.program, batch.device, batch.states[0].dtype
-                together.setdefault(key, []).append(batch)
-                continue
+        if batch.program.is_elementwise or batch.opt._joint:
+            launched.append(_launched(batch, clip))
+        elif isinstance(batch.device, Cuda):
+            key = batch.program, batch.device, batch.states[0].dtype
+            together.setdefault(key, []).append(batch)
+        else:
             _add_totals([batch], clip)
-        launched.append(_launched(batch, clip))
-    for (_, card, _), some in together.items():
-        launched += _launched_together(some, card, clip)
+            launched.append(_launched(batch, clip))
+    for key in together:
+        launched += _launched_together(together[key], key[1], clip)
     return launched
+
+
+def write(launched: Sequence[Launched]) -> None:
+    """Run the kernels and move the states on. Doing any part of that twice is harmless."""
+    for work, states, t, scalars in launched:
+        work()
+        for state in states:
+            state.t = t
+            if scalars:
+                state.slots.update(scalars)

@@ -2,9 +2,10 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
 NameOf = Callable[[Leaf], str]  # what an error calls a leaf's gradient
+_PARAMETER = operator.attrgetter("x")
 
 
 def _gradient_name(leaf: Leaf) -> str:
@@ -95,28 +97,16 @@ def program_for(opt: "Optimizer", tensors: Iterable[Any]) -> Program | None:
     return program
 
 
-class Writes(NamedTuple):
-    """A step that is ready to be written. Writing any part of it twice is harmless."""
-
-    launched: Sequence[fused_step.Launched]
-    values: Sequence[tuple[Leaf, Any]]
-
-    def write(self) -> None:
-        for work, states, t, scalars in self.launched:
-            work()
-            for state in states:
-                state.t = t
-                if scalars:
-                    state.slots.update(scalars)
-        for leaf, new in self.values:
-            with leaf.device:
-                leaf.x[...] = new
+# A step that is ready: its kernels, the leaves to assign with their values, and the new states.
+Writes = tuple[Sequence[fused_step.Launched], Sequence[tuple[Leaf, Any]], dict[Path, LeafState]]
 
 
-def _finish(
-    memory: Memory, writes: Writes, states: Any, steps: int, outline: Any, tensors: list[Any]
-) -> None:
-    writes.write()
+def _finish(memory: Memory, writes: Writes, steps: int, outline: Any, tensors: list[Any]) -> None:
+    launched, values, states = writes
+    fused_step.write(launched)
+    for leaf, new in values:
+        with leaf.device:
+            leaf.x[...] = new
     if states:
         memory.leaves.update(states)
     memory.outline, memory.steps = outline, steps
@@ -125,14 +115,12 @@ def _finish(
     memory.unfinished = None
 
 
-def _commit(
-    memory: Memory, writes: Writes, states: dict[Path, LeafState], outline: Any, tensors: list[Any]
-) -> None:
+def _commit(memory: Memory, writes: Writes, outline: Any, tensors: list[Any]) -> None:
     """Write a whole step. An interrupt on the way is raised once that is done.
 
     Holding signals back would cost more than a small step does, so that is done only after one.
     """
-    finish = functools.partial(_finish, memory, writes, states, memory.steps + 1, outline, tensors)
+    finish = functools.partial(_finish, memory, writes, memory.steps + 1, outline, tensors)
     try:
         memory.unfinished = finish
         finish()
@@ -142,9 +130,7 @@ def _commit(
         raise
 
 
-def _fused(
-    opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any
-) -> tuple[Writes, dict[Path, LeafState]]:
+def _fused(opt: "Optimizer", program: Program, leaves: list[Leaf], clip: Any) -> Writes:
     is_first = opt._joint and leaves and not opt._memory.leaves
     begun = slots.begun_jointly(opt, leaves) if is_first else None
     renewed, gathered = {}, []
@@ -155,18 +141,16 @@ def _fused(
         leaf.state = state
         if leaf.gathered:
             gathered.append((leaf, leaf.xs.reshape(leaf.x.shape)))
-    return Writes(fused_step.launches([Group(opt, leaves)], [program], clip), gathered), renewed
+    return fused_step.launches(fused_step.batches_of(opt, program, leaves), clip), gathered, renewed
 
 
-def _eager(
-    opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any
-) -> tuple[Writes, dict[Path, LeafState]]:
+def _eager(opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any) -> Writes:
     opt._memory.alone = len(leaves) == 1
     for leaf in leaves:
         leaf.state = slots.state_of(opt, leaf)
     pairs = list(zip(leaves, eager_step.new_values(opt, leaves, clip, f), strict=True))
     states = {leaf.path: state for leaf, (_, state) in pairs}
-    return Writes((), [(leaf, new) for leaf, (new, _) in pairs]), states
+    return (), [(leaf, new) for leaf, (new, _) in pairs], states
 
 
 def step(opt: "Optimizer", params: Any, grads: Any, f: Any = None, fuse: bool = True) -> None:
@@ -194,9 +178,9 @@ def step_leaves(
     if opt._looks_first and leaves:
         leaves = with_looked_up(opt, leaves, f)
     clip = checked_clip([Group(opt, leaves)]) if opt.check_finite or opt.clip_norm else 1.0
-    if program := fuse and program_for(opt, (leaf.x for leaf in leaves)):
-        _commit(opt._memory, *_fused(opt, program, leaves, clip), outline, tensors)
+    if program := fuse and program_for(opt, map(_PARAMETER, leaves)):
+        _commit(opt._memory, _fused(opt, program, leaves, clip), outline, tensors)
         return
     # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
     with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
-        _commit(opt._memory, *_eager(opt, leaves, clip, f), outline, tensors)
+        _commit(opt._memory, _eager(opt, leaves, clip, f), outline, tensors)

@@ -58,7 +58,7 @@ class Loop:
         self.g: Any = None
         """Its gradient, with no noise."""
         self.rows: Any = None
-        self.key = 0
+        self.key = self._step = 0
         self.evaluations, self.seconds = 0, 0.0
         """What has been spent to get to the present point."""
         self.diverged_at: Any = None
@@ -84,11 +84,11 @@ class Loop:
         noise = (self._noise * block[step - first, self._which]).astype(g.dtype)
         return g + (noise if self.device is CPU else self.device.put(noise))
 
-    def _measure(self, step: int, x: Any) -> tuple[Any, Any]:
+    def _measure(self, x: Any) -> tuple[Any, Any]:
         """At another point than the present one, with its batch and noise."""
         self.evaluations += 1
         value, g = self.loss.gradient(x, self.rows, self.key)
-        return value, self._noisy(step, g)
+        return value, self._noisy(self._step, g)
 
     def _objective(self, step: int) -> Any:
         """The `f` of a rule that takes one."""
@@ -107,7 +107,7 @@ class Loop:
             began = time.perf_counter()
             if self._per_epoch > 1:
                 self.rows = self._batch(step)
-            self.key = keys + step
+            self._step, self.key = step, keys + step
             self.value, self.g = self.loss.gradient(self.x, self.rows, self.key)
             spent = time.perf_counter() - began
             yield step
@@ -116,8 +116,7 @@ class Loop:
             began = time.perf_counter()
             ends_epoch = not (step + 1 - self._offset) % self._per_epoch
             f = self._objective(step) if stepper.takes_f else None
-            measure = functools.partial(self._measure, step)
-            given = Step(self._rate(step), self.value, measure, ends_epoch, f)
+            given = Step(self._rate(step), self.value, self._measure, ends_epoch, f)
             stepper.step(self.x, self._noisy(step, self.g), given)
             if self._box:
                 self.x[...] = self._boxed(self.x)
@@ -139,8 +138,11 @@ class Loop:
         """
         x, g, earlier = self.x, self.g, self.diverged_at
         if self.device is CPU and earlier is None:  # one product clears nearly every step
-            total = sum(values, self.value + (x @ g if x.ndim == 1 else np.vecdot(x, g)))
-            if math.isfinite(total if x.ndim == 1 else total.sum()):
+            if x.ndim == 1:
+                total = sum(map(float, values), float(x.dot(g)) + float(self.value))
+            else:
+                total = sum(values, self.value + np.vecdot(x, g)).sum()
+            if math.isfinite(total):
                 return True
         is_finite = np.isfinite(x).all(axis=-1) & np.isfinite(g).all(axis=-1)
         for value in (self.value, *values):

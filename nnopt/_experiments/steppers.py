@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +24,11 @@ from nnopt._experiments.trial import Checkpoint
 from nnopt._problems.layout import Layout
 
 _COMPILE_FROM = 1 << 15  # variables; a run on fewer never waits for a compiler
+_AS_IT_IS = nullcontext()
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     """What a stepper may need beside the parameters and their gradient."""
 
     rate: Any  # a number, or a column for a batch of runs
@@ -118,9 +121,10 @@ class RuleStepper(Stepper):
         self._device, self._fuse = CPU if is_large else ON_NUMPY, is_large or is_elementwise
         self._draws &= program is None
         self._leaves: list[Leaf] = []
+        self._is_one_vector = layout.shapes == ((layout.size,),)
 
     def _seeded(self) -> AbstractContextManager[None]:
-        return seeded(step_key(self._seed, self._taken)) if self._draws else nullcontext()
+        return seeded(step_key(self._seed, self._taken)) if self._draws else _AS_IT_IS
 
     def _resume(self, since: Checkpoint, per_epoch: int) -> None:
         opt, layout, memory = self.optimizer, self.layout, self.optimizer._memory
@@ -154,8 +158,12 @@ class RuleStepper(Stepper):
         names = self.program.slots if self.program else self.optimizer._slots
         states = self.optimizer._memory.leaves.values()
         if self.program and len(states) == 1:  # the usual case, at a third of the cost
-            (held,) = (state.slots for state in states)
-            return {n: held[n] if type(held[n]) is float else held[n].flatten() for n in names}
+            held = next(iter(states)).slots
+            found = {}
+            for name in names:
+                value = held[name]
+                found[name] = value if type(value) is float else value.flatten()
+            return found
         return flat_slots(self.layout, {n: [state.slots[n] for state in states] for n in names})
 
     def step(self, x: Array, g: Array, step: Step) -> None:
@@ -163,9 +171,12 @@ class RuleStepper(Stepper):
         if not self._leaves:
             parts = enumerate(layout.parts(x))
             self._leaves = [Leaf((i,), part, part, self._device, True) for i, part in parts]
-        for leaf, part in zip(self._leaves, layout.slices, strict=True):
-            leaf.gs = g[part]
-            leaf.g = leaf.gs.reshape(leaf.x.shape)
+        if self._is_one_vector:  # the usual case, at less cost
+            self._leaves[0].gs = self._leaves[0].g = g
+        else:
+            for leaf, part in zip(self._leaves, layout.slices, strict=True):
+                leaf.gs = g[part]
+                leaf.g = leaf.gs.reshape(leaf.x.shape)
         if self.takes_f:
             f = RuleObjective(step.f, x, step.loss)
         try:

@@ -133,15 +133,15 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             if part.rule._joint:
                 self._share_one_clock(groups[-1], program)
         clip = stepping.checked_clip(groups, self._gradient_name)
-        filled = [
-            Group(rule, [one for one in leaves if 0 not in one.state.shape])
-            for rule, leaves in groups
-        ]
-        writes = stepping.Writes(fused_step.launches(filled, programs, clip), ())
+        batches = []
+        for (rule, leaves), program in zip(groups, programs, strict=True):
+            filled = [leaf for leaf in leaves if 0 not in leaf.state.shape]
+            batches += fused_step.batches_of(rule, program, filled)
+        launched = fused_step.launches(batches, clip)
 
         def write() -> None:
             self.state.update(fresh)
-            writes.write()
+            fused_step.write(launched)
             for (_, leaves), own in zip(groups, entries, strict=True):
                 for leaf, entry in zip(leaves, own, strict=True):
                     leaf.gs, entry["step"] = None, leaf.state.t  # the gradient's memory may go

@@ -1,5 +1,6 @@
 """Another library's optimizer in `train`, where it is stepped in place as ours are."""
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -44,7 +45,7 @@ class ForeignInPlace(Stepper):
         loss, slope = (step.loss, self._flat(g)) if is_there else measure(self.x)
         if not np.isfinite(slope).all():
             raise NonFiniteError("The gradient holds NaN or infinity.")
-        self.stepper.step(self.x, slope, step._replace(loss=loss, measure=measure))
+        self.stepper.step(self.x, slope, dataclasses.replace(step, loss=loss, measure=measure))
         self.kept = self.stepper.solution(self.x).copy()
         for leaf, new in zip(self.layout.leaves(x), self.layout.parts(self.kept), strict=True):
             leaf[...] = new
