@@ -8,7 +8,7 @@ _NUMERALS = "0123456789."
 
 def counted(count: int, noun: str) -> str:
     """As in "1 start" and "4,096 starts"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def shortened(text: str, most: int = 48) -> str:

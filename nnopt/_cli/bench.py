@@ -74,8 +74,9 @@ def run(arguments: Any) -> None:
 
     names = arguments.output or ["report.html"]
     outputs.check(names)
-    for name in (name for name in names if as_file(name).suffix.lower() in (".gif", ".mp4")):
-        raise InputError(f"Can't write {name}: a tournament makes no film.")
+    for name in names:
+        if as_file(name).suffix.lower() in (".gif", ".mp4"):
+            raise InputError(f"Can't write {name}: a tournament makes no film.")
     if arguments.files:  # before the work, which a mistake here would waste
         with file_errors("make the folder", arguments.files):
             as_path(arguments.files).mkdir(exist_ok=True)

@@ -42,7 +42,8 @@ def run(_: Any) -> None:
         try:
             lines.append((name, metadata.version(name)))
         except metadata.PackageNotFoundError:
-            lines += [(name, "not installed")] * (name in _NEEDED)
+            if name in _NEEDED:
+                lines.append((name, "not installed"))
     lines += [("kernel cache", str(cache_folder())), ("cpu", f"{thread_count()} thread(s)")]
     lines += [*_gpus(), ("auto", device("auto").name)]
     print("\n".join(f"{name:<14}{value}" for name, value in lines))

@@ -67,7 +67,8 @@ def run(arguments: Any) -> int:
     folder = Path(arguments.folder).expanduser().resolve()
     fresh, kept, *_ = write_copies(folder, default="folded")
     _trust(folder / name for name in fresh if name.endswith(".ipynb"))
-    print(f"Your notebooks are in {folder}." + f" {len(kept)} keep your changes." * bool(kept))
+    changed = f" {len(kept)} keep your changes." if kept else ""
+    print(f"Your notebooks are in {folder}.{changed}")
     print("Press Ctrl-C twice to stop JupyterLab.", flush=True)
     command = [
         *(sys.executable, "-m", "jupyterlab"),

@@ -17,7 +17,9 @@ _ENDINGS = (*_PICTURES, *_PLAYING, ".csv", *_TABLES, ".npz")
 
 def add_option(parser: Any, note: str = "") -> None:
     """Add -o."""
-    about = f"write a file, once for each: {' '.join(_ENDINGS)}" + f"; {note}" * bool(note)
+    about = f"write a file, once for each: {' '.join(_ENDINGS)}"
+    if note:
+        about += f"; {note}"
     parser.add_argument("-o", "--output", action="append", default=[], metavar="FILE", help=about)
 
 

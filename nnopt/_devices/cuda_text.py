@@ -63,13 +63,13 @@ class Element(NamedTuple):
     @property
     def parameters(self) -> Parameters:
         """Those of `table_text`, but for n."""
-        return [
-            ("const long long* __restrict__", "table"),
-            ("int", "rows"),
-            *self.shared[: len(self.shared) - self.own],
-            *[(f"const {self.ctype}* __restrict__", "uniforms")] * bool(self.own),
-            *[("double* __restrict__", "kept")] * bool(self.kept),
-        ]
+        found = [("const long long* __restrict__", "table"), ("int", "rows")]
+        found += self.shared[: len(self.shared) - self.own]
+        if self.own:
+            found.append((f"const {self.ctype}* __restrict__", "uniforms"))
+        if self.kept:
+            found.append(("double* __restrict__", "kept"))
+        return found
 
 
 def element_of(kernel: Elementwise, ctype: str, apart: bool = False) -> Element:

@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import os
+import pickle
+import shutil
 import sys
 import threading
 import types
@@ -46,10 +48,11 @@ def _source_file(name: str, source: str) -> Path | None:
 def _signature(numba: Any, arguments: str, real: str) -> tuple[Any, ...]:
     found = []
     for argument in arguments.split(","):
-        *const, name = argument.split()
-        scalar = getattr(numba.types, name.replace("[]", "").replace("real", real))
-        rank = name.count("[]")
-        found.append(numba.types.Array(scalar, rank, "C", readonly=bool(const)) if rank else scalar)
+        *words, name = argument.split()
+        kind = getattr(numba.types, name.replace("[]", "").replace("real", real))
+        if rank := name.count("[]"):
+            kind = numba.types.Array(kind, rank, "C", readonly="const" in words)
+        found.append(kind)
     return tuple(found)
 
 
@@ -83,6 +86,11 @@ def jit(source: str, arguments: str, real: str, liberties: str = "") -> Callable
         if numba.config.DISABLE_JIT:
             plain: Callable[..., Any] = np.errstate(all="ignore")(module.kernel)
             return plain
-        dispatcher = numba.njit(cache=bool(file), **options)(module.kernel)
-        compiled: Callable[..., Any] = dispatcher.compile(_signature(numba, arguments, real))
+        signature = _signature(numba, arguments, real)
+        compiled: Callable[..., Any]
+        try:
+            compiled = numba.njit(cache=bool(file), **options)(module.kernel).compile(signature)
+        except (EOFError, pickle.UnpicklingError):  # a file of the cache was cut short
+            shutil.rmtree(cache_folder() / key, ignore_errors=True)
+            compiled = numba.njit(**options)(module.kernel).compile(signature)
         return compiled

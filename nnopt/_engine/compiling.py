@@ -165,5 +165,6 @@ def change_settings(opt: "Optimizer", changes: Mapping[str, Any]) -> None:
             vars(opt).update(checked, _given=opt._given | checked)
             derived.inputs = inputs
             return
-    for name in (name for name, value in checked.items() if value != getattr(opt, name)):
-        setattr(opt, name, checked[name])
+    for name, value in checked.items():
+        if value != getattr(opt, name):
+            setattr(opt, name, value)

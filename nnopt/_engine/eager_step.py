@@ -59,7 +59,8 @@ def new_values(
             else:
                 found = [_stepped(rule, leaf, clip, f) for leaf in leaves]
     except BaseException as error:
-        if isinstance(error, TypeError) and any(leaf.device.name != "cpu" for leaf in leaves):
+        on_gpu = any(leaf.device.name != "cpu" for leaf in leaves)
+        if on_gpu and isinstance(error, TypeError | AttributeError):
             error.add_note(
                 "On a GPU a rule gets CuPy's arrays, which don't mix with NumPy's. Make new ones "
                 "with like=x, or keep the parameters on the CPU."

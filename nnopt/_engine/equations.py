@@ -78,7 +78,7 @@ def legend(opt: "Optimizer", one: Pass, comment: str) -> str:
     """Comment lines that say what the uniforms of one of the rule's kernels stand for."""
     uniforms = one.host.call()[: one.kernel.uniforms]
     known = letters(opt, ancestors(uniforms))
-    lines = [f"A pass that only reads, for {', '.join(one.names)}."] * bool(one.names)
+    lines = [f"A pass that only reads, for {', '.join(one.names)}."] if one.names else []
     lines += ["Computed once a step, on the host, in float64:"]
     lines += [f"  u{i} = {typeset(value, known).text}" for i, value in enumerate(uniforms)]
     return "".join(f"{comment} {line}\n" for line in lines)
@@ -123,7 +123,7 @@ def _lines(opt: "Optimizer", program: Program, found: Found) -> list[tuple[str, 
         value = found[name, later]
         if value.serial in unnamed and (uses[value.serial] > 1 or not (later or name in outputs)):
             unnamed.remove(value.serial)
-            local.setdefault(name + "'" * (name in ("g", *outputs)), []).append(value)
+            local.setdefault(f"{name}'" if name in ("g", *outputs) else name, []).append(value)
     for name, values in local.items():
         values.sort(key=lambda value: value.serial)
         lines += [(name, str(i) * (len(values) > 1), value) for i, value in enumerate(values, 1)]

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 def in_order(opt: "Optimizer", leaves: list[Leaf]) -> list[Leaf]:
     """The leaves as the earlier steps had them in the vector, if they can form one."""
     what, first = f"{opt.name} takes all the parameters as one vector", leaves[0]
-    for leaf in (one for one in leaves if one.device is not first.device):
-        raise InputError(f"{what}, but they are on {first.device.name} and {leaf.device.name}.")
-    for leaf in (one for one in leaves if one.x.dtype != first.x.dtype):
-        raise InputTypeError(f"{what}, but they mix {first.x.dtype} and {leaf.x.dtype}.")
+    for leaf in leaves:
+        if leaf.device is not first.device:
+            raise InputError(f"{what}, but they are on {first.device.name} and {leaf.device.name}.")
+        if leaf.x.dtype != first.x.dtype:
+            raise InputTypeError(f"{what}, but they mix {first.x.dtype} and {leaf.x.dtype}.")
     known, by_path = opt._memory.leaves, {leaf.path: leaf for leaf in leaves}
     if not (known and opt._joint):
         return leaves

@@ -3,7 +3,7 @@
 import operator
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -45,11 +45,8 @@ class Leaf:
         return leaf
 
 
-class Group(NamedTuple):
-    """Leaves that one optimizer's settings apply to. PyTorch's steps may have several."""
-
-    opt: "Optimizer"
-    leaves: list[Leaf]
+Group = tuple["Optimizer", list[Leaf]]
+"""Leaves that one optimizer's settings apply to. PyTorch's steps may have several."""
 
 
 def _is_dense(array: Any) -> bool:

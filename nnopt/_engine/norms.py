@@ -14,7 +14,9 @@ _SHIFT = 2.0**600
 
 def sum_squares(arrays: ByDevice, scale: float = 1.0) -> float:
     """NaN if and only if an element is NaN."""
-    sums = [device._sum_squares(flat, scale) for device, flat in arrays.items()]
+    sums = []
+    for device, flat in arrays.items():  # all are started before any is waited for
+        sums.append(device._sum_squares(flat, scale))
     return sum(map(float, sums), 0.0)
 
 

@@ -150,8 +150,9 @@ class Optimizer:
         convention = given.get("convention") or conventions.conventions_of(type(self))[0]
         values = {name: vars(self).get(name, field.default) for name, field in self._fields.items()}
         values |= conventions.row(type(self), convention) | given | {"convention": convention}
-        for name in (name for name, value in values.items() if value is REQUIRED):
-            raise InputTypeError(f"{self.name} needs a value for {name}.")
+        for name, value in values.items():
+            if value is REQUIRED:
+                raise InputTypeError(f"{self.name} needs a value for {name}.")
         vars(self).update(values)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -262,7 +263,7 @@ class Optimizer:
             return Execution("array", program)
         if not program.passes:
             return Execution("fused", "its rule is elementwise arithmetic")
-        scope = ", if every parameter is a vector" * program.for_vectors
+        scope = ", if every parameter is a vector" if program.for_vectors else ""
         return Execution("fused", f"its sums take {len(program.passes) + 1} passes in all{scope}")
 
     def equations(self) -> list[Equation]:

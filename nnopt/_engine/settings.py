@@ -140,7 +140,7 @@ def with_checked_defaults(cls: Any, base: type) -> dict[str, Setting]:
             if field.default is not REQUIRED:
                 fields[name] = field._replace(default=field.check(field.default))
         except Error as error:
-            hint = f" {name!r} is a setting of the engine." * (name in ENGINE)
+            hint = f" {name!r} is a setting of the engine." if name in ENGINE else ""
             raise RuleError(f"A default of {cls.__name__} is wrong: {error}{hint}") from None
     return fields
 
@@ -155,8 +155,9 @@ def checked(owner: str, given: Mapping[str, Any], fields: Mapping[str, Setting])
         if np.shape(betas) != (2,):
             raise InputError(f"betas must be two numbers (beta1, beta2), not {betas!r}.")
         given["beta1"], given["beta2"] = betas
-    for name in given.keys() - fields.keys():
-        raise InputTypeError(unknown_setting(owner, name, fields))
+    for name in given:
+        if name not in fields:
+            raise InputTypeError(unknown_setting(owner, name, fields))
     return {name: field.check(given[name]) for name, field in fields.items() if name in given}
 
 

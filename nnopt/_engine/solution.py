@@ -32,6 +32,6 @@ def solution(optimizer: Optimizer, params: Any) -> Any:
         return as_tensor(point, given) if is_tensor(given) else point
 
     with memory.at_rest():
-        for path in memory.leaves.keys() - {path for path, _ in nest.flatten(params)}:
-            raise InputError(f"{nest.path_text(path)} was stepped, and is missing here.")
+        if missing := memory.leaves.keys() - {path for path, _ in nest.flatten(params)}:
+            raise InputError(f"{nest.path_text(missing.pop())} was stepped, and is missing here.")
         return nest.map_with_paths(leaf_at, params)

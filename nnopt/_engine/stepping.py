@@ -55,8 +55,11 @@ def _refuse_non_finite(groups: Sequence[Group], name_of: NameOf) -> None:
 
 def checked_clip(groups: Sequence[Group], name_of: NameOf = _gradient_name) -> Any:
     """Check the gradients if asked to, and give the factor for `clip_norm` on them all."""
-    opt = groups[0].opt
-    if not (opt.check_finite or opt.clip_norm):
+    opt = groups[0][0]
+    if not opt.clip_norm:
+        for _, leaves in groups if opt.check_finite else ():
+            if not math.isfinite(norms.sum_squares(_gradients(leaves))):
+                _refuse_non_finite(groups, name_of)
         return 1.0
     gradients = [_gradients(leaves) for _, leaves in groups]
     devices = [device for some in gradients for device in some]
@@ -64,12 +67,11 @@ def checked_clip(groups: Sequence[Group], name_of: NameOf = _gradient_name) -> A
         with devices[0] as card:  # the factor stays on the GPU, so nothing waits
             norm = card.xp.sqrt(card._sum_squares(gradients[0][card]))
             return clip_factor(opt.clip_norm, opt.rescale_grad, norm)
-    sizes = list(map(norms.norm if opt.clip_norm else norms.sum_squares, gradients))
+    sizes = list(map(norms.norm, gradients))
     if opt.check_finite and not math.isfinite(sum(sizes)):
         _refuse_non_finite(groups, name_of)
-    if not opt.clip_norm:
-        return 1.0
-    norm = math.hypot(*(g.opt.rescale_grad * size for g, size in zip(groups, sizes, strict=True)))
+    pairs = zip(groups, sizes, strict=True)
+    norm = math.hypot(*(rule.rescale_grad * size for (rule, _), size in pairs))
     return float(clip_factor(opt.clip_norm, 1, norm)) if norm else 1.0
 
 
@@ -78,7 +80,7 @@ def with_looked_up(
 ) -> list[Leaf]:
     """The leaves with the gradients that a wrapper such as SAM puts in place of theirs."""
     if opt.check_finite and not math.isfinite(norms.sum_squares(_gradients(leaves))):
-        _refuse_non_finite([Group(opt, leaves)], name_of)
+        _refuse_non_finite([(opt, leaves)], name_of)
     one = joint.as_one(leaves)
     with one.device, np.errstate(all="ignore"):
         slopes = joint.parts(leaves, looked_up(opt, one.x, one.g, f).astype(one.g.dtype))
@@ -177,7 +179,7 @@ def step_leaves(
     """The same, once the parameters and the gradients have been checked."""
     if opt._looks_first and leaves:
         leaves = with_looked_up(opt, leaves, f)
-    clip = checked_clip([Group(opt, leaves)]) if opt.check_finite or opt.clip_norm else 1.0
+    clip = checked_clip([(opt, leaves)]) if opt.check_finite or opt.clip_norm else 1.0
     if program := fuse and program_for(opt, map(_PARAMETER, leaves)):
         _commit(opt._memory, _fused(opt, program, leaves, clip), outline, tensors)
         return

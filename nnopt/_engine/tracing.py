@@ -180,6 +180,7 @@ def _trace_step(
     calls: set[int] = set()
 
     def call() -> Found:
+        rule = _on_symbols(opt, tracer)  # first: checkpoints know a rule by its graph's order
         x, g = (Symbol.input(tracer, name, np.ones(like.shape)) for name in "xg")
         slots = [
             Symbol.input(tracer, slot_input(name), np.ones(own) if own or not like.shape else 1.0)
@@ -187,7 +188,7 @@ def _trace_step(
         ]
         t, clip = Symbol.input(tracer, "t", 1), Symbol.input(tracer, "clip", 1.0)
         step, f = lone_step if like.dtype else whole_step, _Objective(x)
-        new = [symbolic(tracer, e) for e in step(_on_symbols(opt, tracer), x, g, slots, t, clip, f)]
+        new = [symbolic(tracer, e) for e in step(rule, x, g, slots, t, clip, f)]
         ends.append([np.shape(e.example) if type(e) is Symbol else () for e in new])
         calls.add(f.calls)
         return {i: as_number(expr_of(e)) for i, e in enumerate(new)} | named()

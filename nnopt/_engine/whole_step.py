@@ -31,7 +31,7 @@ def signature_of(cls: Any) -> tuple[tuple[str, ...], bool]:
     names = [p.name for p in parameters]
     swapped = names[1:2] in (["g"], ["grad"])
     if not plain or swapped or len(names) < 4 or names[-1] != "t":
-        hint = " For the objective, end with (t, *, f)." * (names[-2:] == ["t", "f"])
+        hint = " For the objective, end with (t, *, f)." if names[-2:] == ["t", "f"] else ""
         raise RuleError(
             f"{cls.__name__}.update must take (self, x, g, any state slots, t), with t last, "
             f"but it takes ({listed}).{hint}"
@@ -49,7 +49,8 @@ def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
     values = opt.init(x)
     if not isinstance(values, Mapping):
         raise RuleError(f"{opt.name}.init must return a dict from slot names to first values.")
-    for name in values.keys() - opt._slots:
+    if unknown := values.keys() - opt._slots:
+        name = unknown.pop()
         raise RuleError(
             f"{opt.name}.init returns {name!r}, which is not among the slots that update takes. "
             + suggestion(name, opt._slots)

@@ -36,4 +36,4 @@ def seeds_text(seeds: Sequence[int]) -> str:
     """As in "seed 3", "seeds 0 to 4" and "seeds 1, 7"."""
     if len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds))):
         return f"seeds {seeds[0]} to {seeds[-1]}"
-    return f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    return f"{'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds))}"

@@ -49,8 +49,9 @@ def require_inside(points: Array, box: Bounds | None) -> None:
     """Refuse a start outside the box. The variables lie along the last axis."""
     if box:
         low, high = np.transpose(box)
-        for point in points[((points < low) | (points > high)).any(axis=-1)][:1].tolist():
-            start, walls = reprlib.repr(tuple(point)), reprlib.repr(box)
+        outside = points[((points < low) | (points > high)).any(axis=-1)]
+        if len(outside):
+            start, walls = reprlib.repr(tuple(outside[0].tolist())), reprlib.repr(box)
             raise InputError(f"The start {start} lies outside the box {walls}.")
 
 

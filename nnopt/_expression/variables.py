@@ -134,7 +134,8 @@ def _spellings(name: str) -> set[str]:
     match = re.fullmatch(r"(.*?)([0-9]*)", canonical(name))
     assert match
     stems = {match[1], *(word for word, letter in GREEK.items() if letter == match[1])}
-    return {stem + joint + match[2] for stem in stems for joint in ("", "_" * bool(match[2]))}
+    joints = ("", "_") if match[2] else ("",)
+    return {stem + joint + match[2] for stem in stems for joint in joints}
 
 
 def resolved(

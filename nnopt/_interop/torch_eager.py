@@ -11,7 +11,7 @@ from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
 from nnopt._devices.on_torch import wide_type
 from nnopt._engine import eager_step, joint, stepping
-from nnopt._engine.leaves import Group, Leaf
+from nnopt._engine.leaves import Leaf
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState
@@ -133,7 +133,7 @@ def prepare(
                 f"{first.name} takes all the parameters as one vector, so the same ones need a "
                 "gradient at every step. Try zero_grad(set_to_none=False)."
             )
-    groups = [Group(rule, _leaves(params, grads)) for rule, params, grads in parts]
+    groups = [(rule, _leaves(params, grads)) for rule, params, grads in parts]
     clip = stepping.checked_clip(groups, name_of)
     results: list[tuple[Any, tuple[Any, LeafState]]] = []
     for (rule, leaves), part in zip(groups, parts, strict=True):

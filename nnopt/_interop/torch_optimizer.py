@@ -1,7 +1,8 @@
 """A rule as a torch.optim.Optimizer. Its settings and state live where PyTorch looks for them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from operator import attrgetter
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -12,14 +13,16 @@ from nnopt._devices.on_torch import wide_type
 from nnopt._devices.views import hand_back
 from nnopt._engine import fused_step, stepping
 from nnopt._engine.compiling import change_settings
-from nnopt._engine.leaves import Group, Leaf
+from nnopt._engine.leaves import Leaf
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
 from nnopt._interop import torch_eager
-from nnopt._interop.torch_views import Part, Views, first_entries
+from nnopt._interop.torch_views import Part, Views, are_whole, first_entries
 from nnopt._storage import pytorch_groups
 from nnopt._storage.pytorch_groups import GLOBAL, group_of, settings_in
+
+_KIND = attrgetter("dtype", "layout")
 
 
 class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
@@ -53,8 +56,10 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """As PyTorch's. A group may have any setting of the rule, but `clip_norm` is for all."""
         if isinstance(param_group, dict):
-            for name in param_group.keys() & GLOBAL:
-                raise InputError(f"{name} is for all the groups. Give it to the nnopt optimizer.")
+            if names := param_group.keys() & GLOBAL:
+                raise InputError(
+                    f"{min(names)} is for all the groups. Give it to the nnopt optimizer."
+                )
             if "betas" in self.defaults and param_group.keys() & {"beta1", "beta2"}:
                 usual = zip(("beta1", "beta2"), self.defaults["betas"], strict=True)
                 param_group["betas"] = tuple(param_group.pop(*pair) for pair in usual)
@@ -81,27 +86,34 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
     def _parts(self) -> list[Part]:
         parts = []
         for i, group in enumerate(self.param_groups):
-            pairs = [(p, g) for p in group["params"] if (g := p.grad) is not None]
-            for p, g in pairs:
-                if g.layout is not torch.strided or p.is_complex():
-                    what = "is complex" if p.is_complex() else "has a sparse gradient"
-                    hint = " For an embedding, leave out sparse=True." * (not p.is_complex())
-                    raise InputTypeError(
-                        f"{self._name_of(p)} {what}, which nnopt's rules don't take.{hint}"
-                    )
-            if pairs:
-                parts.append(Part(self._rule_of(i), *map(list, zip(*pairs, strict=True))))
+            params, grads = group["params"], [p.grad for p in group["params"]]
+            if any(g is None for g in grads):
+                params = [p for p in params if p.grad is not None]
+                grads = [p.grad for p in params]
+            for dtype, layout in set(map(_KIND, grads)):
+                if dtype.is_complex or layout is not torch.strided:
+                    self._refuse(next(p for p in params if _KIND(p.grad) == (dtype, layout)))
+            if params:
+                parts.append(Part(self._rule_of(i), params, grads))
         return parts
+
+    def _refuse(self, param: Any) -> NoReturn:
+        what, hint = "has a sparse gradient", " For an embedding, leave out sparse=True."
+        if param.is_complex():
+            what, hint = "is complex", ""
+        raise InputTypeError(
+            f"The {self._name_of(param)} {what}, which nnopt's rules don't take.{hint}"
+        )
 
     def _name_of(self, param: Any) -> str:
         for i, group in enumerate(self.param_groups):
             for j in (j for j, p in enumerate(group["params"]) if p is param):
                 names = group.get("param_names")
-                return f"Parameter {names[j]!r}" if names else f"Parameter {j} of group {i}"
-        return "A parameter"
+                return f"parameter {names[j]!r}" if names else f"parameter {j} of group {i}"
+        return "a parameter"
 
     def _gradient_name(self, leaf: Leaf) -> str:
-        return f"{self._name_of(leaf.path[0])}'s gradient"
+        return f"The gradient of {self._name_of(leaf.path[0])}"
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """One step, whole or not at all. `closure` renews the gradients, and gives the loss."""
@@ -123,15 +135,16 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _fused(self, parts: list[Part], programs: list[Program]) -> Callable[[], None]:
         """Do all that can fail, and give what then writes the step."""
-        fresh = first_entries(parts, programs, self.state, self._keys)
-        groups, entries = [], []
-        for part, program in zip(parts, programs, strict=True):
-            own = list(map((self.state | fresh if fresh else self.state).get, part.params))
+        entries = [list(map(self.state.get, part.params)) for part in parts]
+        fresh, groups = {}, []
+        if not all(map(are_whole, entries, programs, [self._keys] * len(parts))):
+            fresh = first_entries(parts, programs, self.state, self._keys)
+            entries = [list(map((self.state | fresh).get, part.params)) for part in parts]
+        for part, program, own in zip(parts, programs, entries, strict=True):
             views = self._views.setdefault((id(part.rule), program), Views())
-            groups.append(Group(part.rule, views.leaves(part, program, own, self._keys)))
-            entries.append(own)
+            groups.append((part.rule, views.leaves(part, program, own, self._keys)))
             if part.rule._joint:
-                self._share_one_clock(groups[-1], program)
+                self._share_one_clock(groups[-1][1], program)
         clip = stepping.checked_clip(groups, self._gradient_name)
         batches = []
         for (rule, leaves), program in zip(groups, programs, strict=True):
@@ -150,12 +163,12 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
         return write
 
-    def _share_one_clock(self, group: Group, program: Program) -> None:
+    def _share_one_clock(self, leaves: list[Leaf], program: Program) -> None:
         """One vector has one step count, also if a parameter has missed steps or has come late."""
-        own = [self.state.get(leaf.path[0]) for leaf in group.leaves]
+        own = [self.state.get(leaf.path[0]) for leaf in leaves]
         known = [*filter(None, own)] or [*filter(None, self.state.values())]
         if leader := max(known, key=lambda entry: entry["step"], default=None):
-            for leaf in group.leaves:
+            for leaf in leaves:
                 leaf.state.t = int(leader["step"])
                 leaf.state.slots = {n: float(leader[self._keys[n]]) for n in program.scalars}
 
@@ -173,7 +186,10 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             if self._rule.schedule:
                 self.param_groups[0]["steps"] += 1
             for part in parts:
-                hand_back(part.params, part.grads if torch.cuda.is_initialized() else ())
+                if torch.cuda.is_initialized():
+                    hand_back(part.params, part.grads)
+                else:  # all that is left of that, without a look at each tensor
+                    torch.autograd.graph.increment_version(part.params)
 
     def next_epoch(self) -> None:
         """Advance the clock of an nnopt schedule that counts epochs."""

@@ -51,6 +51,16 @@ def _flat(tensor: Any, home: Device, waited: set[Device]) -> Any:
     return tensor_view(tensor.contiguous().view(-1), "A tensor", waited)
 
 
+def _wanted(program: Program, keys: Mapping[str, str]) -> set[str]:
+    return {"step", *(keys[name] for name in program.slots)}
+
+
+def are_whole(entries: Sequence[Entry | None], program: Program, keys: Mapping[str, str]) -> bool:
+    """Whether each has all the state that the program needs."""
+    wanted = _wanted(program, keys)
+    return all(entry and entry.keys() >= wanted for entry in entries)
+
+
 def first_entries(
     parts: Sequence[Part], programs: Sequence[Program], state: Any, keys: Mapping[str, str]
 ) -> dict[Any, Entry]:
@@ -65,7 +75,7 @@ def first_entries(
             starts[p] = {name: v[low:high] if np.ndim(v) else v for name, v in whole.items()}
     found = {}
     for (rule, params, _), program in zip(parts, programs, strict=True):
-        wanted = {"step", *(keys[name] for name in program.slots)}
+        wanted = _wanted(program, keys)
         has_init = type(rule).init is not Optimizer.init or rule._solution
         for p in params:
             if (old := state.get(p, {})).keys() >= wanted:
@@ -123,7 +133,8 @@ class Views:
             columns = part.params, *(map(itemgetter(key), entries) for key in arrays)
             return [
                 *(list(map(torch.Tensor.data_ptr, column)) for column in columns),
-                list(map(attrgetter("dtype", "shape", "is_cpu"), part.grads)),
+                list(map(attrgetter("dtype", "is_cpu"), part.grads)),
+                list(map(torch.Tensor.numel, part.grads)),
                 list(map(torch.Tensor.is_contiguous, part.params)),
             ]
 
@@ -135,7 +146,10 @@ class Views:
             self._leaves, self._marks = leaves, marks()
         waited: set[Device] = set()
         for leaf, g, entry in zip(self._leaves, part.grads, entries, strict=True):
-            leaf.gs = g if type(leaf.device) is OnTorch else _flat(g, leaf.device, waited)
+            if leaf.device is CPU:  # the commonest, at the least cost
+                leaf.gs = g.numpy().ravel()
+            else:
+                leaf.gs = g if type(leaf.device) is OnTorch else _flat(g, leaf.device, waited)
             leaf.state.t = int(entry["step"])
             for name in program.scalars:
                 leaf.state.slots[name] = float(entry[keys[name]])

@@ -11,6 +11,7 @@ import numpy as np
 from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
+from nnopt._base.words import counted
 from nnopt._engine.program import Execution
 from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph, symbol
@@ -354,8 +355,9 @@ class Problem:
         if len(heads) == self.size and (isinstance(layout.skeleton, str) or self._is_spread):
             return tuple(map(pretty, heads))
         stems = heads if isinstance(layout.skeleton, str) else layout.names
+        stems = tuple(heads[0] + stem if stem.isdigit() else stem for stem in stems)
         return tuple(
-            pretty(f"{heads[0] * stem.isdigit()}{stem}{i if math.prod(shape) > 1 else ''}")
+            pretty(f"{stem}{i if math.prod(shape) > 1 else ''}")
             for stem, shape in zip(stems, layout.shapes, strict=True)
             for i in range(math.prod(shape))
         )
@@ -380,4 +382,4 @@ class Problem:
         return own_target(self, steps)
 
     def __repr__(self) -> str:
-        return f"<Problem {self._name!r} of {self.size:,} variable{'s' * (self.size > 1)}>"
+        return f"<Problem {self._name!r} of {counted(self.size, 'variable')}>"

@@ -150,7 +150,7 @@ def quadratic(n: int, condition: float, *, rotated: bool = False) -> Problem:
     """
     n, condition = _count(n, 1), checks.number("condition", condition, 1)
     source = Quadratic(np.geomspace(1, condition, n), checks.flag("rotated", rotated))
-    name = f"Quadratic (n={n}, condition={condition:g}{', rotated' * rotated})"
+    name = f"Quadratic (n={n}, condition={condition:g}{', rotated' if rotated else ''})"
     start = np.random.default_rng(0).standard_normal(n)  # from equal numbers, one sign step wins
     return Problem(source, turned(start) if rotated else start, name=name)
 
@@ -231,8 +231,8 @@ def logistic(
         return x, (index if len(classes) == 2 else index[:, None] == np.arange(len(classes))) * 1.0
 
     found = _both(read, X, y, validation)
-    penalties = np.r_[np.full(found["data"][0].shape[1], l2), [0.0] * bool(intercept)]
-    name = "Logistic regression" + f" (l2={l2:g})" * bool(l2)
+    penalties = np.r_[np.full(found["data"][0].shape[1], l2), [0.0] if intercept else []]
+    name = f"Logistic regression (l2={l2:g})" if l2 else "Logistic regression"
     return _linear(Logistic(penalties), name, intercept, batch_size, found)
 
 

@@ -82,11 +82,9 @@ def _ignores_rotation(opt: Optimizer) -> str:
 def _rests(opt: Optimizer) -> str:
     moved = abs(_path(_bowl(0), opt) - _START).max()
     if not moved <= 1e-12:
-        return (
-            "no, it gives NaN"
-            if math.isnan(moved)
-            else "no" + ", it decays" * bool(opt.weight_decay)
-        )
+        if math.isnan(moved):
+            return "no, it gives NaN"
+        return "no, it decays" if opt.weight_decay else "no"
     return "yes"
 
 

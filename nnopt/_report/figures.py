@@ -115,7 +115,7 @@ def workload(result: Tournament, index: int) -> Figure:
             responses.append(Response(label, looks[label], rates, best[:, None] - floor, is_grid))
     crossed = False
     if responses:
-        words = "final loss" + " above the minimum" * bool(floor)
+        words = "final loss above the minimum" if floor else "final loss"
         draw_responses(right, responses, "lr", words, (one.loss[:, 0, 0] - floor) / 5)
         _cells.title(
             right,

@@ -73,7 +73,7 @@ class _Page:
     def table(self, stem: str, table: Table, captioned: bool = True) -> str:
         kept = {k: v for k, v in table.columns().items() if not k.endswith(FOR_TARGET)}
         shown = table_of_columns(kept).to_html()
-        note = f'<p class="note">{html.escape(table.caption)}</p>' * captioned
+        note = f'<p class="note">{html.escape(table.caption)}</p>' if captioned else ""
         links = self._links(stem, tex=table.to_latex().encode(), csv=table.to_csv().encode())
         return f'<div class="table">{shown}</div>{note}{links}'
 
@@ -89,8 +89,7 @@ class _Page:
                 f"{columns['score'][i]:.2f} (from {columns['from'][i]:.2f} to "
                 f"{columns['to'][i]:.2f}), and reaches {columns['targets reached'][i]} of "
                 f"{counted(count, 'target')}. "
-                + f"These problems can't tell it from {near}."
-                * bool(near),
+                + (f"These problems can't tell it from {near}." if near else ""),
             )
         seeds = len(self.result._levels.seeds)
         if edges := {
@@ -160,9 +159,9 @@ class _Page:
             target = self.result._details[i].target
             table.caption = f"{name}, with a target of {target:.4g}. {table.caption}"
             yield self.table(f"problem-{i + 1}", table, captioned=False)
-        more = f"The first {_MOST_SECTIONS} of {len(names):,} are shown. " * (
-            len(names) > _MOST_SECTIONS
-        )
+        more = ""
+        if len(names) > _MOST_SECTIONS:
+            more = f"The first {_MOST_SECTIONS} of {len(names):,} are shown. "
         yield _text("p", f"{more}To download: all problems in one table, and every contest.")
         yield self._links("problems", tex=whole.to_latex().encode(), csv=whole.to_csv().encode())
         yield self._links("contests", csv=self.result.to_csv().encode())

@@ -100,7 +100,10 @@ def _chosen(saved: Mapping[str, Any], paths: Sequence[Path], params: Any) -> lis
 def _one_group(chosen: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     whole = dict(chosen[0])
     for group in chosen[1:]:
-        for key in (k for k in whole if k not in (*_LISTS, "name") and group.get(k) != whole[k]):
+        if differing := [
+            k for k in whole if k not in (*_LISTS, "name") and group.get(k) != whole[k]
+        ]:
+            key = differing[0]
             raise FormatError(
                 f"The parameter groups differ in {key}. Load each into an optimizer of its own, "
                 "with that group's parameters; or keep them together in nnopt.to_torch(opt, "

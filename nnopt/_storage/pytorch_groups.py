@@ -32,7 +32,7 @@ def exact_twin(opt: Optimizer) -> str | None:
 def slot_keys(opt: Optimizer) -> dict[str, str]:
     """Each slot's key in the state: PyTorch's if it has this optimizer, and else its name."""
     theirs = TWINS[rule].slots if (rule := exact_twin(opt)) else {}
-    return {name: theirs.get(name, name + "_" * (name == "step")) for name in opt._slots}
+    return {name: theirs.get(name, "step_" if name == "step" else name) for name in opt._slots}
 
 
 def group_of(opt: Optimizer) -> dict[str, Any]:

@@ -52,10 +52,11 @@ def their_group(opt: Optimizer, rule: str, torch: Any) -> dict[str, Any]:
         options["decoupled_weight_decay"] = opt.decay == "decoupled"
     elif opt.weight_decay and (rule, opt.decay) != ("SGD", "decoupled"):  # there the two are one
         same.append("decay")
-    for key in (key for key in same if ours.get(key) != standard.get(key)):
-        raise FormatError(
-            f"PyTorch's {kind} has no {key}={ours[key]!r}, so it would go on wrongly."
-        )
+    for key in same:
+        if ours.get(key) != standard.get(key):
+            raise FormatError(
+                f"PyTorch's {kind} has no {key}={ours[key]!r}, so it would go on wrongly."
+            )
     made = getattr(torch.optim, kind)([torch.zeros(1, 1)], **options)
     group: dict[str, Any] = made.state_dict()["param_groups"][0]
     return group | ({"initial_lr": opt.lr} if opt.schedule else {})

@@ -51,7 +51,7 @@ class LaneLoop(NamedTuple):
         return tuple(f"w{i}" for i in range(len(self.table.outputs) - len(self.uniforms)))
 
 
-def _spoiling(graph: Graph, results: Iterable[int]) -> set[int]:
+def must_be_finite(graph: Graph, results: Iterable[int]) -> set[int]:
     """The nodes that must be finite for all of `results` to be."""
     found = set(results)
     for i, (op, *operands) in reversed(list(enumerate(graph.nodes))):
@@ -64,8 +64,8 @@ def _health(step: Graph, surface: Graph, state: Sequence[str], count: int) -> li
     """The new rows `HEALTH` and `TRACKED`. The first `count` of the `state` are arrays."""
     loss, gx, gy = surface.call()
     # What shows in another value anyway needs no check of its own.
-    in_loss = {surface.nodes[i] for i in _spoiling(surface, surface.outputs)}
-    in_point = _spoiling(step, step.outputs[:2])
+    in_loss = {surface.nodes[i] for i in must_be_finite(surface, surface.outputs)}
+    in_point = must_be_finite(step, step.outputs[:2])
     checked = [name for name in "xy" if ("in", name) not in in_loss]
     checked += [state[j] for j in range(2, count) if step.outputs[j] not in in_point]
     poison, lived, _, best, waited = map(symbol, (*HEALTH, *TRACKED))

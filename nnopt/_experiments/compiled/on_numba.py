@@ -14,10 +14,9 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.jit import jit
 from nnopt._devices.threads import in_parallel, thread_count
-from nnopt._experiments.compiled.loop import LaneLoop, first_rows
+from nnopt._experiments.compiled.loop import LaneLoop, first_rows, must_be_finite
 from nnopt._experiments.compiled.on_numpy import Lanes
 from nnopt._experiments.noise import GOLDEN, MIXERS
-from nnopt._expression.graph import Graph
 from nnopt._expression.printers import NUMBA, NUMBA64, emit, indent
 
 BLOCK = 128
@@ -47,19 +46,25 @@ _QUOTIENT = [
     "def quotient(a, b):",
     "    inverse = real(1) / b",
     "    rough = a * inverse",
-    "    exact = fma(fma(-rough, b, a), inverse, rough)",
-    "    return exact if exact == exact else rough",  # where a or b is infinite, or b is zero
+    "    return fma(fma(-rough, b, a), inverse, rough)",
 ]
 _DIALECT = NUMBA._replace(ops={**NUMBA.ops, "quotient": "quotient({0}, {1})"})
 
 
-def _with_quotients(loop: LaneLoop) -> Graph:
-    """Mark each division by a value that all lanes share, such as a bias correction."""
-    varies, nodes = loop.narrow.depends(loop.rows + loop.derived), list(loop.narrow.nodes)
+@functools.lru_cache(maxsize=256)
+def _with_quotients(loop: LaneLoop) -> tuple[LaneLoop, list[int]]:
+    """With `quotient` for divisions such as a bias correction, and the columns of their divisors.
+
+    It gives NaN for an infinite numerator, so it serves only where that is divergence anyway.
+    """
+    nodes, columns = list(loop.narrow.nodes), []
+    finite = must_be_finite(loop.narrow, loop.narrow.outputs[: loop.rows.index("poison")])
+    uniforms = [("in", name) for name in loop.uniforms]
     for i, (op, *operands) in enumerate(nodes):
-        if op == "div" and not varies[operands[1]]:
+        if op == "div" and operands[0] in finite and nodes[operands[1]] in uniforms:
             nodes[i] = ("quotient", *operands)
-    return loop.narrow._replace(nodes=tuple(nodes))
+            columns.append(uniforms.index(nodes[operands[1]]))
+    return loop._replace(narrow=loop.narrow._replace(nodes=tuple(nodes))), columns
 
 
 def source(loop: LaneLoop) -> str:
@@ -91,9 +96,9 @@ def source(loop: LaneLoop) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _kernel(loop: LaneLoop, dtype: np.dtype[Any]) -> Callable[..., None]:
-    if "far" in loop.rows:  # its sines round differently from other back ends' in any case
-        return jit(source(loop), _ARGUMENTS, dtype.name, "contract arcp")
-    return jit(source(loop._replace(narrow=_with_quotients(loop))), _ARGUMENTS, dtype.name)
+    # With sines, it rounds differently from other back ends in any case.
+    liberties = "contract arcp" if "far" in loop.rows else ""
+    return jit(source(loop), _ARGUMENTS, dtype.name, liberties)
 
 
 def _padded(rows: Array) -> Array:
@@ -120,7 +125,6 @@ class CompiledLanes(Lanes):
 
     def __init__(self, loop: LaneLoop, first: Array, wide: Array, seeds: Array, where: Any) -> None:
         self.loop, self.count, self.threaded = loop, len(seeds), where
-        self.kernel = _kernel(loop, first.dtype)
         points = _padded(first)
         state = _aligned((points.shape[1], len(loop.rows), BLOCK), first.dtype)
         self.rows = first_rows(loop, points, state.swapaxes(0, 1))
@@ -135,7 +139,10 @@ class CompiledLanes(Lanes):
             (*(array[low : low + size] for array in self.arrays), uniforms, shared, taken, 1.0)
             for low in range(0, blocks, size)
         ]
-        in_parallel(self.kernel, jobs)
+        quick, columns = _with_quotients(self.loop)
+        divisors = abs(uniforms[:, columns])
+        is_quick = "far" not in self.loop.rows and ((divisors > 1e-9) & (divisors < 1e9)).all()
+        in_parallel(_kernel(quick if is_quick else self.loop, uniforms.dtype), jobs)
 
     def read(self, names: Sequence[str]) -> Array:
         first = self.loop.rows.index(names[0])

@@ -125,7 +125,8 @@ def _step(program: Program, boxed: bool, size: int, surface: Graph | None, noisy
     pairs = zip(("", *slots), planar.outputs(program.graph), strict=True)
     new = {name: planar.flat(value, name) for name, value in pairs}
     new[""] = [*new[program.solution]]
-    for name in ("", *[ITERATE] * bool(program.solution)) if boxed else ():
+    points = ["", ITERATE] if program.solution else [""]
+    for name in points if boxed else ():
         for i, (low, high) in enumerate(_BOX[:size]):
             new[name][i] = apply("min", symbol(high), apply("max", symbol(low), new[name][i]))
     if size == 1:

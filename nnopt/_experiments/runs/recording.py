@@ -143,7 +143,9 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
             found = Recording(path, loss, grad, rates, state, None, costs)
         else:
             found = _eagerly(trial, since, recorder)
-    rows = [found.loss] * (found.scored is None) + [found.path, found.grad] * (recorder is None)
+    rows = [found.loss] if found.scored is None else []
+    if recorder is None:
+        rows += [found.path, found.grad]
     bad = _first_bad_row(*rows, *found.state.values())
     bad = found.diverged_at if bad is None else first + bad
     if bad is None:

@@ -297,8 +297,9 @@ class Surface(Problem):
         """With its loss multiplied, or stretched along an axis, by these positive factors."""
         factors = {"loss": loss, "x": x, "y": y}
         factors = {key: checks.number(key, value, 0) for key, value in factors.items()}
-        for key in (key for key, value in factors.items() if not value):
-            raise InputError(f"The factor for {key} must be above 0.")
+        for key, value in factors.items():
+            if not value:
+                raise InputError(f"The factor for {key} must be above 0.")
         name = self._name + "".join(f", {key} × {v:g}" for key, v in factors.items() if v != 1)
         moves = (*self._moves, ("scaled", tuple(factors.values())))
         stretch = np.diag([factors["x"], factors["y"]])

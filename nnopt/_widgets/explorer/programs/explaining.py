@@ -90,7 +90,9 @@ def explanation(
     values: list[Any] = []
     for one, node, value in zip(symbols, graph.outputs, planar.outputs(graph), strict=True):
         scalar = not varies[node] or (value.size < size or value.ndim < len(planar.shape))
-        flat = [*value.ravel()] + [0.0] * (value.size == 1 and not scalar)
+        flat = [*value.ravel()]
+        if value.size == 1 and not scalar:
+            flat.append(0.0)
         one |= {"scalar": scalar and value.size == 1, "width": len(flat)}
         values += flat
     here = [e.serial for e in planar.inputs["x"].ravel()]

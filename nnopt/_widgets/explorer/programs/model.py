@@ -133,7 +133,9 @@ class Modeller:
                 lambda opt=opt: pack(fields(opt)),  # type: ignore[misc]
             )
             factor = self._factor(entrant, scene.protocol(entrant)["steps"])
-            code += [*rule.code, *[factor] * isinstance(factor, Code)]
+            code += rule.code
+            if isinstance(factor, Code):
+                code.append(factor)
             rules.append(rule)
             runs |= {key} if rule.runs and factor and surface["code"] else set()
             settings = {n: v for n, v in opt.settings.items() if opt._fields[n].kind != "other"}
