@@ -4,12 +4,15 @@ By default: those that need only the `test` extra. `--all` adds those that need 
 or a browser. Tests for a GPU skip where there is none.
 """
 
+import contextlib
 import os
 import signal
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.limits import limited
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("KERAS_BACKEND", "jax")
@@ -99,6 +102,12 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture
+def limit():
+    with contextlib.ExitStack() as stack:
+        yield lambda **values: stack.enter_context(limited(**values))
 
 
 def _device(kind):

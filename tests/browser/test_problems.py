@@ -12,7 +12,7 @@ pytestmark = pytest.mark.browser
     "loss", ['"f(w) = w^4 - 3w^2"', "lambda w: w**4 - 3 * w**2 if w < 9 else 0"]
 )
 def test_a_point_moves_down_a_curve_with_its_tangent(notebook, loss):
-    view = show(notebook, f"{loss}, [nnopt.SGD(0.02)], steps=30")
+    view = show(notebook, f"{loss}, [nnopt.SGD(0.02)], -2.25, steps=30")
     with view.redrawn():
         view.page.mouse.click(*view.on_screen(2, 0))
     start = notebook.ask("view.start")

@@ -13,9 +13,8 @@ import pytest
 from PIL import Image
 
 import nnopt
-from nnopt._cli.main import main
-from nnopt._engine.rules import RULES
-from nnopt._problems.surfaces.catalog import CATALOG
+from nnopt.__main__ import main
+from tests.public import RULES
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def test_show_describes_and_converts_whatever_was_saved(command):
 
 def test_list_info_version_and_help(command):
     out = command("list").out
-    assert all(f"\n{name.lower()} " in out for name in (*CATALOG, *RULES, "keras"))
+    assert all(f"\n{name.lower()} " in out for name in (*nnopt.surfaces.names(), *RULES, "keras"))
     assert "rosenbrock" not in command("list optimizers").out
     lines = dict(line.split(None, 1) for line in command("info").out.splitlines())
     assert lines["numpy"] == np.__version__ and lines["auto"] == nnopt.device("auto").name

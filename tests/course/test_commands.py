@@ -16,7 +16,7 @@ import nbformat
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
-from nnopt._cli.main import main
+from nnopt.__main__ import main
 from nnopt.course import _copies
 from nnopt.course._copies import TOUR, originals
 

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import nnopt
 
@@ -37,6 +38,15 @@ def test_a_second_process_loads_the_machine_code_and_never_runs_the_cached_sourc
     assert "data loaded" in second and "data saved" not in second and second.endswith("0.75")
     source.write_text("raise SystemExit('this text must never run')", "utf-8")
     assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75"
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_cache_that_is_cut_short_only_costs_time(tmp_path, pattern):
+    python(STEP, NNOPT_CACHE_DIR=tmp_path)
+    (file,) = tmp_path.rglob(pattern)
+    file.write_bytes(file.read_bytes()[:100])
+    assert python(STEP, NNOPT_CACHE_DIR=tmp_path) == "0.75"
+    assert not file.exists()
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):

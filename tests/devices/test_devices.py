@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._devices import cuda, cuda_text
-from nnopt._engine.rules import RULES
+from nnopt._devices import cuda_text
 from tests.devices import host_cupy, nvrtc
+from tests.public import RULES
 
 
 def test_on_the_cpu_an_array_comes_back_as_it_is():
@@ -91,10 +91,8 @@ def test_a_tree_may_span_devices_but_a_leaf_may_not(cuda_device):
 
 
 @pytest.mark.parametrize("size", [1, 255, 256, 257, 4096, 5000, 30_001])
-def test_every_element_is_reached_when_the_grid_is_smaller_than_the_array(
-    size, cuda_device, monkeypatch
-):
-    monkeypatch.setattr(cuda, "_MAX_BLOCKS", 3)
+def test_every_element_is_reached_when_the_grid_is_smaller_than_the_array(size, cuda_device, limit):
+    limit(gpu_blocks=3)
     x, g = cuda_device.put(np.zeros(size, "f4")), cuda_device.put(np.arange(size, dtype="f4"))
     nnopt.SGD(1).step(x, g)
     assert x.tolist() == [-i for i in range(size)]

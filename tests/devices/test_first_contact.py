@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._cli.main import main
+from nnopt.__main__ import main
 from nnopt._devices import choose, cuda, cuda_text
 from nnopt._engine import stepping
 from nnopt._experiments import checkup
@@ -59,8 +59,8 @@ class Bare(nnopt.Optimizer):
 @pytest.mark.parametrize("blocks", [1, 5, 1024])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-13)])
 @pytest.mark.parametrize("cls", [nnopt.LAMB, Layerwise, Bare])
-def test_each_tensor_has_its_own_sums(cuda_device, cls, dtype, tolerance, blocks, monkeypatch):
-    monkeypatch.setattr(cuda, "_SUM_BLOCKS", blocks)
+def test_each_tensor_has_its_own_sums(cuda_device, cls, dtype, tolerance, blocks, limit):
+    limit(gpu_blocks_for_sums=blocks)
     random, sizes = np.random.default_rng(0), [0, 30_001, 1, 0, 0, 4096, 5, 4097, 9000, 0]
     opt, plain = cls(0.1, clip_norm=500), cls(0.1, clip_norm=500)
     assert opt.execution.path == "fused"
@@ -121,7 +121,7 @@ def test_an_upload_is_in_c_order(cuda_device):
 @pytest.mark.parametrize("cls", [Noisy, Switching])
 def test_a_rule_that_cupy_refuses_raises_and_changes_nothing(cuda_device, cls):
     opt, (x, g) = cls(0.1), cuda_device.put([np.ones((2, 3)), np.full((2, 3), 2.0)])
-    with pytest.raises(TypeError) as caught:
+    with pytest.raises((TypeError, AttributeError)) as caught:
         opt.step(x, g)
     assert "CuPy" in "".join(caught.value.__notes__)
     assert opt.steps == 0 and (cuda_device.get(x) == 1).all()

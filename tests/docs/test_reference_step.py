@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
 from nnopt._engine.wrapping import Wrapper
 from tests.docs import generated, pictures
+from tests.public import RULES
 
 PLAIN = [
     cls for cls in RULES.values() if not (cls._joint or cls._solution or issubclass(cls, Wrapper))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
+from tests.public import RULES
 
 pytestmark = pytest.mark.parametrize("cls", RULES.values(), ids=RULES)
 ENGINE = {"weight_decay": 0.1, "rescale_grad": 0.5, "clip_value": 0.4, "clip_norm": 1.5}

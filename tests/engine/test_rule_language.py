@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._engine.rules import RULES
+from tests.public import RULES
 
 
 class Normalised(nnopt.Optimizer, joint=True):

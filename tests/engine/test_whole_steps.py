@@ -69,8 +69,8 @@ def at_line(line, action, call):
 @pytest.mark.parametrize(
     ("cls", "piece"), [(Counting, 9), (Counting, 2), (Unfused, 9), (KeepsItsOwn, 9)]
 )
-def test_ctrl_c_at_any_line(cls, piece, monkeypatch):
-    monkeypatch.setattr(cpu, "PIECE", piece)  # a larger leaf is shared among threads
+def test_ctrl_c_at_any_line(cls, piece, limit):
+    limit(elements_for_a_thread=piece)  # a larger leaf is shared among threads
     opt, (params, grads) = cls(schedule=nnopt.schedules.Constant()), tree()
     opt.step(params, grads)
     for line in itertools.count():
@@ -241,8 +241,8 @@ def test_many_views_of_one_array_are_not_compared_in_pairs(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_overlap_is_what_numpy_says(seed, monkeypatch):
-    monkeypatch.setattr(views, "_PAIR_COST", 10**9)
+def test_overlap_is_what_numpy_says(seed, limit):
+    limit(cost_of_comparing_views=10**9)
     random, whole = np.random.default_rng(seed), np.zeros((6, 8))
 
     def piece():

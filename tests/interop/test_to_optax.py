@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
 from nnopt.schedules import Cosine, Function, Sequence, Warmup
 from tests.interop.test_to_torch import Anchored, Noisy, Signum
+from tests.public import RULES
 
 pytestmark = pytest.mark.peer
 RANDOM = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
+from tests.public import RULES
 
 pytestmark = pytest.mark.peer
 torch = None  # imported by a fixture, since the default tests run without it
@@ -204,7 +204,7 @@ def test_one_cycle_counts_at_once_and_traces_nothing(rule, monkeypatch):
                     p -= group["lr"] * m.lerp_(p.grad, 1 - group["momentum"]).sign()
 
     def forbid():
-        monkeypatch.setattr("nnopt._engine.compiling._compile", None)
+        monkeypatch.setattr("nnopt._engine.compiling._program", None)
         monkeypatch.setattr("nnopt._devices.cpu.jit", None)
 
     kind = {"AdamW": torch.optim.AdamW, "Momentum": torch.optim.SGD}.get(rule.name, TheirSignum)
@@ -339,7 +339,7 @@ def test_refusals_name_their_cause_and_change_nothing():
     )
     loss_of(model).backward()
     model[2].bias.grad[0] = torch.inf
-    with pytest.raises(nnopt.NonFiniteError, match=r"'2\.bias' has 1 NaN"):
+    with pytest.raises(nnopt.NonFiniteError, match=r"gradient of parameter '2\.bias' holds 1 NaN"):
         optimizer.step()
     model[2].bias.grad = torch.ones(1).to_sparse()
     with pytest.raises(TypeError, match=r"'2\.bias' has a sparse gradient"):

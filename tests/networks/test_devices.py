@@ -8,7 +8,6 @@ import pytest
 
 import nnopt
 from nnopt import datasets
-from nnopt._problems.networks import objective
 from tests.networks.helpers import KINDS, arrays, cubic_history, flat, moons_history, problem
 
 
@@ -19,9 +18,9 @@ def on_host(params):
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-4)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_training_agrees_with_the_cpu(cuda_device, kind, dtype, tolerance, resident, monkeypatch):
+def test_training_agrees_with_the_cpu(cuda_device, kind, dtype, tolerance, resident, limit):
     if not resident:
-        monkeypatch.setattr(objective, "_RESIDENT_BYTES", 0)
+        limit(data_bytes_on_a_gpu=0)
 
     def results(device):
         net, X, y = problem(*kind, dtype=dtype)
@@ -117,11 +116,11 @@ def no_reuse(monkeypatch):
 @pytest.mark.parametrize("batch_size", [5, None])
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize(("cls", "tables"), [(nnopt.Adam, 3), (nnopt.LAMB, 4)])
-def test_training_keeps_its_tables(cls, tables, resident, batch_size, monkeypatch):
+def test_training_keeps_its_tables(cls, tables, resident, batch_size, limit):
     from tests.devices.host_cupy import installed
 
     if not resident:
-        monkeypatch.setattr(objective, "_RESIDENT_BYTES", 0)
+        limit(data_bytes_on_a_gpu=0)
 
     def trained(device):
         net, X, y = problem(*KINDS[0])

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._problems.networks import objective
 from tests.networks.helpers import KINDS, flat, plain_gradient, plain_loss, problem
 
 X = np.array([[-2.0, 0], [-1, 0.5], [1, 0.5], [2, 0]])
@@ -30,7 +29,7 @@ def test_loss_and_gradient_match_the_textbook(kind, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_data_taken_in_chunks_gives_the_same(kind, monkeypatch):
+def test_data_taken_in_chunks_gives_the_same(kind, limit):
     def measure():
         loss_fn = net.loss_fn(X, y)
         plane = nnopt.loss_plane(loss_fn, net, "random", resolution=3)
@@ -39,7 +38,7 @@ def test_data_taken_in_chunks_gives_the_same(kind, monkeypatch):
 
     net, X, y = problem(*kind)
     whole = measure()
-    monkeypatch.setattr(objective, "_CHUNK_VALUES", 75)
+    limit(values_in_a_chunk=75)
     np.testing.assert_allclose(measure(), whole, atol=1e-13)
 
 

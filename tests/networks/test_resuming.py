@@ -7,7 +7,6 @@ import pytest
 
 import nnopt
 from nnopt import datasets
-from nnopt._experiments.training.epochs import Training
 from tests.networks.helpers import assert_same_training, interrupted_history, moons_history
 from tests.networks.test_saving import reloaded
 
@@ -94,10 +93,8 @@ def test_one_press_stops_a_loop_of_trainings():
     assert moons_history(three[1]).steps == 15
 
 
-def test_a_press_after_the_last_step_stops_the_program_and_keeps_the_history(monkeypatch):
-    monkeypatch.setattr(Training, "end", lambda _: signal.raise_signal(signal.SIGINT))
-    history = interrupted_history()
-    assert (history.steps, history.interrupted) == (15, False)
+def test_a_press_at_the_last_step_stops_the_program_and_keeps_the_history():
+    assert_same_training(interrupted_history(measure=pressing(15)), moons_history())
 
 
 def test_a_training_goes_on_after_several_presses():

@@ -9,7 +9,6 @@ import pytest
 
 import nnopt
 from nnopt import datasets, schedules
-from nnopt._base import progress
 from tests.networks.helpers import (
     arrays,
     assert_same_training,
@@ -169,10 +168,10 @@ def test_records_thin_out_and_hold_single_steps():
     assert moons_history(epochs=99, memory=1000).recorder.nbytes <= 1000
 
 
-def test_the_bar_shows_only_when_wanted_and_slow(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "DELAY", 1e9)
+def test_the_bar_shows_only_when_wanted_and_slow(capsys, limit):
+    limit(progress_delay=1e9)
     moons_history(progress=True)
-    monkeypatch.setattr(progress, "DELAY", 0)
+    limit(progress_delay=0)
     moons_history(progress=False)
     assert capsys.readouterr() == ("", "")
     moons_history(progress=True, label="mine")

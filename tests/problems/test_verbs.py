@@ -12,8 +12,8 @@ import pytest
 
 import nnopt
 from nnopt import datasets, problems
-from nnopt._cli.main import main
-from nnopt._engine.rules import RULES
+from nnopt.__main__ import main
+from tests.public import RULES
 
 X, Y = datasets.moons(60)
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting")
@@ -180,9 +180,9 @@ class Factored(nnopt.Optimizer):
 @pytest.mark.parametrize("opt", [nnopt.NAdam(0.05), nnopt.Muon(0.05), Factored(0.05)], ids=repr)
 @pytest.mark.parametrize("budget", [32e6, 3000])
 @pytest.mark.parametrize("make", [lambda: network(batch_size=16), lambda: problems.rosenbrock(30)])
-def test_forks_and_files_go_on_as_the_unbroken_run(opt, budget, make, monkeypatch):
-    monkeypatch.setattr("nnopt._experiments.runs.eager.BUDGET", budget)
-    monkeypatch.setattr("nnopt._experiments.runs.eager._CHEAP", 0)
+def test_forks_and_files_go_on_as_the_unbroken_run(opt, budget, make, limit):
+    limit(history_bytes=budget)
+    limit(scored_everywhere_until=0)
     run = nnopt.run(make(), opt, steps=150, noise=0.1)
     assert (len(run.path) < 151) == (budget == 3000) and run.path_steps[-1] == 150
     for fork in (run.fork(41).fork(90), reloaded(run.fork(0).fork(7), code=Factored).fork(150)):
@@ -198,9 +198,9 @@ def test_forks_and_files_go_on_as_the_unbroken_run(opt, budget, make, monkeypatc
     assert len(nnopt.plot.state(nnopt.Race([run, other])).axes) > 3
 
 
-def test_divergence_is_a_result_at_any_size(monkeypatch):
+def test_divergence_is_a_result_at_any_size(limit):
     for budget in (32e6, 3000):
-        monkeypatch.setattr("nnopt._experiments.runs.eager.BUDGET", budget)
+        limit(history_bytes=budget)
         race = nnopt.compare(
             problems.quadratic(30, 1e4), [nnopt.SGD(1), nnopt.SGD(1e-4)], np.ones(30), 100
         )

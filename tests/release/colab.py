@@ -15,7 +15,7 @@ COLAB = (
     *("numpy==2.1.3", "scipy==1.16.3", "numba==0.61.2", "matplotlib==3.10.0", "pandas==2.2.3"),
     *("scikit-learn==1.6.1", "ipywidgets==7.7.1", "anywidget==0.9.21", "ipykernel==6.17.1"),
     *("ipython==7.34.0", "traitlets==5.7.1", "tqdm", "platformdirs", "threadpoolctl", "nbclient"),
-    "cloudpickle==3.1.2",
+    *("cloudpickle==3.1.2", "joblib", "lazy-loader", "psutil==5.9.5"),
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._problems.surfaces.source import source_code
+from tests.public import from_copied_code
 
 DATA = np.array([1.0, 2.0])
 EGGHOLDER = "-(y + 47) sin(sqrt(|x/2 + y + 47|)) - x sin(sqrt(|x - (y + 47)|))"
@@ -166,7 +166,7 @@ def test_every_point_of_a_level_valley_counts():
 def test_the_eggholders_minimum_lies_on_its_edge():
     surface = nnopt.Surface(EGGHOLDER, domain=square(512))
     nnopt.save(file := io.BytesIO(), surface)
-    again = nnopt.load(io.BytesIO(file.getvalue())), eval(source_code(surface))
+    again = nnopt.load(io.BytesIO(file.getvalue())), from_copied_code(surface)
     for same in (surface, *again, nnopt.Surface(EGGHOLDER).replace(domain=square(512))):
         assert same.minima[0] == pytest.approx((512, 404.2319, -959.6407), abs=2e-4)
     for (x, y, loss), turn in itertools.product(surface.minima[1:], np.arange(0, 6.3, 0.3)):

@@ -11,9 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._engine.rules import RULES
-from nnopt._experiments.compiled import one_run
-from nnopt._experiments.noise import normals
+from tests.public import RULES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -76,13 +74,13 @@ def test_the_race_against_torch_with_autograd():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["Adagrad", "NAdam", "RAdam"])
-def test_the_ways_to_run_agree(name, dtype, monkeypatch):
+def test_the_ways_to_run_agree(name, dtype, limit):
     opt = RULES[name](0.05, clip_norm=30, schedule=nnopt.schedules.Exponential(0.9, per="epoch"))
     options = {"steps": 20, "noise": 2, "dtype": dtype, "box": ((-1.3, -1.1), (0, 1.05))}
     plain = nnopt.run("rosenbrock", opt, **options)
     stepwise = nnopt.run("rosenbrock", untraced(opt), **options)
     called = nnopt.run(untraced_rosenbrock(), opt, **options)
-    monkeypatch.setattr(one_run, "LONG_RUN", 0)
+    limit(run_compiles_from=0)
     assert_same(nnopt.run("rosenbrock", opt, **options), plain)
     for ours, theirs in zip(numbers(stepwise) + numbers(called), 2 * numbers(plain), strict=True):
         assert ours.dtype == theirs.dtype
@@ -107,9 +105,9 @@ def test_a_long_race_is_compiled_and_begins_as_a_short_one():
 
 
 @pytest.mark.parametrize("way", ["python", "compiled", "called", "stepwise"])
-def test_divergence_is_a_result(way, monkeypatch):
+def test_divergence_is_a_result(way, limit):
     if way == "compiled":
-        monkeypatch.setattr(one_run, "LONG_RUN", 0)
+        limit(run_compiles_from=0)
     surface = untraced_rosenbrock() if way == "called" else "rosenbrock"
     opt = untraced(nnopt.SGD(0.1)) if way == "stepwise" else nnopt.SGD(0.1)
     race = nnopt.compare(surface, [opt, opt.replace(lr=1e-3)], steps=20)
@@ -145,7 +143,8 @@ def test_noise_is_normal_seeded_and_the_same_for_all():
     np.testing.assert_array_equal(race[0].path, race[1].path)
     np.testing.assert_allclose(steps, race[0].noisy_grad[:-1], atol=1e-12)
     assert not race[0].grad.any()
-    for z in (steps / 2, normals(np.arange(10_000), 7)):  # over steps, and over seeds
+    cloud = nnopt.sweep("0", nnopt.SGD(1), (0, 0), {"seed": range(10_000)}, 8, noise=1, record=[7])
+    for z in (steps / 2, cloud.path[:, 0] - cloud.final):  # over steps, and over seeds
         np.testing.assert_allclose(np.cov(np.c_[z[1:], z[:-1]].T), np.eye(4), atol=0.04)
         assert abs(z.mean()) < 0.02 and (abs(z) > 1.96).mean() == pytest.approx(0.05, abs=0.005)
     assert nnopt.run("0", nnopt.SGD(1), steps=1, noise=2, seed=1).path[1, 0] != race[0].path[1, 0]

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._engine.rules import RULES
-from nnopt._problems.surfaces.source import source_code
+from tests.public import RULES, from_copied_code
 
 # Name: how many minima, the best loss, and the Hessian's eigenvalues at a best minimum.
 PUBLISHED = {
@@ -128,7 +127,7 @@ def test_rotating_and_scaling_move_everything_together(degrees, gain, stretch):
     assert new(*new.start) == pytest.approx(gain * old(*old.start))
     gx, gy = gain * old.grad(*old.start)
     assert complex(*new.grad(*new.start)) == pytest.approx((gx / stretch + 1j * gy) * turn)
-    again = eval(source_code(new.replace(name="'\"")))
+    again = from_copied_code(new.replace(name="'\""))
     assert (again(1, 2), again.start, again.name) == (new(1, 2), new.start, "'\"")
 
 

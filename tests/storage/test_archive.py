@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import nnopt
-from nnopt._base import memory
 from tests.storage.test_resume import saved
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -132,7 +131,7 @@ def test_sizes_beyond_memory_are_refused_before_reading(monkeypatch):
         np.lib.format.write_array_header_1_0(member, header)
     with pytest.raises(ValueError, match="not as long as its shape"):
         nnopt.load(io.BytesIO(file.getvalue()))
-    monkeypatch.setattr(memory, "free_memory", lambda: 10**7)
+    monkeypatch.setenv("MEM_LIMIT", "10000000")
     with pytest.raises(MemoryError, match=r"needs 24\.0 MB of memory"):
         nnopt.load(rewritten(x=np.zeros(3 * 10**6)))
 
@@ -251,3 +250,8 @@ def test_version_1_wrappers_joint_slots_and_solutions():
         unbroken = nnopt.run(bowl, opt, steps=4).final
         for name, leaf in nnopt.solution(opt, params).items():
             np.testing.assert_allclose(leaf, unbroken[name], atol=1e-12)
+
+
+def test_a_formula_that_is_now_ambiguous_keeps_the_meaning_that_it_was_saved_with():
+    saved = nnopt.load(SAMPLES / "v1-ambiguous.npz")  # x^2/2y, and that plus z
+    assert (saved["surface"](3, 2), saved["problem"]([3, 2, 1])) == (9, 10)

@@ -10,7 +10,7 @@ import pytest
 
 import nnopt
 from nnopt import schedules as s
-from nnopt._problems.surfaces.source import source_code
+from tests.public import from_copied_code
 from tests.storage.checkpoints import Signum, bits, go_on, harmonic, optimizers, tree
 
 RESUME = """
@@ -183,9 +183,7 @@ def test_races_and_forks_come_back_whole():
     race = nnopt.Race([*runs, runs[0].fork(8, nnopt.Adam(0.01))])
     back = nnopt.load(saved(race))
     assert (repr(back), back.to_csv()) == (repr(race), race.to_csv())
-    assert (back.problem.minima, source_code(back.problem)) == (
-        surface.minima,
-        source_code(surface),
-    )
+    assert back.problem.minima == surface.minima
+    assert from_copied_code(back.problem)(1, 2) == surface(1, 2)
     for at in (3, 12):
         assert bits(back[2].fork(at, steps=30).path) == bits(race[2].fork(at, steps=30).path)

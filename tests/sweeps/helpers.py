@@ -1,25 +1,20 @@
 """Force a back end, and hold a sweep against full runs."""
 
-import contextlib
-from unittest import mock
-
 import numpy as np
 
 import nnopt
-from nnopt._experiments.sweeps import planning
+from tests.limits import limited
 
 BACK_ENDS = {
-    "runs": {"COMPILE_FROM": 10**18, "NUMPY_FROM": 10**18},
-    "numpy": {"COMPILE_FROM": 10**18, "NUMPY_FROM": 0},
-    "numba": {"COMPILE_FROM": 0},
+    "runs": {"sweep_compiles_from": 10**18, "sweep_on_numpy_from": 10**18},
+    "numpy": {"sweep_compiles_from": 10**18, "sweep_on_numpy_from": 0},
+    "numba": {"sweep_compiles_from": 0},
 }
 
 
-@contextlib.contextmanager
 def forced(back_end):
     """Small sweeps take the path of larger ones."""
-    with mock.patch.multiple(planning, **BACK_ENDS[back_end]):
-        yield
+    return limited(**BACK_ENDS[back_end])
 
 
 def sweep_on(back_end, *args, **options):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._engine.rules import RULES
+from tests.public import RULES
 from tests.sweeps.helpers import BACK_ENDS, assert_agrees, assert_same, sweep_on
 
 STARTS = [(-1.2, 1.0), (0.5, -0.3), (1.9, 2.5)]
@@ -69,6 +69,21 @@ def test_the_size_of_a_sweep_changes_no_bit_of_a_cell(name, dtype):
     )
     np.testing.assert_array_equal(large[:2000], middle)
     np.testing.assert_array_equal(large[:3], small)
+
+
+class Dividing(nnopt.Optimizer):
+    by: float = 1.0
+
+    def update(self, x, g, m, t):
+        m = m + g
+        return x - self.lr * np.clip(m / self.by + np.exp(1e3 * g) / t, -1, 1), m
+
+
+@pytest.mark.parametrize("by", [0, 1e-320, 3, 1e300])
+def test_a_division_by_zero_or_of_infinity_is_not_divergence_in_itself(by):
+    grid = sweep_on("numba", "x - 3y", Dividing(0.5, by=by), 3, steps=4)
+    assert not grid.diverged.any()
+    assert_agrees(grid)
 
 
 @pytest.mark.parametrize("back_end", BACK_ENDS)

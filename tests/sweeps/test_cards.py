@@ -5,12 +5,12 @@ import pytest
 
 import nnopt
 from nnopt._devices.cuda_text import C_TYPES, kernel_text
-from nnopt._engine.rules import RULES
 from nnopt._experiments.compiled.on_cuda import kernel_parts
 from nnopt._experiments.sweeps.grid import SEED, START
 from nnopt._experiments.sweeps.planning import plan
 from nnopt._experiments.sweeps.tasks import OutcomeSpec
 from nnopt._experiments.trial import Trial
+from tests.public import RULES
 from tests.sweeps.helpers import assert_agrees, forced
 
 PRECISIONS = pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-10), (np.float32, 1e-3)])

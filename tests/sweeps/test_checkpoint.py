@@ -36,10 +36,10 @@ def assert_same(a, b):
 
 
 @pytest.fixture
-def jobs(monkeypatch):
+def jobs(monkeypatch, limit):
     """The runs of each job that is done. `jobs.stop` is when Ctrl-C comes."""
     done = type("Jobs", (list,), {"stop": None})()
-    monkeypatch.setattr(working, "_JOB_STEPS", dict.fromkeys(working._JOB_STEPS, 30))
+    limit(job_steps=30)
     for kind in (eager.Batched, eager.OneByOne):
 
         def work(task, *args, real=kind.work):
@@ -124,6 +124,15 @@ def test_the_sample_goes_on_with_nothing_left_to_do(tmp_path, monkeypatch):
     monkeypatch.setattr(working, "plan", None)
     grid = nnopt.sweep("(x^2 + y^2)/2", nnopt.SGD(), (1, 0), {"lr": [0.5, 1]}, 2, checkpoint=file)
     assert grid.loss.tolist() == [0.25**2 / 2, 0]
+
+
+@pytest.mark.filterwarnings("ignore:Tuning had no effect")
+def test_a_released_study_of_a_users_rule_goes_on_with_nothing_left_to_do(tmp_path, jobs):
+    (file := tmp_path / "trials.npz").write_bytes((SAMPLES / "v1-study-of-a-rule.npz").read_bytes())
+    options = {"optimizers": [Scaled, "adam"], "budget": 3}
+    resumed = study(file, **options)
+    assert not jobs
+    np.testing.assert_allclose(resumed.loss, study(**options).loss, 1e-9)
 
 
 DASK = """

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._experiments.compiled import on_numba, on_numpy
-from nnopt._experiments.sweeps import working
 from tests.sweeps.helpers import assert_same, sweep_on
 
 # Given with -c, so that a worker can't import these, just as it can't import a notebook.
@@ -72,16 +70,14 @@ def test_a_dask_cluster_with_optimizers_from_main():
 
 
 @pytest.mark.parametrize("back_end", ["runs", "numpy", "numba"])
-def test_the_split_makes_no_difference(back_end, monkeypatch):
+def test_the_split_makes_no_difference(back_end, limit):
     side = 3 if back_end == "runs" else 13
     arguments = "rastrigin", nnopt.SGD(), side, {"lr": [1e-3, 0.02, 1e4], "seed": [0, 1]}, 50
     whole = sweep_on(back_end, *arguments, noise=1, record=[7])
     assert whole.diverged.any() and not whole.diverged.all()
-    for lanes in (on_numpy.Lanes, on_numba.CompiledLanes):
-        monkeypatch.setattr(lanes, "most", 301)
-        monkeypatch.setattr(lanes, "first_stretch", 1)
-    monkeypatch.setattr(working, "_JOB_STEPS", dict.fromkeys(working._JOB_STEPS, 1))
-    monkeypatch.setattr(working, "_IN_FLIGHT", 2)
+    limit(runs_in_a_task=301, first_stretch=1)
+    limit(job_steps=1)
+    limit(jobs_in_flight=2)
     with ThreadPoolExecutor(3) as pool:
         assert_same(whole, sweep_on(back_end, *arguments, noise=1, record=[7], executor=pool))
 

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
 from nnopt._experiments.tuning.workloads import points
 from nnopt._report import figures
 from nnopt._report.card import card
 from tests.cli.test_command import command  # noqa: F401
+from tests.public import RULES
 from tests.storage.test_archive import SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting lies", "ignore:The suite has only")

@@ -32,7 +32,7 @@ def runs(optimizer, seeds, steps=100):
 def test_the_p_value_is_scipys(count, seed, shift):
     a, b = np.random.default_rng(seed).normal([[shift], [0]], 1, (2, count))
     a[0] = -1
-    assert p_value(a, b) == pytest.approx(stats.ttest_rel(a, b).pvalue, 2e-3, 1e-9)
+    assert p_value(a, b) == pytest.approx(stats.ttest_rel(a, b).pvalue, 1e-9, 1e-15)
     assert p_value(np.exp(a), np.exp(b)) == pytest.approx(p_value(a, b), 1e-6, 1e-12)
 
 

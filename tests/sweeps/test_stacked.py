@@ -10,10 +10,10 @@ import pytest
 
 import nnopt
 from nnopt import problems
-from nnopt._engine.rules import RULES
-from nnopt._experiments.sweeps import eager, planning, working
+from nnopt._experiments.sweeps import eager
 from nnopt._problems.networks.quick_tanh import quick_tanh
 from nnopt.schedules import Cosine, StepDecay
+from tests.public import RULES
 
 X, Y = nnopt.datasets.spirals(45)
 HELD_OUT = nnopt.datasets.spirals(21, seed=1)
@@ -87,8 +87,8 @@ def test_every_traced_rule(rule, only_stacks):
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_every_problem_on_every_device(name, any_device, only_stacks, monkeypatch):
-    monkeypatch.setattr(planning, "_STACK_COMPILES_FROM", 0)
+def test_every_problem_on_every_device(name, any_device, only_stacks, limit):
+    limit(batch_compiles_from=0)
     over = {"beta1": [0.5, 0.9], "noise": [0, 0.1], "seed": [3, 4]}
     options = {"over": over, "steps": 11, "box": (-3, 3), "device": any_device}
     assert_runs_agree(nnopt.sweep(PROBLEMS[name], nnopt.Adam(0.05), **options))
@@ -99,8 +99,8 @@ def test_every_problem_on_every_device(name, any_device, only_stacks, monkeypatc
     [nnopt.SAM(nnopt.LAMB(clip_norm=0.1)), nnopt.ScheduleFreeAdamW(), Extragradient()],
     ids=repr,
 )
-def test_sums_solutions_and_calls_of_f_on_every_device(rule, any_device, only_stacks, monkeypatch):
-    monkeypatch.setattr(planning, "_STACK_COMPILES_FROM", 0)
+def test_sums_solutions_and_calls_of_f_on_every_device(rule, any_device, only_stacks, limit):
+    limit(batch_compiles_from=0)
     options = {"over": {"lr": [0.01, 0.1]}, "steps": 7, "device": any_device}
     assert_runs_agree(nnopt.sweep(PROBLEMS["tanh"], rule, **options))
 
@@ -126,17 +126,17 @@ def test_a_diverged_lane_disturbs_no_other(only_stacks):
     assert_runs_agree(mixed)
 
 
-def test_the_cut_into_threads_and_jobs_changes_no_bit(monkeypatch):
+def test_the_cut_into_threads_and_jobs_changes_no_bit(limit):
     def final(**options):
         over = {"lr": np.geomspace(0.01, 1, 7), "seed": [0, 1]}
         grid = nnopt.sweep(network(dtype="float32"), nnopt.LAMB(), over=over, steps=30, **options)
         return grid.final, grid.loss
 
     whole = final()
-    monkeypatch.setattr(eager, "_CACHE", 3000)
-    monkeypatch.setattr(eager, "_WORTH_A_THREAD", 1)
+    limit(batch_bytes=3000)
+    limit(thread_bytes=1)
     np.testing.assert_equal(final(), whole)
-    monkeypatch.setattr(working, "_JOB_STEPS", dict.fromkeys(working._JOB_STEPS, 1))
+    limit(job_steps=1)
     with ThreadPoolExecutor(2) as pool:
         np.testing.assert_equal(final(executor=pool), whole)
 
@@ -172,9 +172,9 @@ def test_what_is_not_traced_goes_one_by_one():
     )
 
 
-def test_ctrl_c_stops_every_thread(monkeypatch):
-    monkeypatch.setattr(eager, "_WORTH_A_THREAD", 1)
-    monkeypatch.setattr(planning, "_STACK_COMPILES_FROM", np.inf)
+def test_ctrl_c_stops_every_thread(monkeypatch, limit):
+    limit(thread_bytes=1)
+    limit(batch_compiles_from=np.inf)
     taken, step = [], eager.BatchedState.step
 
     def counted(state, t, *rest):

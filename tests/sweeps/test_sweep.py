@@ -12,10 +12,6 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._base import progress
-from nnopt._experiments.compiled import trig
-from nnopt._expression.graph import Graph, symbol
-from nnopt._expression.printers import evaluator
 from tests.sweeps.helpers import sweep_on
 
 BOWL = "(x^2 + y^2)/2"
@@ -166,9 +162,9 @@ def test_a_wrong_cell_is_named(index, words):
         nnopt.sweep("booth", nnopt.SGD(), over={"lr": [0.1, 0.2]}, steps=1).run(*index)
 
 
-def test_memory_does_not_grow_with_the_steps(monkeypatch):
+def test_memory_does_not_grow_with_the_steps(limit):
     # Stretches are as long as they can be, however busy the machine is.
-    monkeypatch.setattr("nnopt._experiments.sweeps.tasks._STRETCH_SECONDS", 1e3)
+    limit(stretch_seconds=1e3)
 
     def peak(steps):
         tracemalloc.start()
@@ -181,9 +177,9 @@ def test_memory_does_not_grow_with_the_steps(monkeypatch):
     assert peak(60_000) < 1.2 * peak(20_000)
 
 
-def test_long_work_shows_a_bar_unless_told_not_to(monkeypatch, capsys):
+def test_long_work_shows_a_bar_unless_told_not_to(limit, capsys):
     nnopt.sweep("booth", nnopt.SGD(), 2, steps=1)
-    monkeypatch.setattr(progress, "DELAY", 0)
+    limit(progress_delay=0)
     nnopt.sweep("booth", nnopt.SGD(), 2, steps=1, progress=False)
     assert not capsys.readouterr().err
     nnopt.sweep("booth", nnopt.SGD(), 2, steps=1)
@@ -216,14 +212,14 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")])
 @pytest.mark.parametrize("op", ["sin", "cos"])
 def test_the_sines_are_right_to_rounding_within_their_reach(op, dtype):
-    reach, rng = trig.reach(dtype), np.random.default_rng(0)
+    reach, rng = {"float32": 2**12, "float64": 2**20}[dtype.name], np.random.default_rng(0)
     parts = (
         rng.uniform(-7, 7, 9999),
         rng.uniform(-reach, reach, 9999),
         np.arange(-99, 99) * np.pi / 4,
     )
     angles = np.concatenate(parts).astype(dtype)
-    graph = Graph.of([trig._rotated(op, symbol("a"), dtype)])
-    (found,) = evaluator(graph, dtype.type)({"a": angles})
+    starts = np.c_[angles, np.zeros_like(angles)]
+    found = sweep_on("numba", f"{op}(x)", nnopt.SGD(), starts, steps=0, dtype=dtype).loss
     assert found.dtype == dtype
     assert abs(found - getattr(np, op)(angles.astype(float))).max() <= 1.5 * np.finfo(dtype).eps

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._experiments.tuning.search import Search
 
 pytestmark = pytest.mark.filterwarnings("error")
 BOWL = "(x^2 + y^2)/2"
@@ -96,7 +95,8 @@ def test_lists_are_tried_in_every_combination():
 def test_every_entrant_gets_the_budget_within_the_range(budget, low, factor):
     field = {"a": nnopt.SGD(), "b": nnopt.Adam(), "c": nnopt.Muon()}
     over = {"lr": (low, low * factor), "beta1": None, "beta2": (0.5, 0.9), "ns_steps": (1, 9)}
-    for axis in Search.of(over, budget, field).trials.values():
+    for axis in quietly("x^2 + y^2", field, steps=0, over=over, budget=budget).trials.values():
+        del axis["loss"]
         assert len(set(axis["lr"])) == budget
         for name, values in axis.items():
             bottom, top = over[name] or (0, 0.999)

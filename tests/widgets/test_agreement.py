@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import nnopt
-from nnopt._engine.rules import RULES
 from nnopt._experiments.noise import normals
 from nnopt._expression.expr import apply
 from nnopt._expression.graph import Graph, symbol
@@ -22,6 +21,7 @@ from nnopt._widgets.ranges import SCHEDULES
 from nnopt.plot._levels import contour_levels, inside, kept_steps, relief_scale, sample
 from nnopt.plot._scales import is_lost
 from nnopt.schedules import Cosine, Function, Schedule, Sequence, StepDecay, Warmup
+from tests.public import RULES
 from tests.widgets.page import Page
 
 pytestmark = pytest.mark.peer

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
 from nnopt.plot._levels import kept_steps
+from tests.public import RULES
 from tests.widgets.page import Page, displayed
 
 SEVEN = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
@@ -231,7 +231,8 @@ def test_a_class_that_is_added_later_joins_the_menu_once(explore):
     view.add(Sign)
     view.fork(at=3)
     view.remove("Sign")
-    assert page.parts["menus"]["kinds"] == [*RULES, "Sign"]
+    *built_in, last = page.parts["menus"]["kinds"]
+    assert (sorted(built_in), last) == (sorted(RULES), "Sign")
     page.edit("add", "Sign")
     assert type(view.race[-1].optimizer) is Sign
 

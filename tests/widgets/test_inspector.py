@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.rules import RULES
+from tests.public import RULES
 from tests.widgets.page import Page
 
 BOWL = "(x^2 + 4y^2)/2"

@@ -1,0 +1,20 @@
+"""What many tests need, reached only through the public interface."""
+
+import nnopt
+
+RULES = {
+    name: cls
+    for name in nnopt.__all__
+    if name[0].isupper()
+    and isinstance(cls := getattr(nnopt, name), type)
+    and issubclass(cls, nnopt.Optimizer)
+    and cls is not nnopt.Optimizer
+}
+
+
+def from_copied_code(surface):
+    """The surface again, as the explorer's "Copy code" writes it."""
+    view, names = nnopt.explore(surface, [nnopt.SGD()], steps=1), {}
+    exec(view.code(), names)
+    view.close()
+    return names["race"].problem
