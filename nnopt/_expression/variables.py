@@ -19,14 +19,15 @@ _DECLARE = "Name them in order in a head, such as f({}) =."
 def canonical(name: str) -> str:
     """One spelling for theta_1, θ1 and θ₁."""
     name = unicodedata.normalize("NFKC", name)  # this also undoes italic forms
-    match = re.fullmatch(r"(.*?)(?:_?([0-9]+))?", name)
+    match = re.fullmatch(r"(.*?)(?:_?([0-9]+))?", name, re.DOTALL)
     assert match
     return GREEK.get(match[1], match[1]) + (str(int(match[2])) if match[2] else "")
 
 
 def pretty(name: str) -> str:
     """A variable as an axis shows it."""
-    match = _NUMBERED.fullmatch(name := canonical(name))
+    name = " ".join(canonical(name).split())  # a key of the parameters may hold line breaks
+    match = _NUMBERED.fullmatch(name)
     return match[1] + match[2].translate(_LOWERED) if match else name
 
 

@@ -59,6 +59,8 @@ def _setting(name: str, default: Any, given: Any, hint: Any) -> Setting:
     whole = isinstance(value, numbers.Integral) and not isinstance(default, float)
     # Optax's ArrayLike names every type, so only a hint that is just for floats counts against it.
     names_int, names_float = (re.search(rf"\b{kind}\b", str(hint)) for kind in ("int", "float"))
+    if whole and default is None and names_int and not _FRACTION.fullmatch(name):
+        return Setting(name, None, "other")  # as it was given, such as a random key of 0
     if whole and (value if names_float else value or names_int) and (names_int or not names_float):
         return Setting(name, default, "int" if default is not None else "other")
     limits = (0, 1) if _FRACTION.fullmatch(name) and 0 <= float(value) < 1 else ()

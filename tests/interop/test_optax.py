@@ -133,3 +133,12 @@ def test_a_missing_package_is_named(package, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(ImportError, match=f"pip install {package}"):
         getattr(nnopt, f"from_{package}")(object)
+
+
+@peer
+@pytest.mark.parametrize("key", [0, 3])
+def test_a_random_key_stays_a_whole_number(optax, key):
+    theirs, x = optax.noisy_sgd(0.1, key=key), np.array([1.0, 2.0])
+    move, _ = theirs.update(2 * x, theirs.init(x))
+    run = nnopt.run("x^2 + y^2", nnopt.from_optax(optax.noisy_sgd, lr=0.1, key=key), x, 1)
+    np.testing.assert_allclose(run.path[1], x + np.asarray(move), 1e-12)

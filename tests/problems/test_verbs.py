@@ -357,3 +357,17 @@ def test_the_command_line(tmp_path, capsys, monkeypatch):
         )
     assert not main(["show", "a.npz"]) and "Quadratic (n=4" in capsys.readouterr().out
     assert main(["compare", "mine.py:los"]) and "Did you mean 'loss'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("other", [1.0, np.ones(2)])
+def test_a_key_with_a_line_break_prints_as_a_table(other):
+    problem = nnopt.Problem(lambda p: p["a\nb"] ** 2 + np.sum(p["c"] ** 2), {"a\nb": 1, "c": other})
+    table = nnopt.compare(problem, [nnopt.SGD(0.25)], steps=1).table()
+    assert table.columns()["a b"] == [0.5] and len(table.to_text().splitlines()) == 3
+
+
+def test_a_network_takes_the_batches_of_its_own_problem():
+    (X, y), net = nnopt.datasets.spirals(30), nnopt.MLP([2, 4, 3])
+    inputs, targets = nnopt.problems.network(net, X, y, batch_size=8).batch(0, 0)
+    labels = [y[(row == X).all(axis=1)][0] for row in inputs]
+    assert net.loss_fn(inputs, targets)(net.params) == net.loss(inputs, labels)

@@ -25,6 +25,12 @@ from nnopt._problems.networks.objective import (
 from nnopt._problems.networks.passes import Passes
 
 
+def _is_one_hot(y: Any, outputs: int) -> bool:
+    if not (isinstance(y, np.ndarray) and outputs > 1 and y.shape[1:] == (outputs,)):
+        return False
+    return y.dtype.kind in "iufb" and bool((np.sort(y) == np.eye(outputs)[-1]).all())
+
+
 class MLP:
     """Fully connected layers of the given sizes, from the inputs to the outputs.
 
@@ -122,7 +128,11 @@ class MLP:
         It is what `loss_plane`, `loss_line` and `sharpness` take. It computes on `device`, or
         else where the network's parameters are.
         """
-        x, target, _ = self._encode(X, y)
+        if _is_one_hot(y, self.sizes[-1]):  # as a problem's batches are
+            x, target = self._inputs("X", X), y.astype(self.dtype)
+            data.require_equal_lengths(("X", "y"), x, target)
+        else:
+            x, target, _ = self._encode(X, y)
         where = self._device() if device is None else choose.device(device)
         return Objective(LossOnData(self, x, target, where))
 
