@@ -17,7 +17,7 @@ from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
 
-_TIE = 1e-3  # of the best drop in the loss
+_TIE = 1e-3  # of the best drop in the loss; a picture does not show smaller differences
 
 
 def _drops(trial: Trial, rates: Sequence[float], picture: Box | None) -> Array:
@@ -49,12 +49,6 @@ def _round_rates(digits: Sequence[int], low: int, high: int) -> list[float]:
     return [float(f"{digit}e{power}") for power in range(low, high + 1) for digit in digits]
 
 
-def _chosen(drops: dict[float, float]) -> float:
-    """The lowest rate that does about as well as any."""
-    best = max(drops.values())
-    return min(rate for rate, drop in drops.items() if drop >= best - _TIE * abs(best))
-
-
 def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
     is_drawn = isinstance(problem, Surface) or problem._fused_form()
     plane = plane_of(problem) if is_drawn else None
@@ -66,6 +60,12 @@ def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
     def add(rates: Sequence[float]) -> None:
         drops.update(zip(rates, _drops(trial, rates, picture).tolist(), strict=True))
 
+    def chosen() -> float:
+        """The lowest rate that does as well as any."""
+        best = max(drops.values())
+        enough = best - _TIE * abs(best) if picture else best
+        return min(rate for rate, drop in drops.items() if drop >= enough)
+
     if optimizer._finds_rate:  # its lr only scales the step that it finds, so 1 is natural
         add([1.0, 0.7, 0.5, 0.3, 0.2, 0.1] if picture else [1.0])
         if good := [rate for rate, drop in drops.items() if drop >= 0]:
@@ -73,15 +73,15 @@ def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
     # Runs on a picture are cheap, so more of them are taken.
     coarse, fine = ((1, 3), (2, 5, 7)) if picture else ((1,), (3,))
     add(_round_rates(coarse, -5, 0))
-    if _chosen(drops) == min(drops):
+    if chosen() == min(drops):
         add(_round_rates(coarse, -12, -6))
-    elif _chosen(drops) == max(drops):
+    elif chosen() == max(drops):
         add(_round_rates(coarse, 1, 4))
     if max(drops.values()) == 0:  # no rate moves it
         return optimizer.lr
-    rough = _chosen(drops)
+    rough = chosen()
     add([rate for rate in _round_rates(fine, -13, 4) if rough / 3.5 < rate < rough * 3.5])
-    return _chosen(drops)
+    return chosen()
 
 
 def first_rate(problem: Problem, thing: Any) -> float:
