@@ -1,13 +1,22 @@
 """Who applies weight decay when a user's class does not say: the rule if it reads the setting."""
 
 import inspect
+import types
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._base.errors import RuleError
 from nnopt._engine.constructors import has_own_init
-from nnopt._engine.tracing import ANY_VECTOR, NoMemory, Operand, safe_copy, trace, usual_operand
+from nnopt._engine.tracing import (
+    ANY_VECTOR,
+    NoMemory,
+    Operand,
+    safe_copy,
+    trace,
+    traced_init,
+    usual_operand,
+)
 from nnopt._engine.whole_step import RUNNING
 from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph
@@ -27,15 +36,36 @@ def _constructor_takes_decay(opt: "Optimizer") -> bool:
     return has_own_init(cls) and "weight_decay" in inspect.signature(cls.__init__).parameters
 
 
+def _names_decay(code: types.CodeType) -> bool:
+    nested = [part for part in code.co_consts if isinstance(part, types.CodeType)]
+    return "weight_decay" in (*code.co_names, *code.co_consts) or any(map(_names_decay, nested))
+
+
+def _methods_naming_decay(opt: "Optimizer") -> set[str]:
+    """Those of the user's own classes."""
+    found = set()
+    for cls in type(opt).__mro__:
+        if cls.__module__.partition(".")[0] != "nnopt":
+            for name, value in vars(cls).items():
+                code = getattr(value.fget if type(value) is property else value, "__code__", None)
+                if code and name != "__init__" and _names_decay(code):
+                    found.add(name)
+    return found
+
+
 def _applied_by(opt: "Optimizer") -> str:
     """Either "rule" or "engine", or "unknown" if the graphs do not cover every shape."""
     shaped = [ANY_VECTOR] if opt._joint else [Operand((3, 4)), Operand((2, 2)), Operand((2,))]
-    is_traced = False
+    is_traced, methods = False, _methods_naming_decay(opt)
     for like in (usual_operand(opt), *(one._replace(dtype=np.dtype(float)) for one in shaped)):
         try:
             graph = _graph(opt, like)
             if "p_weight_decay" in graph.inputs:
                 return "rule"
+            if methods and type(opt).init.__module__ != "nnopt._engine.optimizer":
+                starts = traced_init(opt, like, decay="own")
+                if "p_weight_decay" in Graph.of(starts.values()).inputs:
+                    return "rule"
             if _constructor_takes_decay(opt):  # which may keep it under another name
                 other = opt.replace(weight_decay=opt.weight_decay / 2 or 0.01)
                 if _graph(other, like) != graph:
@@ -45,7 +75,7 @@ def _applied_by(opt: "Optimizer") -> str:
         if like.dtype is None:
             return "engine"
         is_traced = True
-    if not is_traced and opt.weight_decay and _constructor_takes_decay(opt):
+    if not is_traced and opt.weight_decay and (methods or _constructor_takes_decay(opt)):
         raise _undeclared(opt)
     return "unknown"
 

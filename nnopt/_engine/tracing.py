@@ -285,10 +285,10 @@ def traced_look(opt: "Optimizer") -> Program:
     return Program(graph, (), (), (), Graph.of(tracer.guards), calls=f.calls)
 
 
-def traced_init(opt: "Optimizer", like: Operand) -> dict[str, Expr]:
+def traced_init(opt: "Optimizer", like: Operand, decay: str = "") -> dict[str, Expr]:
     """What `init` gives, from the input x and the settings."""
     tracer = Tracer(like.dtype)
     with tracer.running():
         x = Symbol.input(tracer, "x", np.ones(like.shape))
-        found = first_values(_on_symbols(safe_copy(opt), tracer), x)
+        found = first_values(_on_symbols(safe_copy(opt, decay=decay), tracer), x)
         return {name: expr_of(symbolic(tracer, value)) for name, value in found.items()}

@@ -147,8 +147,10 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return np.sqrt(np.sum(x**2, axis, keepdims=keepdims))
     if x.ndim != 1 and not isinstance(axis, int):
         x.refuse("it takes a matrix norm")
-    if ord == math.inf:
-        return np.max(abs(x), axis, keepdims=keepdims)
+    if abs(ord) == math.inf:
+        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        x.refuse("it counts the elements that are not zero")
     return np.sum(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
 
 

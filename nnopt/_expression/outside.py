@@ -125,7 +125,7 @@ class Outside:
         """The name of something that has been given another value since it was read, or ""."""
         for name, read, value in self._reads:
             now = read()
-            if now is not value and not (type(now) is type(value) is float and now == value):
+            if now is not value and not (type(now) is type(value) in (int, float) and now == value):
                 return name
         return ""
 
@@ -222,6 +222,8 @@ class Outside:
             self._copies |= {id(base): base for base in cls.__mro__}
         if id(cls) not in self._copies:
             bases = tuple(self.safe_class(base, is_ours, kept) for base in cls.__bases__)
+            # A new attribute may hide one that the class has inherited.
+            self._read(f"the class {cls.__name__}", vars(cls).__len__)
             body: dict[str, Any] = {"__module__": cls.__module__}
             for key, value in vars(cls).items():
                 is_method = isinstance(value, types.FunctionType) and key not in _NOT_COPIED

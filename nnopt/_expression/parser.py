@@ -110,9 +110,10 @@ class _Parser:
                 divided = sign == "/" and not value.op == right.op == "const"
                 value = apply("mul" if sign == "*" else "div", value, right)
             elif self.starts_factor():
-                if divided:
+                # A space or a closing bracket ends the divisor.
+                if divided and self.text[self.next.at - 1] not in " )":
                     self.ambiguous_divisor()
-                value = value * self.factor()
+                value, divided = value * self.factor(), False
             elif self.next.kind == "number":
                 self.fail("An operator is missing before this number.")
             else:
@@ -125,7 +126,7 @@ class _Parser:
             return
         before, after = self.text[:at].rstrip(), self.text[at:].strip()
         top, slash, bottom = before.rpartition("/")
-        factor = re.match(r"\([^()]*\)|[\w^]*", after)
+        factor = re.match(r"[\w^]*(\([^()]*\))?", after)
         end = factor.end() if factor else 0
         spellings = "a/b * c or a/(b c)"
         if slash and end and bottom.count("(") == bottom.count(")"):

@@ -1,5 +1,6 @@
 """Problems and surfaces as plain data, with their data, and their functions by name."""
 
+import inspect
 import re
 from typing import Any
 
@@ -68,6 +69,18 @@ def _surface_data(surface: Surface) -> dict[str, Any]:
     }
 
 
+def _library_of(function: Any) -> str:
+    """Older files do not say which arrays a function takes. What it refers to does."""
+    if not inspect.isfunction(function):
+        return "cpu"
+    read = inspect.getclosurevars(function)
+    for value in (*read.globals.values(), *read.nonlocals.values()):
+        origin = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
+        if str(origin).partition(".")[0] == "torch":
+            return "torch:cpu"
+    return "cpu"
+
+
 def _surface_from(data: dict[str, Any], _: Any) -> Surface:
     typed = isinstance(data["loss"], str)
     frame = {key: data[key] for key in ("name", "params", "domain", "start")}
@@ -77,7 +90,7 @@ def _surface_from(data: dict[str, Any], _: Any) -> Surface:
     if not typed:
         surface._source, surface._formula = data["loss"], None
         surface._is_spread = not data.get("takes_vector")
-        home = data.get("library", "cpu")
+        home = data.get("library") or _library_of(data["loss"])
         surface._on_jax = home == "jax"
         if home.startswith("torch:"):
             surface._layout = layout_from(fields_of(surface._layout) | {"home": home})

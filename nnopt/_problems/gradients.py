@@ -28,7 +28,15 @@ from nnopt._problems.losses import (
 )
 
 _EACH_CHECKED = 20  # variables; of more, a few directions are
-NEEDS_TENSORS = "For a loss that is written in PyTorch, give the start as a tensor."
+_HINTS = {
+    "torch": " If the loss is written in PyTorch, give the start as a tensor.",
+    "jax": " If the loss needs JAX's arrays, give the start as one.",
+}
+
+
+def library_hint() -> str:
+    """For a loss that fails on NumPy's arrays."""
+    return "".join(hint for library, hint in _HINTS.items() if library in sys.modules)
 
 
 def mismatch(loss: Loss, x: Array, rows: Array | None = None, scale: float = 1.0) -> str:
@@ -124,8 +132,8 @@ def differentiated(
         loss = Torch(plain.function, plain.layout).on(plain.data)
     elif on_jax:
         loss = Jax(plain.function, plain.layout, plain.data)
-    elif "torch" in sys.modules:
-        hint = f" {NEEDS_TENSORS}"
+    else:
+        hint = library_hint()
     batch = () if loss.data is None else (taken(loss.data, rows),)
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a run gives them again
@@ -137,7 +145,7 @@ def differentiated(
         if isinstance(loss, Torch):
             return loss
         if is_tensor(result):
-            raise InputTypeError(f"The loss returns a tensor. {NEEDS_TENSORS}")
+            raise InputTypeError("The loss returns a tensor." + _HINTS["torch"])
         if on_jax or is_jax(result):
             return _on_jax(Jax(plain.function, plain.layout, plain.data), x, rows, value)
         if reason:

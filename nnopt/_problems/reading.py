@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnopt._base import nest
 from nnopt._base.errors import FormulaError, InputError, InputTypeError
 from nnopt._devices.base import is_tensor
 from nnopt._expression.parser import parse
@@ -61,7 +62,7 @@ def as_problem(thing: Any, start: Any = None) -> Problem:
         is_vector = takes_one(loss) or (needed == 1 and start is not None and not _is_pair(start))
         count = 1 if is_vector else max(needed, 2)
     if count == 2:
-        needs_library = is_tensor(start) or is_jax(start)
+        needs_library = any(is_tensor(part) or is_jax(part) for _, part in nest.flatten(start))
         return Surface(loss, start=start) if callable(loss) and needs_library else as_surface(loss)
     if start is None:
         raise InputError(f"The loss has {count} variables. Give a start with a number for each.")
@@ -73,10 +74,12 @@ def _first_of(thing: Any, starts: Any) -> Any:
 
     A flat list is one vector, unless `thing` is a formula with another number of variables.
     """
-    if isinstance(thing, Problem) or not np.iterable(starts):
+    if isinstance(thing, Problem) or getattr(starts, "ndim", None) == 0:
         return None
-    if not isinstance(starts, list | tuple | np.ndarray) or not len(starts):
-        return starts if isinstance(starts, Mapping) or hasattr(starts, "shape") else None
+    if isinstance(starts, Mapping):
+        return starts
+    if not (isinstance(starts, list | tuple) or hasattr(starts, "ndim")) or not len(starts):
+        return None
     while np.ndim(starts[0]) or isinstance(starts[0], Mapping):
         if isinstance(starts := starts[0], Mapping):
             return starts

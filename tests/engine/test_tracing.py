@@ -536,3 +536,38 @@ def test_a_slot_that_is_taken_for_the_loss_gets_a_warning(update):
     opt = type("Polyak", (nnopt.Optimizer,), {"update": update})()
     with pytest.warns(UserWarning, match="is a state slot that starts at zero.*call f"):
         opt.step(np.ones(2), G)
+
+
+@pytest.mark.parametrize("when", ["x.ndim > 1", "t == 3"])
+def test_a_rule_with_no_graph_that_reads_the_decay_only_sometimes_must_say_so_at_once(when):
+    cls = defined(f"d = 0 * g * (t // 2)\nif {when}:\n    d = self.weight_decay * x")["Mine"]
+    x = np.ones(2)
+    with pytest.raises(nnopt.RuleError, match='write decay = "own"'):
+        cls(weight_decay=0.5).step(x, x.copy())
+    cls(weight_decay=0.5, decay="own").step(x, x.copy())
+    assert x.tolist() == [1, 1]
+
+
+def test_a_decay_that_is_read_by_init_is_applied_once():
+    class Masked(nnopt.Optimizer):
+        def init(self, x):
+            return {"k": np.full_like(x, self.weight_decay)}
+
+        def update(self, x, g, k, t):
+            return x - self.lr * (g + k * x), k
+
+    x = np.full(2, 8.0)
+    Masked(0.25, weight_decay=0.5).step(x, np.zeros(2))
+    assert x.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("new", [{"_calls": 0}, {"update": lambda self, x, g, m, t: (x, m)}])
+def test_what_a_subclass_gains_between_steps_hides_what_it_inherits(new):
+    base = defined("d = g * self._calls")["Mine"]
+    base._calls = 1
+    opt, x = type("Heir", (base,), {})(), np.zeros(2)
+    opt.step(x, G)
+    for name, value in new.items():
+        setattr(type(opt), name, value)
+    opt.step(x, G)
+    assert x[0] == -1

@@ -1,5 +1,6 @@
 """Losses as course notes, papers and other libraries write them."""
 
+import importlib
 from math import cos, e, exp, log10, pi, sin, sqrt
 
 import numpy as np
@@ -77,7 +78,7 @@ def test_spellings(text, value):
         (r"\|x\|^2", "function of one vector"),
         (r"\binom{x}{y}", "Unknown name 'binom'"),
         ("x^2/2y", r"x\^2/2 \* y or x\^2/\(2 y\)"),
-        ("1/x y", "above the fraction's line or below"),
+        ("1/xy", "above the fraction's line or below"),
         ("x/2(y + 1)", r"x/\(2 \(y \+ 1\)\)"),
         ("x'*x", "function of one vector"),
         (r"\frac{x}", "ends too soon"),
@@ -209,3 +210,28 @@ def test_a_warm_up_of_no_length_is_none():
     s = nnopt.schedules
     assert [s.Warmup(0)(n) for n in range(2)] == [1, 1]
     assert s.Sequence([s.Warmup(0), s.Cosine(4)], [0])(2) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [("1/x y", 1.5), ("1/(1+x^2)y", 0.6), ("(x-1)/2 (y+1)", 2), ("-x/2 exp(y-3)", -1), ("1/2x", 1)],
+)
+def test_a_space_or_a_bracket_ends_a_divisor(formula, value):
+    assert nnopt.Surface(formula)(2, 3) == pytest.approx(value)
+
+
+def test_the_least_magnitude_is_a_norm_too():
+    run = nnopt.run(lambda x: np.linalg.norm(x, -np.inf), nnopt.SGD(0.1), np.arange(1.0, 4), 2)
+    np.testing.assert_allclose(run.loss, [1, 0.9, 0.8])
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("library", ["torch", "jax.numpy"])
+def test_a_librarys_array_of_starts_is_several_starts(library):
+    xp = importlib.import_module(library)
+    starts = xp.asarray([[1.0, 1], [2, 2], [3, 3]])
+    for loss in (lambda p: xp.sum(xp.square(p)), lambda x, y: xp.square(x) + xp.square(y)):
+        grid = nnopt.sweep(loss, nnopt.SGD(0.25), starts, steps=1)
+        np.testing.assert_allclose(grid.loss, [0.5, 2, 4.5])
+    run = nnopt.run(loss, nnopt.SGD(0.25), tuple(starts[1]), 1)
+    np.testing.assert_allclose(run.path[1], [1, 1])

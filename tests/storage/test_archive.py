@@ -255,3 +255,15 @@ def test_version_1_wrappers_joint_slots_and_solutions():
 def test_a_formula_that_is_now_ambiguous_keeps_the_meaning_that_it_was_saved_with():
     saved = nnopt.load(SAMPLES / "v1-ambiguous.npz")  # x^2/2y, and that plus z
     assert (saved["surface"](3, 2), saved["problem"]([3, 2, 1])) == (9, 10)
+
+
+@pytest.mark.peer
+def test_a_released_run_on_a_pytorch_surface_goes_on():
+    import torch
+
+    def wave(x, y):
+        return torch.sin(x) + y * y
+
+    run = nnopt.load(SAMPLES / "v1-torch-surface.npz", code=[wave])  # SGD(0.25) from (0, 2)
+    np.testing.assert_allclose(run.fork(0, lr=0.5).path[1], [-0.5, 0])
+    assert nnopt.plot.trajectories(run).lines

@@ -74,13 +74,13 @@ def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
     coarse, fine = ((1, 3), (2, 5, 7)) if picture else ((1,), (3,))
     add(_round_rates(coarse, -5, 0))
     if chosen() == min(drops):
-        add(_round_rates(coarse, -12, -6))
+        add(_round_rates(coarse, -15, -6))
     elif chosen() == max(drops):
         add(_round_rates(coarse, 1, 4))
     if max(drops.values()) == 0:  # no rate moves it
         return optimizer.lr
     rough = chosen()
-    add([rate for rate in _round_rates(fine, -13, 4) if rough / 3.5 < rate < rough * 3.5])
+    add([rate for rate in _round_rates(fine, -16, 4) if rough / 3.5 < rate < rough * 3.5])
     return chosen()
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -33,7 +32,7 @@ from nnopt._problems.forms import (
     Pointwise,
     as_function,
 )
-from nnopt._problems.gradients import NEEDS_TENSORS, at_the_start, warn_of_mismatch
+from nnopt._problems.gradients import at_the_start, library_hint, warn_of_mismatch
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import Loss, NoGradientError, is_jax
 from nnopt._problems.problem import Problem
@@ -88,8 +87,9 @@ class Surface(Problem):
         starts = starts_to_try(self._domain or DOMAIN)
         if start is not None:
             starts = [checks.point("start", start)]
-        layout = Layout.of(start.double() if is_tensor(start) else np.zeros(2))  # type: ignore[union-attr]
-        self._set(formula, grad, layout, np.array(starts[0]), None, is_jax(start))
+        like: Any = start[0] if isinstance(start, tuple | list) else start
+        layout = Layout.of(like.double().new_zeros(2) if is_tensor(like) else np.zeros(2))
+        self._set(formula, grad, layout, np.array(starts[0]), None, is_jax(like))
         self._set_data(None, None, None)
         self._read_variables()
         self._key = ""  # in the catalogue
@@ -127,7 +127,7 @@ class Surface(Problem):
         else:
             self._first = np.array(starts[0])
         if len(errors) == len(starts):
-            hint = f" {NEEDS_TENSORS}" if "torch" in sys.modules else ""
+            hint = library_hint()
             raise InputError(
                 f"The surface's function fails when called as f{starts[0]}: {errors[0]!r}"
                 + caret_hint(errors[0])
