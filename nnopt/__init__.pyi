@@ -19,6 +19,7 @@ from ._base.table import Table as Table
 from ._base.version import __version__ as __version__
 from ._devices.choose import device as device
 from ._engine.optimizer import Optimizer as Optimizer
+from ._engine.partition import Partition as Partition
 from ._engine.rules import LAMB as LAMB
 from ._engine.rules import LBFGS as LBFGS
 from ._engine.rules import SAM as SAM

@@ -34,6 +34,11 @@ def path_text(path: Path, root: str = "params") -> str:
     return root + "".join(f"[{key!r}]" for key in path)
 
 
+def dotted(path: Path) -> str:
+    """A path as PyTorch would name it, such as dense.0."""
+    return ".".join(map(str, path)) or "params"
+
+
 def check_depth(path: Path) -> None:
     """Refuse a tree that has no bottom."""
     if len(path) > MAX_DEPTH:

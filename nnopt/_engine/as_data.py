@@ -15,6 +15,7 @@ from nnopt._engine import schedules, settings
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.partition import Partition
 from nnopt._engine.program import Program
 from nnopt._engine.rules import RULES
 from nnopt._engine.state import ITERATE, WHOLE, LeafState, Memory
@@ -26,13 +27,44 @@ def _is_bare(opt: Optimizer) -> bool:
     return isinstance(type(opt).update, MissingCode)
 
 
+def _partition_data(opt: Partition) -> dict[str, Any]:
+    kept = {key: _kept_on_self(part) for key, part in opt._live.items()}
+    return {
+        "parts": {key: optimizer_data(part) for key, part in opt._entered.items()},
+        "keys": dict(opt._key_at),
+        "title": opt._title,
+        "needs_all_keys": opt._needs_all_keys,
+        "attributes": kept if opt.steps else {},
+    }
+
+
+def _partition_from(data: Mapping[str, Any], given: Any, code: Mapping[str, Any]) -> Partition:
+    parts = {key: optimizer_from(part, code) for key, part in data["parts"].items()}
+    opt = Partition(parts, **given)
+    opt._title, opt._needs_all_keys = str(data["title"]), bool(data["needs_all_keys"])
+    opt._key_at = {path: checks.choice("key", key, parts) for path, key in data["keys"].items()}
+    for key, kept in data["attributes"].items():
+        vars(opt._stepping_parts()[key]).update(kept)
+    return opt
+
+
+def _kept_on_self(opt: Optimizer) -> dict[str, Any]:
+    return {name: value for name, value in own_attributes(opt).items() if not callable(value)}
+
+
+def code_of(opt: Optimizer) -> dict[str, Any]:
+    """The rules that it brings to the loading of its own state, by name."""
+    return {one.name: one for one in opt._members()}
+
+
 def optimizer_data(opt: Optimizer) -> dict[str, Any]:
     """All that there is to an optimizer, but its code. The arrays are the live ones."""
     memory = opt._memory
-    own = own_attributes(opt) if memory.steps else {}
     more: dict[str, Any] = {"solution": opt._solution} if opt._solution else {}
     if isinstance(opt, Wrapper) and is_built_in(opt._wrapper):
         more |= {"wrapper": opt._wrapper.__name__, "base": optimizer_data(opt._base)}
+    if isinstance(opt, Partition):
+        more = {"partition": _partition_data(opt)}
     return more | {
         "optimizer": opt.name,
         "built_in": is_built_in(type(opt)),
@@ -46,7 +78,7 @@ def optimizer_data(opt: Optimizer) -> dict[str, Any]:
             path: {"shape": leaf.shape, "dtype": leaf.dtype.name, "t": leaf.t, "slots": leaf.slots}
             for path, leaf in memory.leaves.items()
         },
-        "attributes": {name: value for name, value in own.items() if not callable(value)},
+        "attributes": _kept_on_self(opt) if memory.steps else {},
         "arguments": opt._made_with if has_own_init(type(opt)) or _is_bare(opt) else None,
     }
 
@@ -86,6 +118,8 @@ def _without_code(
 def _fresh(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
     name, values = data["optimizer"], data["settings"]
     given = {key: values[key] for key in data["given"]}
+    if "partition" in data:
+        return _partition_from(data["partition"], given, code)
     if "base" in data and name not in code:
         return RULES[data["wrapper"]](optimizer_from(data["base"], code)).replace(**given)
     rule = RULES[name] if data["built_in"] and "base" not in data else code.get(name)

@@ -101,6 +101,8 @@ def traced_program(
 
 
 def _program(opt: "Optimizer", like: Operand, outside: Outside | None = None) -> Program | str:
+    if opt._has_parts:
+        return "each part has a rule of its own"
     if opt.fuse is False:
         return "its class sets fuse = False"
     return traced_program(opt, like, outside)
@@ -137,6 +139,11 @@ def current_program(opt: "Optimizer", derived: Derived) -> Program | str:
             derived.outside = outside
     derived.program = new
     return new
+
+
+def is_known(opt: "Optimizer") -> bool:
+    """Whether each of its rules is built in or traced, and so has no effects."""
+    return all(is_ours(one) or isinstance(one._program(), Program) for one in opt._members())
 
 
 def for_any_size(opt: "Optimizer") -> Program | str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNameError, suggestion
+from nnopt._base.nest import Path
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda_text import step_source
 from nnopt._engine import constructors, conventions, settings, stepping
@@ -31,6 +32,14 @@ Step = tuple[Value, ...]  # the new x, and the new slots
 def _is_collection(value: Any) -> bool:
     """Whether it looks like parameters, which PyTorch's optimizers take first."""
     return hasattr(value, "__iter__") and not np.isscalar(value) and getattr(value, "ndim", 1) > 0
+
+
+def fitted_schedules(opt: "Optimizer", steps: int) -> dict[str, Schedule]:
+    """By setting, those that change for a run of that many steps."""
+    held = {name: one for name, one in opt._given.items() if isinstance(one, Schedule)}
+    held |= {"schedule": opt.schedule} if opt.schedule else {}
+    fitted = {name: schedule.for_run(steps) for name, schedule in held.items()}
+    return {name: schedule for name, schedule in fitted.items() if schedule != held[name]}
 
 
 class Optimizer:
@@ -80,6 +89,7 @@ class Optimizer:
     _takes_f: ClassVar[bool] = False
     _solution: ClassVar[str] = ""
     _has_rule: ClassVar[bool] = True  # not if another library takes its steps
+    _has_parts: ClassVar[bool] = False  # whether it is a Partition
     _finds_rate: ClassVar[bool] = False  # whether an lr of 1 suits nearly every problem
     _inside: ClassVar["type[Optimizer] | None"] = None  # the class that a wrapper is around
     _looks_first: ClassVar[bool] = False  # whether `_gradient` changes g
@@ -101,6 +111,19 @@ class Optimizer:
 
     def _gradient(self, x: Any, g: Any, f: Any) -> Any:
         return g
+
+    def _members(self) -> "list[Optimizer]":
+        """The optimizers whose rules it uses: itself, or a Partition's parts."""
+        return [self]
+
+    def _solution_at(self, path: Path) -> str:
+        """The slot that holds the solution for that leaf, if there is one."""
+        return self._solution
+
+    def _for_run(self, steps: int) -> Self:
+        """With its schedules counting steps, and not fractions of the run."""
+        changes = fitted_schedules(self, steps)
+        return self.replace(**changes) if changes else self
 
     @classmethod
     def _innermost(cls) -> "type[Optimizer]":

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -64,10 +64,14 @@ def graph_of(schedule: "Schedule", steps: Iterable[int]) -> Graph:
 
 @dataclass(frozen=True, repr=False)
 class Schedule:
-    """The base of all schedules. `schedule(n)` is the factor after n steps, or n epochs."""
+    """The base of all schedules. `schedule(n)` is the factor after n steps, or n epochs.
+
+    With `per="run"` its lengths are fractions of the run, so that it suits any number of steps.
+    """
 
     _: KW_ONLY
     per: str = "step"
+    _lengths: ClassVar[dict[str, int]] = {}  # the fields that count ticks, with the least of each
 
     def __new__(cls, *_: Any, **given: Any) -> Self:
         names = [field.name for field in dataclasses.fields(cls)]
@@ -77,11 +81,33 @@ class Schedule:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        checks.choice("clock", self.per, ("step", "epoch"))
+        checks.choice("clock", self.per, ("step", "epoch", "run"))
         if Expr in map(type, vars(self).values()):
             return
-        for name, value in self._checked().items():
-            object.__setattr__(self, name, value)
+        lengths = {n: self._length(n, getattr(self, n), low) for n, low in self._lengths.items()}
+        vars(self).update(lengths)
+        vars(self).update(self._checked())
+
+    def _length(self, name: str, value: Any, least: int) -> Any:
+        if self.per != "run":
+            if isinstance(value, float) and 0 < value < 1:
+                raise InputError(
+                    f'{name} counts {self.per}s, not {value}. For a fraction, add per="run".'
+                )
+            return checks.whole(name, value, least)
+        share = checks.number(name, value, 0)
+        if share > 1 or (least and not share):
+            raise InputError(f'With per="run", {name} is a fraction of the run, not {value!r}.')
+        return share
+
+    def for_run(self, steps: int) -> "Schedule":
+        """This schedule for a run of that many steps: any fractions of the run become steps."""
+        if self.per != "run":
+            return self
+        return dataclasses.replace(self, per="step", **self._in_steps(checks.whole("steps", steps)))
+
+    def _in_steps(self, steps: int) -> dict[str, Any]:
+        return {n: max(round(getattr(self, n) * steps), low) for n, low in self._lengths.items()}
 
     def _checked(self) -> dict[str, Any]:
         return {}
@@ -89,8 +115,16 @@ class Schedule:
     def __call__(self, n: int) -> float:
         raise NotImplementedError
 
+    def _clock(self, steps: int, epochs: int) -> int:
+        if self.per == "run":
+            raise InputError(
+                f"{self!r} is in fractions of the run, and the length of this run is not known. "
+                "Give schedule.for_run(steps) in its place."
+            )
+        return steps if self.per == "step" else epochs
+
     def _factor(self, steps: int, epochs: int) -> float:
-        n = steps if self.per == "step" else epochs
+        n = self._clock(steps, epochs)
         if isinstance(n, Expr) and type(self).__module__ != __name__:
             return _traced(self, n)
         return self(n)
@@ -121,12 +155,13 @@ class Constant(Schedule):
 class StepDecay(Schedule):
     """Multiply by `gamma` after every `every` ticks."""
 
-    every: int
+    every: float
     gamma: float = 0.1
 
+    _lengths: ClassVar = {"every": 1}
+
     def _checked(self) -> dict[str, Any]:
-        every = checks.whole("every", self.every, 1)
-        return {"every": every, "gamma": checks.number("gamma", self.gamma, 0)}
+        return {"gamma": checks.number("gamma", self.gamma, 0)}
 
     def __call__(self, n: int) -> float:
         return _power(self.gamma, _quotient(n, self.every))
@@ -134,12 +169,15 @@ class StepDecay(Schedule):
 
 @dataclass(frozen=True, repr=False)
 class Exponential(Schedule):
-    """Multiply by `gamma` at every tick."""
+    """Multiply by `gamma` at every tick. With `per="run"`, it falls smoothly to `gamma`."""
 
     gamma: float
 
     def _checked(self) -> dict[str, Any]:
         return {"gamma": checks.number("gamma", self.gamma, 0)}
+
+    def _in_steps(self, steps: int) -> dict[str, Any]:
+        return {"gamma": self.gamma ** (1 / max(steps, 1))}
 
     def __call__(self, n: int) -> float:
         return _power(self.gamma, n)
@@ -149,12 +187,13 @@ class Exponential(Schedule):
 class Warmup(Schedule):
     """Rise in a straight line from `start` to 1 over `length` ticks, if any, then stay."""
 
-    length: int
+    length: float
     start: float = 0.0
 
+    _lengths: ClassVar = {"length": 0}
+
     def _checked(self) -> dict[str, Any]:
-        length = checks.whole("length", self.length)
-        return {"length": length, "start": checks.number("start", self.start, 0)}
+        return {"start": checks.number("start", self.start, 0)}
 
     def __call__(self, n: int) -> float:
         if not isinstance(self.length, Expr) and not self.length:
@@ -162,48 +201,74 @@ class Warmup(Schedule):
         return self.start + (1 - self.start) * _min(n, self.length) / self.length
 
 
+def _after_warmup(n: int, length: float, warmup: float) -> tuple[float, float]:
+    """How many ticks of a decay have gone by, and how many it has."""
+    if not warmup:
+        return _min(n, length), length
+    left = max(length - warmup, 1)
+    return _min(_max(n - warmup, 0), left), left
+
+
+def _warmed(n: int, warmup: float, factor: float) -> float:
+    return factor * _min(n, warmup) / warmup if warmup else factor
+
+
 @dataclass(frozen=True, repr=False)
 class Cosine(Schedule):
-    """Fall along half a cosine from 1 to `end` over `length` ticks, then stay."""
+    """Fall along half a cosine from 1 to `end` over `length` ticks, then stay.
 
-    length: int
+    The first `warmup` of those ticks rise in a straight line from 0 instead.
+    """
+
+    length: float
     end: float = 0.0
+    warmup: float = 0
+
+    _lengths: ClassVar = {"length": 1, "warmup": 0}
 
     def _checked(self) -> dict[str, Any]:
-        length = checks.whole("length", self.length, 1)
-        return {"length": length, "end": checks.number("end", self.end, 0)}
+        if self.warmup > self.length:
+            raise InputError(f"warmup is {self.warmup}, but the whole length is {self.length}.")
+        return {"end": checks.number("end", self.end, 0)}
 
     def __call__(self, n: int) -> float:
-        wave = (1 + _cos(math.pi * _min(n, self.length) / self.length)) / 2
-        return self.end + (1 - self.end) * wave
+        done, length = _after_warmup(n, self.length, self.warmup)
+        wave = (1 + _cos(math.pi * done / length)) / 2
+        return _warmed(n, self.warmup, self.end + (1 - self.end) * wave)
 
 
 @dataclass(frozen=True, repr=False)
 class LinearDecay(Schedule):
-    """Fall in a straight line from 1 to `end` over `length` ticks, then stay."""
+    """Fall in a straight line from 1 to `end` over `length` ticks, then stay.
 
-    length: int
+    The first `warmup` of those ticks rise in a straight line from 0 instead.
+    """
+
+    length: float
     end: float = 0.0
+    warmup: float = 0
 
+    _lengths: ClassVar = Cosine._lengths
     _checked = Cosine._checked
 
     def __call__(self, n: int) -> float:
-        return self.end + (1 - self.end) * (1 - _min(n, self.length) / self.length)
+        done, length = _after_warmup(n, self.length, self.warmup)
+        return _warmed(n, self.warmup, self.end + (1 - self.end) * (1 - done / length))
 
 
 @dataclass(frozen=True, repr=False)
 class WarmupStableDecay(Schedule):
     """Rise from 0 over `warmup` ticks, stay at 1 for `stable`, and fall to `end` over `decay`."""
 
-    warmup: int
-    stable: int
-    decay: int
+    warmup: float
+    stable: float
+    decay: float
     end: float = 0.0
 
+    _lengths: ClassVar = {"warmup": 0, "stable": 0, "decay": 1}
+
     def _checked(self) -> dict[str, Any]:
-        lowest = {"warmup": 0, "stable": 0, "decay": 1}
-        ticks = {name: checks.whole(name, getattr(self, name), low) for name, low in lowest.items()}
-        return ticks | {"end": checks.number("end", self.end, 0)}
+        return {"end": checks.number("end", self.end, 0)}
 
     def __call__(self, n: int) -> float:
         late = _max(n - self.warmup - self.stable, 0)
@@ -217,10 +282,12 @@ class OneCycle(Schedule):
     Both are half cosines, as in PyTorch's OneCycleLR, whose max_lr is the optimizer's `lr`.
     """
 
-    length: int
+    length: float
     rise: float = 0.3
     start: float = 0.04
     end: float = 4e-6
+
+    _lengths: ClassVar = {"length": 2}
 
     def _checked(self) -> dict[str, Any]:
         shares = {
@@ -228,7 +295,7 @@ class OneCycle(Schedule):
         }
         if shares["rise"] >= 1:
             raise InputError(f"rise is a share of the length, so below 1, not {self.rise!r}.")
-        return shares | {"length": checks.whole("length", self.length, 2)}
+        return shares
 
     def __call__(self, n: int) -> float:
         peak, last = self.rise * self.length - 1, self.length - 1
@@ -244,12 +311,15 @@ class CosineRestarts(Schedule):
     """Fall along half a cosine from 1 to `end`, again and again. The first fall takes `length`
     ticks, and each later one `growth` times as many as the one before."""
 
-    length: int
+    length: float
     growth: int = 1
     end: float = 0.0
 
+    _lengths: ClassVar = {"length": 1}
+
     def _checked(self) -> dict[str, Any]:
-        return Cosine._checked(self) | {"growth": checks.whole("growth", self.growth, 1)}  # type: ignore[arg-type]
+        growth = checks.whole("growth", self.growth, 1)
+        return {"growth": growth, "end": checks.number("end", self.end, 0)}
 
     def __call__(self, n: int) -> float:
         length, begun = self.length, n - n % self.length
@@ -257,8 +327,8 @@ class CosineRestarts(Schedule):
             falls = np.floor(
                 np.log(1 + (n + 0.5) * (self.growth - 1) / length) / math.log(self.growth)
             )
-            length = length * _power(float(self.growth), falls)  # type: ignore[assignment]
-            begun = (length - self.length) / (self.growth - 1)  # type: ignore[assignment]
+            length = length * _power(float(self.growth), falls)
+            begun = (length - self.length) / (self.growth - 1)
         return self.end + (1 - self.end) * (1 + _cos(math.pi * (n - begun) / length)) / 2
 
 
@@ -279,26 +349,35 @@ class Sequence(Schedule):
         if not (isinstance(self.schedules, Iterable) and isinstance(self.milestones, Iterable)):
             raise InputTypeError("Write Sequence([first, second], [milestone]), with two lists.")
         parts = tuple(self.schedules)
-        marks = tuple(
-            mark if isinstance(mark, Expr) else checks.whole("a milestone", mark)
-            for mark in self.milestones
-        )
         if not parts or not all(isinstance(part, Schedule) for part in parts):
             raise InputTypeError(f"A Sequence takes a list of schedules, not {list(parts)!r}.")
+        vars(self)["per"] = self.per or parts[0].per
+        marks = tuple(
+            mark if isinstance(mark, Expr) else self._length("a milestone", mark, 0)
+            for mark in self.milestones
+        )
         if len(marks) != len(parts) - 1:
             raise InputError(
                 f"{len(parts)} schedules need {len(parts) - 1} milestones, not {len(marks)}."
             )
         if any(a >= b for a, b in itertools.pairwise(marks)):
             raise InputError(f"The milestones must rise, and {list(marks)} do not.")
-        vars(self).update(schedules=parts, milestones=marks, per=self.per or parts[0].per)
+        vars(self).update(schedules=parts, milestones=marks)
         super().__post_init__()
+
+    def for_run(self, steps: int) -> Schedule:
+        parts, marks = [part.for_run(steps) for part in self.schedules], self.milestones
+        if self.per != "run":
+            return Sequence(parts, marks, per=self.per)
+        # In a short run, a part may get no step at all.
+        by_start = dict(zip([0, *(round(mark * steps) for mark in marks)], parts, strict=True))
+        return Sequence([*by_start.values()], [*by_start][1:], per="step")
 
     def __call__(self, n: int) -> float:
         return self._factor(n, n)
 
     def _factor(self, steps: int, epochs: int) -> float:
-        n = steps if self.per == "step" else epochs
+        n = self._clock(steps, epochs)
         if not isinstance(n, Expr):
             return self._part(bisect.bisect_right(self.milestones, n), steps, epochs)
         factor = self._part(0, steps, epochs)
@@ -316,26 +395,55 @@ class Sequence(Schedule):
 
 @dataclass(frozen=True, repr=False)
 class Function(Schedule):
-    """The factor `function(n)`, with n counting from 0."""
+    """The factor `function(n)`, with n counting from 0. With `per="run"`, n goes from 0 to 1."""
 
-    function: Callable[[int], float]
+    function: Callable[[Any], float]
+    _: KW_ONLY
+    unit: int = 1
+    """The function gets the ticks divided by this."""
+
+    def _in_steps(self, steps: int) -> dict[str, Any]:
+        return {"unit": max(steps, 1)}
 
     def _checked(self) -> dict[str, Any]:
         if not callable(self.function):
             raise InputTypeError(f"Function takes a function of n, not {self.function!r}.")
-        return {}
+        return {"unit": checks.whole("unit", self.unit, 1)}
 
     def __call__(self, n: int) -> float:
-        if isinstance(n, Expr):
-            return _traced(self.function, n)
-        return checks.number(f"The schedule's factor at {self.per} {n}", self.function(n), 0)
+        at = n if self.unit == 1 else n / self.unit
+        if isinstance(at, Expr):
+            return _traced(self.function, at)
+        return checks.number(f"The schedule's factor at {self.per} {n}", self.function(at), 0)
 
     def __repr__(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
-        return f"Function({name}{'' if self.per == 'step' else f', per={self.per!r}'})"
+        unit = "" if self.unit == 1 else f", unit={self.unit}"
+        return f"Function({name}{unit}{'' if self.per == 'step' else f', per={self.per!r}'})"
 
 
-SCHEDULES: dict[str, type[Schedule]] = {cls.__name__: cls for cls in Schedule.__subclasses__()}
+@dataclass(frozen=True, repr=False)
+class Product(Schedule):
+    """A Partition's schedule times that of one of its parts."""
+
+    whole: Schedule
+    part: Schedule
+
+    def _factor(self, steps: int, epochs: int) -> float:
+        return self.whole._factor(steps, epochs) * self.part._factor(steps, epochs)
+
+    def __call__(self, n: int) -> float:
+        return self._factor(n, n)
+
+
+def product(whole: Schedule | None, part: Schedule | None) -> Schedule | None:
+    """Of two schedules, either of which may be missing."""
+    return Product(whole, part) if whole and part else whole or part
+
+
+SCHEDULES: dict[str, type[Schedule]] = {
+    cls.__name__: cls for cls in Schedule.__subclasses__() if cls is not Product
+}
 
 
 def is_built_in_schedule(schedule: Schedule | None) -> bool:

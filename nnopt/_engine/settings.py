@@ -53,9 +53,10 @@ class Setting(NamedTuple):
     @property
     def group(self) -> str:
         """Whose setting it is: the "engine"'s, the "rule"'s, or a convention's "arithmetic"."""
-        if self.name in ENGINE:
+        name = self.name.rpartition(".")[2]
+        if name in ENGINE:
             return "engine"
-        return "arithmetic" if self.name in ARITHMETIC else "rule"
+        return "arithmetic" if name in ARITHMETIC else "rule"
 
     @property
     def is_fraction(self) -> bool:
@@ -66,9 +67,10 @@ class Setting(NamedTuple):
 
     def check(self, value: Any) -> Any:
         """`value` in its normal form."""
+        name = self.name.rpartition(".")[2]  # without a Partition's key
         if self.kind == "float":
-            off = value is None and self.name in _NONE_IS_OFF
-            if self.name == "lr" and (callable(value) or isinstance(value, Schedule)):
+            off = value is None and name in _NONE_IS_OFF
+            if name == "lr" and (callable(value) or isinstance(value, Schedule)):
                 raise InputTypeError("lr must be a number. Give a schedule as schedule=.")
             value = checks.number(self.name, 0.0 if off else value, self.low)
             if value >= self.high:
@@ -79,9 +81,9 @@ class Setting(NamedTuple):
             value = checks.flag(self.name, value)
         elif self.kind == "choice":
             value = checks.choice(self.name, value, self.choices)
-        elif self.name == "schedule" and isinstance(value, type) and issubclass(value, Schedule):
+        elif name == "schedule" and isinstance(value, type) and issubclass(value, Schedule):
             raise InputTypeError(f"Call the schedule's class, as in {value.__name__}(100).")
-        elif self.name == "schedule" and not isinstance(value, Schedule | None):
+        elif name == "schedule" and not isinstance(value, Schedule | None):
             raise InputTypeError(
                 f"schedule must come from nnopt.schedules, not be {value!r}. Wrap a function of "
                 "the step as nnopt.schedules.Function(f)."

@@ -17,12 +17,12 @@ def solution(optimizer: Optimizer, params: Any) -> Any:
     """
     if not isinstance(optimizer, Optimizer):
         raise InputTypeError(f"Write solution(optimizer, params), not {optimizer!r:.60} first.")
-    name, memory = optimizer._solution, optimizer._memory
-    if not name:
+    memory = optimizer._memory
+    if not optimizer._solution:
         return params
 
     def leaf_at(path: nest.Path, given: Any) -> Any:
-        if path not in memory.leaves:
+        if path not in memory.leaves or not (name := optimizer._solution_at(path)):
             return given
         x, state = view(given, nest.path_text(path)), memory.leaves[path]
         if x.shape != state.shape:

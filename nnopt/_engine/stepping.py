@@ -99,25 +99,27 @@ def program_for(opt: "Optimizer", tensors: Iterable[Any]) -> Program | None:
     return program
 
 
-# A step that is ready: its kernels, the leaves to assign with their values, and the new states.
+# A group's step that is ready: its kernels, the leaves with their values, and the new states.
 Writes = tuple[Sequence[fused_step.Launched], Sequence[tuple[Leaf, Any]], dict[Path, LeafState]]
 
 
-def _finish(memory: Memory, writes: Writes, steps: int, outline: Any, tensors: list[Any]) -> None:
-    launched, values, states = writes
-    fused_step.write(launched)
-    for leaf, new in values:
-        with leaf.device:
-            leaf.x[...] = new
-    if states:
-        memory.leaves.update(states)
+def _finish(
+    memory: Memory, writes: list[Writes], steps: int, outline: Any, tensors: list[Any]
+) -> None:
+    for launched, values, states in writes:
+        fused_step.write(launched)
+        for leaf, new in values:
+            with leaf.device:
+                leaf.x[...] = new
+        if states:
+            memory.leaves.update(states)
     memory.outline, memory.steps = outline, steps
     if tensors:
         hand_back(*zip(*tensors, strict=True))
     memory.unfinished = None
 
 
-def _commit(memory: Memory, writes: Writes, outline: Any, tensors: list[Any]) -> None:
+def _commit(memory: Memory, writes: list[Writes], outline: Any, tensors: list[Any]) -> None:
     """Write a whole step. An interrupt on the way is raised once that is done.
 
     Holding signals back would cost more than a small step does, so that is done only after one.
@@ -155,34 +157,46 @@ def _eager(opt: "Optimizer", leaves: list[Leaf], clip: Any, f: Any) -> Writes:
     return (), [(leaf, new) for leaf, (new, _) in pairs], states
 
 
-def step(opt: "Optimizer", params: Any, grads: Any, f: Any = None, fuse: bool = True) -> None:
-    """Update `params` in place. Without `fuse`, the rule's own `update` is called."""
+def begin(opt: "Optimizer", params: Any, grads: Any) -> tuple[list[Leaf], Any, list[Any]]:
+    """The checked leaves, the outline of all the parameters so far, and PyTorch's tensors."""
     memory = opt._memory
     if memory.unfinished:
         memory.unfinished()
     leaves, tensors = checked_leaves(params, grads, memory)
-    outline = memory.outline
     for leaf in leaves:
         if leaf.path not in memory.leaves:
-            outline = merged(outline, params)
-            break
+            return leaves, merged(memory.outline, params), tensors
+    return leaves, memory.outline, tensors
+
+
+def step(opt: "Optimizer", params: Any, grads: Any, f: Any = None, fuse: bool = True) -> None:
+    """Update `params` in place. Without `fuse`, the rule's own `update` is called."""
+    leaves, outline, tensors = begin(opt, params, grads)
     if (opt._joint or opt._looks_first) and leaves:
         leaves = joint.in_order(opt, leaves)
         if opt._needs_f:
             f = joint.objective(opt, f, params, leaves)
-    step_leaves(opt, leaves, f, fuse, outline, tensors)
+        if opt._looks_first:
+            leaves = with_looked_up(opt, leaves, f)
+    step_groups(opt, [(opt, leaves)], f, fuse, outline, tensors)
 
 
-def step_leaves(
-    opt: "Optimizer", leaves: list[Leaf], f: Any, fuse: bool, outline: Any, tensors: list[Any]
+def step_groups(
+    opt: "Optimizer", groups: Sequence[Group], f: Any, fuse: bool, outline: Any, tensors: list[Any]
 ) -> None:
-    """The same, once the parameters and the gradients have been checked."""
-    if opt._looks_first and leaves:
-        leaves = with_looked_up(opt, leaves, f)
-    clip = checked_clip([(opt, leaves)]) if opt.check_finite or opt.clip_norm else 1.0
-    if program := fuse and program_for(opt, map(_PARAMETER, leaves)):
-        _commit(opt._memory, _fused(opt, program, leaves, clip), outline, tensors)
+    """The same, once all is checked. There are several groups if `opt` is a Partition."""
+    clip = checked_clip(groups) if groups and (opt.check_finite or opt.clip_norm) else 1.0
+    writes, eager = [], []
+    for rule, leaves in groups:
+        if program := fuse and program_for(rule, map(_PARAMETER, leaves)):
+            writes.append(_fused(rule, program, leaves, clip))
+        else:
+            eager.append((rule, leaves))
+    if not eager:
+        _commit(opt._memory, writes, outline, tensors)
         return
     # A user's rule may keep state where we can't undo it, so Ctrl-C lets it finish.
-    with Uninterrupted(patient=False) if fuse and not is_ours(opt) else nullcontext():
-        _commit(opt._memory, _eager(opt, leaves, clip, f), outline, tensors)
+    is_users = fuse and not all(is_ours(rule) for rule, _ in eager)
+    with Uninterrupted(patient=False) if is_users else nullcontext():
+        writes += [_eager(rule, leaves, clip, f) for rule, leaves in eager]
+        _commit(opt._memory, writes, outline, tensors)

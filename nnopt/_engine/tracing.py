@@ -34,11 +34,15 @@ _CHECKED_STEPS = {1: 1.0, 2: -0.6, 3: 40.0, 4: 0.0, 25_200: 1e-3, 25_201: 1.0}
 
 def is_ours(opt: "Optimizer") -> bool:
     """Whether its rule is built in, and so needs no checks."""
+    if opt._has_parts:
+        return all(map(is_ours, opt._members()))
     return is_built_in(type(opt)) and "update" not in vars(opt)
 
 
 def own_attributes(opt: "Optimizer") -> dict[str, Any]:
     """What a user's class keeps on the instance, beside its settings."""
+    if opt._has_parts:  # each part keeps its own
+        return {}
     engine = (*opt._fields, "_given", "_memory", "_made_with", "_base")
     return {name: value for name, value in vars(opt).items() if name not in engine}
 

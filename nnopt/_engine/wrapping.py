@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from nnopt._base.errors import InputTypeError
 from nnopt._engine import settings
 from nnopt._engine.optimizer import Optimizer, Step, Value
+from nnopt._engine.partition import Partition
 from nnopt._engine.tracing import own_attributes
 from nnopt._engine.whole_step import call_update, first_values
 
@@ -63,7 +64,11 @@ class Wrapper(Optimizer):
         first = [new(name, new.POSITIONAL_OR_KEYWORD, default=v) for name, v in defaults.items()]
         cls.__signature__ = inspect.Signature([*first, new("settings", new.VAR_KEYWORD)])  # type: ignore[attr-defined]
 
-    def __new__(cls, /, base: Any = None, *_: Any, **__: Any) -> Self:
+    def __new__(cls, /, base: Any = None, *own: Any, **given: Any) -> Self:
+        if isinstance(base, Partition):  # it goes around each part
+            mine = {name: given.pop(name) for name in cls._own if name in given}
+            wrapped: Any = base._wrapped(lambda part: cls._wrapper(part, *own, **mine))
+            return wrapped.replace(**given)  # type: ignore[no-any-return]
         kind = base if isinstance(base, type) else type(base)
         return super().__new__(_around(cls._wrapper, kind) if issubclass(kind, Optimizer) else cls)  # type: ignore[return-value, arg-type]
 

@@ -55,7 +55,7 @@ def start_text(problem: Problem, start: Array) -> str:
 
 def data_text(problem: Problem, seed: str) -> str:
     """The clause on batches."""
-    count, size = problem._batches
+    count, size = problem._batches.count, problem._batches.size
     if problem._data is None:
         return ""
     return (

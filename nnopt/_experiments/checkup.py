@@ -21,8 +21,8 @@ from nnopt._engine.rules import LAMB, Adam, Muon, Prodigy
 from nnopt._experiments.runs.run import run
 from nnopt._experiments.sweeps.sweep import sweep
 from nnopt._experiments.training.train import train
+from nnopt._problems.network import network
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.standard import network
 
 _TOLERANCE = {"float32": 1e-4, "float64": 1e-9}  # of the largest value
 _LARGE, _MANY = [1 << 24], [5000] * 200

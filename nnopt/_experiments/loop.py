@@ -42,9 +42,12 @@ class Loop:
         box: Bounds | None = None,
         device: Device = CPU,
         steps_before_state: int = 0,
+        scores: Any = None,
     ) -> None:
         self.x, self.loss, self.stepper, self.device = x, loss, stepper, device
         self._rate, self._batches, self._per_epoch = rate, batches, batches.per_epoch
+        self.scores = scores
+        """If it is given, `scores(point, names)` has those metrics on all the data."""
         self._seeds = list(dict.fromkeys(seeds))
         places = {seed: i for i, seed in enumerate(self._seeds)}
         self._which = np.array([places[seed] for seed in seeds]) if self._seeds[1:] else 0
@@ -65,7 +68,7 @@ class Loop:
         """None, or for each run the first step with a value that is not finite, or infinity."""
 
     def _batch(self, step: int) -> Any:
-        count, size = self._batches
+        count, size = self._batches.count, self._batches.size
         epoch, place = divmod(step, self._per_epoch)
         if epoch != self._order[0]:
             orders = np.array([shuffled(seed, epoch, count) for seed in self._seeds])

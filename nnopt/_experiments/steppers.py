@@ -181,7 +181,10 @@ class RuleStepper(Stepper):
             f = RuleObjective(step.f, x, step.loss)
         try:
             with self._seeded():
-                stepping.step_leaves(opt, self._leaves, f, self._fuse, opt._memory.outline, [])
+                leaves = self._leaves
+                if f and opt._looks_first:
+                    leaves = stepping.with_looked_up(opt, leaves, f)
+                stepping.step_groups(opt, [(opt, leaves)], f, self._fuse, opt._memory.outline, [])
         except np.linalg.LinAlgError:  # where a traced rule gets NaN, NumPy raises
             x[:] = np.nan
         if f:
@@ -218,12 +221,3 @@ class ForeignOptimizer(Optimizer):
     def _without_default(self) -> list[str]:
         """The given settings for which its library has no number of its own."""
         raise NotImplementedError
-
-
-def stepper_for(
-    opt: Optimizer, layout: Layout, since: Checkpoint, seed: int = 0, per_epoch: int = 1
-) -> Stepper:
-    """For a flat vector. `opt` stays as it is."""
-    if isinstance(opt, ForeignOptimizer):
-        return opt._stepper(layout, since, seed)
-    return RuleStepper(opt, layout, since, seed, per_epoch)

@@ -85,6 +85,10 @@ class Trial(NamedTuple):
         x, steps = None if start is None else problem._vector(start), checked_steps(steps)
         return cls(problem, optimizer, steps, noise, seed, checked_box(box, problem), dtype, x)
 
+    def fitted(self) -> "Trial":
+        """With its schedules counting steps, and not fractions of the run."""
+        return self._replace(optimizer=self.optimizer._for_run(self.steps))
+
     def beginning(self) -> "Checkpoint":
         """Before the first step."""
         x = self.problem._start_for(self.seed) if self.start is None else self.start
@@ -116,7 +120,8 @@ class Checkpoint(NamedTuple):
     slots: Mapping[str, Any] = {}  # those that are not to start afresh
     stepper: "Stepper | None" = None  # the one that got here, which may hold more than the slots
     point: Array | None = None  # the one that is drawn, if that is not x
+    loss: Any = None  # the one that got here, which may hold batch norm's statistics
 
     def afresh(self) -> "Checkpoint":
         """At the same place, with no state."""
-        return Checkpoint(self.step, self.x if self.point is None else self.point)
+        return Checkpoint(self.step, self.x if self.point is None else self.point, loss=self.loss)

@@ -5,6 +5,8 @@ from typing import Any
 
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.partition import Partition
+from nnopt._engine.roles import roles_in_module, roles_of
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.steppers import ForeignOptimizer
 
@@ -16,16 +18,42 @@ def as_rule(given: Any, verb: str) -> Optimizer:
             f"{verb} starts afresh, and this {given.name} has taken steps. Give opt.replace(); in "
             'PyTorch, you can then load opt.state_dict(format="pytorch").'
         )
-    if isinstance(rule := as_optimizer(given), ForeignOptimizer):
-        raise InputTypeError(f"{verb} needs an nnopt rule, and {rule.name} is another library's.")
+    rule = as_optimizer(given)
+    for one in rule._members():
+        if isinstance(one, ForeignOptimizer):
+            raise InputTypeError(
+                f"{verb} needs an nnopt rule, and {one.name} is another library's."
+            )
     return rule
+
+
+def _groups_for(partition: Partition, params: Any) -> list[dict[str, Any]]:
+    """One for each part that gets any tensors."""
+    if hasattr(params, "named_parameters"):
+        named, roles = dict(params.named_parameters()), roles_in_module(params)
+    else:
+        pairs = list(params.items() if isinstance(params, dict) else params)
+        if not all(isinstance(pair, tuple) and hasattr(pair[1], "shape") for pair in pairs):
+            raise InputTypeError(
+                "A Partition makes the parameter groups itself, and needs the names of the "
+                "tensors. Write to_torch(partition, model)."
+            )
+        named = dict(pairs)
+        roles = roles_of({name: tuple(p.shape) for name, p in pairs})
+    keys = partition._keys_for(roles)
+    groups = [
+        {"params": [(name, p) for name, p in named.items() if keys[name] == key], "part": key}
+        for key in partition.parts
+    ]
+    return [group for group in groups if group["params"]]
 
 
 def to_torch(optimizer: Optimizer, params: Any) -> Any:
     """A `torch.optim.Optimizer` that steps `params` with the rule and the settings of `optimizer`.
 
     `params` is what PyTorch's optimizers take: tensors, named tensors, or groups of them with
-    settings of their own. It may also be a module. `clip_norm` covers all the groups together.
+    settings of their own. It may also be a module. A `Partition` makes one group for each part.
+    `clip_norm` covers all the groups together.
     A rule that takes `f` needs `step(closure)`. For one with a solution, `eval()` puts that into
     the parameters, and `train()` goes back.
     """
@@ -34,7 +62,9 @@ def to_torch(optimizer: Optimizer, params: Any) -> Any:
         raise MissingPackageError("to_torch needs PyTorch. Run pip install torch.")
     from nnopt._interop.torch_optimizer import TorchOptimizer
 
-    if hasattr(params, "named_parameters"):
+    if isinstance(rule, Partition):
+        params = _groups_for(rule, params)
+    elif hasattr(params, "named_parameters"):
         params = params.named_parameters()
     elif isinstance(params, dict):
         params = [params] if "params" in params else params.items()

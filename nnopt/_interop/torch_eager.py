@@ -1,5 +1,6 @@
 """A rule's own `update` on PyTorch's tensors, and a closure as its `f`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from nnopt._engine.leaves import Leaf
 from nnopt._engine.objective import RuleObjective
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState
-from nnopt._interop.torch_views import Part, home_of
+from nnopt._interop.torch_views import Part, Prepared, home_of
 
 
 def _home(p: Any) -> Device:
@@ -73,7 +74,7 @@ class Closure:
         )
         self._params, self._leaves = (
             whole.params,
-            joint.in_order(rule.replace(), _leaves(*whole[1:])),
+            joint.in_order(rule.replace(), _leaves(whole.params, whole.grads)),
         )
         one = joint.as_one(self._leaves)
         self.objective = RuleObjective(self, one.x, None if loss is None else float(loss))
@@ -117,12 +118,12 @@ class Closure:
 
 def prepare(
     parts: Sequence[Part],
-    state: Any,
+    state: Mapping[Any, Any],
+    destination: Any,
     keys: Mapping[str, str],
     f: Closure | None,
-    name_of: stepping.NameOf,
-) -> Callable[[], None]:
-    """Do all that can fail, and give what then writes the step."""
+) -> Prepared:
+    """For groups that share a rule. The new state goes to `destination`."""
     first, is_alone = parts[0].rule, len(parts) == len(parts[0].params) == 1
     keys = {**keys, **{name + WHOLE: key + WHOLE for name, key in keys.items()}}
     if first._joint:
@@ -133,27 +134,29 @@ def prepare(
                 f"{first.name} takes all the parameters as one vector, so the same ones need a "
                 "gradient at every step. Try zero_grad(set_to_none=False)."
             )
-    groups = [(rule, _leaves(params, grads)) for rule, params, grads in parts]
-    clip = stepping.checked_clip(groups, name_of)
-    results: list[tuple[Any, tuple[Any, LeafState]]] = []
-    for (rule, leaves), part in zip(groups, parts, strict=True):
-        for leaf, p in zip(leaves, part.params, strict=True):
-            entry = state.get(p, {})
-            held = {name: entry[key] for name, key in keys.items() if key in entry}
-            slots = {n: _array(v, p) if torch.is_tensor(v) else v for n, v in held.items()}
-            leaf.state = LeafState(leaf.x.shape, leaf.x.dtype, int(entry.get("step", 0)), slots)
-        if rule._joint:
-            joint.in_order(rule, leaves)  # refuses a mix of types or devices
-        rule._memory.alone = is_alone
-        new = eager_step.new_values(rule, leaves, clip, f and f.objective)
-        results += zip(part.params, new, strict=True)
+    groups = [(part.rule, _leaves(part.params, part.grads)) for part in parts]
 
-    def write() -> None:
+    def compute(clip: Any) -> Callable[[], None]:
+        results: list[tuple[Any, tuple[Any, LeafState]]] = []
+        for (rule, leaves), part in zip(groups, parts, strict=True):
+            for leaf, p in zip(leaves, part.params, strict=True):
+                entry = state.get(p, {})
+                held = {name: entry[key] for name, key in keys.items() if key in entry}
+                slots = {n: _array(v, p) if torch.is_tensor(v) else v for n, v in held.items()}
+                leaf.state = LeafState(leaf.x.shape, leaf.x.dtype, int(entry.get("step", 0)), slots)
+            if rule._joint:
+                joint.in_order(rule, leaves)  # refuses a mix of types or devices
+            rule._memory.alone = is_alone
+            new = eager_step.new_values(rule, leaves, clip, f and f.objective)
+            results += zip(part.params, new, strict=True)
+        return functools.partial(write, results)
+
+    def write(results: list[tuple[Any, tuple[Any, LeafState]]]) -> None:
         for p, (new, own) in results:
             p.copy_(_tensor(new, p))
             slots = {
                 keys[n]: v if isinstance(v, float) else _tensor(v, p) for n, v in own.slots.items()
             }
-            state[p] = slots | {"step": own.t}
+            destination[p] = slots | {"step": own.t}
 
-    return write
+    return groups, compute

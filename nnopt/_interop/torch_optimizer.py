@@ -1,5 +1,6 @@
 """A rule as a torch.optim.Optimizer. Its settings and state live where PyTorch looks for them."""
 
+import functools
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, NoReturn
@@ -7,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
+from nnopt._base import checks
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.interrupts import Uninterrupted
 from nnopt._devices.on_torch import wide_type
@@ -15,10 +17,11 @@ from nnopt._engine import fused_step, stepping
 from nnopt._engine.compiling import change_settings
 from nnopt._engine.leaves import Leaf
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.partition import Partition
 from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
 from nnopt._interop import torch_eager
-from nnopt._interop.torch_views import Part, Views, are_whole, first_entries
+from nnopt._interop.torch_views import PART, Part, Prepared, Views, are_whole, first_entries
 from nnopt._storage import pytorch_groups
 from nnopt._storage.pytorch_groups import GLOBAL, group_of, settings_in
 
@@ -30,11 +33,16 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def __init__(self, params: Any, rule: Optimizer) -> None:
         self._begin(rule)
-        super().__init__(params, group_of(rule))
+        defaults = group_of(rule)
+        if isinstance(rule, Partition):  # each group has the settings of its own part
+            defaults = {"lr": rule.lr}
+        super().__init__(params, defaults)
 
     def _begin(self, rule: Optimizer) -> None:
         self._rule, self._keys = rule, pytorch_groups.slot_keys(rule)
         self.pytorch_twin = pytorch_groups.exact_twin(rule)  # whose names its state has, if any
+        self._by_key = rule._scaled_parts() if isinstance(rule, Partition) else {}
+        self._has_schedule = any(one.schedule for one in (rule, *self._by_key.values()))
         self._rules: list[Optimizer] = []  # one for each group
         self._seen: list[dict[str, Any]] = []  # the settings that those were last given
         self._views: dict[tuple[int, Program], Views] = {}
@@ -53,6 +61,12 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """That of its rule."""
         return self._rule.name
 
+    def _entered(self, group: Mapping[str, Any]) -> Optimizer:
+        """The group's optimizer, before the group's own settings."""
+        if not self._by_key:
+            return self._rule
+        return self._by_key[checks.choice(f"group's {PART!r}", group.get(PART), self._by_key)]
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """As PyTorch's. A group may have any setting of the rule, but `clip_norm` is for all."""
         if isinstance(param_group, dict):
@@ -60,20 +74,26 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 raise InputError(
                     f"{min(names)} is for all the groups. Give it to the nnopt optimizer."
                 )
-            if "betas" in self.defaults and param_group.keys() & {"beta1", "beta2"}:
-                usual = zip(("beta1", "beta2"), self.defaults["betas"], strict=True)
+            rule = self._entered(param_group)
+            defaults = group_of(rule) if self._by_key else self.defaults
+            if "betas" in defaults and param_group.keys() & {"beta1", "beta2"}:
+                usual = zip(("beta1", "beta2"), defaults["betas"], strict=True)
                 param_group["betas"] = tuple(param_group.pop(*pair) for pair in usual)
-            self._rule.replace(**settings_in(self._rule, self.defaults | param_group))
+            param_group.update(defaults | param_group)
+            if self._has_schedule and not self.param_groups:
+                param_group.update({"steps": 0, "epochs": 0} | param_group)
+            rule.replace(**settings_in(rule, param_group))
         super().add_param_group(param_group)
 
     def _rule_of(self, index: int) -> Optimizer:
         """With that group's settings as they are now."""
         while len(self._rules) <= index:
-            self._rules.append(self._rule.replace(schedule=None))
+            entered = self._entered(self.param_groups[len(self._rules)])
+            self._rules.append(entered.replace(schedule=None))
             self._seen.append({})
         rule, group, seen = self._rules[index], self.param_groups[index], self._seen[index]
         now = settings_in(rule, group)
-        if schedule := self._rule.schedule:
+        if schedule := self._entered(group).schedule:
             clocks = self.param_groups[0]
             now["lr"] *= schedule._factor(clocks["steps"], clocks["epochs"])
         if changes := {
@@ -94,7 +114,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 if dtype.is_complex or layout is not torch.strided:
                     self._refuse(next(p for p in params if _KIND(p.grad) == (dtype, layout)))
             if params:
-                parts.append(Part(self._rule_of(i), params, grads))
+                parts.append(Part(self._rule_of(i), params, grads, group.get(PART)))
         return parts
 
     def _refuse(self, param: Any) -> NoReturn:
@@ -133,8 +153,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 self._take(parts, f)
         return loss
 
-    def _fused(self, parts: list[Part], programs: list[Program]) -> Callable[[], None]:
-        """Do all that can fail, and give what then writes the step."""
+    def _fused(self, parts: list[Part], programs: list[Program]) -> Prepared:
         entries = [list(map(self.state.get, part.params)) for part in parts]
         fresh, groups = {}, []
         if not all(map(are_whole, entries, programs, [self._keys] * len(parts))):
@@ -144,15 +163,16 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
             views = self._views.setdefault((id(part.rule), program), Views())
             groups.append((part.rule, views.leaves(part, program, own, self._keys)))
             if part.rule._joint:
-                self._share_one_clock(groups[-1][1], program)
-        clip = stepping.checked_clip(groups, self._gradient_name)
-        batches = []
-        for (rule, leaves), program in zip(groups, programs, strict=True):
-            filled = [leaf for leaf in leaves if 0 not in leaf.state.shape]
-            batches += fused_step.batches_of(rule, program, filled)
-        launched = fused_step.launches(batches, clip)
+                self._share_one_clock(groups[-1][1], program, part.key)
 
-        def write() -> None:
+        def compute(clip: Any) -> Callable[[], None]:
+            batches = []
+            for (rule, leaves), program in zip(groups, programs, strict=True):
+                filled = [leaf for leaf in leaves if 0 not in leaf.state.shape]
+                batches += fused_step.batches_of(rule, program, filled)
+            return functools.partial(write, fused_step.launches(batches, clip))
+
+        def write(launched: list[fused_step.Launched]) -> None:
             self.state.update(fresh)
             fused_step.write(launched)
             for (_, leaves), own in zip(groups, entries, strict=True):
@@ -161,29 +181,42 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     for name, value in leaf.state.slots.items():
                         entry[self._keys[name]] = value
 
-        return write
+        return groups, compute
 
-    def _share_one_clock(self, leaves: list[Leaf], program: Program) -> None:
+    def _share_one_clock(self, leaves: list[Leaf], program: Program, key: str | None) -> None:
         """One vector has one step count, also if a parameter has missed steps or has come late."""
         own = [self.state.get(leaf.path[0]) for leaf in leaves]
-        known = [*filter(None, own)] or [*filter(None, self.state.values())]
+        known = [*filter(None, own)] or [*filter(None, self._state_of(key).values())]
         if leader := max(known, key=lambda entry: entry["step"], default=None):
             for leaf in leaves:
                 leaf.state.t = int(leader["step"])
                 leaf.state.slots = {n: float(leader[self._keys[n]]) for n in program.scalars}
 
-    def _take(self, parts: list[Part], f: Any) -> None:
+    def _prepared(self, parts: list[Part], f: Any) -> Prepared:
+        """For groups that share a rule."""
         found = [stepping.program_for(part.rule, part.params) for part in parts]
         programs = [program for program in found if program]
         # A joint rule's sums run over all the groups, which must then take the same ones.
         sums = {tuple((one.names, one.kernel.totals) for one in p.passes) for p in programs}
-        if len(programs) == len(parts) and (len(sums) == 1 or not self._rule._joint):
-            write = self._fused(parts, programs)
-        else:
-            write = torch_eager.prepare(parts, self.state, self._keys, f, self._gradient_name)
+        if len(programs) == len(parts) and (len(sums) == 1 or not parts[0].rule._joint):
+            return self._fused(parts, programs)
+        return torch_eager.prepare(parts, self._state_of(parts[0].key), self.state, self._keys, f)
+
+    def _state_of(self, key: str | None) -> dict[Any, Any]:
+        """That of the parameters in one part of a Partition, or else all of it."""
+        groups = (group for group in self.param_groups if group.get(PART) == key)
+        return {p: self.state[p] for group in groups for p in group["params"] if p in self.state}
+
+    def _take(self, parts: list[Part], f: Any) -> None:
+        keys = dict.fromkeys(part.key for part in parts)
+        prepared = [self._prepared([p for p in parts if p.key == key], f) for key in keys]
+        groups = [group for own, _ in prepared for group in own]
+        clip = stepping.checked_clip(groups, self._gradient_name)
+        writes = [compute(clip) for _, compute in prepared]
         with Uninterrupted():
-            write()
-            if self._rule.schedule:
+            for write in writes:
+                write()
+            if self._has_schedule:
                 self.param_groups[0]["steps"] += 1
             for part in parts:
                 if torch.cuda.is_initialized():
@@ -193,17 +226,20 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def next_epoch(self) -> None:
         """Advance the clock of an nnopt schedule that counts epochs."""
-        if self._rule.schedule:
+        if self._has_schedule:
             self.param_groups[0]["epochs"] += 1
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def eval(self) -> None:
         """Put the rule's solution, if it has one, into the parameters: to score or to keep them."""
         with Uninterrupted():
-            for p, entry in self.state.items():
-                if self._rule._solution in entry and ITERATE not in entry:
-                    entry[ITERATE] = p.detach().clone()
-                    p.copy_(entry[self._rule._solution])
+            for group in self.param_groups:
+                name = self._entered(group)._solution
+                for p in group["params"]:
+                    entry = self.state.get(p, {})
+                    if name in entry and ITERATE not in entry:
+                        entry[ITERATE] = p.detach().clone()
+                        p.copy_(entry[name])
 
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def train(self) -> None:
@@ -242,10 +278,10 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 raise FormatError(f"The saved optimizer has {counts}.")
             groups = []
             for theirs, ours in zip(saved["param_groups"], self.param_groups, strict=True):
-                groups.append(
-                    group := pytorch_groups.loaded_group(self._rule, theirs, ours, saved["state"])
-                )
-                rules.append(self._rule.replace(**settings_in(self._rule, group), schedule=None))
+                rule = self._entered(ours)
+                group = pytorch_groups.loaded_group(rule, theirs, ours, saved["state"])
+                groups.append(group | ({PART: ours[PART]} if self._by_key else {}))
+                rules.append(rule.replace(**settings_in(rule, group), schedule=None))
                 vars(rules[-1]).update(pytorch_groups.attributes_in(theirs))
                 for index, p in zip(group["params"], ours["params"], strict=True):
                     if entry := saved["state"].get(index):

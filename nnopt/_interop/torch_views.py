@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from nnopt._devices.choose import device
 from nnopt._devices.cpu import CPU
 from nnopt._devices.on_torch import OnTorch, wide_type
 from nnopt._devices.views import overlapping, tensor_view
-from nnopt._engine.leaves import Leaf
+from nnopt._engine.leaves import Group, Leaf
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.state import LeafState
@@ -23,6 +23,10 @@ from nnopt._engine.whole_step import first_values, starts_by_itself
 from nnopt._problems.layout import to_host
 
 Entry = dict[str, Any]  # one parameter's part of PyTorch's state
+Prepared = tuple[list[Group], Callable[[Any], Callable[[], None]]]
+"""The leaves of a step, and a function of the clip factor. That does all that can fail, and gives
+what then writes the step."""
+PART = "part"  # in a parameter group, the key of its part of a Partition
 _on_torch = functools.cache(OnTorch)
 
 
@@ -32,6 +36,7 @@ class Part(NamedTuple):
     rule: Optimizer
     params: list[Any]
     grads: list[Any]
+    key: str | None = None  # in a Partition
 
 
 @functools.cache
@@ -74,7 +79,7 @@ def first_entries(
         for p, (low, high) in zip(new, ends, strict=True):
             starts[p] = {name: v[low:high] if np.ndim(v) else v for name, v in whole.items()}
     found = {}
-    for (rule, params, _), program in zip(parts, programs, strict=True):
+    for (rule, params, *_), program in zip(parts, programs, strict=True):
         wanted = _wanted(program, keys)
         has_init = type(rule).init is not Optimizer.init or rule._solution
         for p in params:
@@ -139,7 +144,9 @@ class Views:
             ]
 
         if self._marks != marks() or part.params[0].is_meta:
-            leaves = [_leaf(*one, arrays) for one in zip(*part[1:], entries, strict=True)]
+            leaves = [
+                _leaf(*one, arrays) for one in zip(part.params, part.grads, entries, strict=True)
+            ]
             viewed = [leaf for leaf in leaves if not isinstance(leaf.device, OnTorch)]
             names = [f"a parameter of shape {leaf.state.shape}" for leaf in viewed]
             overlapping([leaf.xs for leaf in viewed], [], names.__getitem__)

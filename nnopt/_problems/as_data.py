@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from nnopt._base import checks, nest
-from nnopt._base.codec import Codec, fields_of, require_shape
+from nnopt._base.codec import Codec, MissingCode, fields_of, require_shape
 from nnopt._base.errors import FormatError
 from nnopt._expression.parser import spelled_out
 from nnopt._problems.forms import Frame
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import is_jax
-from nnopt._problems.networks.sources import OfModule, OfNetwork
+from nnopt._problems.networks.modules import OfModule, Rebuilt
+from nnopt._problems.networks.sources import OfNetwork
+from nnopt._problems.networks.torch_data import Indexed
 from nnopt._problems.problem import Problem
 from nnopt._problems.ready_made import Source
 from nnopt._problems.standard import LeastSquares, Logistic, Quadratic, Rosenbrock
-from nnopt._problems.suite import Initialised, Scattered
+from nnopt._problems.suite import CrossEntropy, Initialised, Scattered, SmallModel
 from nnopt._problems.surfaces.catalog import CATALOG
 from nnopt._problems.surfaces.surface import Surface
 
@@ -33,6 +35,9 @@ SOURCES = {
         OfModule,
         Scattered,
         Initialised,
+        Rebuilt,
+        SmallModel,
+        CrossEntropy,
     )
 }
 
@@ -123,7 +128,10 @@ def _problem_data(problem: Problem) -> dict[str, Any]:
         "variables": list(problem._heads),
         "data": plain(problem._data),
         "batch_size": problem._batches.size,
-        "validation": plain(problem._validation),
+        "validation": plain(problem._held_out.get("validation")),
+        "test": plain(problem._held_out.get("test")),
+        "drop_last": problem._batches.drop_last,
+        "random": problem._is_random,
     }
 
 
@@ -133,7 +141,9 @@ def _problem_from(data: dict[str, Any], _: Any) -> Problem:
     require_shape("problem", (layout.size,), data["start"])
     loss = spelled_out(data["loss"]) if isinstance(data["loss"], str) else data["loss"]
     problem._set(loss, data["grad"], layout, data["start"], data["draw"], data["jax"])
-    problem._set_data(data["data"], data["batch_size"], data["validation"])
+    problem._set_data(data["data"], data["batch_size"], data["validation"], data.get("test"))
+    problem._batches = problem._batches._replace(drop_last=bool(data.get("drop_last")))
+    problem._is_random = bool(data.get("random"))
     problem._name, problem._heads = str(data["name"]), tuple(map(str, data["variables"]))
     return problem
 
@@ -146,7 +156,13 @@ def _source_from(data: dict[str, Any], _: Any) -> Any:
     return SOURCES[checks.choice("loss", data.pop("source"), SOURCES)](**data)
 
 
+def _indexed_data(reader: Indexed) -> dict[str, Any]:
+    """The samples stay out of the file. Whoever loads it supplies them, like code."""
+    return fields_of(reader) | {"given": MissingCode(reader.name)}
+
+
 CODECS = [
+    Codec("dataset", Indexed, _indexed_data, lambda data, _: Indexed(**data)),
     Codec("surface", Surface, _surface_data, _surface_from),
     Codec("problem", Problem, _problem_data, _problem_from, lambda _: None),
     Codec("loss", Source, _source_data, _source_from),

@@ -11,6 +11,8 @@ from nnopt._base import checks, nest
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 
+MOST_SCORED = 4096  # samples of a Reader that give the training loss
+
 
 @functools.lru_cache(maxsize=2)
 def shuffled(seed: int, epoch: int, count: int) -> Array:
@@ -18,11 +20,22 @@ def shuffled(seed: int, epoch: int, count: int) -> Array:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
+class Reader:
+    """Data that are not held in arrays: each batch is read when it is needed."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, rows: Array) -> Any:
+        raise NotImplementedError
+
+
 class Batches(NamedTuple):
     """Each epoch goes through `count` samples, `size` at a time. Its last batch may be smaller."""
 
     count: int = 1  # type: ignore[assignment]
     size: int = 1
+    drop_last: bool = False  # whether such a smaller batch is left out
 
     @classmethod
     def of(cls, count: int, batch_size: Any) -> "Batches":
@@ -33,6 +46,8 @@ class Batches(NamedTuple):
     @property
     def per_epoch(self) -> int:
         """How many steps make an epoch."""
+        if self.drop_last and self.count >= 2 * self.size:
+            return self.count // self.size
         return math.ceil(self.count / self.size)
 
     def rows(self, seed: int, step: int) -> Array | None:
@@ -58,6 +73,10 @@ def _column(name: str, part: Any) -> Any:
 
 def checked_data(name: str, data: Any) -> tuple[Any, int]:
     """An array, or a tuple or dict of arrays, with its number of rows. A frame becomes a dict."""
+    if isinstance(data, Reader):
+        if not len(data):
+            raise InputError(f"{name} is empty.")
+        return data, len(data)
     data = dict(data.items()) if hasattr(data, "columns") else data
     several = isinstance(data, tuple | list) and any(np.ndim(part) for part in data[:1])
     if isinstance(data, Mapping) or (
@@ -76,6 +95,14 @@ def checked_data(name: str, data: Any) -> tuple[Any, int]:
     return data, max(lengths.values())
 
 
+def data_of(metric: str) -> str:
+    """Which data a metric is of: "validation", "test", or "" for the training data."""
+    prefix, _, rest = metric.partition("_")
+    return prefix if rest and prefix in ("validation", "test") else ""
+
+
 def taken(data: Any, rows: Array | None) -> Any:
     """Those rows of each array."""
+    if isinstance(data, Reader):
+        return data[np.arange(len(data)) if rows is None else rows]
     return data if rows is None else nest.map_leaves(lambda part: part[rows], data)

@@ -5,10 +5,10 @@ import importlib
 import importlib.util
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from nnopt._base.errors import DeviceError, InputError, InputTypeError
 from nnopt._base.words import plain_name
 from nnopt._devices.base import is_cupy, is_tensor, spells_array
 from nnopt._devices.choose import device, device_of
+from nnopt._engine.roles import roles_of
 
 
 def to_host(array: Any) -> Any:
@@ -40,10 +41,6 @@ def tree_of(params: Any) -> Any:
         named = all(isinstance(item, tuple) and isinstance(item[0], str) for item in items)
         return dict(items) if named else items
     return getattr(params, "params", params)
-
-
-def name_of(path: tuple[Any, ...]) -> str:
-    return ".".join(map(str, path)) or "params"
 
 
 def as_arrays(tree: Any, what: str) -> Any:
@@ -82,7 +79,7 @@ def _is_float(name: str, leaf: Any) -> bool:
 def named_leaves(tree: Any) -> dict[str, Any]:
     """The leaves by dotted name."""
     pairs = [(path, leaf) for path, leaf in nest.flatten(tree) if leaf is not None]
-    leaves = {name_of(path): leaf for path, leaf in pairs}
+    leaves = {nest.dotted(path): leaf for path, leaf in pairs}
     if len(leaves) != len(pairs):
         raise InputError("Two parameters have the same dotted name. Rename one of them.")
     return leaves
@@ -109,6 +106,7 @@ class Layout:
     buffers: tuple[str, ...] = ()  # the float leaves that no optimizer moves
     frozen: tuple[str, ...] = ()
     tied: dict[str, str] = field(default_factory=dict)  # further names of a leaf, to its first
+    roles: dict[str, str] = field(default_factory=dict)  # those that a module's layers tell
 
     @classmethod
     def of(cls, tree: Any) -> "Layout":
@@ -117,7 +115,9 @@ class Layout:
         if not any(math.prod(leaf.shape) for leaf in floats.values()):
             raise InputError("The parameters hold no floating-point numbers.")
         return cls(
-            nest.map_with_paths(lambda path, leaf: None if leaf is None else name_of(path), tree),
+            nest.map_with_paths(
+                lambda path, leaf: None if leaf is None else nest.dotted(path), tree
+            ),
             tuple(floats),
             tuple(tuple(leaf.shape) for leaf in floats.values()),
             tuple(str(leaf.dtype).removeprefix("torch.") for leaf in floats.values()),
@@ -143,6 +143,19 @@ class Layout:
     def shape(self) -> tuple[int, ...]:
         """That of a lone array or number. A tree counts as one vector."""
         return self.shapes[0] if isinstance(self.skeleton, str) else (self.size,)
+
+    @cached_property
+    def tensor_roles(self) -> dict[str, str]:
+        """For a Partition, by name."""
+        found = self.roles or roles_of(dict(zip(self.names, self.shapes, strict=True)))
+        return {name: found[name] for name in self.names}
+
+    def subset(self, is_kept: Sequence[bool]) -> "Layout":
+        """That of a dict with some of the leaves."""
+        names = tuple(compress(self.names, is_kept))
+        shapes = tuple(compress(self.shapes, is_kept))
+        dtypes = tuple(compress(self.dtypes, is_kept))
+        return Layout({name: name for name in names}, names, shapes, dtypes, self.home, {})
 
     def parts(self, vector: Any) -> list[Any]:
         """A view of `vector` for each leaf."""

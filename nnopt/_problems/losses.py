@@ -58,6 +58,18 @@ class Loss:
         """The same loss of other data."""
         raise NotImplementedError
 
+    def held_out(self, data: Any) -> Self:
+        """The same, for data that are only scored."""
+        return self.on(data)
+
+    def for_run(self, seed: int, earlier: "Loss | None") -> Self:
+        """A copy of its own, if a run changes it. It goes on from `earlier`, if there is one."""
+        return self
+
+    def draws(self, x: Array, rows: Array | None) -> bool:
+        """Whether it uses random numbers that follow the key, as dropout does."""
+        return False
+
     def afresh(self) -> Self:
         """Without anything compiled, since the function's globals may have changed."""
         return self
@@ -210,6 +222,22 @@ class TapedLoss(Called):
             return Differenced(self, x, str(refusal)).gradient(x, rows)
 
 
+@contextlib.contextmanager
+def torch_seeded(key: int) -> Iterator[None]:
+    """Inside, PyTorch's generator follows `key`. Afterwards it is as the user left it."""
+    if "torch" not in sys.modules:
+        yield
+        return
+    generator = sys.modules["torch"].default_generator
+    with _torch_lock:
+        before = generator.get_state()
+        generator.manual_seed(key)
+        try:
+            yield
+        finally:
+            generator.set_state(before)
+
+
 class Torch(Called):
     """By PyTorch's autograd."""
 
@@ -227,17 +255,16 @@ class Torch(Called):
 
         return super().on(nest.map_leaves(tensor, data))
 
-    @contextlib.contextmanager
-    def setting(self, key: int) -> Iterator[None]:
-        """Dropout draws alike for all entrants, and the user's generator stays as it is."""
-        generator = sys.modules["torch"].default_generator
-        with _torch_lock:
-            before = generator.get_state()
-            generator.manual_seed(key)
-            try:
-                yield
-            finally:
-                generator.set_state(before)
+    def setting(self, key: int) -> Any:
+        """Dropout draws alike for all the optimizers."""
+        return torch_seeded(key)
+
+    def draws(self, x: Array, rows: Array | None) -> bool:
+        torch = sys.modules["torch"]
+        with self.setting(0):
+            before = torch.get_rng_state()
+            self.call(self.function, self.params(x), rows)
+            return not torch.equal(before, torch.get_rng_state())
 
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
         with self.setting(key):

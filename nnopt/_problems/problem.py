@@ -1,9 +1,10 @@
 """Any loss, with its start and its data: what optimizers are run on."""
 
 import copy
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +14,13 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import counted
 from nnopt._engine.program import Execution
+from nnopt._engine.roles import roles_in_module
 from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.outside import Outside
 from nnopt._expression.parser import parse
 from nnopt._expression.variables import pretty
-from nnopt._problems.batches import Batches, checked_data, taken
+from nnopt._problems.batches import Batches, checked_data, data_of, taken
 from nnopt._problems.forms import (
     UNMOVED,
     Form,
@@ -49,12 +51,14 @@ class Problem:
     function of the seed. `grad(x)` is the gradient, which is otherwise found as `execution` says.
 
     With `data`, an array or a tuple or dict of arrays, both functions take `(x, batch)`. A batch
-    has the form of `data`, with `batch_size` rows, or all. `validation` is more data to score on.
+    has the form of `data`, with `batch_size` rows, or all. `validation` and `test` are more data
+    to score on: tuning chooses on the first, and reports the second.
     """
 
     # What a Surface adds to the function: its keyword arguments, and a rotation or scaling.
     _params: Mapping[str, float] = {}
     _frame: Frame = UNMOVED
+    _is_random = False  # whether the loss draws random numbers, as dropout does
 
     def __init__(
         self,
@@ -65,6 +69,7 @@ class Problem:
         data: Any = None,
         batch_size: int | None = None,
         validation: Any = None,
+        test: Any = None,
         name: str | None = None,
     ) -> None:
         loss = without_sympy(loss)
@@ -72,19 +77,21 @@ class Problem:
             raise InputTypeError(f"loss must be a function or a formula, not {loss!r:.60}.")
         if not (grad is None or callable(grad)):
             raise InputTypeError(f"grad must be a function, not {grad!r:.60}.")
-        if data is None and (batch_size is not None or validation is not None):
-            raise InputTypeError("batch_size and validation go with data=.")
+        if data is None and any(one is not None for one in (batch_size, validation, test)):
+            raise InputTypeError("batch_size, validation and test go with data=.")
         if isinstance(loss, str) and not (data is None and grad is None):
             raise InputTypeError("A formula takes no data and no grad. Write it as a function.")
         is_drawn = callable(start) and not hasattr(start, "named_parameters")
         with at_the_start("start, as a function of the seed,"):
-            first = tree_of(start(0) if is_drawn else start)
+            first = tree_of(model := start(0) if is_drawn else start)
         on_jax = any(is_jax(leaf) for _, leaf in nest.flatten(first))
         layout = Layout.of(first := as_arrays(first, "start"))
+        if hasattr(model, "named_parameters"):
+            layout = dataclasses.replace(layout, roles=roles_in_module(model))
         if not np.isfinite(layout.vector(first)).all():
             raise InputError("start holds NaN or infinity.")
         self._set(loss, grad, layout, layout.vector(first), start if is_drawn else None, on_jax)
-        self._set_data(data, batch_size, validation)
+        self._set_data(data, batch_size, validation, test)
         self._name = name_for(loss, self._heads) if name is None else str(name)
         if name is None and layout.size > 2 and not isinstance(loss, str):
             self._name = name_for(loss, arguments_of(loss)[0][:1])
@@ -107,16 +114,18 @@ class Problem:
         elif not isinstance(source, Source):
             self._heads = tuple(arguments_of(source, self._params)[0][:1])
 
-    def _set_data(self, data: Any, batch_size: Any, validation: Any) -> None:
+    def _set_data(self, data: Any, batch_size: Any, validation: Any, test: Any = None) -> None:
         self._data: Any = None
-        self._validation: Any = None
+        self._held_out: dict[str, Any] = {}  # the "validation" and the "test" data
         self._batches = Batches()
         if data is not None:
             self._data, count = checked_data("data", data)
             self._batches = Batches.of(count, batch_size)
-        if validation is not None:
-            self._validation = checked_data("validation", validation)[0]
-            nest.check_same_keys(self._data, self._validation, (), ("data", "validation"))
+        for name, given in (("validation", validation), ("test", test)):
+            if given is not None:
+                self._held_out[name] = held = checked_data(name, given)[0]
+                if not isinstance(self._source, Source):
+                    nest.check_same_keys(self._data, held, (), ("data", name))
         # Whether the loss takes each number as an argument of its own.
         self._is_spread = False
         if callable(self._source) and self._layout.shape == (self.size,):
@@ -130,8 +139,9 @@ class Problem:
         with np.errstate(all="ignore"):
             with at_the_start("grad" if self._grad else "The loss"):
                 loss, g = self._loss().gradient(x, rows)
-            with at_the_start("The loss, on all the data or the validation data,"):
-                self._scores(x)
+            with at_the_start("The loss, on all the data or the held-out data,"):
+                self._found["metrics"] = tuple(self._scores(x))
+            self._is_random = self._loss().draws(x, rows)
         if not (math.isfinite(loss) and np.isfinite(g).all()):
             what = "The gradient is not finite" if math.isfinite(loss) else f"The loss is {loss}"
             finite = all(
@@ -179,15 +189,38 @@ class Problem:
         plain, rows = Called(loss, self._layout, self._data), self._batches.rows(0, 0)
         return differentiated(plain, grad, x, rows, on_jax=self._on_jax, reason=reason, scale=scale)
 
-    def _scores(self, x: Array) -> dict[str, float]:
-        """The loss on all the data, and the problem's other measures."""
-        found = self._loss().scores(x)
-        if self._validation is not None:
-            if "validation" not in self._found or self._found["validation"][0] is not self._made:
-                self._found["validation"] = self._made, self._loss().on(self._validation)
-            held = self._found["validation"][1].scores(x)
-            found |= {f"validation_{name}": value for name, value in held.items()}
+    def _scores(self, x: Array, names: Collection[str] = ()) -> dict[str, float]:
+        """The loss on all the data, and the problem's other measures: those `names`, or all."""
+        wanted, found = set(map(data_of, names)), {}
+        if not names or "" in wanted:
+            found = self._loss().scores(x)
+        for key, data in self._held_out.items():
+            if not names or key in wanted:
+                if key not in self._found or self._found[key][0] is not self._made:
+                    self._found[key] = self._loss(), self._loss().held_out(data)
+                held = self._found[key][1].scores(x)
+                found |= {f"{key}_{name}": value for name, value in held.items()}
         return found
+
+    @property
+    def _metrics(self) -> tuple[str, ...]:
+        """The names of all that a run on it records, "loss" first."""
+        if self._data is None:
+            return ("loss",)
+        if "metrics" not in self._found:
+            with np.errstate(all="ignore"):
+                self._found["metrics"] = tuple(self._scores(self._start_for()))
+        names: tuple[str, ...] = self._found["metrics"]
+        return names
+
+    def _for_run(self, seed: int, earlier: Loss | None) -> Self:
+        """A copy, if its loss has state such as batch norm's, which each run keeps for itself."""
+        loss = self._loss().for_run(seed, earlier)
+        if loss is self._made:
+            return self
+        twin = copy.copy(self)
+        twin._made, twin._found = loss, {}
+        return twin
 
     def _vector(self, tree: Any, what: str = "start") -> Array:
         """A user's point, flat and finite."""
@@ -203,7 +236,7 @@ class Problem:
     @property
     def _is_seeded(self) -> bool:
         """Whether the seed matters, even with no noise."""
-        return self._draw is not None or self._batches.per_epoch > 1
+        return self._draw is not None or self._batches.per_epoch > 1 or self._is_random
 
     def _start_for(self, seed: int = 0) -> Array:
         return self._vector(self._draw(seed)) if self._draw and seed else self._first
@@ -273,7 +306,7 @@ class Problem:
 
     def _may_fuse(self) -> bool:
         """One or two variables, with no batches to draw and nothing else to score."""
-        is_plain = self.size <= 2 and self._batches.per_epoch == 1 and self._validation is None
+        is_plain = self.size <= 2 and self._batches.per_epoch == 1 and not self._held_out
         return is_plain and not (isinstance(self._source, Source) and self._source.has_metrics)
 
     def _fused_form(self) -> Traced | None:

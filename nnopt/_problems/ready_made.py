@@ -8,7 +8,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
-from nnopt._problems.layout import Layout
+from nnopt._problems.layout import Layout, to_host
 from nnopt._problems.losses import Loss
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class Source:
     """What a ready-made problem has in place of a user's function."""
 
     has_metrics = False  # whether its scores hold more than the loss
+    on_gpu = True  # whether its `measure` can run there
+    is_expensive = False  # whether scoring all the data may outweigh the training
 
     @property
     def width(self) -> int:
@@ -86,16 +88,21 @@ def batch_width(problem: "Problem") -> int:
     return problem._source.width if isinstance(problem._source, Source) else 0
 
 
+def can_use_gpu(problem: "Problem") -> bool:
+    """For batched runs. A user's metrics take NumPy's arrays."""
+    return bool(problem._source.on_gpu and not getattr(problem._source, "metrics", None))
+
+
 class BatchedLoss:
     """For many runs: each row of x is one run's parameters. Call it inside `with device`."""
 
     def __init__(self, problem: "Problem", device: Device, compiled: bool) -> None:
         self._measure = problem._source.measure(device, problem._layout, compiled)
         self._dtype, self._width = problem._layout.dtype, batch_width(problem)
-        self._data = {
-            "": _tables(problem._data, device),
-            "validation_": _tables(problem._validation, device),
-        }
+        self._problem, self._data = problem, {"": _tables(problem._data, device)}
+        self._data |= {f"{key}_": _tables(data, device) for key, data in problem._held_out.items()}
+        own = getattr(problem._source, "metrics", ())
+        self._own = {prefix + name for prefix in self._data for name in own}
         self._held = _HELD if device is CPU else 128 * _HELD
 
     def gradient(self, x: Any, rows: Any = None, key: int = 0) -> tuple[Any, Any]:
@@ -124,4 +131,7 @@ class BatchedLoss:
                 right.append(sums[1])
             found[prefix + "loss"] = np.concatenate(loss)
             found |= {prefix + also: np.concatenate(right)} if also else {}
+        if own := [name for name in names if name not in found or name in self._own]:
+            each = [self._problem._scores(row, own) for row in to_host(x)]  # a user's metrics
+            found |= {name: np.array([scores[name] for scores in each]) for name in own}
         return found

@@ -1,25 +1,20 @@
 """The ready-made problems of any size."""
 
-import copy
-import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nnopt._base import checks, nest
+from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._devices.base import Device
 from nnopt._problems import data as tables
-from nnopt._problems.layout import Layout, to_host
-from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.networks.sources import OfModule, OfNetwork, module_data
+from nnopt._problems.layout import Layout
 from nnopt._problems.problem import Problem
 from nnopt._problems.ready_made import Measure, Source
-
-_VALIDATION = ("The validation X", "the validation y")
 
 
 class _Formula(Source):
@@ -161,22 +156,22 @@ def rosenbrock(n: int) -> Problem:
     return Problem(Rosenbrock(), np.resize([-1.2, 1.0], n), name=f"Rosenbrock (n={n})")
 
 
-def _both(read: Any, X: Any, y: Any, validation: Any) -> dict[str, Any]:
-    """`read(X, y, names)` of the data and of the validation data."""
-    pair = isinstance(validation, tuple | list) and len(validation) == 2
-    if validation is not None and not pair:
-        raise InputTypeError("validation must be a pair (X, y). nnopt.datasets.split makes one.")
-    return {
-        "data": read(X, y, ("X", "y")),
-        "validation": validation and read(*validation, _VALIDATION),
-    }
+def read_all(read: Callable[..., Any], **pairs: Any) -> dict[str, Any]:
+    """`read(X, y, names)` of the "data", and of any "validation" and "test" data."""
+    found: dict[str, Any] = {}
+    for key, pair in pairs.items():
+        if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise InputTypeError(f"{key} must be a pair (X, y). nnopt.datasets.split makes one.")
+        names = ("X", "y") if key == "data" else (f"The {key} X", f"the {key} y")
+        found[key] = pair and read(*pair, names)
+    return found
 
 
 def _linear(source: Any, name: str, intercept: bool, batch_size: Any, found: Any) -> Problem:
     width = found["data"][0].shape[1]
     for key, (X, y) in ((key, pair) for key, pair in found.items() if pair):
         if X.shape[1] != width:
-            raise InputError(f"X has {width} columns, and the validation X has {X.shape[1]}.")
+            raise InputError(f"X has {width} columns, and the {key} X has {X.shape[1]}.")
         found[key] = (np.column_stack([X, np.ones(len(X))]) if intercept else X), y
     start = np.zeros((width + checks.flag("intercept", intercept), *found["data"][1].shape[1:]))
     made = Problem(source, start, batch_size=batch_size, name=name, **found)
@@ -191,6 +186,7 @@ def least_squares(
     intercept: bool = False,
     batch_size: int | None = None,
     validation: Any = None,
+    test: Any = None,
 ) -> Problem:
     """Half the mean of (Xw − y)², from w = 0. With `intercept`, X gains a last column of ones."""
 
@@ -202,7 +198,11 @@ def least_squares(
         return x, target[:, 0] if target.shape[1] == 1 else target
 
     return _linear(
-        LeastSquares(), "Least squares", intercept, batch_size, _both(read, X, y, validation)
+        LeastSquares(),
+        "Least squares",
+        intercept,
+        batch_size,
+        read_all(read, data=(X, y), validation=validation, test=test),
     )
 
 
@@ -214,6 +214,7 @@ def logistic(
     intercept: bool = False,
     batch_size: int | None = None,
     validation: Any = None,
+    test: Any = None,
 ) -> Problem:
     """Logistic regression from w = 0: the mean cross-entropy, plus ½ `l2` ‖w‖².
 
@@ -230,46 +231,7 @@ def logistic(
         index = tables.encoded(names[1], labels, classes)
         return x, (index if len(classes) == 2 else index[:, None] == np.arange(len(classes))) * 1.0
 
-    found = _both(read, X, y, validation)
+    found = read_all(read, data=(X, y), validation=validation, test=test)
     penalties = np.r_[np.full(found["data"][0].shape[1], l2), [0.0] if intercept else []]
     name = f"Logistic regression (l2={l2:g})" if l2 else "Logistic regression"
     return _linear(Logistic(penalties), name, intercept, batch_size, found)
-
-
-def network(
-    net: Any,
-    X: Any,
-    y: Any,
-    *,
-    loss: Any = None,
-    batch_size: int | None = None,
-    validation: Any = None,
-) -> Problem:
-    """Training `net` from its present parameters, which stay as they are.
-
-    It is an `MLP`, or a PyTorch module with `loss(outputs, y)`, a mean over the batch.
-    """
-    source: Source
-    if isinstance(net, MLP) and loss is None:
-        net = net.copy()
-        net.params = nest.map_leaves(to_host, net.params)
-        net.classes, net._columns = net._encode(X, y)[2], net._columns or tables.column_names(X)
-        found = _both(lambda *given: net._encode(*given)[:2], X, y, validation)
-        tables.warn_of_scales(found["data"][0], net._columns)
-        source, start, name = OfNetwork(net), net.params, "MLP " + "-".join(map(str, net.sizes))
-    elif hasattr(net, "named_parameters") and callable(loss):
-        net = copy.deepcopy(net)
-        start = {key: leaf for key, leaf in net.named_parameters() if leaf.requires_grad}
-        if not start:
-            raise InputError("The module has no parameters that require a gradient.")
-        like = next(iter(start.values()))
-        found = _both(
-            lambda *given: module_data(sys.modules["torch"], like, *given), X, y, validation
-        )
-        source, name = OfModule(net, loss), type(net).__name__
-    else:
-        raise InputTypeError(
-            "network takes an nnopt.MLP, which has its loss, or a PyTorch module with loss=, such "
-            "as torch.nn.functional.cross_entropy."
-        )
-    return Problem(source, start, batch_size=batch_size, name=name, **found)

@@ -1,19 +1,25 @@
 """A few small problems that tell optimizers apart, and need no network."""
 
+import importlib.util
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from nnopt._base import checks
 from nnopt._base.checks import Array
-from nnopt._base.errors import MissingPackageError
+from nnopt._base.errors import InputError, MissingPackageError
 from nnopt._problems import standard
-from nnopt._problems.networks import datasets
+from nnopt._problems.network import network
+from nnopt._problems.networks import datasets, sentences
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.problem import Problem
 from nnopt._problems.ready_made import Source
 
+_CONTEXT = 16  # characters
 # By how the problems' names begin.
 CREDITS = {
     "Logistic regression (unscaled": "The logistic regression is on Wolberg, Mangasarian and "
@@ -48,6 +54,73 @@ class Initialised(Source):
         return MLP(self.net.sizes, seed=seed, dtype=self.net.dtype).params
 
 
+@dataclass(eq=False)
+class SmallModel(Source):
+    """Builds one of the suite's PyTorch models. It saves as plain data."""
+
+    kind: str
+    sizes: list[int]
+
+    def __call__(self) -> object:
+        if not importlib.util.find_spec("torch"):
+            raise MissingPackageError(
+                "Two models need PyTorch, which is not installed: pip install torch"
+            )
+        from nnopt._problems.networks import small_models
+
+        kinds = {"transformer": small_models.CharTransformer, "cnn": small_models.DigitCNN}
+        return kinds[self.kind](*self.sizes)
+
+
+@dataclass(eq=False)
+class CrossEntropy(Source):
+    """Of scores whose last axis is the classes. It saves as plain data."""
+
+    def __call__(self, output: Any, target: Any) -> Any:
+        loss = sys.modules["torch"].nn.functional.cross_entropy
+        return loss(output.flatten(0, -2), target.flatten())
+
+
+def _three_parts(X: Array, y: Array) -> tuple[Any, dict[str, Any]]:
+    """Three fifths to train on, and one fifth each for validation and for the test."""
+    rest, test = datasets.split(X, y)
+    train, validation = datasets.split(*rest, held_out=0.25)
+    return train, {"validation": validation, "test": test}
+
+
+def _small(model: SmallModel, activations: int, train: Any, **options: Any) -> Problem:
+    made = network(model, *train, loss=CrossEntropy(), **options)
+    made._source.activations = activations
+    return made
+
+
+def transformer(width: int = 24, batch_size: int = 8) -> Problem:
+    """A one-block transformer that predicts the next character of generated sentences.
+
+    It has two heads and sees 16 characters. Each seed builds it anew. It needs PyTorch.
+    """
+    if checks.whole("width", width, 2) % 2:
+        raise InputError(f"width must be even, since there are two heads, not {width}.")
+    counts = {"train": 4096, "validation": 64, "test": 256}
+    parts = {key: sentences.windows(n, _CONTEXT, i) for i, (key, n) in enumerate(counts.items())}
+    model = SmallModel("transformer", [len(sentences.LETTERS), _CONTEXT, width])
+    name = f"Character transformer (width {width})"
+    return _small(
+        model, 4 * _CONTEXT * width, parts.pop("train"), batch_size=batch_size, name=name, **parts
+    )
+
+
+def cnn(width: int = 8, batch_size: int = 16) -> Problem:
+    """A small convolutional network on `datasets.digits()`, with `width` channels at first.
+
+    Each seed builds it anew. It needs PyTorch and scikit-learn.
+    """
+    model = SmallModel("cnn", [checks.whole("width", width, 1)])
+    train, held_out = _three_parts(*datasets.digits())
+    name = f"Digits (CNN, width {width})"
+    return _small(model, 50 * width, train, batch_size=batch_size, name=name, **held_out)
+
+
 def _named(problem: Problem, name: str, draw: Callable[[int], object] | None = None) -> Problem:
     problem._name, problem._draw = name, draw
     problem._first = problem._vector(draw(0)) if draw else problem._first
@@ -74,17 +147,20 @@ def _noisy_bowl() -> Problem:
 
 
 def _tumours() -> Problem:
-    (X, y), held_out = datasets.split(*datasets.breast_cancer())
-    made = standard.logistic(X, y, 1e-2, intercept=True, batch_size=32, validation=held_out)
+    (X, y), held_out = _three_parts(*datasets.breast_cancer())
+    made = standard.logistic(X, y, 1e-2, intercept=True, batch_size=32, **held_out)
     return _named(made, "Logistic regression (unscaled columns)")
 
 
 def _network(sizes: list[int], activation: str, name: str, batch_size: int) -> Problem:
-    (X, y), held_out = (
-        datasets.split(*datasets.digits()) if name == "Digits" else datasets.mnist1d()
-    )
+    if name == "Digits":
+        train, held_out = _three_parts(*datasets.digits())
+    else:
+        rest, test = datasets.mnist1d()
+        train, validation = datasets.split(*rest, held_out=0.125)
+        held_out = {"validation": validation, "test": test}
     net = MLP(sizes, activation=activation, dtype=np.float32)
-    made = standard.network(net, X, y, batch_size=batch_size, validation=held_out)
+    made = network(net, *train, batch_size=batch_size, **held_out)
     return _named(made, f"{name} ({activation} {'-'.join(map(str, sizes))})", Initialised(net))
 
 
@@ -97,13 +173,15 @@ _MAKERS: tuple[Callable[[], Problem], ...] = (
     lambda: _network([64, 32, 10], "tanh", "Digits", 32),
     lambda: _network([64, 16, 16, 16, 16, 10], "relu", "Digits", 32),
     lambda: _network([40, 48, 10], "relu", "MNIST-1D", 64),
+    cnn,
+    transformer,
 )
 
 
 def suite() -> list[Problem]:
-    """Eight problems for `nnopt.tournament`, each with starts or batches that follow the seed.
+    """Ten problems for `nnopt.tournament`, each with starts or batches that follow the seed.
 
-    Those whose data come from a package that is not installed are left out, with a warning.
+    Those that need a package which is not installed are left out, with a warning.
     """
     found = []
     missing: dict[str, None] = {}

@@ -7,6 +7,8 @@ from nnopt._base.errors import InputTypeError
 from nnopt._base.words import unused
 from nnopt._engine.optimizer import Optimizer
 
+_DATA = ("data", "validation", "test")  # the names of a problem's Datasets
+
 
 def code_name(code: Any) -> str:
     """The name under which a function, class or optimizer is recorded."""
@@ -25,7 +27,7 @@ def supplied(code: Any) -> dict[str, Any]:
         for piece in listed:  # a file numbers those of one name, such as lambdas, in this way
             if piece is not None and not any(piece is known for known in pieces.values()):
                 pieces[unused(code_name(piece), pieces, "#")] = piece
-    for piece in pieces.values():
-        if not (callable(piece) or isinstance(piece, Optimizer)):
+    for name, piece in pieces.items():
+        if not (callable(piece) or isinstance(piece, Optimizer) or name in _DATA):
             raise InputTypeError(f"code takes functions, classes and optimizers, not {piece!r}.")
     return pieces

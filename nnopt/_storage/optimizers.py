@@ -12,7 +12,7 @@ from nnopt._base.archive import damage_errors, name_of
 from nnopt._base.errors import FormatError, InputError, InputTypeError
 from nnopt._base.nest import map_leaves
 from nnopt._devices.base import is_cupy
-from nnopt._engine.as_data import optimizer_data, optimizer_from
+from nnopt._engine.as_data import code_of, optimizer_data, optimizer_from
 from nnopt._engine.optimizer import Optimizer
 from nnopt._storage import files, foreign, nncombinator, pytorch, tensor_tree
 from nnopt._storage.pytorch_groups import optimizers_in
@@ -55,7 +55,7 @@ def _own_code(opt: Optimizer) -> dict[str, Any]:
     """The code that `opt` brings, under the names that saving it would record."""
     encoder = Encoder()
     encoder.encode(opt.replace())
-    return encoder.code | {opt.name: opt}
+    return encoder.code | code_of(opt)
 
 
 def _check_name(opt: Optimizer, name: str) -> None:
@@ -74,6 +74,8 @@ def _under_own_convention(opt: Optimizer, saved: Optimizer) -> Optimizer:
 
 
 def _adopt(opt: Optimizer, new: Optimizer, params: Any) -> None:
+    if type(new) is not type(opt) and (opt._has_parts or new._has_parts):
+        raise FormatError(f"This is the state of {new!r}, whose parts are not those of {opt!r}.")
     with opt._memory.at_rest():
         known = opt._memory.leaves if params is None else foreign.blank_leaves(params)
         foreign.check_against(new._memory.leaves, known, whole=params is not None)
@@ -105,7 +107,7 @@ def load_state_dict(
         else:
             _no_steps(steps)
             _check_name(opt, state["optimizer"])
-            new = _under_own_convention(opt, optimizer_from(_copied(state), {opt.name: opt}))
+            new = _under_own_convention(opt, optimizer_from(_copied(state), code_of(opt)))
     _adopt(opt, new, params)
 
 
@@ -125,7 +127,7 @@ def load_optimizer(opt: Optimizer, path: Any, params: Any, format: str, steps: i
         _no_steps(steps)
         saved = _only_optimizer(files.load(path, code=_own_code(opt)), name_of(path))
         _check_name(opt, saved.name)
-        if type(saved) is not type(opt):
+        if type(saved) is not type(opt) and not opt._has_parts:
             raise FormatError(f"This is the state of the built-in {saved.name}, not of your own.")
         new = _under_own_convention(opt, saved)
     else:

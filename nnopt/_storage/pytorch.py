@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.errors import FormatError, MissingPackageError
-from nnopt._base.nest import Path, flatten
+from nnopt._base.nest import Path, dotted, flatten
 from nnopt._base.words import plain_name
 from nnopt._devices.base import is_tensor
 from nnopt._devices.cpu import CPU
 from nnopt._engine.facts import TWINS
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import WHOLE, LeafState, Memory, merged
-from nnopt._problems.layout import name_of, to_host
+from nnopt._problems.layout import to_host
 from nnopt._storage import foreign
 from nnopt._storage import pytorch_groups as groups
 from nnopt._storage.pytorch_names import (
@@ -32,7 +32,7 @@ _LISTS = ("params", "param_names")
 def _names(paths: Sequence[Path]) -> list[str] | None:
     """None if they are only positions."""
     is_named = all(any(isinstance(key, str) for key in path) for path in paths)
-    return [name_of(path) for path in paths] if is_named else None
+    return [dotted(path) for path in paths] if is_named else None
 
 
 def _keys(opt: Optimizer, rule: str | None) -> dict[str, str]:

@@ -162,7 +162,7 @@ def decode(
         case "dict":
             return mapping(value["items"])
         case "code":
-            return code.get(value["name"]) or MissingCode(value["name"])
+            return code.get(value["name"], MissingCode(value["name"]))
         case "again":
             return numbered[value["number"]]
     if kind not in _codecs():

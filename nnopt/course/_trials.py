@@ -13,7 +13,7 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.loop import Loop
-from nnopt._experiments.steppers import stepper_for
+from nnopt._experiments.partitioned import stepper_for
 from nnopt._experiments.trial import Checkpoint
 from nnopt._problems.batches import Batches
 from nnopt._problems.layout import Layout

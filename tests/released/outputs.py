@@ -17,7 +17,7 @@ RULES = [
     for name in nnopt.__all__
     if isinstance(cls := getattr(nnopt, name), type)
     and issubclass(cls, nnopt.Optimizer)
-    and cls is not nnopt.Optimizer
+    and cls.__name__ not in ("Optimizer", "Partition")
 ]
 QUIET = {"progress": False}
 X, Y = datasets.moons(48)

@@ -10,15 +10,25 @@ from nnopt._base.checks import Array
 from nnopt._engine.state import ITERATE
 from nnopt._engine.tracing import is_ours
 from nnopt._experiments.loop import Loop
+from nnopt._experiments.partitioned import stepper_for
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
-from nnopt._experiments.steppers import RuleStepper, slots_by_leaf, stepper_for
+from nnopt._experiments.steppers import RuleStepper, slots_by_leaf
 from nnopt._experiments.trial import Checkpoint, Trial
+from nnopt._problems.batches import MOST_SCORED, Reader, checked_data
 from nnopt._problems.forms import OfForm
 from nnopt._problems.layout import Layout
+from nnopt._problems.problem import Problem
 
 BUDGET = 32e6  # bytes of a run's rows
 _SCORED_ROWS = 100
 _CHEAP = 200_000  # samples × variables, up to which all the data are scored at every step
+
+
+def scored_samples(problem: Problem) -> int:
+    """How many go into one row of a run's metrics."""
+    held = (checked_data(*pair)[1] for pair in problem._held_out.items())
+    count = problem._batches.count
+    return sum(held, min(count, MOST_SCORED) if isinstance(problem._data, Reader) else count)
 
 
 def scored_steps(trial: Trial, first: int) -> Collection[int]:
@@ -26,7 +36,10 @@ def scored_steps(trial: Trial, first: int) -> Collection[int]:
     problem, batches = trial.problem, trial.problem._batches
     if batches.per_epoch == 1 or problem.size <= 2 or batches.count * problem.size <= _CHEAP:
         return range(first, trial.steps + 1)
-    spread = range(0, trial.steps, -(-trial.steps // _SCORED_ROWS) or 1)
+    rows = _SCORED_ROWS
+    if getattr(problem._source, "is_expensive", False):  # let scoring cost no more than training
+        rows = min(max(3 * trial.steps * batches.size // scored_samples(problem), 10), rows)
+    spread = range(0, trial.steps, -(-trial.steps // rows) or 1)
     return dict.fromkeys([first, *(step for step in spread if step > first), trial.steps])
 
 
@@ -39,6 +52,7 @@ def loop_of(trial: Trial, since: Checkpoint) -> Loop:
     is_plain = isinstance(stepper, RuleStepper) and not (stepper.program or is_ours(opt))
     if (form := problem._fused_form()) and is_plain and form.reads_outside:
         problem, form = problem._untraced("the rule may change what it reads"), None
+    problem = problem if form else problem._for_run(trial.seed, since.loss)
     rates = trial.rates(since).tolist()
     return Loop(
         x,
@@ -50,6 +64,7 @@ def loop_of(trial: Trial, since: Checkpoint) -> Loop:
         noise=trial.noise,
         box=trial.box,
         steps_before_state=since.step - since.age,
+        scores=problem._scores,
     )
 
 
@@ -67,14 +82,16 @@ def ending(trial: Trial, since: Checkpoint) -> Checkpoint:
             if not loop.check(step):
                 break
     age = since.age + trial.steps - since.step
-    return Checkpoint(trial.steps, loop.x, age, _slots(trial, loop), loop.stepper, loop.point())
+    slots = _slots(trial, loop)
+    return Checkpoint(trial.steps, loop.x, age, slots, loop.stepper, loop.point(), loop.loss)
 
 
 def scores_of(trial: Trial, loop: Loop, point: Array) -> dict[str, float]:
     """Of the loop's `point`, on all the data."""
     if point is loop.x and trial.problem._data is None:
         return {"loss": loop.value}
-    return trial.problem._scores(point)
+    scores: dict[str, float] = loop.scores(point)
+    return scores
 
 
 def fits_whole(trial: Trial) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from nnopt._experiments.compiled.planar import program_on
 from nnopt._experiments.runs.eager import ending
 from nnopt._experiments.trial import Checkpoint
+from nnopt._problems.networks.modules import OfModule
 
 if TYPE_CHECKING:
     from nnopt._experiments.runs.run import Run
@@ -22,11 +23,13 @@ def _is_in_rows(run: "Run") -> bool:
 
 def checkpoint(run: "Run", at: int, fresh: bool) -> Checkpoint:
     """Read from its rows, or else found by taking its steps again. If `fresh`, with no state."""
-    if fresh and run._recorder is None:
+    # A module has buffers too, such as batch norm's, which only taking the steps again restores.
+    has_all_points = run._recorder is None and not isinstance(run.problem._source, OfModule)
+    if fresh and has_all_points:
         return Checkpoint(at, run._points[at])
     stretches = [(run, at)]
     while not _is_in_rows(run) and run._parent and run.forked_at:
-        if run.forked_at == run._born and run._recorder is None:
+        if run.forked_at == run._born and has_all_points:
             break
         run, at = run._parent, run.forked_at or 0
         stretches.append((run, at))

@@ -10,12 +10,6 @@ from nnopt._experiments.runs.run import Run
 from nnopt._problems.problem import Problem
 
 
-def metrics_of(problem: Problem) -> tuple[str, ...]:
-    """The names of all that a run on it records, "loss" first."""
-    with np.errstate(all="ignore"):
-        return ("loss",) if problem._data is None else tuple(problem._scores(problem._start_for()))
-
-
 class Goal(NamedTuple):
     """An accuracy should be high, and all else low."""
 
@@ -26,7 +20,7 @@ class Goal(NamedTuple):
     def of(cls, problem: Problem, metric: Any, target: Any) -> "Goal":
         """From a user's arguments."""
         name = metric.replace(" ", "_") if isinstance(metric, str) else metric
-        name = checks.choice("metric", name, metrics_of(problem))
+        name = checks.choice("metric", name, problem._metrics)
         return cls(name, None if target is None else checks.number("target", target))
 
     @property

@@ -204,7 +204,7 @@ class Run(HasColumns):
             past = past._parent
         old = past.optimizer
         new = as_optimizer(old if optimizer is None else optimizer, self.problem)
-        new = new.replace(**settings)
+        new = new.replace(**settings)._for_run(steps)
         goes_on = not checks.flag("reset", reset) and type(new) is type(old)
         for name in MEANING:
             if goes_on and new.settings.get(name) != old.settings.get(name):
@@ -240,6 +240,7 @@ class Run(HasColumns):
 
 def run_of(trial: Trial, label: str | None = None) -> Run:
     """Run one configuration, recording every step."""
+    trial = trial.fitted()
     found = record(trial, trial.beginning())
     return Run._of(trial, trial.optimizer.name if label is None else str(label), found)
 

@@ -1,9 +1,8 @@
 """A sweep's runs in the eager loop: one at a time, or as a batch with a row for each run."""
 
-import itertools
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +14,10 @@ from nnopt._devices.base import Device
 from nnopt._devices.choose import device as find_device
 from nnopt._devices.on_numpy import ON_NUMPY
 from nnopt._devices.threads import in_parallel, one_blas_thread, thread_count
-from nnopt._engine.batched_step import BatchedRule, BatchedState
-from nnopt._engine.program import setting_values
-from nnopt._engine.tracing import stand_in
-from nnopt._engine.whole_step import first_values, starts_by_itself
 from nnopt._experiments.loop import Loop
 from nnopt._experiments.runs.eager import loop_of, scored_steps
 from nnopt._experiments.runs.run import run_of
-from nnopt._experiments.steppers import Step, Stepper
+from nnopt._experiments.sweeps.batch_steppers import Rules, batch_stepper
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
 from nnopt._experiments.sweeps.outcome import Outcome, OutcomeSpec
 from nnopt._experiments.trial import Trial
@@ -40,46 +35,26 @@ def run_bytes(trial: Trial) -> int:
     return values * problem._layout.dtype.itemsize
 
 
-def _first_slots(
-    trial: Trial, rule: BatchedRule, settings: Mapping[str, Array], x: Array
-) -> dict[str, Array]:
-    """Like x for an array slot, and with a column for each leaf for a scalar one."""
-    opt, program, twin = trial.optimizer, rule.program, stand_in(trial.optimizer, {})
-    layout = trial.problem._layout
-    first = {name: np.zeros_like(x) for name in program.arrays}
-    first |= {name: np.zeros((len(x), len(rule.ends) - 1)) for name in program.scalars}
-    shapes = [(layout.size,)] if opt._joint else [s for s in layout.shapes if math.prod(s)]
-    for i, point in enumerate(x):
-        vars(twin).update({name: float(values[i]) for name, values in settings.items()})
-        for j, (low, high) in enumerate(itertools.pairwise(rule.ends)):
-            given = first_values(twin, point[low:high].reshape(shapes[j]).copy())
-            for name in given.keys() & program.arrays:
-                first[name][i, low:high] = np.ravel(given[name])
-            for name in given.keys() & program.scalars:
-                first[name][i, j] = given[name]
-    return first
-
-
 def ends_of(
     trial: Trial,
     loop: Loop,
     wanted: OutcomeSpec,
-    score: Callable[[Any, Sequence[str]], Mapping[str, Any]],
     goes_on: Callable[[], bool] = lambda: True,
 ) -> Outcome:
-    """Take the steps. `score(point, names)` gives those metrics on all the data."""
+    """Take the steps, and keep what is `wanted` of each run."""
     last, device, runs = trial.steps, loop.device, loop.x.shape[:-1]
     scored = set(wanted.marks)
     if wanted.target is not None:  # look everywhere, unless scoring outweighs the steps
         everywhere = scored_steps(trial, 0)
         scored |= {*everywhere} if isinstance(everywhere, range) else {0}
-    seen, points, spent, scores = {}, [], [], {}
+    seen, points, spent = {}, [], []
+    scores: Mapping[str, Any] = {}
     for step in loop.points(0, last):
         values = []
         if step in scored:
             point, names = loop.point(), wanted.metrics if step == last else wanted.metrics[:1]
             is_known = point is loop.x and trial.problem._data is None
-            scores = {"loss": loop.value} if is_known else dict(score(point, names))
+            scores = {"loss": loop.value} if is_known else dict(loop.scores(point, names))
             seen[step] = scores[names[0]]
             values.append(seen[step])
             if step in wanted.marks:
@@ -114,9 +89,10 @@ def ends_of(
 
 def ends_of_one(trial: Trial, wanted: OutcomeSpec) -> Outcome:
     """For a single run."""
+    trial = trial.fitted()
     with np.errstate(all="ignore"):
         loop = loop_of(trial, trial.beginning())
-        return ends_of(trial, loop, wanted, lambda point, _: trial.problem._scores(point))
+        return ends_of(trial, loop, wanted)
 
 
 class OneByOne(NamedTuple):
@@ -156,27 +132,13 @@ class OneByOne(NamedTuple):
         return outcome
 
 
-class _BatchStepper(Stepper):
-    """None of its runs reads another's numbers, so NaN stays in its row."""
-
-    def __init__(self, state: BatchedState) -> None:
-        self.state, self._t = state, 0
-
-    def step(self, x: Any, g: Any, step: Step) -> None:
-        self._t += 1
-        self.state.step(self._t, step.rate, step.loss, g, step.measure)
-
-    def solution(self, x: Array) -> Any:
-        return self.state.solution
-
-
 class Batched(NamedTuple):
-    """Runs that share a traced rule, a schedule and all the settings that are no floats."""
+    """Runs that share their rules, a schedule and all the settings that are no floats."""
 
     trial: Trial
     wanted: OutcomeSpec
     values: Axis
-    rule: BatchedRule
+    rules: Rules
     how: str  # "numpy", "numba", or the name of a card
 
     @property
@@ -211,7 +173,7 @@ class Batched(NamedTuple):
                 with device, np.errstate(all="ignore"):
                     with lock:  # a user's `init` and schedule are never called from two threads
                         loop = self.part(runs)._loop(loss, device)
-                    outcome.put(runs, ends_of(self.trial, loop, self.wanted, loss.scores, goes_on))
+                    outcome.put(runs, ends_of(self.trial, loop, self.wanted, goes_on))
             except BaseException:
                 stopped.set()
                 raise
@@ -226,30 +188,23 @@ class Batched(NamedTuple):
         return outcome
 
     def _loop(self, loss: BatchedLoss, device: Device) -> Loop:
-        trial, _, values, rule, how = self
-        opt, problem = trial.optimizer, trial.problem
+        trial, values = self.trial, self.values
         seeds, x = np.resize(values.get(SEED, trial.seed), self.runs).tolist(), values[START]
         if not x.shape[1]:
             own = {s: trial._replace(seed=s, start=None).beginning().x for s in set(seeds)}
             x = np.array([own[seed] for seed in seeds])
         x = np.array(x, trial.dtype, order="C")
-        swept = {name: each for name, each in values.items() if name in opt._floats}
-        first = _first_slots(trial, rule, swept, x)
-        settings: dict[str, Any] = {key: np.float64(v) for key, v in setting_values(opt).items()}
-        settings |= {opt._floats[name]: each[:, None].astype(float) for name, each in swept.items()}
-        factors = trial._replace(optimizer=opt.replace(lr=1)).rates(trial.beginning())
-        if rule.program.is_elementwise and not starts_by_itself(opt):  # the leaves are all alike
-            rule = rule._replace(ends=(0, problem.size))
-            first |= {name: first[name][:, :1] for name in rule.program.scalars}
-        state = BatchedState(rule, ON_NUMPY if how == "numpy" else device, x, first, settings)
+        where = ON_NUMPY if self.how == "numpy" else device
+        x, stepper, rate = batch_stepper(trial, self.rules, values, x, where)
         return Loop(
-            state.x,
+            x,
             loss,
-            _BatchStepper(state),
-            lambda step: settings["lr"] * factors[step],
-            problem._batches,
+            stepper,
+            rate,
+            trial.problem._batches,
             seeds,
             noise=values[NOISE][:, None] if NOISE in values else trial.noise,
             box=trial.box,
             device=device,
+            scores=loss.scores,
         )

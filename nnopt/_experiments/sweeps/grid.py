@@ -14,6 +14,7 @@ from nnopt._base.errors import Error, InputError, InputTypeError, LimitError, Un
 from nnopt._base.memory import require_memory
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.spellings import unknown_setting
+from nnopt._experiments.hyperparameters import fields_of, with_values
 from nnopt._experiments.noise import MAX_SEED
 from nnopt._experiments.trial import Bounds, Trial, require_inside
 from nnopt._problems.layout import to_host
@@ -32,7 +33,7 @@ def cell(trial: Trial, values: Mapping[str, Any]) -> Trial:
     """The trial of the cells that have these values. An empty start is the problem's own."""
     settings = {name: value for name, value in values.items() if not name.startswith(":")}
     return trial._replace(
-        optimizer=trial.optimizer.replace(**settings),
+        optimizer=with_values(trial.optimizer, settings),
         noise=values.get(NOISE, trial.noise),
         seed=values.get(SEED, trial.seed),
         start=np.array(values[START], float) if len(values.get(START, ())) else None,
@@ -57,10 +58,10 @@ def check_count(runs: int) -> None:
 
 def axis_key(name: str, optimizer: Optimizer) -> str:
     """The inner name of an entry of `over`. An optimizer's own setting comes first."""
-    if name in optimizer._fields:
+    if name in (fields := fields_of(optimizer)):
         return name
     if name not in ("seed", "noise"):
-        raise UnknownNameError(unknown_setting(optimizer.name, str(name), optimizer._fields))
+        raise UnknownNameError(unknown_setting(optimizer.name, str(name), fields))
     return ":" + name
 
 
@@ -89,8 +90,8 @@ def checked_values(key: str, values: Sequence[Any], optimizer: Optimizer) -> Arr
     items = values.tolist() if isinstance(values, np.ndarray) else values
     if key == NOISE:
         return np.array([checks.number("noise", value, 0) for value in items])
-    checked = [optimizer._fields[key].check(value) for value in items]
-    if key == "schedule":
+    checked = list(map(fields_of(optimizer)[key].check, items))
+    if key.rpartition(".")[2] == "schedule":
         return np.array(checked, object)
     if not any(all(isinstance(v, kind) for v in checked) for kind in (numbers.Real, str)):
         raise InputTypeError(f"The values of {key} must all be numbers, or all be words.")

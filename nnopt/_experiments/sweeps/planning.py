@@ -4,14 +4,13 @@ How a cell is computed depends on the grid alone, never on who works on the task
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.choose import Load, name_for
-from nnopt._engine.batched_step import BatchedRule
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
@@ -19,6 +18,7 @@ from nnopt._engine.tracing import is_ours
 from nnopt._experiments.compiled.first_state import first_state
 from nnopt._experiments.compiled.loop import HEALTH, TRACKED, lane_loop, loop_body
 from nnopt._experiments.compiled.planar import box_values, program_on
+from nnopt._experiments.sweeps.batch_steppers import batch_rules, parts_and_values
 from nnopt._experiments.sweeps.eager import Batched, OneByOne
 from nnopt._experiments.sweeps.grid import NOISE, SEED, START, Axis, cell, length, place
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
@@ -27,7 +27,7 @@ from nnopt._experiments.trial import Trial
 from nnopt._expression.graph import Graph
 from nnopt._expression.printers import evaluator
 from nnopt._problems.forms import Traced
-from nnopt._problems.ready_made import batch_width
+from nnopt._problems.ready_made import batch_width, can_use_gpu
 
 COMPILE_FROM = 4_000_000  # steps, over all runs
 NUMPY_FROM = 24  # runs; fewer go faster on plain floats
@@ -44,7 +44,8 @@ class _Method(NamedTuple):
 
 def _is_input(axis: Axis, opt: Optimizer) -> bool:
     """Whether one loop serves all its values. An `__init__` may derive anything from them."""
-    plain = not derives_from_settings(type(opt))
+    members = opt._members()
+    plain = not any(derives_from_settings(type(member)) for member in members)
     return all(name.startswith(":") or (plain and name in opt._floats) for name in axis)
 
 
@@ -55,7 +56,7 @@ def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
             return _Method("numpy")
         runs = math.prod(map(length, axes))
         load = Load.of_networks(problem.size, problem._batches.size, steps, trial.dtype, runs)
-        name = name_for(device, load)
+        name = name_for(device, load) if can_use_gpu(problem) else "cpu"
         on_cpu = "numba" if runs * problem.size * steps >= _STACK_COMPILES_FROM else "numpy"
         return _Method(on_cpu if name == "cpu" else name, stacks=True)
     alike = math.prod(length(axis) for axis in axes if _is_input(axis, trial.optimizer))
@@ -109,45 +110,62 @@ def _lanes_task(
     )
 
 
-def _fitting(guards: Graph, opt: Optimizer, values: Mapping[str, Array]) -> Array:
-    """The lanes whose settings take the same branches of the rule as `opt`'s, the first."""
+def _same_branch(guards: Graph, opt: Optimizer, values: Mapping[str, Array]) -> Any:
+    """The runs whose settings take the same branches of the rule as `opt`'s."""
     inputs: dict[str, Any] = {key: np.float64(v) for key, v in setting_values(opt).items()}
     inputs |= {key: values[name] for name, key in opt._floats.items() if name in values}
+    fits = True
+    with np.errstate(all="ignore"):
+        for holds in evaluator(guards, np.float64)(inputs):
+            fits = fits & holds
+    return fits
+
+
+def _like_the_first(opt: Optimizer, values: Axis, branches: Iterable[Any]) -> Array:
+    """The runs that one loop can take with the first, whose optimizer is `opt`."""
     fits = np.ones(len(values[START]), bool)
     for name in (name for name in values if not _is_input({name: values[name]}, opt)):
         fits &= values[name] == values[name][0]
-    with np.errstate(all="ignore"):
-        for holds in evaluator(guards, np.float64)(inputs):
-            fits &= holds
+    for same in branches:
+        fits &= same
     fits[0] = True
     return fits
+
+
+def _first_task(
+    trial: Trial, values: Axis, wanted: OutcomeSpec, how: _Method
+) -> tuple[Array, Task]:
+    """The task of the first run, and which of the runs it takes."""
+    leader = cell(trial, place(values, 0)).fitted()
+    problem, opt = leader.problem, leader.optimizer
+
+    def chosen(fits: Array) -> Axis:
+        return values if fits.all() else {name: each[fits] for name, each in values.items()}
+
+    if how.stacks and (rules := batch_rules(opt, problem._layout)):
+        parts = zip(parts_and_values(opt, problem._layout, values), rules, strict=True)
+        branches = (_same_branch(r.guards, p.optimizer, own) for (p, own), r in parts if r)
+        fits = _like_the_first(opt, values, branches)
+        stays_on_cpu = None in rules and how.back_end != "numpy"
+        back_end = "numba" if stays_on_cpu else how.back_end
+        return fits, Batched(leader, wanted, chosen(fits), rules, back_end)
+    form = problem._fused_form() if values[START].shape[-1] else None
+    program = program_on(problem, opt, trial.dtype)
+    if not (program and form):
+        alone = not (program or is_ours(opt))
+        return np.ones(len(values[START]), bool), OneByOne(trial, wanted, values, alone)
+    fits = _like_the_first(opt, values, [_same_branch(program.guards, opt, values)])
+    if how.back_end == "numpy" and fits.sum() < NUMPY_FROM:
+        return fits, OneByOne(trial, wanted, chosen(fits))
+    return fits, _lanes_task(leader, program, form, chosen(fits), wanted, how)
 
 
 def _by_branch(
     trial: Trial, cells: Array, values: Axis, wanted: OutcomeSpec, how: _Method
 ) -> Iterator[tuple[Array, Task]]:
-    problem = trial.problem
-    form = problem._fused_form() if values[START].shape[-1] else None
-    while True:
-        leader = cell(trial, place(values, 0))
-        opt = leader.optimizer
-        rule = BatchedRule.of(opt, problem._layout.shapes) if how.stacks else None
-        program = rule.program if rule else program_on(problem, opt, trial.dtype)
-        if not (program and (rule or isinstance(form, Traced))):
-            yield cells, OneByOne(trial, wanted, values, not (program or is_ours(trial.optimizer)))
-            return
-        fits = _fitting((rule or program).guards, opt, values)
-        mine = values if fits.all() else {name: each[fits] for name, each in values.items()}
-        few = not rule and how.back_end == "numpy" and length(mine) < NUMPY_FROM
-        if few:
-            yield cells[fits], OneByOne(trial, wanted, mine)
-        elif rule:
-            yield cells[fits], Batched(leader, wanted, mine, rule, how.back_end)
-        else:
-            assert isinstance(form, Traced)
-            yield cells[fits], _lanes_task(leader, program, form, mine, wanted, how)
-        if mine is values:
-            return
+    while len(cells):
+        fits, task = _first_task(trial, values, wanted, how)
+        yield cells[fits], task
         cells, values = cells[~fits], {name: each[~fits] for name, each in values.items()}
 
 

@@ -53,26 +53,34 @@ def _rounded(values: Any) -> list[str]:
 def _of_problem(problem: Problem) -> str:
     with np.errstate(all="ignore"):
         probes = [[*problem._scores(problem._start_for() + u).values()] for u in (0, 0.37)]
-    given = problem._data, problem._validation, problem._batches.size, problem._start_for(1)
+    given = problem._data, problem._held_out, problem._batches.size, problem._start_for(1)
     return _digest(problem_text(problem), _code(problem._source), _rounded(probes), given)
 
 
+def _of_rule(trial: Trial, opt: Optimizer) -> Any:
+    """What its code does, which a changed global may alter."""
+    if is_ours(opt):
+        return None
+    if isinstance(program := opt._program(), Program):
+        return program.graph
+    short = trial._replace(steps=3)
+    ends = [_rounded(ending(short, short.beginning()).x) for _ in range(2)]
+    return _code(opt._innermost().update), ends[0] == ends[1] and ends[0]  # it may be random
+
+
 def _of_entrant(trial: Trial) -> str:
-    """Its settings, and what its code does, which a changed global may alter."""
+    trial = trial.fitted()
     opt: Optimizer = trial.optimizer
-    rule: Any = None if is_ours(opt) else opt._program()
-    if isinstance(rule, Program):
-        rule = rule.graph
-    elif rule:
-        short = trial._replace(steps=3)
-        ends = [_rounded(ending(short, short.beginning()).x) for _ in range(2)]
-        rule = _code(opt._innermost().update), ends[0] == ends[1] and ends[0]  # it may be random
+    rules = [_of_rule(trial, member) for member in opt._members()]
     settings = {
         name: _code(v) if isinstance(v, types.FunctionType) else v
         for name, v in opt.settings.items()
     }
     return _digest(
-        opt.name, settings, rule, _rounded(trial.rates(trial.beginning())[:: trial.steps // 50 + 1])
+        opt.name,
+        settings,
+        rules,
+        _rounded(trial.rates(trial.beginning())[:: trial.steps // 50 + 1]),
     )
 
 

@@ -7,10 +7,9 @@ from nnopt._base import nest
 from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.choose import device_of
 from nnopt._engine import tree
+from nnopt._engine.compiling import is_known
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import Program
 from nnopt._engine.state import ITERATE
-from nnopt._engine.tracing import is_ours
 from nnopt._experiments.steppers import Step, Stepper
 
 
@@ -20,7 +19,7 @@ class InPlace(Stepper):
 
     def __init__(self, optimizer: Optimizer, params: Any, seed: int) -> None:
         self.optimizer, self.params, self._seed = optimizer, params, seed
-        self._draws = not (is_ours(optimizer) or isinstance(optimizer._program(), Program))
+        self._draws = not is_known(optimizer)
         self._on_gpu = device_of(nest.flatten(params)[0][1]).name != "cpu"
         self._grads: Any = None
         self.takes_f = optimizer._needs_f
@@ -31,7 +30,9 @@ class InPlace(Stepper):
         with device_of(leaf) as device:
             if state is None or ITERATE not in state.slots or state.shape != leaf.shape:
                 return leaf.copy()
-            is_untouched = (device.put(state.slots[self.optimizer._solution]) == leaf).all()
+            is_untouched = (
+                device.put(state.slots[self.optimizer._solution_at(path)]) == leaf
+            ).all()
             return (device.put(state.slots[ITERATE]) if is_untouched else leaf).copy()
 
     def step(self, x: Any, g: Any, step: Step) -> None:
@@ -49,4 +50,7 @@ class InPlace(Stepper):
             if opt._solution:
                 for path, shown, point in nest.pair_leaves(self.params, x, ("params", "x")):
                     slots = memory.leaves[path].slots
-                    shown[...], slots[ITERATE] = slots[opt._solution], point
+                    if name := opt._solution_at(path):
+                        shown[...], slots[ITERATE] = slots[name], point
+                    else:
+                        shown[...] = point

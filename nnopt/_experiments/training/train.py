@@ -14,9 +14,8 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.progress import ticker
 from nnopt._devices import choose
 from nnopt._devices.base import Device
-from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import Program
-from nnopt._engine.tracing import is_ours
+from nnopt._engine.compiling import is_known
+from nnopt._engine.optimizer import Optimizer, fitted_schedules
 from nnopt._experiments.landscape import curvature
 from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import Recorder, checked_label
@@ -115,6 +114,8 @@ def train(
         raise LimitError(
             f"{epochs * batches:,} steps are more than the limit of {checks.MAX_STEPS:,}."
         )
+    for name, schedule in fitted_schedules(optimizer, optimizer.steps + epochs * batches).items():
+        setattr(optimizer, name, schedule)
     loop = Training(
         work, optimizer, objective, held_out, size, seed, recorder, record_every, measures
     )
@@ -163,7 +164,7 @@ def _where(
         home.name != "cpu"
         or measures  # the user's code expects arrays where the user put them
         or not load.gains_on_a_card
-        or not (is_ours(optimizer) or isinstance(optimizer._program(), Program))
+        or not is_known(optimizer)
     ):
         return home
     return choose.device(choose.name_for(given, load))

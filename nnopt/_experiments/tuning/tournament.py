@@ -14,7 +14,7 @@ from nnopt._base.version import versions
 from nnopt._base.words import counted
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
-from nnopt._experiments.runs.goal import Goal, metrics_of
+from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.sweeps.grid import START, check_count
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
@@ -135,7 +135,7 @@ def tournament(
         shared = Trial.of(problem, None, None, levels.steps[-1], levels.noise, 0, None, dtype)
         for_targets[i, turn] = baselines(shared, {START: points}, levels.steps)
         # Shorter horizons are read off the longest on the way.
-        wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, metrics_of(problem), True)
+        wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, problem._metrics, True)
         for clip, (label, opt) in itertools.product(range(n_clips), field.items()):
             key = i, turn, clip, label
             chosen_on = reported[key] = levels.seeds[:1]

@@ -12,6 +12,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.memory import require_memory
+from nnopt._base.seeding import present_seed
 from nnopt._devices import choose
 from nnopt._devices.base import Device
 from nnopt._problems import data
@@ -35,7 +36,8 @@ class MLP:
     """Fully connected layers of the given sizes, from the inputs to the outputs.
 
     `params` is `{"layer1": {"weight": ..., "bias": ...}, ...}`. As in `torch.nn.Linear`, a weight
-    has the shape (outputs, inputs), and all values start uniform within ±1/√inputs.
+    has the shape (outputs, inputs), and all values start uniform within ±1/√inputs. By default
+    `seed` is 0, but in a function that builds a problem's model it is the seed of the run.
 
     `loss` is "cross_entropy", for labels (one output tells two classes apart), or "squared_error":
     half the squared distance to the target, averaged over samples. Squared error with several
@@ -50,7 +52,7 @@ class MLP:
         *,
         activation: str = "tanh",
         loss: str = "cross_entropy",
-        seed: int = 0,
+        seed: int | None = None,
         dtype: Any = np.float64,
     ) -> None:
         if isinstance(sizes, str) or not isinstance(sizes, Iterable):
@@ -67,7 +69,9 @@ class MLP:
 
         count = sum((n + 1) * m for n, m in pairwise(self.sizes))
         require_memory(12 * count, f"A network of {count:,} parameters")
-        random = np.random.default_rng(checks.whole("seed", seed))
+        random = np.random.default_rng(
+            checks.whole("seed", present_seed() if seed is None else seed)
+        )
 
         def draw(inputs: int, *shape: int) -> Array:
             bound = inputs**-0.5

@@ -1,25 +1,21 @@
-"""An MLP or a PyTorch module as the loss of a problem."""
+"""An MLP as the loss of a problem."""
 
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._base.errors import InputError, InputTypeError
 from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
-from nnopt._problems import data as tables
 from nnopt._problems.layout import Layout
-from nnopt._problems.losses import Loss, Torch, one_number
+from nnopt._problems.losses import Loss
 from nnopt._problems.networks.mlp import MLP
-from nnopt._problems.networks.objective import LossOnData
+from nnopt._problems.networks.objective import LossOnData, params_of
+from nnopt._problems.networks.own_metrics import Metrics, measured
 from nnopt._problems.networks.passes import Layers, Passes
 from nnopt._problems.networks.quick_tanh import quick_tanh
 from nnopt._problems.ready_made import Measure, Source
-
-_CHUNK = 4096  # samples that a module scores at once
 
 
 def _flat(layers: Layers, dtype: Any) -> Array:
@@ -31,11 +27,12 @@ class NetworkLoss(Loss):
 
     how = "its gradient comes from backpropagation"
 
-    def __init__(self, net: MLP, layout: Layout, data: Any) -> None:
+    def __init__(self, net: MLP, layout: Layout, data: Any, metrics: Metrics) -> None:
+        self.data, self.metrics = data, metrics
         self.net, self.layout, self.objective = net, layout, LossOnData(net, data[0], data[1], CPU)
 
     def on(self, data: Any) -> Self:
-        return type(self)(self.net, self.layout, data)
+        return type(self)(self.net, self.layout, data, self.metrics)
 
     def _layers(self, x: Array) -> Layers:
         parts = self.layout.parts(x.astype(self.net.dtype, copy=False))
@@ -60,15 +57,24 @@ class NetworkLoss(Loss):
     def scores(self, x: Array) -> dict[str, float]:
         classes = self.net.classes is not None
         found = self.objective.score(self._layers(x), classes)
-        return dict(zip(("loss", "accuracy")[: 1 + classes], map(float, found), strict=False))
+        scores = dict(zip(("loss", "accuracy")[: 1 + classes], map(float, found), strict=False))
+        if not self.metrics:
+            return scores
+        out, target = self.net._with(params_of(self._layers(x))).outputs(self.data[0]), self.data[1]
+        if classes:  # as in PyTorch, a target is the index of its class
+            target = target.argmax(1) if target.shape[1] > 1 else (target[:, 0] > 0).astype(int)
+        elif self.net._flat_targets:
+            out, target = out[:, 0], target[:, 0]
+        return scores | measured(self.metrics, out, target)
 
 
 @dataclass(eq=False)
 class OfNetwork(Source):
     net: MLP
+    metrics: Metrics = field(default_factory=dict)
 
     def loss(self, layout: Layout, data: Any) -> Loss:
-        return NetworkLoss(self.net, layout, data)
+        return NetworkLoss(self.net, layout, data, self.metrics)
 
     @property
     def width(self) -> int:
@@ -96,77 +102,3 @@ class OfNetwork(Source):
             return loss, device.xp.concatenate(flat, axis=1)
 
         return measure
-
-
-def module_data(torch: Any, like: Any, X: Any, y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
-    """Tensors beside the module's parameters."""
-
-    def tensor(name: str, part: Any) -> Any:
-        try:
-            part = (
-                part
-                if torch.is_tensor(part)
-                else torch.tensor(np.asarray(tables.plain(name, part)))
-            )
-        except (TypeError, ValueError):
-            raise InputTypeError(f"{name} must hold numbers, in rows of equal length.") from None
-        if not part.isfinite().all():
-            raise InputError(f"{name} has a missing or infinite value.")
-        return part.to(like.device, like.dtype if part.is_floating_point() else None)
-
-    inputs, targets = map(tensor, names, (X, y))
-    tables.require_equal_lengths(names, inputs, targets)
-    return inputs, targets
-
-
-class _ModuleLoss(Torch):
-    """A problem has no state, so batch norm always uses the statistics of the rows that it gets."""
-
-    function: "OfModule"
-
-    def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
-        return self.scores(x)["loss"] if rows is None else super().value(x, rows, key)
-
-    def scores(self, x: Array) -> dict[str, float]:
-        torch, params, (X, y) = sys.modules["torch"], self.params(x), self.data
-        found: dict[str, float] = {}
-        with self.setting(0), torch.no_grad():
-            for inputs, targets in zip(
-                *(t.tensor_split(-(-len(X) // _CHUNK)) for t in (X, y)), strict=True
-            ):
-                out = self.function.outputs(params, inputs, training=False)
-                part = {"loss": one_number(self.function.criterion(out, targets))}
-                if (
-                    torch.is_tensor(out)
-                    and out.ndim == y.ndim + 1 == 2
-                    and not y.is_floating_point()
-                ):
-                    part["accuracy"] = float((out.argmax(1) == targets).double().mean())
-                found = {n: found.get(n, 0) + v * len(inputs) / len(X) for n, v in part.items()}
-        return found
-
-
-@dataclass(eq=False)
-class OfModule(Source):
-    module: Any
-    criterion: Any
-
-    def loss(self, layout: Layout, data: Any) -> Loss:
-        return _ModuleLoss(self, layout).on(data)
-
-    def outputs(self, params: Any, inputs: Any, training: bool) -> Any:
-        torch, module = sys.modules["torch"], self.module
-        if not hasattr(module, "modules"):
-            return module()  # it was not supplied with the file, and says so
-        modes = {part: part.training for part in module.modules()}
-        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        try:
-            for part, mode in modes.items():
-                part.training = mode and (training or hasattr(part, "running_mean"))
-            return torch.func.functional_call(module, (params, buffers), (inputs,))
-        finally:
-            for part, mode in modes.items():
-                part.training = mode
-
-    def __call__(self, params: Any, batch: Any) -> Any:
-        return self.criterion(self.outputs(params, batch[0], training=True), batch[1])

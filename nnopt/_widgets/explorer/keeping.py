@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from nnopt._base import nest
 from nnopt._base.errors import Error, FormatError, MissingCodeError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.schedules import Function, Sequence
@@ -59,7 +60,7 @@ def reopened(
             ]
         else:
             source, grad, draw = one._source, one._grad, one._draw
-            parts = vars(source).values() if isinstance(source, Source) else ()
+            parts = [v for _, v in nest.flatten(vars(source))] if isinstance(source, Source) else ()
             code += filter(callable, (source, grad, draw, *parts))
     file = io.BytesIO(content)
     file.name = name

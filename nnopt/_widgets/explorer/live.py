@@ -100,7 +100,7 @@ class Live(View):
     def _can_keep(self) -> bool:
         """Whether the scene is small enough for the browser to remember."""
         problem = self._scene.base
-        held = nest.flatten([problem._start_for(), problem._data, problem._validation])
+        held = nest.flatten([problem._start_for(), problem._data, problem._held_out])
         return sum(getattr(part, "nbytes", 0) for _, part in held) <= 200_000
 
     def _place(self) -> dict[str, Any]:

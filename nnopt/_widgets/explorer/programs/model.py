@@ -89,7 +89,9 @@ class Modeller:
         if entrant.schedule or not schedule:
             return fitted_code(entrant.schedule or "none") or 1
         sources = (schedule, steps)
-        return self._memo.get(("factor", entrant.key), sources, lambda: schedule_code(*sources))
+        return self._memo.get(
+            ("factor", entrant.key), sources, lambda: schedule_code(schedule.for_run(steps), steps)
+        )
 
     def _surface(self, scene: Scene, code: list[Code]) -> dict[str, Any]:
         base, params = scene.base, scene.params
