@@ -4,20 +4,16 @@ import csv
 import html
 import io
 import itertools
-import numbers
-from collections.abc import Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from nnopt._base import checks
 from nnopt._base.atomic import write_text
+from nnopt._base.cells import Estimate, cell_text, is_bold
 from nnopt._base.checks import Array
-from nnopt._base.escaping import csv_cell, latex_text, markdown_text
-
-
-def _shown(cell: Any) -> str:
-    if isinstance(cell, numbers.Real) and not isinstance(cell, numbers.Integral):
-        return f"{cell:.4g}"
-    return "" if cell is None else str(cell)
+from nnopt._base.escaping import csv_cell, markdown_text
+from nnopt._base.latex import latex_table
 
 
 def _csv(header: Iterable[str], rows: Iterable[Iterable[Any]], path: Any) -> str:
@@ -30,7 +26,10 @@ def _csv(header: Iterable[str], rows: Iterable[Iterable[Any]], path: Any) -> str
 
 
 class Table:
-    """Rows under a header, with a caption. Only CSV keeps every digit."""
+    """Rows under a header, with a caption. Only CSV keeps every digit.
+
+    A mean over seeds is a float with its standard error as the attribute `error`.
+    """
 
     def __init__(
         self, header: Sequence[str], rows: Iterable[Sequence[Any]], caption: str = ""
@@ -38,6 +37,7 @@ class Table:
         self.header = tuple(header)
         self.rows = tuple(tuple(row) for row in rows)
         self.caption = caption
+        self._brief: Sequence[str] = ()  # the columns for a paper, if not all
 
     def columns(self) -> dict[str, list[Any]]:
         """The columns by name, as `pandas.DataFrame` takes them."""
@@ -49,16 +49,22 @@ class Table:
         return Table(names, ([row[i] for i in places] for row in self.rows), self.caption)
 
     def _numeric(self) -> list[bool]:
+        columns = ([row[i] for row in self.rows] for i in range(len(self.header)))
         return [
-            not any(isinstance(row[i], str) for row in self.rows) for i in range(len(self.header))
+            any(isinstance(cell, Estimate) for cell in column)
+            or not any(isinstance(cell, str) for cell in column)
+            for column in columns
         ]
 
-    def _cells(self) -> list[list[str]]:
-        return [[_shown(cell) for cell in row] for row in (self.header, *self.rows)]
+    def _cells(self, escape: Callable[[str], str] = str, bold: str = "{}") -> list[list[str]]:
+        return [
+            [(bold if is_bold(cell) else "{}").format(escape(cell_text(cell))) for cell in row]
+            for row in (self.header, *self.rows)
+        ]
 
     def to_text(self) -> str:
         """Aligned columns for a terminal."""
-        cells = self._cells()
+        cells = self._cells(bold="*{}")
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         layout = list(zip(widths, self._numeric(), strict=True))
         lines = [
@@ -68,7 +74,7 @@ class Table:
             ).rstrip()
             for row in cells
         ]
-        return "\n".join([*lines, self.caption]).rstrip()
+        return "\n".join([*lines, self.caption.replace("Bold marks", "A star marks")]).rstrip()
 
     def to_html(self) -> str:
         """A `<table>` element."""
@@ -76,12 +82,12 @@ class Table:
 
         def line(tag: str, row: list[str]) -> str:
             cells = (
-                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side}">{cell}</{tag}>'
                 for cell, side in zip(row, sides, strict=True)
             )
             return f"<tr>{''.join(cells)}</tr>"
 
-        header, *rows = self._cells()
+        header, *rows = self._cells(html.escape, "<b>{}</b>")
         caption = self.caption and (
             '<caption style="caption-side:bottom;text-align:left">'
             f"{html.escape(self.caption)}</caption>"
@@ -95,25 +101,35 @@ class Table:
 
     def to_markdown(self) -> str:
         """A pipe table, with the caption below it."""
-        header, *rows = ([markdown_text(cell) for cell in row] for row in self._cells())
+        header, *rows = self._cells(markdown_text, "**{}**")
         rule = ["--:" if right else "---" for right in self._numeric()]
         lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
         return "\n".join([*lines, "", markdown_text(self.caption)]).rstrip()
 
-    def to_latex(self) -> str:
-        """A `table` environment that needs no package."""
-        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in self._cells())
-        sides = "".join("r" if right else "l" for right in self._numeric())
-        caption = [rf"\caption{{{latex_text(self.caption)}}}"] if self.caption else []
-        # At full size, a tournament's nine columns are wider than an article's page.
-        tight = r"\small\setlength{\tabcolsep}{3pt}" if len(sides) > 6 else ""
-        opening = [r"\begin{table}", r"\centering" + tight, rf"\begin{{tabular}}{{{sides}}}"]
-        closing = [r"\hline", r"\end{tabular}", *caption, r"\end{table}"]
-        return "\n".join([*opening, r"\hline", header, r"\hline", *rows, *closing])
+    def to_latex(self, label: str | None = None) -> str:
+        """A float that needs no package. It fits a column of a paper, or else the text width.
+
+        It has the columns that a paper needs; `select` chooses others. `label` is for `\\ref`.
+        """
+        table = self.select(*self._brief) if self._brief else self
+        sides = "".join("r" if right else "l" for right in table._numeric())
+        if label is None:  # one that differs from table to table
+            label = f"tab:{zlib.crc32(repr((table.header, table.caption)).encode()):08x}"
+        return latex_table(table.header, table.rows, sides, table.caption, str(label))
 
     def to_csv(self, path: Any = None) -> str:
-        """Comma-separated values, without the caption. It is also written to `path`, if given."""
-        return _csv(self.header, self.rows, path)
+        """Comma-separated values, without the caption. It is also written to `path`, if given.
+
+        Standard errors follow in further columns.
+        """
+        header, rows = list(self.header), [list(row) for row in self.rows]
+        for i, name in enumerate(self.header):
+            errors = [getattr(row[i], "error", None) for row in self.rows]
+            if any(errors):
+                header.append(f"standard error of {name}")
+                for row, error in zip(rows, errors, strict=True):
+                    row.append(error)
+        return _csv(header, rows, path)
 
     __repr__ = to_text
     _repr_html_ = to_html

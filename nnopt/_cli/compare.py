@@ -93,7 +93,8 @@ def run(arguments: Any) -> None:
     if not arguments.tune and (arguments.budget is not None or arguments.rates):
         raise InputError("--budget and --rates go with --tune.")
     surface = problem_from(arguments.surface.strip(), arguments.start)
-    field = [optimizer_from(t, None if arguments.tune else surface) for t in arguments.optimizers]
+    steps = None if arguments.tune else arguments.steps
+    field = [optimizer_from(text, surface, steps) for text in arguments.optimizers]
     common = surface, field or None, arguments.start, arguments.steps
     options = {name: getattr(arguments, name) for name in ("noise", "seed", "seeds", "dtype")}
     race: Race

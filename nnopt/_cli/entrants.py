@@ -17,8 +17,9 @@ from nnopt._base.errors import (
     suggestion,
 )
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import rule_named
+from nnopt._engine.rules import Muon, rule_named
 from nnopt._engine.schedules import SCHEDULES
+from nnopt._experiments.baselines import as_in_papers, is_network
 from nnopt._interop.optax_entrant import from_optax
 from nnopt._interop.torch_entrant import from_torch
 
@@ -87,8 +88,11 @@ def _made(thing: Any, settings: dict[str, Any]) -> Optimizer:
     return from_optax(thing, **settings)
 
 
-def optimizer_from(text: str, surface: Any) -> Any:
-    """From "name:setting=value,setting=value". A Python file is run, and nothing else evaluated."""
+def optimizer_from(text: str, problem: Any = None, steps: Any = 500) -> Any:
+    """From "name:setting=value,setting=value". A Python file is run, and nothing else evaluated.
+
+    With a `problem` and `steps`, a learning rate that is not given is one that suits that run.
+    """
     name, _, listed = text.partition(":")
     if own := re.fullmatch(r"(.+\.py):(\w+)(?::(.*))?", text):
         thing, listed = defined(Path(own[1]), own[2]), own[3] or ""
@@ -105,6 +109,9 @@ def optimizer_from(text: str, surface: Any) -> Any:
             raise InputError(f"{text!r} gives {key} twice.")
         settings[key] = _schedule(value) if key == "schedule" else value_from(value)
     optimizer = _made(thing, settings)
-    if "lr" in optimizer._given or surface is None:
+    has_rate = "lr" in optimizer._given or optimizer._has_parts
+    if thing is Muon and problem is not None and is_network(problem):
+        optimizer = as_in_papers(optimizer)
+    if has_rate or steps is None or problem is None:
         return optimizer
-    return optimizer.replace(lr=surface.rate_for(optimizer))
+    return optimizer.replace(lr=problem.rate_for(optimizer, steps))

@@ -37,7 +37,8 @@ def check(names: Sequence[str]) -> None:
 def table_text(table: Table) -> str:
     """The table, with its caption wrapped for a terminal."""
     rows = Table(table.header, table.rows).to_text()
-    return f"{rows}\n\n{textwrap.fill(table.caption, 80)}".rstrip()
+    caption = table.to_text().removeprefix(rows).strip()
+    return f"{rows}\n\n{textwrap.fill(caption, 80)}".rstrip()
 
 
 def _picture(result: Any, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Different optimizers, or different hyperparameters, for different tensors."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
 from nnopt._base import nest
@@ -17,6 +17,7 @@ from nnopt._engine.schedules import product
 
 # These concern the whole gradient, so no part has a value of its own.
 _SHARED = ("clip_norm", "rescale_grad", "check_finite")
+WHOLE_SETTINGS = ("lr", "schedule", *_SHARED)  # a Partition does not hand these to its parts
 
 
 def _checked_parts(parts: Any) -> dict[str, Optimizer]:
@@ -103,7 +104,7 @@ class Partition(Optimizer):
                     values[f"{key}.{name}"] = value
                 if name not in values or (name == "weight_decay" and value):
                     values[name] = value
-        for name in given.keys() & self._fields.keys() - {"lr", "schedule", *_SHARED}:
+        for name in given.keys() & self._fields.keys() - {*WHOLE_SETTINGS}:
             owners = [key for key, part in parts.items() if name in part._fields]
             if owners and all(f"{key}.{name}" in given for key in owners):
                 raise InputError(
@@ -117,7 +118,7 @@ class Partition(Optimizer):
         for name in part._fields:
             if f"{key}.{name}" in given:
                 changes[name] = given[f"{key}.{name}"]
-            elif name in given and name not in ("lr", "schedule", *_SHARED):
+            elif name in given and name not in WHOLE_SETTINGS:
                 changes[name] = given[name]
         return part.replace(**changes)
 
@@ -144,17 +145,19 @@ class Partition(Optimizer):
             for key, part in self.parts.items()
         }
 
+    def _reaches(self, names: Collection[str], key: str, name: str) -> bool:
+        """Whether giving those settings of the Partition would set that one of that part."""
+        is_open = name not in WHOLE_SETTINGS and f"{key}.{name}" not in self._given
+        return f"{key}.{name}" in names or (is_open and name in names)
+
     def _swept(self, key: str, values: Mapping[str, Any]) -> dict[str, Any]:
         """From arrays of values for its own settings, those for the floats of a scaled part."""
         part, found = self._part(key, self._given), {}
         for name in part._floats:
-            if f"{key}.{name}" in values:
-                found[name] = values[f"{key}.{name}"]
-            elif name in values and name != "lr" and f"{key}.{name}" not in self._given:
-                found[name] = values[name]
+            if self._reaches(values, key, name):
+                found[name] = values.get(f"{key}.{name}", values.get(name))
         if "lr" in found or "lr" in values:
             found["lr"] = values.get("lr", self.lr) * found.get("lr", part.lr)
-        found.pop("clip_norm", None)  # the whole gradient is clipped before the part steps
         return found
 
     def _members(self) -> list[Optimizer]:
@@ -250,7 +253,7 @@ class Partition(Optimizer):
         return made
 
     def _whole_settings(self) -> dict[str, Any]:
-        return {name: v for name, v in self._given.items() if name in ("lr", "schedule", *_SHARED)}
+        return {name: v for name, v in self._given.items() if name in WHOLE_SETTINGS}
 
     @property
     def execution(self) -> Execution:

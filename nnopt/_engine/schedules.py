@@ -446,6 +446,14 @@ SCHEDULES: dict[str, type[Schedule]] = {
 }
 
 
+def has_fixed_end(schedule: Schedule) -> bool:
+    """Whether it is made for a run of one length."""
+    if isinstance(schedule, Sequence):
+        return any(map(has_fixed_end, schedule.schedules))
+    ends = isinstance(schedule, Cosine | LinearDecay | WarmupStableDecay | OneCycle)
+    return ends and schedule.per != "run"
+
+
 def is_built_in_schedule(schedule: Schedule | None) -> bool:
     """Whether it calls none of the user's code."""
     if isinstance(schedule, Sequence):

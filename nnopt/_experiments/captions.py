@@ -10,10 +10,22 @@ from nnopt._base.checks import Array
 from nnopt._engine.compiling import for_shape
 from nnopt._engine.conventions import CONVENTIONS, family
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.partition import Partition
+from nnopt._engine.rules import Muon
+from nnopt._experiments.baselines import is_network
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.trial import Bounds
+from nnopt._problems.batches import MOST_SCORED, Reader
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
+
+_TENSORS = {
+    "matrix": "hidden matrices",
+    "vector": "biases, norms and other vectors",
+    "embedding": "embeddings",
+    "output": "the output layer",
+    "*": "the rest",
+}
 
 
 def value_text(value: Any) -> str:
@@ -58,11 +70,45 @@ def data_text(problem: Problem, seed: str) -> str:
     count, size = problem._batches.count, problem._batches.size
     if problem._data is None:
         return ""
-    return (
-        f"batches of {size:,} from {count:,} samples, {seed}"
-        if size < count
-        else f"all {count:,} samples at every step"
-    )
+    text = f"batches of {size:,} from {count:,} samples, {seed}"
+    if size == count:
+        text = f"all {count:,} samples at every step"
+    if isinstance(problem._data, Reader) and count > MOST_SCORED:
+        text += f"; the training loss is on a fixed {MOST_SCORED:,} of them"
+    return text
+
+
+def seeds_vary_text(problem: Problem, has_own_start: bool, noise: float) -> str:
+    """The clause on what differs from seed to seed."""
+    start = "the initial weights" if problem._data is not None else "the start"
+    sources = {
+        start: has_own_start,
+        "the order of the batches": problem._batches.per_epoch > 1,
+        "dropout or other random draws": problem._is_random,
+        "the noise": noise,
+    }
+    varied = " and ".join(name for name, holds in sources.items() if holds)
+    text = f"the seeds vary {varied or 'what the optimizers draw at random'}"
+    return text if has_own_start else f"{text}, and not {start}"
+
+
+def _parts_text(opt: Optimizer, varied: Collection[str]) -> str:
+    """Which tensors get which optimizer, with the settings that are not the defaults."""
+    if not isinstance(opt, Partition):
+        return ""
+    texts: list[str] = []
+    for key, part in opt.parts.items():
+        tuned = [name for name in part._fields if opt._reaches(varied, key, name)]
+        own = {
+            "lr": f"lr × {part.lr:g}" if part.lr != 1 else "",
+            "weight_decay": f"weight decay {part.weight_decay or 0:g}",
+            "schedule": repr(part.schedule) if part.schedule else "",
+            "": _changed(part, ["weight_decay", *tuned]),
+        }
+        told = ", ".join(text for name, text in own.items() if text and name not in tuned)
+        tensors = _TENSORS.get(key, key) if texts or key != "*" else "all tensors"
+        texts.append(f"{part.name} on {tensors}" + (f" ({told})" if told else ""))
+    return " + ".join(texts)
 
 
 def on_vectors(problem: Problem | None, opt: Optimizer) -> bool:
@@ -100,6 +146,8 @@ def _clipping(opt: Optimizer) -> str:
 
 def _changed(opt: Optimizer, silent: Collection[str]) -> str:
     """The settings that differ from their convention's defaults and have no other clause."""
+    if isinstance(opt, Partition):  # its parts have a clause of their own
+        return setting_text("rescale_grad", opt.rescale_grad) if opt.rescale_grad != 1 else ""
     usual = {name: field.default for name, field in opt._fields.items()}
     usual |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
     usual |= dict.fromkeys(opt._without_default if isinstance(opt, ForeignOptimizer) else ())
@@ -128,8 +176,15 @@ def _arithmetic(
 ) -> list[str]:
     """Clauses on clipping, conventions and each changed setting, silent on `varied` and `told`."""
     limits = {"clip_norm", "clip_value"} & {*varied}
-    off = dict.fromkeys(limits | ({"weight_decay"} & {*varied}), 0.0)
+    off = dict.fromkeys(limits, 0.0)
     plain = {label: opt.replace(**off) if off else opt for label, opt in optimizers.items()}
+
+    def decay(opt: Optimizer) -> str:
+        is_told = "weight_decay" in varied or isinstance(opt, Partition)
+        return f"{opt.weight_decay:g}" if opt.weight_decay and not is_told else ""
+
+    def is_muon_alone(opt: Optimizer) -> bool:
+        return type(opt) is Muon and problem is not None and is_network(problem)
 
     def clause(form: str, value: Callable[[Optimizer], str], otherwise: str = "") -> str:
         return for_each({label: value(opt) for label, opt in plain.items()}, form, otherwise)
@@ -139,8 +194,13 @@ def _arithmetic(
 
     return [
         clause("gradients clipped to {}", _clipping, "" if limits else "no clipping"),
-        clause("schedule {}", lambda o: repr(o.schedule) if o.schedule else ""),
-        clause("weight decay {}", lambda o: f"{o.weight_decay:g}" if o.weight_decay else ""),
+        clause(
+            "schedule {}",
+            lambda o: repr(o.schedule) if o.schedule and "schedule" not in varied else "",
+        ),
+        clause("weight decay {}", decay),
+        *(f"{k} is {text}" for k, o in plain.items() if (text := _parts_text(o, varied))),
+        remark("Muon on every tensor, and not only on hidden matrices", is_muon_alone),
         clause("{}", lambda o: _changed(o, {*varied, *told})),
         remark(
             "lr scales the move", lambda o: isinstance(o, ForeignOptimizer) and not o._takes_rate
@@ -174,6 +234,7 @@ def caption(
     varied: Collection[str] = (),
     told: Collection[str] = (),
     closing: Iterable[str] = (),
+    has_batches: bool = False,
 ) -> str:
     """What all the labels share is said once, and the rest with the labels that it holds for.
 
@@ -183,10 +244,11 @@ def caption(
     def clause(form: str, texts: Iterable[str], otherwise: str = "") -> str:
         return for_each(dict(zip(setups, texts, strict=True)), form, otherwise)
 
+    has_batches = has_batches or (problem is not None and problem._is_seeded)
     optimizers, openings, noises, boxes, dtypes = zip(*setups.values(), strict=True)
     clauses = [clause("{}", texts) for texts in zip(*openings, strict=True)]
     if None not in noises:
-        clauses.append(clause("{}", noises, "no noise"))
+        clauses.append(clause("{}", noises, "" if has_batches else "no noise"))
     clauses.append(clause("kept inside {}", map(_box_text, boxes)))
     clauses.append(clause("{}", ("float32" if one == np.float32 else "" for one in dtypes)))
     clauses += _arithmetic(problem, dict(zip(setups, optimizers, strict=True)), varied, told)

@@ -4,7 +4,6 @@ Runs, sweeps, `train` and the course differ only in what they keep of it.
 """
 
 import functools
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -54,6 +53,8 @@ class Loop:
         self._noise = noise if np.any(noise) else None
         self._box = box and [device.put(end) for end in np.transpose(box).astype(x.dtype)]
         self._offset = steps_before_state  # the optimizer counts its epochs from there
+        # A loss may be computed in float64, and yet overflow in the run's own type.
+        self._largest = np.float64(np.finfo(getattr(x, "dtype", float)).max)
         self._order: tuple[int, Any] = -1, None
         self._draws: tuple[int, Any] = 0, ()
         self.value: Any = None
@@ -142,14 +143,14 @@ class Loop:
         x, g, earlier = self.x, self.g, self.diverged_at
         if self.device is CPU and earlier is None:  # one product clears nearly every step
             if x.ndim == 1:
-                total = sum(map(float, values), float(x.dot(g)) + float(self.value))
+                total = sum(map(abs, values), abs(float(x.dot(g))) + abs(float(self.value)))
             else:
-                total = sum(values, self.value + np.vecdot(x, g)).sum()
-            if math.isfinite(total):
+                total = sum(map(abs, values), abs(self.value) + abs(np.vecdot(x, g))).sum()
+            if total <= self._largest:
                 return True
         is_finite = np.isfinite(x).all(axis=-1) & np.isfinite(g).all(axis=-1)
         for value in (self.value, *values):
-            is_finite &= np.isfinite(value)
+            is_finite &= abs(value) <= self._largest
         found = np.where(is_finite, np.inf, step)
         self.diverged_at = found if earlier is None else np.minimum(earlier, found)
         return self.device is not CPU or bool((self.diverged_at > step).any())

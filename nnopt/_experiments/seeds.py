@@ -9,7 +9,7 @@ from nnopt._base.errors import InputError, InputTypeError
 from nnopt._experiments.noise import MAX_SEED
 
 _MOST = 1 << 26
-_FOR_TUNING = 3
+REPORTED_SEEDS, _FOR_TUNING = 5, 3
 
 
 def listed_seeds(name: str, given: Any, first: int = 0) -> tuple[int, ...]:
@@ -37,3 +37,9 @@ def seeds_text(seeds: Sequence[int]) -> str:
     if len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[0] + len(seeds))):
         return f"seeds {seeds[0]} to {seeds[-1]}"
     return f"{'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds))}"
+
+
+def chosen_text(chosen_on: Sequence[int], reported: Sequence[int]) -> str:
+    """For a caption: how tuning used the seeds."""
+    text = f"{'by the median ' if chosen_on[1:] else ''}on {seeds_text(chosen_on)}"
+    return f"{text}, which the results share" if {*chosen_on} & {*reported} else text

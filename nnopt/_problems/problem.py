@@ -238,6 +238,11 @@ class Problem:
         """Whether the seed matters, even with no noise."""
         return self._draw is not None or self._batches.per_epoch > 1 or self._is_random
 
+    @property
+    def _is_expensive(self) -> bool:
+        """Whether scoring all the data may outweigh the training, as for a PyTorch model."""
+        return isinstance(self._source, Source) and self._source.is_expensive
+
     def _start_for(self, seed: int = 0) -> Array:
         return self._vector(self._draw(seed)) if self._draw and seed else self._first
 
@@ -402,17 +407,17 @@ class Problem:
             return Execution("fused", "it is elementwise arithmetic")
         return Execution("array", self._loss().how)
 
-    def rate_for(self, optimizer: Any) -> float:
-        """A learning rate that makes a good first picture of an optimizer, class or name."""
+    def rate_for(self, optimizer: Any, steps: int = 500) -> float:
+        """A learning rate that gives an optimizer, class or name a good first run of `steps`."""
         from nnopt._experiments.tuning.first_rate import first_rate
 
-        return first_rate(self, optimizer)
+        return first_rate(self, optimizer, checks.whole("steps", steps))
 
-    def target_for(self, steps: int = 500) -> float:
-        """A loss that tuned Momentum and Adam both reach within three quarters of `steps`."""
+    def target_for(self, steps: int = 500, metric: str = "loss") -> float:
+        """A value that tuned Momentum and Adam both reach within three quarters of `steps`."""
         from nnopt._experiments.tuning.targets import own_target
 
-        return own_target(self, steps)
+        return own_target(self, steps, metric)
 
     def __repr__(self) -> str:
         return f"<Problem {self._name!r} of {counted(self.size, 'variable')}>"

@@ -10,6 +10,7 @@ import pytest
 
 import nnopt
 from nnopt import problems
+from nnopt._engine.batched_step import BatchedState
 from nnopt._experiments.sweeps import eager
 from nnopt._problems.networks.quick_tanh import quick_tanh
 from nnopt.schedules import Cosine, StepDecay
@@ -168,14 +169,19 @@ def test_the_quick_tanh_is_within_six_units_in_the_last_place():
 
 def test_what_is_not_traced_goes_one_by_one():
     assert_runs_agree(
-        nnopt.sweep(PROBLEMS["tanh"], nnopt.Muon(), over={"lr": [0.01, 0.1]}, steps=5), 0
+        nnopt.sweep(PROBLEMS["tanh"], nnopt.Backtracking(), over={"lr": [0.01, 0.1]}, steps=5), 0
     )
+
+
+def test_rules_with_matrix_algebra_share_the_batched_gradients(only_stacks):
+    for opt in nnopt.Muon(), nnopt.Shampoo():
+        assert_runs_agree(nnopt.sweep(PROBLEMS["tanh"], opt, over={"lr": [0.01, 0.1]}, steps=5))
 
 
 def test_ctrl_c_stops_every_thread(monkeypatch, limit):
     limit(thread_bytes=1)
     limit(batch_compiles_from=np.inf)
-    taken, step = [], eager.BatchedState.step
+    taken, step = [], BatchedState.step
 
     def counted(state, t, *rest):
         taken.append(t)
@@ -183,7 +189,7 @@ def test_ctrl_c_stops_every_thread(monkeypatch, limit):
             _thread.interrupt_main()
         step(state, t, *rest)
 
-    monkeypatch.setattr(eager.BatchedState, "step", counted)
+    monkeypatch.setattr(BatchedState, "step", counted)
     with pytest.raises(KeyboardInterrupt):
         nnopt.sweep(PROBLEMS["tanh"], nnopt.SGD(), over={"lr": [0.1, 0.2]}, steps=100_000)
     count = len(taken)

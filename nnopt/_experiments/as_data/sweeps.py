@@ -10,6 +10,7 @@ from nnopt._base.checks import Array
 from nnopt._base.codec import Codec, require_shape
 from nnopt._base.errors import FormatError
 from nnopt._experiments.as_data.runs import race_data, with_repeats
+from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.sweeps.study_file import StudyFile
 from nnopt._experiments.tuning.protocols import Protocols
@@ -36,6 +37,7 @@ def _unpacked(columns: Mapping[str, Any]) -> dict[str, Array]:
 def _sweep_data(sweep: Sweep) -> dict[str, Any]:
     # With the minima, basins need no code of the surface.
     extra = {"over": _packed(sweep.over), "minima": np.reshape(sweep.minima, (-1, 3))}
+    extra["target"] = sweep.target
     return {"surface": sweep.problem} | {name: getattr(sweep, name) for name in _SWEEP} | extra
 
 
@@ -44,6 +46,9 @@ def _sweep_from(data: dict[str, Any], _: Any) -> Sweep:
         data["surface"], **{name: data[name] for name in _SWEEP}, over=_unpacked(data["over"])
     )
     vars(sweep)["minima"] = tuple(Minimum(*row) for row in data["minima"].tolist())
+    sweep.target = data.get(
+        "target", (sweep.minima[0].loss if sweep.minima else 0) + sweep.tolerance
+    )
     shape, marks = (*map(len, sweep.over.values()), *sweep.starts.shape[:-1]), len(sweep.record)
     tracked = () if sweep.best_loss is None else (sweep.best_loss, sweep.steps_to_tolerance)
     require_shape("sweep", shape, sweep.loss, sweep.diverged_at, *tracked)
@@ -60,6 +65,7 @@ def _tuned_data(race: TunedRace) -> dict[str, Any]:
         "on_edge": race.on_edge,
         "search": race._search,
         "by_seed": race._by_seed,
+        "chosen": race._chosen,
     }
 
 
@@ -72,6 +78,11 @@ def _tuned_from(data: dict[str, Any], _: Any) -> TunedRace:
         require_shape("tuned race", [*columns.values()][-1].shape, *columns.values())
     race._by_seed = data.get("by_seed", {})
     with_repeats(race, data)
+    results = 1 if race._goal.target is None else 2  # in an older file, the rest are settings
+    race._chosen = data.get("chosen") or {
+        label: {name: race[label].optimizer.settings[name] for name in [*columns][:-results]}
+        for label, columns in trials.items()
+    }
     return race
 
 
@@ -93,7 +104,9 @@ def _tournament_from(data: dict[str, Any], _: Any) -> Tournament:
     loss, on_edge, chosen = data["loss"], data["on_edge"], data["chosen"]
     shape = math.prod(levels.shape), len(field)
     require_shape("tournament", shape, loss, on_edge, chosen)
-    workloads = [Workload(**one) for one in data.get("workloads", ())]
+    workloads = [
+        Workload(**one | {"goal": Goal(*one.get("goal", ()))}) for one in data.get("workloads", ())
+    ]
     for one in workloads:
         require_shape(
             "tournament", (levels.shape[-1], len(field), len(one.steps)), one.loss, one.evaluations

@@ -37,7 +37,7 @@ def scored_steps(trial: Trial, first: int) -> Collection[int]:
     if batches.per_epoch == 1 or problem.size <= 2 or batches.count * problem.size <= _CHEAP:
         return range(first, trial.steps + 1)
     rows = _SCORED_ROWS
-    if getattr(problem._source, "is_expensive", False):  # let scoring cost no more than training
+    if problem._is_expensive:  # let scoring cost no more than training
         rows = min(max(3 * trial.steps * batches.size // scored_samples(problem), 10), rows)
     spread = range(0, trial.steps, -(-trial.steps // rows) or 1)
     return dict.fromkeys([first, *(step for step in spread if step > first), trial.steps])

@@ -1,19 +1,20 @@
 """Turn whatever names an optimizer into one, and give each entrant a label of its own."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import distinct
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import CLASSIC, rule_named
+from nnopt._engine.rules import CLASSIC, Muon, rule_named
+from nnopt._experiments.baselines import as_in_papers, is_network
 from nnopt._experiments.captions import on_vectors, setting_text
 from nnopt._problems.problem import Problem
 
 
-def as_optimizer(thing: Any, problem: Problem | None = None) -> Optimizer:
-    """A fresh optimizer. A class or a name gets the rate that suits `problem`."""
+def untuned(thing: Any, problems: Iterable[Problem] = ()) -> Optimizer:
+    """A fresh optimizer. On a network, the class or the name Muon means what papers mean by it."""
     if isinstance(thing, Optimizer):
         return thing.replace()
     cls = rule_named(thing) if isinstance(thing, str) else thing
@@ -24,8 +25,16 @@ def as_optimizer(thing: Any, problem: Problem | None = None) -> Optimizer:
         raise InputTypeError(
             f"Give an nnopt optimizer, its class or its name, not {thing!r}.{hint}"
         )
-    made: Optimizer = cls() if problem is None else cls(lr=problem.rate_for(cls))
-    return made
+    made: Optimizer = cls()
+    return as_in_papers(made) if cls is Muon and any(map(is_network, problems)) else made
+
+
+def as_optimizer(thing: Any, problem: Problem | None = None, steps: int = 500) -> Optimizer:
+    """The same. A class or a name gets the learning rate that suits that run on `problem`."""
+    if problem is None or isinstance(thing, Optimizer):
+        return untuned(thing)
+    made = untuned(thing, [problem])
+    return made.replace(lr=problem.rate_for(made, steps))
 
 
 def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) -> list[str]:
@@ -48,7 +57,7 @@ def labels_for(optimizers: Sequence[Optimizer], varied: Collection[str] = ()) ->
 
 
 def entrants(
-    optimizers: Any, problem: Problem | None = None, varied: Collection[str] = ()
+    optimizers: Any, make: Callable[[Any], Optimizer], varied: Collection[str] = ()
 ) -> dict[str, Optimizer]:
     """Fresh optimizers by label, from one, a list, a dict by label, or None for the usual seven."""
     if optimizers is None:
@@ -56,7 +65,7 @@ def entrants(
     elif isinstance(optimizers, str | type | Optimizer) or not isinstance(optimizers, Iterable):
         optimizers = [optimizers]
     named = isinstance(optimizers, Mapping)
-    made = [as_optimizer(one, problem) for one in (optimizers.values() if named else optimizers)]
+    made = [make(one) for one in (optimizers.values() if named else optimizers)]
     if not made:
         raise InputError("There are no optimizers to compare.")
     labels = distinct(map(str, optimizers)) if named else labels_for(made, varied)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
@@ -16,9 +16,9 @@ from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import captions
 from nnopt._experiments.compiled.one_run import LONG_RUN
-from nnopt._experiments.runs.entrants import entrants, warn_of_vectors
+from nnopt._experiments.runs.entrants import as_optimizer, entrants, warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
-from nnopt._experiments.runs.ranking import race_table
+from nnopt._experiments.runs.ranking import by_mean, race_table
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.runs.tidy import race_columns
@@ -57,7 +57,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
     @property
     def _seeds(self) -> list[int]:
         """Empty unless there are several."""
-        seeds = [one.seed for one in self.repeats[self.labels[0]]]
+        seeds = [one.seed for one in self.repeats[self._runs[0].label]]
         return seeds if seeds[1:] else []
 
     @overload
@@ -94,12 +94,24 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         return tuple(one.label for one in self._runs)
 
     def ranking(self) -> list[Run]:
-        """The runs by final loss, or by what was tuned for. The first to diverge comes last."""
-        return sorted(self._runs, key=self._goal.key)
+        """The runs by final loss, or by what tuning reports. The first to diverge comes last.
+
+        With seeds, the order is by how many of them failed, and then by the mean.
+        """
+        return sorted(self._runs, key=self._key)
+
+    def _key(self, run: Run) -> tuple[float, ...]:
+        if not (group := self.repeats[run.label])[1:]:
+            return self._goal.key(run)
+        keys = np.array([self._goal.key(one) for one in group])
+        return *(part for scores in keys.T[:-1] for part in by_mean(scores)), keys[:, -1].mean()
 
     @property
     def caption(self) -> str:
         """The protocol, in a sentence fit to stand under a figure."""
+        return self._protocol(())
+
+    def _protocol(self, tuned: Collection[str]) -> str:
         problem, closing = self.problem, []
         spent = {
             one.label: f"{one._costs[-1, 1] / one._costs[-1, 0]:.3g}"
@@ -115,11 +127,14 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
                 for group in self.repeats.values()
                 for one in group
             )
-            closing.append(
-                f"all {count} seeds give the same runs" if same else f"the median run of {count}"
-            )
+            first, *others = self.repeats[self._runs[0].label]
+            has_own_start = any((one._points[0] != first._points[0]).any() for one in others)
+            varied = captions.seeds_vary_text(problem, has_own_start, first.noise)
+            closing.append(f"all {count} seeds give the same runs" if same else varied)
         setups = {one.label: self._setup(one) for one in self._runs}
-        return captions.caption(captions.problem_text(problem), problem, setups, (), ["f"], closing)
+        return captions.caption(
+            captions.problem_text(problem), problem, setups, tuned, ["f"], closing
+        )
 
     def _setup(self, run: Run) -> captions.Setup:
         problem, seeds = run.problem, seeds_text(self._seeds or [run.seed])
@@ -128,7 +143,7 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         clauses = [
             f"{run.steps} steps from {captions.start_text(problem, start)}",
             captions.data_text(problem, seeds),
-            seeds if problem._draw and problem._batches.per_epoch == 1 else "",
+            seeds if problem._is_seeded and problem._batches.per_epoch == 1 else "",
         ]
         noise = f"noise {run.noise:g}, {seeds}" if run.noise else ""
         return captions.Setup(run.optimizer, clauses, noise, run.box, run.path.dtype)
@@ -136,8 +151,8 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
     def table(self) -> Table:
         """The ranking. Runs that end alike share a rank.
 
-        With seeds, it adds the best and the worst of what is ranked by, and the entrants that a
-        paired t-test at 5% does not tell apart.
+        With seeds, it gives means with their standard errors, and the optimizers that are not
+        significantly different, by paired t-tests at 5% with Holm's correction.
         """
         return race_table(self)
 
@@ -173,7 +188,8 @@ def compare(
     """
     problem = as_problem(problem, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
-    field, seeds = entrants(optimizers, problem), race_seeds(seeds, shared.seed)
+    field = entrants(optimizers, lambda one: as_optimizer(one, problem, shared.steps))
+    seeds = race_seeds(seeds, shared.seed)
     require_room(problem, [*field.values()] * len(seeds), shared.steps)
     warn_of_vectors(problem, field.values())
 

@@ -57,7 +57,8 @@ class Run(HasColumns):
     _parent: "Run | None" = None
     _born: int = 0  # the step at which the optimizer's state was fresh
     metrics: Mapping[str, Array] = field(default_factory=dict)
-    """Whichever of "accuracy", "validation_loss" and "validation_accuracy" apply, like `loss`."""
+    """Like `loss`: the "accuracy" and the problem's own metrics, and each of these and the loss
+    on the held-out data, such as "validation_loss" and "test_accuracy"."""
     _costs: Array | None = None
     _scored: Array | None = None
     _recorder: Recorder | None = None
@@ -123,7 +124,7 @@ class Run(HasColumns):
     def loss_steps(self) -> Array:
         """The step of each row of `loss`, `metrics`, `evaluations` and `seconds`.
 
-        That is every step, unless batches are drawn from so much data that about 100 must do.
+        That is every step, unless batches are drawn from so much data that at most 100 must do.
         """
         return np.arange(self.steps + 1) if self._scored is None else self._scored
 
@@ -203,7 +204,7 @@ class Run(HasColumns):
         while past._parent and past.forked_at and at < past.forked_at:
             past = past._parent
         old = past.optimizer
-        new = as_optimizer(old if optimizer is None else optimizer, self.problem)
+        new = as_optimizer(old if optimizer is None else optimizer, self.problem, steps)
         new = new.replace(**settings)._for_run(steps)
         goes_on = not checks.flag("reset", reset) and type(new) is type(old)
         for name in MEANING:
@@ -270,8 +271,7 @@ def run(
            [0.25, 0.25]])
     """
     problem = as_problem(problem, start)._frozen()
-    trial = Trial.of(
-        problem, as_optimizer(optimizer, problem), start, steps, noise, seed, box, dtype
-    )
+    trial = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
+    trial = trial._replace(optimizer=as_optimizer(optimizer, problem, trial.steps))
     warn_of_vectors(problem, [trial.optimizer])
     return run_of(trial, label)

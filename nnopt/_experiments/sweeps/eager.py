@@ -44,9 +44,8 @@ def ends_of(
     """Take the steps, and keep what is `wanted` of each run."""
     last, device, runs = trial.steps, loop.device, loop.x.shape[:-1]
     scored = set(wanted.marks)
-    if wanted.target is not None:  # look everywhere, unless scoring outweighs the steps
-        everywhere = scored_steps(trial, 0)
-        scored |= {*everywhere} if isinstance(everywhere, range) else {0}
+    if wanted.target is not None:  # look wherever a single run does
+        scored.update(scored_steps(trial, 0))
     seen, points, spent = {}, [], []
     scores: Mapping[str, Any] = {}
     for step in loop.points(0, last):

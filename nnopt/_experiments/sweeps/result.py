@@ -84,7 +84,7 @@ class Sweep(HasColumns):
     best_loss: Any
     """The lowest loss on the way. None with `track=False`."""
     steps_to_tolerance: Any
-    """The first step within `tolerance` of the lowest minimum's loss, or -1. None likewise."""
+    """The first step at which the loss is at most `target`, or -1. None likewise."""
     diverged_at: Array
     """The first step with a value that is not finite, or -1."""
     path: Array
@@ -92,6 +92,8 @@ class Sweep(HasColumns):
     path_loss: Array
     """The losses at the steps of `record`."""
     _graph: Graph | None = None  # of a user's rule, as the sweep began
+    target: float | None = None
+    """The loss at which a run has arrived. None if none was given, and no minimum is known."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -202,6 +204,8 @@ class Sweep(HasColumns):
         results |= {u: self.final[..., i] for i, u in enumerate(axes)}
         names = ["loss", "best_loss", "steps_to_tolerance", "diverged_at"]
         for name in [*names, "basin"] if axes else names:
+            if name == "steps_to_tolerance" and self.target is None:
+                continue
             if (values := getattr(self, name)) is not None:
                 results[name] = values
         table = {
@@ -271,7 +275,7 @@ class Sweep(HasColumns):
 def summary_of(sweep: Sweep) -> str:
     """How many runs there are, and how many arrived and diverged."""
     parts = [f"{sweep.diverged.sum():,} diverged"]
-    if sweep.steps_to_tolerance is not None:
+    if sweep.steps_to_tolerance is not None and sweep.target is not None:
         arrived = (sweep.steps_to_tolerance >= 0).sum()
-        parts.insert(0, f"{arrived:,} came within {sweep.tolerance:g} of the lowest loss")
+        parts.insert(0, f"{arrived:,} reached a loss of {sweep.target:.6g}")
     return f"{counted(sweep.loss.size, 'run')}: {', '.join(parts)}"

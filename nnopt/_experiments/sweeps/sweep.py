@@ -10,7 +10,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
-from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
+from nnopt._experiments.runs.entrants import as_optimizer, untuned, warn_of_vectors
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.sweeps.grid import SEED, START
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
@@ -57,6 +57,7 @@ def sweep(
     noise: float = 0.0,
     seed: Any = 0,
     tolerance: float = 1e-3,
+    target: float | None = None,
     record: Any = None,
     track: bool = True,
     box: Box | bool | None = None,
@@ -66,15 +67,40 @@ def sweep(
     progress: bool = True,
     checkpoint: Any = None,
 ) -> Sweep:
-    """Run `optimizer` from every start, with every combination of the values in `over`.
+    """Run an optimizer from every start, with every combination of the values in `over`.
 
-    `starts` is a point, an array of points, or n for n × n points across a surface. `over` maps
-    settings, "noise" or "seed" to their values. An array as `seed` gives each start its own.
-    `record` lists steps at which to keep the points too. A run has arrived once its loss is within
-    `tolerance` of the lowest known minimum, or of 0. With `track=False` a sweep is faster, and
-    keeps neither that nor the best loss. `executor` is any from `concurrent.futures`.
-    `checkpoint` names a file for the finished runs, from which the same call goes on later.
+    Parameters
+    ----------
+    problem, optimizer, steps, noise, box, dtype
+        As for `run`.
+    starts : point, array of points, or int, optional
+        A number n stands for n × n points across a surface.
+    over : dict, optional
+        A list of values for each of some hyperparameters, "noise" or "seed".
+    seed : int or array
+        An array gives each start its own.
+    tolerance, target : float
+        A run has arrived once its loss is at most `target`. By default that is `tolerance` above
+        the lowest known minimum. With no target and no known minimum, no run arrives.
+    record : list of int, optional
+        Steps at which to keep the points and the losses too.
+    track : bool
+        False is faster, and keeps neither the arrival nor the best loss.
+    device : str
+        "cpu", "cuda", or "auto" for whichever should be faster.
+    executor : optional
+        Any from `concurrent.futures`, or a Dask client.
+    progress : bool
+        Whether a progress bar appears after a second.
+    checkpoint : path, optional
+        A file for the finished runs, from which the same call goes on later.
 
+    Returns
+    -------
+    Sweep
+
+    Examples
+    --------
     >>> from nnopt import SGD
     >>> grid = sweep("(x² + y²)/2", SGD(), [(1, 0), (0, 2)], {"lr": [0.5, 1.0]}, steps=1)
     >>> grid.loss
@@ -82,7 +108,11 @@ def sweep(
            [0.   , 0.   ]])
     """
     problem = problem_for_starts(problem, starts)._frozen()
-    trial = Trial.of(problem, as_optimizer(optimizer, problem), None, steps, noise, 0, box, dtype)
+    trial = Trial.of(problem, None, None, steps, noise, 0, box, dtype)
+    if isinstance(over, Mapping) and "lr" in over:
+        trial = trial._replace(optimizer=untuned(optimizer, [problem]))
+    else:
+        trial = trial._replace(optimizer=as_optimizer(optimizer, problem, trial.steps))
     _, optimizer, steps, noise, _, walls, *_ = trial
     tolerance, recorded = checks.number("tolerance", tolerance, 0), _checked_record(record, steps)
     warn_of_vectors(problem, [optimizer])
@@ -105,8 +135,13 @@ def sweep(
     )
 
     trial = trial._replace(seed=0 if seeds.ndim else int(seeds))
-    target = (lowest_loss(problem) or 0.0) + tolerance if checks.flag("track", track) else None
-    wanted = OutcomeSpec(tuple(sorted({*recorded, steps})), target, problem.size)
+    if target is not None:
+        target = checks.number("target", target)
+    elif checks.flag("track", track) and (lowest := lowest_loss(problem)) is not None:
+        target = lowest + tolerance
+    aim = -math.inf if target is None else target  # with nothing to aim for, no run arrives
+    marks = tuple(sorted({*recorded, steps}))
+    wanted = OutcomeSpec(marks, aim if checks.flag("track", track) else None, problem.size)
     shape = (*map(len, given.values()), *points.shape[:-1])
     graph = rule_graph(trial)
     study = Study(device, executor, progress, checkpoint)
@@ -133,4 +168,5 @@ def sweep(
         path[..., : len(recorded), :],
         losses[..., : len(recorded)],
         graph,
+        target,
     )

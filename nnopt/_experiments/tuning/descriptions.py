@@ -6,7 +6,10 @@ import numpy as np
 
 from nnopt._base.words import counted
 from nnopt._experiments import captions
-from nnopt._experiments.seeds import seeds_text
+from nnopt._experiments.baselines import is_network
+from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.runs.ranking import heading
+from nnopt._experiments.seeds import chosen_text, seeds_text
 from nnopt._experiments.tuning.protocols import Contest
 
 if TYPE_CHECKING:
@@ -14,12 +17,12 @@ if TYPE_CHECKING:
 
 
 def protocol_text(result: "Tournament", brief: bool = False) -> str:
-    """If `brief`, without the problems' names and batches."""
+    """If `brief`, without the names and batches of several problems."""
     levels = result._levels
     varied = {name for axis in result._trials.values() for name in axis}
     varied |= {"clip_norm"} if any(limit is not None for limit in levels.clip_norms) else set()
     subject, clauses = "On each problem", [levels.steps_text()]
-    if not brief:
+    if not brief or len(levels.surfaces) == 1:
         subject = ", ".join(dict.fromkeys(contest.problem for contest in result.contests))
         clauses.append(levels.data_text())
     if any(levels.rotations):
@@ -32,15 +35,38 @@ def protocol_text(result: "Tournament", brief: bool = False) -> str:
         label: captions.Setup(opt, clauses, noise, None, result.loss.dtype)
         for label, opt in result.optimizers.items()
     }
-    score = "median final loss over the seeds" if len(levels.seeds) > 1 else "final loss"
-    reported = ""
-    if levels.tuning_seeds:
-        score = f"median final loss on {seeds_text(levels.tuning_seeds)}"
-        reported = f" Reported on {seeds_text(levels.seeds)}."
-    return (
-        f"{captions.caption(subject, levels.surfaces[0], setups, varied)} Tuned for the {score} of "
-        f"each protocol with {result._search}.{reported} Losses within {result.tolerance:g} tie."
-    )
+    problems, has_batches = levels.surfaces, any(one._is_seeded for one in levels.surfaces)
+    names = {name: i for i, name in enumerate(one.name for one in problems)}
+    closing = []
+    if len(levels.seeds) > 1:
+        own_start = not levels.starts.size
+        varies = {
+            name: captions.seeds_vary_text(
+                problems[i], own_start and bool(problems[i]._draw), levels.noise
+            )
+            for name, i in names.items()
+        }
+        if len({*varies.values()}) == 1:
+            closing.append(captions.for_each(varies, "{}"))
+        else:
+            closing.append("the seeds vary any batches, and any start that a problem draws")
+    shown = max(problems, key=is_network)
+    text = captions.caption(subject, shown, setups, varied, (), closing, has_batches)
+    ties = "" if result.tolerance is None else f" Results within {result.tolerance:g} tie."
+    return f"{text} {_tuning_text(result)}{ties}"
+
+
+def _tuning_text(result: "Tournament") -> str:
+    levels, goals = result._levels, [one.goal for one in result._workloads] or [Goal()]
+    chosen_by = " or else the ".join(sorted({goal.text for goal in goals}, reverse=True))
+    text = f"Tuned for the {chosen_by} of each protocol with {result._search}"
+    if levels.tuning_seeds or levels.seeds[1:]:
+        text += f", {chosen_text(levels.tuning_seeds or levels.seeds, levels.seeds)}"
+        text += f". Reported on {seeds_text(levels.seeds)}"
+    if tested := {goal.reported for goal in goals if goal.reported}:
+        where = "" if all(goal.reported for goal in goals) else " where there is one"
+        text += f". Ranked by the {heading(tested.pop())}{where}"
+    return text + "."
 
 
 def factors_of(result: "Tournament") -> dict[str, list[Any]]:

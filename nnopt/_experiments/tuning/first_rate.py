@@ -8,7 +8,7 @@ import numpy as np
 from nnopt._base.checks import Array, Box
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
-from nnopt._experiments.runs.entrants import as_optimizer
+from nnopt._experiments.runs.entrants import untuned
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
@@ -18,6 +18,8 @@ from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
 
 _TIE = 1e-3  # of the best drop in the loss; a picture does not show smaller differences
+_TABLE_STEPS = 500  # for which the built-in surfaces list their learning rates
+_MOST_PICTURE_STEPS = 10_000
 
 
 def _drops(trial: Trial, rates: Sequence[float], picture: Box | None) -> Array:
@@ -27,11 +29,13 @@ def _drops(trial: Trial, rates: Sequence[float], picture: Box | None) -> Array:
     """
     last = trial.steps
     if picture:
-        wanted = OutcomeSpec(tuple(range(last + 1)), width=trial.problem.size)
+        marks = {*range(min(last, _TABLE_STEPS)), *range(0, last, last // _TABLE_STEPS or 1)}
     else:
-        wanted = OutcomeSpec((0, 1, 2, last // 2, 3 * last // 4, last - 1, last))
+        marks = {0, 1, 2, 3 * last // 4, last - 1}
+    width = trial.problem.size if picture else 0
+    wanted = OutcomeSpec(tuple(sorted({*marks, last // 2, last})), width=width)
     tuning = Tuning(trial, {"lr": np.array(rates)}, (trial.seed,), own_start(trial), wanted)
-    (tried,) = try_all(Study("cpu", None, False), [tuning])
+    (tried,) = try_all(Study("cpu", None, True), [tuning], "finding a learning rate")
     losses = tried.losses[:, 0, 0]
     drops = losses[:, 0] - losses[:, wanted.marks.index(last // 2) :].max(axis=1)
     works = drops >= 0  # not after divergence, which gives NaN
@@ -49,11 +53,10 @@ def _round_rates(digits: Sequence[int], low: int, high: int) -> list[float]:
     return [float(f"{digit}e{power}") for power in range(low, high + 1) for digit in digits]
 
 
-def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
+def _swept_rate(problem: Problem, optimizer: Optimizer, steps: int) -> float:
     is_drawn = isinstance(problem, Surface) or problem._fused_form()
     plane = plane_of(problem) if is_drawn else None
     picture = plane.domain if plane else None
-    steps = 500 if picture else 200 if problem._data is None else 100
     trial = Trial.of(problem._frozen(), optimizer, None, steps, 0, 0, None, np.float64)
     drops: dict[float, float] = {}
 
@@ -84,12 +87,17 @@ def _swept_rate(problem: Problem, optimizer: Optimizer) -> float:
     return chosen()
 
 
-def first_rate(problem: Problem, thing: Any) -> float:
-    """From the table for built-in pairs, and from a sweep, made once, for the rest."""
-    optimizer = as_optimizer(thing)
-    known = problem._rates if isinstance(problem, Surface) else {}
+def first_rate(problem: Problem, thing: Any, steps: int) -> float:
+    """From the table for built-in pairs, and otherwise from a sweep, which is made once.
+
+    The sweep's runs are as long as the one to come, so its cost is in proportion.
+    """
+    optimizer, steps = untuned(thing, [problem]), max(steps, 2)
+    if problem._fused_form():  # then a run is cheap, and a short one shows the start of a picture
+        steps = min(max(steps, _TABLE_STEPS), _MOST_PICTURE_STEPS)
+    known = problem._rates if isinstance(problem, Surface) and steps <= _TABLE_STEPS else {}
     if is_built_in(type(optimizer)) and optimizer.name in known:
         return known[optimizer.name]
-    key = type(optimizer), repr(optimizer.replace(lr=1))
-    rate: float = problem._remembered(key, lambda: _swept_rate(problem, optimizer))
+    key = type(optimizer), repr(optimizer.replace(lr=1)), steps
+    rate: float = problem._remembered(key, lambda: _swept_rate(problem, optimizer, steps))
     return rate

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nnopt._experiments.hyperparameters import values_of, with_values
 from nnopt._experiments.runs.run import run_of
 from nnopt._experiments.tuning.tuner import Tried, best_first
 
@@ -16,12 +17,12 @@ def _moves(name: str, tried: Tried) -> bool:
     best = tried.tuning.one(int(best_first(tried.losses[:, 0, 0, -1])[0]))
     values = tried.tuning.configurations[name]
     ends = values.tolist() if values.dtype.kind == "O" else np.unique(values)[[0, -1]].tolist()
-    own = best.optimizer.settings[name]
+    own = values_of(best.optimizer)[name]
     ends = [end for i, end in enumerate(ends) if end != own and end not in ends[:i]]
     for steps in sorted({min(_GLANCE, best.steps), best.steps}):
         path = run_of(best._replace(steps=steps)).path
         for end in ends:
-            other = best._replace(steps=steps, optimizer=best.optimizer.replace(**{name: end}))
+            other = best._replace(steps=steps, optimizer=with_values(best.optimizer, {name: end}))
             if not np.array_equal(path, run_of(other).path, equal_nan=True):
                 return True
     return False

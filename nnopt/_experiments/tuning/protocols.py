@@ -1,19 +1,21 @@
 """The factors of a tournament. Every combination of their levels is one contest."""
 
+import copy
+import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Array
-from nnopt._base.errors import InputError
+from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import counted, distinct
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import captions
-from nnopt._experiments.seeds import fresh_seeds, listed_seeds
+from nnopt._experiments.seeds import REPORTED_SEEDS, fresh_seeds, listed_seeds
 from nnopt._experiments.sweeps import grid
 from nnopt._experiments.trial import checked_steps
 from nnopt._problems.problem import Problem
@@ -21,7 +23,6 @@ from nnopt._problems.reading import problem_for_starts
 from nnopt._problems.surfaces.surface import Surface
 
 STARTS, ROTATIONS = checks.Default(3), (0, 45)
-_SEEDS_UNDER_NOISE = 5
 # Steps of 1/p and 1/p², for the plastic number p, cover a square evenly however many are taken.
 _STRIDE = np.array([0.7548776662466927, 0.5698402909980532])
 
@@ -57,6 +58,29 @@ def _starts(given: Any, surface: Problem) -> Array:
     return np.vstack([surface.start, np.round(low + shares * (high - low), digits)])
 
 
+def _made_across(make: Any, across: Any, starts: Any) -> tuple[list[Problem], dict[str, list[Any]]]:
+    """A problem for each combination of the values, and the values of each."""
+    if not (isinstance(across, Mapping) and across and callable(make)) or isinstance(make, Problem):
+        raise InputTypeError(
+            "across goes with a function that makes the problem, as in "
+            'tournament(make_problem, optimizers, across={"width": [16, 32, 64]}).'
+        )
+    if "steps" in across:
+        raise InputError("Give the horizons as steps=[...], beside across.")
+    lists = [_levels(f"across[{name!r}]", values, _plain) for name, values in across.items()]
+    rows = [dict(zip(across, values, strict=True)) for values in itertools.product(*lists)]
+    problems = []
+    for row in rows:
+        problem = copy.copy(problem_for_starts(make(**row), starts))
+        problem._name += f", {', '.join(captions.setting_text(*item) for item in row.items())}"
+        problems.append(problem)
+    return problems, {name: [row[name] for row in rows] for name in across}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
 class Protocols(NamedTuple):
     """The levels of each factor, in the order of `Contest`'s fields."""
 
@@ -68,21 +92,24 @@ class Protocols(NamedTuple):
     seeds: tuple[int, ...]
     noise: float
     tuning_seeds: tuple[int, ...] = ()  # if they are not the `seeds`
+    across: Mapping[str, list[Any]] = {}  # by keyword, the value with which each problem was made
 
     @classmethod
     def of(
         cls,
         surfaces: Any,
+        across: Any,
         starts: Any,
         steps: Any,
         rotations: Any,
         clip_norms: Any,
-        seeds: Any,
         noise: Any,
-        tuning_seeds: Any,
     ) -> "Protocols":
-        """From the arguments of `nnopt.tournament`."""
-        if isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
+        """From the arguments of `nnopt.tournament`, so far with one seed."""
+        keywords: dict[str, list[Any]] = {}
+        if across is not None:
+            surfaces, keywords = _made_across(surfaces, across, starts)
+        elif isinstance(surfaces, str) or not isinstance(surfaces, Iterable):
             surfaces = [surfaces]
         listed = grid.listed("surfaces", surfaces)
         grounds = tuple(problem_for_starts(one, starts)._frozen() for one in listed)
@@ -97,14 +124,6 @@ class Protocols(NamedTuple):
                         f"{other.name} has no domain to spread starts over. List them."
                     )
                 points = np.empty((len(grounds), 1, 0))
-        noise = checks.number("noise", noise, 0)
-        is_random = noise or any(one._is_seeded for one in grounds)
-        if seeds is None:
-            seeds = _SEEDS_UNDER_NOISE if is_random else 1
-        seeds = listed_seeds("seeds", seeds)
-        if len(seeds) > 1 and not is_random:
-            raise InputError("Without noise all seeds give the same run. Set noise, or drop seeds.")
-        has_problems = not all(isinstance(one, Surface) for one in grounds)
         return cls(
             grounds,
             np.array([_starts(starts, one) for one in grounds]) if points is None else points,
@@ -115,12 +134,22 @@ class Protocols(NamedTuple):
                 clip_norms,
                 lambda limit: None if limit is None else checks.number("clip_norm", limit, 0),
             ),
-            seeds,
-            noise,
-            fresh_seeds(tuning_seeds, seeds)
-            if is_random and (tuning_seeds is not None or has_problems)
-            else (),
+            (0,),
+            checks.number("noise", noise, 0),
+            (),
+            keywords,
         )
+
+    def with_seeds(self, seeds: Any, tuning_seeds: Any, optimizers_may_draw: bool) -> "Protocols":
+        """Wherever there is randomness, the seeds to tune on are not those to report on."""
+        is_random = self.noise or any(one._is_seeded for one in self.surfaces)
+        if seeds is None:
+            seeds = REPORTED_SEEDS if is_random else 1
+        seeds = listed_seeds("seeds", seeds)
+        if seeds[1:] and not (is_random or optimizers_may_draw):
+            raise InputError("Without noise all seeds give the same run. Set noise, or drop seeds.")
+        chosen_on = fresh_seeds(tuning_seeds, seeds) if is_random or seeds[1:] else ()
+        return self._replace(seeds=seeds, tuning_seeds=chosen_on)
 
     @property
     def shape(self) -> tuple[int, ...]:

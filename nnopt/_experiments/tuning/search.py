@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,11 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
 from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.settings import Setting
 from nnopt._engine.spellings import unknown_setting
 from nnopt._experiments import captions
-from nnopt._experiments.runs.entrants import entrants
+from nnopt._experiments.hyperparameters import fields_of
+from nnopt._experiments.runs.entrants import as_optimizer, entrants, untuned
 from nnopt._experiments.sweeps.grid import Axis, check_count, checked_values, length, listed
 from nnopt._problems.problem import Problem
 
@@ -30,9 +32,10 @@ Space = dict[str, tuple[float, float] | Array]
 
 def _checked_range(name: str, given: Any, owners: list[Optimizer]) -> tuple[float, float] | Array:
     if given is None:
-        if name != "lr" and not any(opt._fields[name].is_fraction for opt in owners):
+        is_rate = name.rpartition(".")[2] == "lr"
+        if not is_rate and not any(fields_of(opt)[name].is_fraction for opt in owners):
             raise InputError(f"{name} has no usual range. Write over={{{name!r}: (low, high)}}.")
-        return RATES if name == "lr" else FRACTIONS
+        return RATES if is_rate else FRACTIONS
     values = listed(f"over[{name!r}]", given)
     check_count(len(values))
     checked = [checked_values(name, values, opt) for opt in owners][-1]
@@ -65,22 +68,53 @@ def _meant(who: str, field: Mapping[str, Optimizer]) -> list[str]:
     return [who] if who in field else named
 
 
+def _with_schedules(
+    over: Mapping[str, Any], field: Mapping[str, Optimizer]
+) -> dict[str, Optimizer]:
+    """If schedules are listed, each optimizer with the first, whose numbers can then be named."""
+    if over.get("schedule") is None:
+        return dict(field)
+    first = next(filter(None, listed("over['schedule']", over["schedule"])), None)
+    return {label: opt.replace(schedule=first) for label, opt in field.items()}
+
+
+def _owner_and_name(key: str, field: Mapping[str, Optimizer]) -> tuple[str, str]:
+    """The optimizer that a key names, if any, and the setting. Either may hold dots."""
+    names = {name for opt in field.values() for name in fields_of(opt)}
+    if key in names:
+        return "", key
+    for i, letter in enumerate(key):
+        if letter == "." and key[i + 1 :] in names and key[:i] != "schedule":
+            return key[:i], key[i + 1 :]
+    who, _, name = key.rpartition(".")
+    return (who, name) if who in field else ("", key)
+
+
+def _usual_rates(opt: Optimizer) -> tuple[float, float]:
+    """A Partition's `lr` is a factor, so its fastest part is to cover the usual range."""
+    scale = max(part.lr for part in opt._members()) if opt._has_parts else 1
+    return RATES[0] / (scale or 1), RATES[1] / (scale or 1)
+
+
 def checked_spaces(over: Mapping[str, Any], field: Mapping[str, Optimizer]) -> dict[str, Space]:
     """By label. "Adam.lr" is for Adam alone, in the place of "lr"."""
+    field = _with_schedules(over, field)
     spaces: dict[str, Space] = {label: {} for label in field}
-    if "lr" not in over and any(key.endswith(".lr") for key in over):
-        over = {"lr": None, **over}
-    for key in sorted(over, key=lambda key: "." in key):
-        who, _, name = key.rpartition(".")
+    keys = {key: _owner_and_name(key, field) for key in over}
+    for key, (who, name) in sorted(keys.items(), key=lambda item: bool(item[1][0])):
         meant = {label: field[label] for label in (_meant(who, field) if who else field)}
-        owners = {label: opt for label, opt in meant.items() if name in opt._fields}
+        owners = {label: opt for label, opt in meant.items() if name in fields_of(opt)}
         if not owners:
-            known = {key: each for opt in meant.values() for key, each in opt._fields.items()}
-            who = next(iter(meant)) if len(meant) == 1 else "The field"
+            known = {key: each for opt in meant.values() for key, each in fields_of(opt).items()}
+            who = next(iter(meant)) if len(meant) == 1 else "The list of optimizers"
             raise UnknownNameError(unknown_setting(who, name, known))
         span = _checked_range(name, over[key], [*owners.values()])
-        for label in owners:
-            spaces[label][name] = span
+        for label, opt in owners.items():
+            spaces[label][name] = _usual_rates(opt) if name == "lr" and span is RATES else span
+    if any(name.rpartition(".")[2] == "lr" for _, name in keys.values()):
+        for label, space in spaces.items():  # it would be unfair to tune only some learning rates
+            if not any(name.rpartition(".")[2] == "lr" for name in space):
+                spaces[label] = {"lr": _usual_rates(field[label])} | space
     if not over or max(map(len, spaces.values())) > 1 + len(_BASES):
         raise InputError(f"over must name from 1 to {1 + len(_BASES)} settings.")
     for label, space in spaces.items():
@@ -163,7 +197,7 @@ class Search(NamedTuple):
         for name, values in axis.items():
             if name in idle or values.dtype.kind not in "if" or values.min() == values.max():
                 continue
-            field, value = opt._fields[name], values[trial]
+            field, value = opt._fields.get(name, Setting(name, None, "float", 0)), values[trial]
             lowest = (values < value).sum() < rim and values.min() > field.low
             highest = (values > value).sum() < rim and (
                 field.kind != "int" or values.max() < field.high - 1
@@ -188,11 +222,25 @@ class Search(NamedTuple):
 
 
 def field_and_search(
-    optimizers: Any, over: Any, budget: Any, problem: Problem | None, varied: Collection[str] = ()
+    optimizers: Any,
+    over: Any,
+    budget: Any,
+    problems: Sequence[Problem],
+    steps: int | None,
+    varied: Collection[str] = (),
 ) -> tuple[dict[str, Optimizer], Search]:
-    """Labels leave out what is tuned or `varied`. A rate that is not tuned suits `problem`."""
-    names = [key.rpartition(".")[2] for key in _named(over)]
-    field = entrants(optimizers, None if "lr" in names else problem, [*names, *varied])
+    """Labels leave out what is tuned or `varied`.
+
+    With `steps`, a learning rate that is neither given nor tuned is one that suits that run.
+    """
+    names = [*_named(over), *(key.rpartition(".")[2] for key in _named(over))]
+
+    def make(thing: Any) -> Optimizer:
+        if steps is None or "lr" in names:
+            return untuned(thing, problems)
+        return as_optimizer(thing, problems[0], steps)
+
+    field = entrants(optimizers, make, [*names, *varied])
     return field, Search.of(over, budget, field)
 
 

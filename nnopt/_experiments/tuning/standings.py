@@ -11,6 +11,7 @@ import numpy as np
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
+from nnopt._base.spread import differing
 from nnopt._base.table import HasColumns, ShownAsTable, Table
 from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
@@ -32,9 +33,11 @@ class Tournament(HasColumns, ShownAsTable):
 
     optimizers: dict[str, Optimizer]
     """The entrants by label, before tuning."""
-    tolerance: float
+    tolerance: float | None
+    """As it was given. None stands for 1e-10 of the way from each start to the minimum."""
     loss: Array
-    """The tuned final loss. NaN if the run diverged."""
+    """The final loss or metric that is reported: on the test data if there are any, or else the
+    one that was tuned for. NaN if the run diverged."""
     on_edge: Array
     """Whether the tuned setting lies on the edge of the range."""
     _levels: Protocols
@@ -57,10 +60,37 @@ class Tournament(HasColumns, ShownAsTable):
     @functools.cached_property
     def ranks(self) -> Array:
         """One more than the number of entrants that did clearly better. Divergence ranks last."""
+        scores = self._for_each_contest([one.goal.sign for one in self._workloads], 1) * self.loss
         with np.errstate(all="ignore"):
-            margin = self.tolerance + _ROUNDING * np.spacing(abs(self.loss))
-            better = self.loss[:, None, :] < (self.loss - margin)[:, :, None]
+            margin = self._margins + _ROUNDING * np.spacing(abs(self.loss))
+            better = scores[:, None, :] < (scores - margin)[:, :, None]
         return np.where(np.isnan(self.loss), len(self.labels), 1 + better.sum(axis=2))
+
+    def _for_each_contest(self, values: Sequence[Any], otherwise: Any) -> Array:
+        """A column, from a value for each workload. The oldest files have no workloads."""
+        each = np.repeat(values, len(self._levels.seeds)) if values else otherwise
+        return np.broadcast_to(each, len(self.loss))[:, None]
+
+    @property
+    def _margins(self) -> Array:
+        own = [one.margin for one in self._workloads if one.margin is not None]
+        return self._for_each_contest(own, self.tolerance)
+
+    @property
+    def _by_workload(self) -> Array:
+        """`loss` as (workloads, optimizers, seeds)."""
+        return self.loss.reshape(-1, len(self._levels.seeds), len(self.labels)).swapaxes(1, 2)
+
+    @functools.cached_property
+    def _differs(self) -> Array:
+        """(workloads, optimizers, optimizers): whether two differ significantly."""
+        ranks = self.ranks.reshape(-1, len(self._levels.seeds), len(self.labels))
+        apart = (ranks[..., None] != ranks[..., None, :]).any(axis=1)  # a tie is no difference
+        if len(self._levels.seeds) == 1:
+            return np.asarray(apart)
+        signs = np.array([one.goal.sign for one in self._workloads] or [1])[:, None, None]
+        floors = np.array([one.lowest or 0.0 for one in self._workloads] or [0.0])[:, None, None]
+        return np.asarray(apart & differing(signs * self._by_workload - floors))
 
     @property
     def _won(self) -> Array:
@@ -133,7 +163,7 @@ class Tournament(HasColumns, ShownAsTable):
             None,
             min(self.loss.dtype, surface._layout.dtype),
         )
-        return Race(
+        race = Race(
             run_of(
                 cell(
                     Trial(surface, levels.clipped(opt, clip), *rest),
@@ -143,6 +173,9 @@ class Tournament(HasColumns, ShownAsTable):
             )
             for (label, opt), trial in zip(self.optimizers.items(), self._chosen[row], strict=True)
         )
+        if self._workloads:
+            race._goal = self._workloads[row // len(levels.seeds)].goal
+        return race
 
     @property
     def caption(self) -> str:
@@ -160,8 +193,9 @@ class Tournament(HasColumns, ShownAsTable):
     def table(self, by: str = "optimizer") -> Table:
         """A row for each "optimizer", for each "contest", or for each "factor" of the protocol.
 
-        By "profile" it gives the scores with their uncertainty, and by "problem" each entrant's
-        tuned settings, spread over the seeds, and cost.
+        By "result" it is a paper's main table: the mean and its error for each problem and
+        optimizer. By "problem" it adds the tuned settings, the other metrics and the cost. By
+        "profile" it gives the scores with their intervals.
         """
         return TABLES[checks.choice("table", by, TABLES)](self)
 
@@ -176,6 +210,9 @@ class Tournament(HasColumns, ShownAsTable):
             each["start"] = np.unravel_index(range(len(start)), self._levels.shape)[1]
         each |= {"steps": np.array(steps), "rotation": np.array(rotation)}
         each |= {"clip_norm": np.array(clip, float), "seed": np.array(seed)}
+        for name, values in self._levels.across.items():
+            column = np.repeat(values, len(self.loss) // len(values))
+            each[f"across_{name}" if name in each else name] = column
         table = {name: np.repeat(column, count) for name, column in each.items()}
         table["optimizer"] = np.tile(np.array(self.labels, object), len(self.loss))
         results = {"loss": self.loss, "rank": self.ranks, "on_edge": self.on_edge}

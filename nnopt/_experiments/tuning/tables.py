@@ -1,117 +1,184 @@
 """The tables of a tournament."""
 
-import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnopt._base.spread import LEVEL, alike, quartiles
+from nnopt._base.cells import Estimate
+from nnopt._base.spread import bounded_interval, differing, mean_and_error, quartiles, sign_flips
 from nnopt._base.table import Table, table_of_rows
 from nnopt._base.words import counted
-from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.ranking import (
     NOT_APART,
-    TEST,
+    by_mean,
     cost_cell,
-    score_cell,
-    seed_cells,
+    heading,
+    mean_cell,
+    range_cells,
     setting_cells,
+    statistics_text,
+    ties_cell,
 )
 from nnopt._experiments.sweeps.grid import place
 from nnopt._experiments.tuning import targets
-from nnopt._experiments.tuning.descriptions import by_mean_rank, factors_of, workload_names
-from nnopt._experiments.tuning.workloads import MOST_RATIO, RESAMPLES, ratios, resampled_scores
+from nnopt._experiments.tuning.descriptions import (
+    by_mean_rank,
+    factors_of,
+    protocol_text,
+    workload_names,
+)
+from nnopt._experiments.tuning.workloads import MOST_RATIO, points, ratios
+from nnopt._problems.batches import data_of
 
 if TYPE_CHECKING:
     from nnopt._experiments.tuning.standings import Tournament
 
 FOR_TARGET = " for the target"
+COST = "evaluations to target"
+FEWEST_PROBLEMS = 3  # for an interval over the problems
 
 
 def profile_table(result: "Tournament") -> Table:
     """By score, best first."""
-    workloads, labels, scores = result._details, result.labels, result.scores
-    draws, ends = resampled_scores(workloads), (LEVEL / 2, 1 - LEVEL / 2)
-    reached = np.isfinite(ratios(np.array([one.costs for one in workloads]))).sum(axis=0)
-    order = sorted(range(len(labels)), key=lambda e: -scores[labels[e]])
+    costs, scores = np.array([one.costs for one in result._details]), result.scores
+    order = sorted(range(len(scores)), key=lambda e: -scores[result.labels[e]])
+    labels, count = [result.labels[e] for e in order], len(result._levels.surfaces)
+    # The protocols of one problem are not independent of each other, so they count as one.
+    by_problem = points(costs).reshape(count, -1, len(order)).mean(axis=1).T[order]
+    differs, reached = differing(by_problem, sign_flips), np.isfinite(ratios(costs)).sum(axis=0)
     rows = []
-    for e in order:
-        low, high = np.quantile(draws - draws[:, e : e + 1], ends, axis=0)
-        near = [labels[k] for k in order if k != e and low[k] <= 0 <= high[k]]
-        own = scores[labels[e]], *np.quantile(draws[:, e], ends), result.ranks[:, e].mean()
-        score, least, most, rank = (round(float(value), 2) for value in own)
-        rows.append([labels[e], score, least, most, int(reached[e]), rank, ", ".join(near)])
-    header = ["optimizer", "score", "from", "to", "targets reached", "mean rank", NOT_APART]
-    return Table(
-        header,
+    for i, (e, label) in enumerate(zip(order, labels, strict=True)):
+        row: dict[str, Any] = {"optimizer": label}
+        row["score"] = Estimate(round(scores[label], 2), is_best=not differs[0, i])
+        row["from"] = row["to"] = None
+        if count >= FEWEST_PROBLEMS:
+            low, high = bounded_interval(by_problem[i])
+            row["from"], row["to"] = np.floor(100 * low) / 100, np.ceil(100 * high) / 100
+        row["targets reached"] = int(reached[e])
+        row["mean rank"] = round(float(result.ranks[:, e].mean()), 2)
+        rows.append(row | {NOT_APART: ties_cell(labels, differs[i], i)})
+    interval = f"With fewer than {FEWEST_PROBLEMS} problems it has no interval."
+    if count >= FEWEST_PROBLEMS:
+        interval = f"Its 95% confidence interval takes the {count} problems as a random sample."
+    table = table_of_rows(
         rows,
         "The score is the area under the performance profile on "
-        f"{counted(len(workloads), 'target')}, from 1 to {MOST_RATIO:g} times the least cost: 1 "
-        f"for an entrant that is always the quickest. Its {1 - LEVEL:.0%} interval is from "
-        f"{RESAMPLES:,} resamplings of the problems and their seeds. Two can't be told apart if "
-        f"the interval of their difference holds 0. The mean rank is by final loss. {targets.TEXT}",
+        f"{counted(len(costs), 'target')}, from 1 to {MOST_RATIO:g} times the least cost: 1 for an "
+        f"optimizer that is always the quickest. {interval} Bold marks the best, and those not "
+        "significantly different from it by a permutation test over the problems at 5%, with "
+        f"Holm's correction over all pairs. {targets.TEXT}",
     )
+    table._brief = ["optimizer", "score", "targets reached"]
+    table._brief[2:2] = ["from", "to"] if count >= FEWEST_PROBLEMS else []
+    return table
 
 
 def _settings(result: "Tournament", label: str, trial: int) -> dict[str, Any]:
     return setting_cells(place(result._trials[label], trial))
 
 
+def _order(result: "Tournament", index: int) -> list[int]:
+    """The optimizers on one workload, best first."""
+    scores = result._details[index].goal.badness(result._by_workload[index])
+    return sorted(range(len(scores)), key=lambda e: by_mean(scores[e]))
+
+
+def result_cells(result: "Tournament", index: int) -> list[Any]:
+    """Each optimizer's reported result on one workload."""
+    differs = result._differs[index, _order(result, index)[0]]
+    return [mean_cell(own, not differs[e]) for e, own in enumerate(result._by_workload[index])]
+
+
 def _rows(result: "Tournament", index: int) -> list[dict[str, Any]]:
-    one, labels = result._details[index], result.labels
-    contest = index * len(result._levels.seeds)
-    final = np.where(np.isnan(one.loss[..., -1]), np.inf, one.loss[..., -1]).astype(float)
-    middle, floor = quartiles(final)[1], -math.inf if one.lowest is None else one.lowest
-    # Losses that tie in the ranks must not differ here.
-    above = final if one.lowest is None else np.maximum(final - floor, result.tolerance)
-    order = np.argsort(middle, kind="stable").tolist()
-    scores, rows = {labels[e]: above[:, e] for e in order}, []
-    for e in order:
-        label = labels[e]
-        row = {"optimizer": label} | _settings(result, label, result._chosen[contest, e])
-        if result.on_edge[contest, e]:
+    one, seeds, order = result._details[index], len(result._levels.seeds), _order(result, index)
+    goal, labels, rows = one.goal, [result.labels[e] for e in order], []
+    cells, costs = result_cells(result, index), quartiles(one.costs)[1]
+    for i, (e, label) in enumerate(zip(order, labels, strict=True)):
+        row = {"optimizer": label} | _settings(result, label, result._chosen[index * seeds, e])
+        if result.on_edge[index * seeds, e]:
             row["on edge"] = "yes"
-        row["final loss"] = score_cell(Goal(), middle[e])
-        if len(final) > 1:
-            row |= seed_cells(Goal(), final[:, e])
-            row[NOT_APART] = ", ".join(alike(scores, label))
-        for name in (name for name in one.metrics if name.startswith("validation")):
-            known = one.metrics[name][:, e][np.isfinite(final[:, e])]
-            row[name.replace("_", " ")] = float(np.median(known)) if len(known) else None
-        row["evaluations to target"] = cost_cell(float(quartiles(one.costs)[1][e]))
+        names = sorted(
+            [goal.metric, *one.metrics], key=lambda name: (name != "loss", data_of(name) == "test")
+        )
+        row |= {heading(name): mean_cell(one.final(name)[:, e]) for name in names}
+        row[heading(goal.ranked_by)] = cells[e]
+        if seeds > 1:
+            scores = goal.badness(result._by_workload[index, e])
+            row |= range_cells(scores, goal.sign, goal.metric.rpartition("_")[2])
+            row[NOT_APART] = ties_cell(labels, result._differs[index, e, order], i)
         quick = _settings(result, label, one.quickest[e])
-        rows.append(row | {name + FOR_TARGET: value for name, value in quick.items()})
+        row |= {name + FOR_TARGET: value for name, value in quick.items()}
+        rows.append(row | {COST: cost_cell(float(costs[e]))})
     return rows
 
 
-def workload_table(result: "Tournament", only: Iterable[int] | None = None) -> Table:
-    """A row for each workload and entrant."""
-    names, rows = workload_names(result), []
-    for i in range(len(names)) if only is None else only:
-        first = {"problem": names[i], "target": result._details[i].target} if only is None else {}
-        rows += [first | row for row in _rows(result, i)]
-    caption = (
-        "Medians over the seeds. Each entrant is tuned twice on the same trials: for the final "
-        "loss, and for the evaluations to the target."
+def statistics_of(result: "Tournament") -> str:
+    """For the caption of a table of results."""
+    seeds, count = len(result._levels.seeds), len(result._details)
+    if seeds == 1:
+        return "Bold marks the best, and those that tie with it."
+    return statistics_text(
+        seeds, f"all pairs on all {count} protocols" if count > 1 else "all pairs"
     )
-    if len(result._levels.seeds) > 1:
-        caption += f" {TEST}"
-    return table_of_rows(rows, caption)
+
+
+def workload_table(result: "Tournament", only: Iterable[int] | None = None) -> Table:
+    """A row for each workload and optimizer."""
+    names, rows = workload_names(result), []
+    wanted = {"problem", "optimizer", *(name for axis in result._trials.values() for name in axis)}
+    for i in range(len(names)) if only is None else only:
+        one = result._details[i]
+        first = {"problem": names[i], "target": one.target} if only is None else {}
+        rows += [first | row for row in _rows(result, i)]
+        wanted |= {heading(one.goal.metric), heading(one.goal.ranked_by)}
+    table = table_of_rows(
+        rows,
+        f"{protocol_text(result, brief=True)} {statistics_of(result)} For the target, the "
+        "hyperparameters are chosen again from the same trials, and the evaluations are a median.",
+    )
+    table._brief = [name for name in table.header if name in wanted]
+    return table
+
+
+def _result_table(result: "Tournament") -> Table:
+    """A row for each workload, and a column for each optimizer."""
+    rows = [
+        [name, heading(one.goal.ranked_by), *result_cells(result, i)]
+        for i, (name, one) in enumerate(zip(workload_names(result), result._details, strict=True))
+    ]
+    caption = f"{protocol_text(result, brief=True)} {statistics_of(result)}"
+    return Table(["problem", "metric", *result.labels], rows, caption)
 
 
 def _optimizer_table(result: "Tournament") -> Table:
-    won, rows = result._won, []
+    won, order, rows = result._won, by_mean_rank(result), []
     shared = won.sum(axis=1, keepdims=True) > 1
     tallies = {"wins": won & ~shared, "shared wins": won & shared}
     tallies |= {"diverged": np.isnan(result.loss), "on edge": result.on_edge}
-    for e in by_mean_rank(result):
-        ranks = result.ranks[:, e]
-        row = {"optimizer": result.labels[e], "mean rank": round(float(ranks.mean()), 2)}
-        row["spread"] = round(float(ranks.std()), 2)
-        row |= {"best": int(ranks.min()), "worst": int(ranks.max())}
+    ranks = result.ranks.reshape(-1, len(result._levels.seeds), len(order))
+    if len(ranks) > 1:
+        samples, unit = ranks.mean(axis=1).T, "protocols"
+        differs = differing(samples)
+    else:
+        samples, unit, differs = ranks[0].T, "seeds", result._differs[0]
+    for e in order:
+        mean, error = mean_and_error(samples[e])
+        row: dict[str, Any] = {"optimizer": result.labels[e]}
+        row["mean rank"] = Estimate(round(mean, 2), error, not differs[order[0], e])
+        row["spread"] = round(float(ranks[..., e].std()), 2)
+        row |= {"best": int(ranks[..., e].min()), "worst": int(ranks[..., e].max())}
         rows.append(row | {name: int(tally[:, e].sum()) for name, tally in tallies.items()})
-    return table_of_rows(rows, result.caption)
+    note = ""
+    if samples.shape[1] > 1:
+        note = (
+            f" The mean rank has its standard error over the {unit}. Bold marks the best, and "
+            "those not significantly different from it by a paired t-test at 5%, with Holm's "
+            "correction."
+        )
+    table = table_of_rows(rows, result.caption + note)
+    table._brief = ["optimizer", "mean rank", "wins", "shared wins", "diverged"]
+    return table
 
 
 def _contest_table(result: "Tournament") -> Table:
@@ -132,4 +199,5 @@ TABLES: dict[str, Callable[["Tournament"], Table]] = {
     "factor": _factor_table,
     "profile": profile_table,
     "problem": workload_table,
+    "result": _result_table,
 }

@@ -1,4 +1,4 @@
-"""A loss to aim for that no entrant sets: one that two tuned baselines reach with time to spare."""
+"""A target that does not depend on the compared optimizers: two tuned baselines set it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,49 +17,62 @@ from nnopt._problems.plane import lowest_loss
 from nnopt._problems.problem import Problem
 
 _RATES = np.logspace(-8, 1, 28)
+_MODULE_RATES = _RATES[12:-3:2]  # 1e-4 to 1; a PyTorch model's runs are expensive
 _SHARE = 0.75  # of the steps, as in AlgoPerf
-_SEEDS = (1000, 1001, 1002)  # far from those that entrants are tuned and reported on
+_SEEDS = (1000, 1001, 1002)  # far from those that optimizers are tuned and reported on
+_TIE = 1e-10  # of the way from the start to the minimum
 TEXT = (
-    "A target is the loss that both Momentum and Adam, each at the best of 28 constant rates, "
+    "A target is the value that both Momentum and Adam, each at its best constant learning rate, "
     "have after three quarters of the steps."
 )
 
 
-def _marks(horizons: Sequence[int]) -> list[int]:
-    return [int(_SHARE * steps) for steps in horizons]
+def lowest_value(problem: Problem, goal: Goal) -> float | None:
+    """The best that the goal's metric can be, if that is known."""
+    return lowest_loss(problem) if goal.metric == "loss" else None
 
 
-def baselines(trial: Trial, starts: Axis, horizons: Sequence[int]) -> list[Tuning]:
+def baselines(trial: Trial, starts: Axis, goal: Goal) -> list[Tuning]:
     """What must be tried to set the targets."""
     seeds = _SEEDS if trial.noise or trial.problem._is_seeded else _SEEDS[:1]
-    wanted = OutcomeSpec(tuple(sorted({*_marks(horizons)})))
-    trial = trial._replace(steps=wanted.marks[-1], seed=0)
+    rates = _MODULE_RATES if trial.problem._is_expensive else _RATES
+    trial = trial._replace(steps=int(_SHARE * trial.steps), seed=0)
+    wanted = OutcomeSpec(tuple(sorted({0, trial.steps})), metrics=(goal.metric,))
     return [
-        Tuning(trial._replace(optimizer=cls()), {"lr": _RATES}, seeds, starts, wanted)
+        Tuning(trial._replace(optimizer=cls()), {"lr": rates}, seeds, starts, wanted)
         for cls in (Momentum, Adam)
     ]
 
 
-def targets_from(results: Sequence[Tried], horizons: Sequence[int], tolerance: float) -> Array:
-    """For each start and horizon. None is nearer than `tolerance` to the lowest known loss."""
-    tuning, marks = results[0].tuning, _marks(horizons)
-    found = np.empty((length(tuning.starts), len(marks)))
-    for start, horizon in np.ndindex(found.shape):
-        reached = [tried.scores(Goal(), start, marks[horizon]).min() for tried in results]
+def targets_from(
+    results: Sequence[Tried], goal: Goal, tolerance: float | None
+) -> tuple[Array, Array]:
+    """For each start, the target, and the margin within which two results tie.
+
+    No target is nearer than that margin to the lowest known loss.
+    """
+    tuning = results[0].tuning
+    floor, targets = lowest_value(tuning.trial.problem, goal), np.empty(length(tuning.starts))
+    for start in range(len(targets)):
+        reached = [tried.scores(goal, start).min() for tried in results]
         # A baseline that diverges at every learning rate has no say.
-        found[start, horizon] = max(filter(np.isfinite, reached), default=np.inf)
-    floor = lowest_loss(tuning.trial.problem)
-    return found if floor is None else np.maximum(found, floor + tolerance)
+        targets[start] = goal.sign * max(filter(np.isfinite, reached), default=np.inf)
+    first = np.nan_to_num(results[0].losses[0, 0, :, 0].astype(float), posinf=0, neginf=0)
+    margins = np.full(len(targets), _TIE * abs(first - (floor or 0.0)))
+    if tolerance is not None:
+        margins[:] = tolerance
+    return targets if floor is None else np.maximum(targets, floor + margins), margins
 
 
-def own_target(problem: Problem, steps: Any) -> float:
+def own_target(problem: Problem, steps: Any, metric: Any) -> float:
     """From its own start."""
     trial = Trial.of(problem._frozen(), None, None, steps, 0, 0, None, np.float64)
+    goal = Goal.of(problem, metric, None)
 
     def work() -> float:
-        tunings = baselines(trial, own_start(trial), [trial.steps])
+        tunings = baselines(trial, own_start(trial), goal)
         results = try_all(Study("auto", None, True), tunings, "target")
-        return float(targets_from(results, [trial.steps], 1e-8)[0, 0])
+        return float(targets_from(results, goal, None)[0][0])
 
-    found: float = problem._remembered(("target", trial.steps), work)
+    found: float = problem._remembered(("target", trial.steps, goal), work)
     return found

@@ -1,8 +1,8 @@
-"""`nnopt.tournament`: tune every entrant anew for every protocol."""
+"""`nnopt.tournament`: tune every optimizer anew for every protocol."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,65 +12,72 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._base.version import versions
 from nnopt._base.words import counted
+from nnopt._engine.compiling import is_known
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.schedules import Schedule, has_fixed_end
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
-from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.sweeps.grid import START, check_count
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
 from nnopt._experiments.tuning.idle import idle_settings, warn_of_idle
 from nnopt._experiments.tuning.protocols import ROTATIONS, STARTS, Protocols
-from nnopt._experiments.tuning.search import field_and_search
+from nnopt._experiments.tuning.search import Search, field_and_search
 from nnopt._experiments.tuning.standings import Tournament
-from nnopt._experiments.tuning.targets import baselines, targets_from
-from nnopt._experiments.tuning.tune import warn_of_edges
+from nnopt._experiments.tuning.targets import baselines, lowest_value, targets_from
+from nnopt._experiments.tuning.tune import warn_of_choices
 from nnopt._experiments.tuning.tuner import Tried, Tuning, try_all
 from nnopt._experiments.tuning.workloads import Workload
-from nnopt._problems.plane import lowest_loss
 
 _MOST_LOOKS = 1 << 23  # at the loss, over all runs
 
 
-def _marks(trial: Trial, horizons: Sequence[int], runs: int) -> tuple[int, ...]:
+def _marks(trial: Trial, runs: int) -> tuple[int, ...]:
     """A profile compares ratios, so the looks at the loss are a like share apart."""
-    count, last = min(100, _MOST_LOOKS // runs), max(horizons[-1], 1)
-    marks = [0, *horizons, *np.geomspace(last / 50, last, count * 2 // 5)]
-    if isinstance(scored_steps(trial, 0), range):  # then a look is cheap
-        marks += [*np.geomspace(1, last, count // 2), *np.linspace(0, last, count)]
-    return tuple(sorted({min(round(mark), horizons[-1]) for mark in marks}))
+    count, last = min(100, _MOST_LOOKS // runs), max(trial.steps, 1)
+    scored = scored_steps(trial, 0)
+    if isinstance(scored, range):  # then a look is cheap
+        marks = [*np.geomspace(last / 50, last, count * 2 // 5), *np.linspace(0, last, count)]
+        marks += [*np.geomspace(1, last, count // 2)]
+    elif trial.problem._is_expensive:
+        marks = [*np.geomspace(last / 10, last, min(count, 20))]
+    else:
+        marks = [*np.geomspace(last / 50, last, count * 2 // 5)]
+    return tuple(sorted({min(round(mark), trial.steps) for mark in (0, last, *marks)}))
 
 
 class _Chosen(NamedTuple):
-    """One optimizer on one problem, at one rotation and clipping, from all starts."""
+    """One optimizer on one problem, at one horizon, rotation and clipping, from all starts."""
 
     tried: Tried
-    best: Array  # (starts, horizons, 2): the configuration that ends lowest, and the quickest
+    best: Array  # (starts, 2): the configuration that ends best, and the quickest
 
     @classmethod
-    def of(cls, tried: Tried, horizons: Sequence[int], targets: Array) -> "_Chosen":
-        best = np.empty((*targets.shape, 2), int)
-        for j, k in np.ndindex(targets.shape):
-            goals = Goal(), Goal(target=targets.item(j, k))
-            best[j, k] = [tried.best(goal, j, horizons[k]) for goal in goals]
-        return cls(tried, best)
+    def of(cls, tried: Tried, goal: Goal, targets: Array) -> "_Chosen":
+        best = [
+            [tried.best(goal, start), tried.best(goal._replace(target=target), start)]
+            for start, target in enumerate(targets.tolist())
+        ]
+        return cls(tried, np.array(best))
 
     def _pairs(self) -> tuple[Array, Array, Array]:
         """Each chosen configuration and its start once, and where `best` lies among those."""
         count = len(self.best)
-        codes = self.best * count + np.arange(count)[:, None, None]
+        codes = self.best * count + np.arange(count)[:, None]
         distinct, places = np.unique(codes, return_inverse=True)
         return distinct // count, distinct % count, places.reshape(codes.shape)
 
-    def on_fresh_seeds(self, seeds: tuple[int, ...]) -> Tuning:
+    def on_fresh_seeds(self, seeds: tuple[int, ...], metrics: tuple[str, ...]) -> Tuning:
         tuning, (chosen, starts, _) = self.tried.tuning, self._pairs()
         paired = {name: values[chosen] for name, values in tuning.configurations.items()}
         paired[START] = tuning.starts[START][starts]
-        return Tuning(tuning.trial._replace(seed=seeds[0]), {}, seeds, paired, tuning.wanted)
+        wanted = tuning.wanted._replace(metrics=metrics)
+        return Tuning(tuning.trial._replace(seed=seeds[0]), {}, seeds, paired, wanted)
 
     def results(self, fresh: Tried | None) -> list[Array]:
-        """The losses, evaluations and other metrics, as (seeds, starts, horizons, 2, ...)."""
+        """The metric, the evaluations and the other metrics, as (seeds, starts, 2, ...)."""
         tried, (chosen, starts, places) = fresh or self.tried, self._pairs()
         parts = tried.losses, tried.evaluations, tried.extras
         if fresh:
@@ -78,10 +85,69 @@ class _Chosen(NamedTuple):
         return [part[chosen, :, starts].swapaxes(0, 1)[:, places] for part in parts]
 
 
+def _check_plan(levels: Protocols, field: Mapping[str, Optimizer], search: Search) -> None:
+    """Refuse what would make the comparison unfair."""
+    for label, opt in field.items():
+        tuned = search.trials[label]
+        has_rate = opt._has_parts or "lr" in tuned or "lr" in opt._given
+        if not has_rate:
+            raise InputError(
+                "Unless lr is tuned, give each optimizer with its learning rate, as in Adam(0.1)."
+            )
+        if levels.clip_norms != (None,) and "clip_norm" in tuned:
+            raise InputError("clip_norm can be tuned, or be a factor of the tournament, not both.")
+        for name, own in opt.settings.items() if levels.steps[1:] else ():
+            for one in tuned.get(name, [own]):
+                if isinstance(one, Schedule) and has_fixed_end(one):
+                    raise InputError(
+                        f"{label}'s schedule {one!r} has one length, and the runs have "
+                        f"{' and '.join(map(str, levels.steps))} steps. Give it in fractions of "
+                        'the run, as in Cosine(1, per="run"), or give one number as steps.'
+                    )
+
+
+def _all_metrics(goal: Goal, trial: Trial) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([goal.metric, *trial.problem._metrics]))
+
+
+def _workload(
+    choices: Sequence[_Chosen],
+    results: Sequence[list[Array]],
+    start: int,
+    goal: Goal,
+    target: float,
+    margin: float,
+    seeds: int,
+) -> Workload:
+    """From all the optimizers' results for one protocol."""
+    tuning = choices[0].tried.tuning
+    loss, spent, extras = (
+        np.stack([np.broadcast_to(p[:, start], (seeds, *p.shape[2:])) for p in parts], 2)
+        for parts in zip(*results, strict=True)
+    )
+    names = _all_metrics(goal, tuning.trial)[1:]
+    return Workload(
+        np.array(tuning.wanted.marks),
+        loss[:, 0],
+        spent[:, 0],
+        {name: extras[:, 0, :, i] for i, name in enumerate(names)},
+        np.array([one.tried.scores(goal, start) for one in choices]),
+        target,
+        goal._replace(target=target).cost(loss[:, 1], spent[:, 1]),
+        np.array([one.best[start, 1] for one in choices]),
+        lowest_value(tuning.trial.problem, goal),
+        goal,
+        margin,
+        loss[:, 1],
+        spent[:, 1],
+    )
+
+
 def tournament(
     surfaces: Any,
     optimizers: Any = None,
     *,
+    across: Mapping[str, Any] | None = None,
     starts: Any = STARTS,
     steps: Any = (100, 500),
     rotations: Any = ROTATIONS,
@@ -91,56 +157,77 @@ def tournament(
     tuning_seeds: Any = None,
     budget: int | None = None,
     over: Any = None,
-    tolerance: float = 1e-8,
+    metric: str | None = None,
+    tolerance: float | None = None,
     dtype: Any = np.float64,
     device: Any = "auto",
     executor: Any = None,
     progress: bool = True,
     checkpoint: Any = None,
 ) -> Tournament:
-    """Rank `optimizers` under every combination of surface, start, horizon, rotation and seed.
+    """Tune and rank optimizers under every combination of problem, start, horizon and rotation.
 
-    `starts` lists points, or is how many to take: the surface's own, then others spread over its
-    domain. `clip_norms` adds levels of clipping. `seeds` lists seeds or counts them; under noise
-    or batches there are five. A Problem has by default just its own start, and is not rotated.
-    For each protocol every entrant is tuned as by `tune`, for its median over `tuning_seeds`: on
-    surfaces those are by default `seeds` themselves, and on problems three others. Final losses
-    within `tolerance` of each other tie. `checkpoint` is as for `sweep`.
+    Parameters
+    ----------
+    surfaces : problem, list of problems, or function
+        The problems or surfaces. With `across`, a function that makes one from keywords.
+    optimizers : list or dict, optional
+        As for `compare`.
+    across : dict, optional
+        Lists of values for that function's keywords, such as {"width": [16, 32, 64]}.
+    starts : list of points, or int
+        A number takes the surface's own start, then others spread over its domain. A Problem
+        has by default just its own start.
+    steps, rotations, clip_norms : number or list
+        The horizons, the angles by which surfaces are turned, and levels of gradient clipping.
+    noise : float
+        The standard deviation of the noise on the gradient.
+    seeds, tuning_seeds : int or list, optional
+        Wherever there is randomness, results come from five seeds by default, and hyperparameters
+        are chosen on three others.
+    budget, over, metric
+        As for `tune`: by default the learning rate is tuned for the validation loss, if there is
+        one, and the test loss is reported, if there is one.
+    tolerance : float, optional
+        Results this close to each other tie. By default it is 1e-10 of the loss at the start,
+        measured from the minimum.
+    dtype, device, executor, progress, checkpoint
+        As for `sweep`.
+
+    Returns
+    -------
+    Tournament
     """
-    levels = Protocols.of(
-        surfaces, starts, steps, rotations, clip_norms, seeds, noise, tuning_seeds
-    )
-    widest = max(one._layout.dtype for one in levels.surfaces)
-    dtype, tolerance = (
-        min(checks.float_dtype(dtype), widest),
-        checks.number("tolerance", tolerance, 0),
-    )
-    is_clipped = levels.clip_norms != (None,)
-    field, search = field_and_search(
-        optimizers, over, budget, None, ["clip_norm"] if is_clipped else []
-    )
-    if not all("lr" in search.trials[label] or "lr" in opt._given for label, opt in field.items()):
-        raise InputError("Unless lr is tuned, give each entrant with its rate, as in Adam(lr=0.1).")
-    if is_clipped and any("clip_norm" in axis for axis in search.trials.values()):
-        raise InputError("clip_norm can be tuned, or be a factor of the tournament, but not both.")
+    levels = Protocols.of(surfaces, across, starts, steps, rotations, clip_norms, noise)
+    dtype = min(checks.float_dtype(dtype), max(one._layout.dtype for one in levels.surfaces))
+    tolerance = None if tolerance is None else checks.number("tolerance", tolerance, 0)
+    varied = ["clip_norm"] if levels.clip_norms != (None,) else []
+    field, search = field_and_search(optimizers, over, budget, levels.surfaces, None, varied)
+    may_draw = {label: not is_known(opt) for label, opt in field.items()}
+    levels = levels.with_seeds(seeds, tuning_seeds, any(may_draw.values()))
+    _check_plan(levels, field, search)
+    goals = [Goal.of(problem, metric, None) for problem in levels.surfaces]
     for problem in levels.surfaces:
         warn_of_vectors(problem, field.values())
-    n_surfaces, _, n_steps, n_turns, n_clips, n_seeds = levels.shape
-    check_count(runs := math.prod(levels.shape) // n_steps * len(field) * search.budget)
+    n_problems, _, n_steps, n_turns, n_clips, n_seeds = levels.shape
+    check_count(runs := math.prod(levels.shape) * len(field) * search.budget)
 
-    tunings: dict[tuple[int, int, int, str], Tuning] = {}
+    tunings: dict[tuple[int, int, int, int, str], Tuning] = {}
     reported, for_targets = {}, {}
-    for i, turn in itertools.product(range(n_surfaces), range(n_turns)):
+    for i, k, turn in np.ndindex(n_problems, n_steps, n_turns):
         problem, points = levels.turned(i, turn)
-        shared = Trial.of(problem, None, None, levels.steps[-1], levels.noise, 0, None, dtype)
-        for_targets[i, turn] = baselines(shared, {START: points}, levels.steps)
-        # Shorter horizons are read off the longest on the way.
-        wanted = OutcomeSpec(_marks(shared, levels.steps, runs), None, 0, problem._metrics, True)
+        shared = Trial.of(problem, None, None, levels.steps[k], levels.noise, 0, None, dtype)
+        for_targets[i, k, turn] = baselines(shared, {START: points}, goals[i])
+        marks = _marks(shared, runs)
         for clip, (label, opt) in itertools.product(range(n_clips), field.items()):
-            key = i, turn, clip, label
+            key = i, k, turn, clip, label
             chosen_on = reported[key] = levels.seeds[:1]
-            if levels.noise or problem._is_seeded or isinstance(opt, ForeignOptimizer):
+            if levels.noise or problem._is_seeded or may_draw[label]:
                 chosen_on, reported[key] = levels.tuning_seeds or levels.seeds, levels.seeds
+            names = _all_metrics(goals[i], shared)
+            wanted = OutcomeSpec(
+                marks, None, 0, names if chosen_on == reported[key] else names[:1], True
+            )
             trial = shared._replace(optimizer=levels.clipped(opt, clip), seed=chosen_on[0])
             tunings[key] = Tuning(trial, search.trials[label], chosen_on, {START: points}, wanted)
 
@@ -149,12 +236,12 @@ def tournament(
     found = iter(try_all(study, everything, "tuning"))
     tried = {key: next(found) for key in tunings}
     targets = {
-        key: targets_from([next(found) for _ in own], levels.steps, tolerance)
+        key: targets_from([next(found) for _ in own], goals[key[0]], tolerance)
         for key, own in for_targets.items()
     }
-    choices = {key: _Chosen.of(one, levels.steps, targets[key[:2]]) for key, one in tried.items()}
+    choices = {k: _Chosen.of(one, goals[k[0]], targets[k[:3]][0]) for k, one in tried.items()}
     anew = {
-        key: one.on_fresh_seeds(reported[key])
+        key: one.on_fresh_seeds(reported[key], _all_metrics(goals[key[0]], tunings[key].trial))
         for key, one in choices.items()
         if reported[key] != tunings[key].seeds
     }
@@ -166,53 +253,35 @@ def tournament(
     }
     warn_of_idle(idle)
 
-    def workload(i: int, j: int, k: int, turn: int, clip: int) -> Workload:
-        keys = [(i, turn, clip, label) for label in field]
-        entry, target = tunings[keys[0]], float(targets[i, turn][j, k])
-        marks = entry.wanted.marks[: entry.wanted.marks.index(levels.steps[k]) + 1]
-        loss, spent, extras = (
-            np.stack([np.broadcast_to(p[:, j, k], (n_seeds, *p.shape[3:])) for p in parts], 2)
-            for parts in zip(*(results[key] for key in keys), strict=True)
-        )
-        loss, spent = loss[..., : len(marks)], spent[..., : len(marks)]
-        names = entry.wanted.metrics[1:] if k == n_steps - 1 else ()
-        return Workload(
-            np.array(marks),
-            loss[:, 0],
-            spent[:, 0],
-            {name: extras[:, 0, :, n] for n, name in enumerate(names)},
-            np.array([tried[key].scores(Goal(), j, levels.steps[k]) for key in keys]),
-            target,
-            Goal(target=target).cost(loss[:, 1], spent[:, 1]),
-            np.array([choices[key].best[j, k, 1] for key in keys]),
-            lowest_loss(entry.trial.problem),
-        )
-
-    places = list(np.ndindex(levels.shape[:-1]))
-    workloads = list(itertools.starmap(workload, places))
-    loss = np.concatenate([one.loss[..., -1] for one in workloads], dtype=dtype)
-    best = [
-        [choices[i, turn, clip, label].best[j, k, 0] for label in field]
-        for i, j, k, turn, clip in places
-    ]
-    edges = [
+    workloads, best = [], []
+    for i, j, k, turn, clip in np.ndindex(levels.shape[:-1]):
+        keys = [(i, k, turn, clip, label) for label in field]
+        target, margin = (float(each[j]) for each in targets[i, k, turn])
+        own = [choices[key] for key in keys], [results[key] for key in keys]
+        workloads.append(_workload(*own, j, goals[i], target, margin, n_seeds))
+        best.append([choices[key].best[j, 0] for key in keys])
+    failed = np.array([np.isinf(one.tried).all(axis=1) for one in workloads])
+    on_edge = ~failed & [
         [
             bool(search.edges(label, field[label], trial, idle[label]))
             for label, trial in zip(field, row, strict=True)
         ]
         for row in best
     ]
-    chosen, on_edge = (np.repeat(rows, n_seeds, axis=0) for rows in (best, edges))
-    counts = zip(field, on_edge.sum(axis=0).tolist(), strict=True)
-    warn_of_edges({k: f"in {n} of {counted(len(loss), 'contest')}" for k, n in counts if n})
+
+    def where(flags: Array) -> dict[str, str]:
+        counts = zip(field, flags.sum(axis=0).tolist(), strict=True)
+        return {label: f"in {n} of {counted(len(flags), 'protocol')}" for label, n in counts if n}
+
+    warn_of_choices(where(on_edge), where(failed))
     return Tournament(
         field,
         tolerance,
-        loss,
-        on_edge,
+        np.concatenate([one.final(one.goal.ranked_by) for one in workloads], dtype=dtype),
+        np.repeat(on_edge, n_seeds, axis=0),
         levels,
         search.trials,
-        chosen,
+        np.repeat(best, n_seeds, axis=0),
         search.text,
         workloads,
         versions(),

@@ -8,14 +8,16 @@ import numpy as np
 
 from nnopt._base.checks import Array, Box
 from nnopt._base.table import Table
+from nnopt._base.words import counted
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race, race_seeds
-from nnopt._experiments.runs.ranking import race_table
+from nnopt._experiments.runs.ranking import heading, race_table
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run_of
-from nnopt._experiments.seeds import fresh_seeds, seeds_text
+from nnopt._experiments.seeds import REPORTED_SEEDS, chosen_text, fresh_seeds
+from nnopt._experiments.sweeps.grid import place
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
@@ -46,22 +48,22 @@ class TunedRace(Race):
         """For each entrant whose best lies on the edge of the range, the settings at fault."""
         self._search = search
         self._by_seed: dict[str, Array] = {}  # (trials, seeds): what was tuned for
+        self._chosen: dict[str, dict[str, Any]] = {}  # the values of the tuned settings
 
     @property
     def caption(self) -> str:
         """The protocol, the tuning included."""
-        text = f"{super().caption} Tuned for the {self._goal.text} with {self._search}."
+        goal, tuned = self._goal, {name for own in self._chosen.values() for name in own}
+        text = f"{self._protocol(tuned)} Tuned for the {goal.text} with {self._search}."
+        if goal.reported:
+            text += f" Ranked by the {heading(goal.reported)}."
         if self.on_edge:
             text += f" Best on the edge of the range: {', '.join(self.on_edge)}."
         return text
 
-    def _tuned_settings(self, label: str) -> list[str]:
-        return list(self.trials[label])[: -1 if self._goal.target is None else -2]
-
     def table(self) -> Table:
         """The ranking, with every tuned setting."""
-        tuned = dict.fromkeys(name for k in self.trials for name in self._tuned_settings(k))
-        return race_table(self, tuned)
+        return race_table(self, self._chosen)
 
 
 def _confirmed(tuning: Tuning, loss: Array, label: str) -> tuple[int, Run]:
@@ -78,13 +80,22 @@ def _confirmed(tuning: Tuning, loss: Array, label: str) -> tuple[int, Run]:
     return best, seen[best]
 
 
-def warn_of_edges(where: Mapping[str, str]) -> None:
-    """One warning for all entrants, pointing at the caller's caller."""
-    if where:
-        named = "; ".join(f"{label} ({detail})" for label, detail in where.items())
+def warn_of_choices(on_edge: Mapping[str, str], failed: Mapping[str, str]) -> None:
+    """Each has details by label. The warnings point at the caller's caller."""
+
+    def named(details: Mapping[str, str]) -> str:
+        return "; ".join(f"{label} ({detail})" for label, detail in details.items())
+
+    if on_edge:
         warnings.warn(
-            f"The best setting lies on the edge of the range for {named}. A better one may lie "
-            "beyond, so widen the range.",
+            f"The best setting lies on the edge of the range for {named(on_edge)}. A better one "
+            "may lie beyond, so widen the range.",
+            stacklevel=3,
+        )
+    if failed:
+        warnings.warn(
+            f"Every trial diverged or gave NaN for {named(failed)}. Look for a division by zero in "
+            "the rule, or for a gradient so large that even the lowest learning rate is too high.",
             stacklevel=3,
         )
 
@@ -101,7 +112,7 @@ def tune(
     seed: int = 0,
     seeds: Any = None,
     tuning_seeds: Any = None,
-    metric: str = "loss",
+    metric: str | None = None,
     target: float | None = None,
     box: Box | bool | None = None,
     dtype: Any = np.float64,
@@ -110,33 +121,56 @@ def tune(
     progress: bool = True,
     checkpoint: Any = None,
 ) -> TunedRace:
-    """Race `optimizers` as `compare` would, each at the best of `budget` trials (61 if not given).
+    """Race optimizers as `compare` would, each with the best of the same number of trials.
 
-    `over` maps settings to a range (low, high) or a list of values; by default it is the rate,
-    from 1e-6 to 10. "Adam.lr" is for that entrant alone. An entrant spends its whole budget on
-    those of the settings that it has. There is a warning if a best trial lies on the edge of the
-    range, or a setting has no effect.
+    Parameters
+    ----------
+    problem, optimizers, start, steps, noise, seed, box, dtype
+        As for `compare`.
+    budget : int, optional
+        The number of trials for each optimizer, by default 61.
+    over : dict, optional
+        A range (low, high) or a list of values for each hyperparameter to tune. By default it is
+        the learning rate, from 1e-6 to 10. "Adam.lr" is for that optimizer alone, "matrix.lr" for
+        that part of a Partition, and "schedule.warmup" is a number of the schedule.
+    seeds, tuning_seeds : int or list, optional
+        Wherever there is randomness, results come from five seeds by default, and the best trial
+        is chosen by its median on three others.
+    metric : str, optional
+        What the best trial ends with. By default it is the validation loss if there is one, and
+        otherwise the training loss. Results are reported on the test data, if there are any. For
+        a metric of your own, say which way is better, as in "max validation_bleu".
+    target : float, optional
+        Tune instead for the fewest evaluations until `metric` reaches this value. The metric is
+        then by default the training loss.
+    device, executor, progress, checkpoint
+        As for `sweep`.
 
-    The best trial ends with the best `metric`, such as "validation_loss", or brings it to `target`
-    with the fewest evaluations. With `seeds`, it is chosen by its median over `tuning_seeds`, by
-    default up to three others. `checkpoint` is as for `sweep`.
+    Returns
+    -------
+    TunedRace
 
+    Examples
+    --------
     >>> tune("(x² + y²)/2", "sgd", steps=3, over={"lr": (0.01, 100)}, budget=5)[0].optimizer
     SGD(lr=1.0)
     """
     problem = as_problem(problem, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
+    if seeds is None and (shared.noise or problem._is_seeded):
+        seeds = REPORTED_SEEDS
     goal, reported = Goal.of(problem, metric, target), race_seeds(seeds, shared.seed)
-    is_split = seeds is not None or tuning_seeds is not None
-    chosen_on = fresh_seeds(tuning_seeds, reported) if is_split else reported
+    has_seeds = seeds is not None or tuning_seeds is not None
+    chosen_on = fresh_seeds(tuning_seeds, reported) if has_seeds else reported
     starts = own_start(shared)
-    field, search = field_and_search(optimizers, over, budget, problem)
+    field, search = field_and_search(optimizers, over, budget, [problem], shared.steps)
     require_room(problem, [*field.values()] * len(reported), shared.steps)
     warn_of_vectors(problem, field.values())
 
     looks = [] if target is None else list(scored_steps(shared, 0))
     marks = tuple(sorted({*looks[:: len(looks) // _MOST_LOOKS + 1], shared.steps}))
-    wanted = OutcomeSpec(marks, metrics=(goal.metric,), counts=target is not None)
+    also = () if goal.metric == "loss" or problem._is_expensive else ("loss",)
+    wanted = OutcomeSpec(marks, metrics=(goal.metric, *also), counts=target is not None)
     shared = shared._replace(seed=chosen_on[0])
     tunings = [
         Tuning(shared._replace(optimizer=opt), search.trials[label], chosen_on, starts, wanted)
@@ -144,31 +178,35 @@ def tune(
     ]
     study = Study(device, executor, progress, checkpoint, (reported, goal.target))
 
-    groups, trials, by_seed, on_edge, details, idle = [], {}, {}, {}, {}, {}
+    groups, trials, by_seed, chosen, on_edge, idle, failed = [], {}, {}, {}, {}, {}, {}
     for label, tried in zip(field, try_all(study, tunings), strict=True):
         axis, idle[label] = search.trials[label], idle_settings([tried])
         last = goal.sign * tried.scores(goal)
         last[np.isinf(last)] = np.nan
-        if goal == Goal() and not is_split:
+        if goal.is_final_loss and chosen_on == reported[:1] == reported:
             best, run = _confirmed(tried.tuning, last, label)
             groups.append([run])
         else:
             best = tried.best(goal)
-            chosen = tried.tuning.one(best)
-            groups.append([run_of(chosen._replace(seed=each), label) for each in reported])
-        trials[label] = axis | {f"last_{goal.metric}" if goal.metric in axis else goal.metric: last}
+            groups.append(
+                [run_of(tried.tuning.one(best)._replace(seed=s), label) for s in reported]
+            )
+        results = {name: medians(tried.extras[:, :, 0, i]) for i, name in enumerate(also)}
+        results[goal.metric] = last
+        trials[label] = axis | {f"last_{n}" if n in axis else n: v for n, v in results.items()}
         by_seed[label] = tried.losses[:, :, 0, -1] if chosen_on[1:] else last[:, None]
         if target is not None:
             by_seed[label] = tried.costs(goal)
             trials[label]["evaluations"] = medians(by_seed[label])
-        if names := search.edges(label, field[label], best, idle[label]):
+        chosen[label] = place(axis, best)
+        if np.isnan(last).all():
+            failed[label] = counted(len(last), "trial")
+        elif names := search.edges(label, field[label], best, idle[label]):
             on_edge[label] = names
-            details[label] = ", ".join(f"{name}={axis[name][best]:.4g}" for name in names)
-            if np.isnan(last).all():
-                details[label] += ", and every trial diverged"
     warn_of_idle(idle)
-    warn_of_edges(details)
-    text = f"{search.text}, by the median on {seeds_text(chosen_on)}" if is_split else search.text
+    edges = {k: ", ".join(f"{n}={chosen[k][n]:.4g}" for n in names) for k, names in on_edge.items()}
+    warn_of_choices(edges, failed)
+    text = search.text + (f", {chosen_text(chosen_on, reported)}" if has_seeds else "")
     race = TunedRace([group[0] for group in groups], trials, on_edge, text)
-    race._by_seed = by_seed
+    race._by_seed, race._chosen = by_seed, chosen
     return race._repeated(groups, goal)

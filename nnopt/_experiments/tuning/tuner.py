@@ -46,23 +46,19 @@ class Tried(NamedTuple):
     extras: Array  # the other metrics, at the end
     points: Array
 
-    def _until(self, steps: int | None) -> slice:
-        return slice(None if steps is None else self.tuning.wanted.marks.index(steps) + 1)
+    def scores(self, goal: Goal, start: int = 0) -> Array:
+        """Each configuration's median at the end. Lower is better, and divergence is inf."""
+        return medians(goal.badness(self.losses[:, :, start, -1]))
 
-    def scores(self, goal: Goal, start: int = 0, steps: int | None = None) -> Array:
-        """Each configuration's median after `steps`. Lower is better, and divergence is inf."""
-        return medians(goal.badness(self.losses[:, :, start, self._until(steps)][..., -1]))
-
-    def costs(self, goal: Goal, start: int = 0, steps: int | None = None) -> Array:
+    def costs(self, goal: Goal, start: int = 0) -> Array:
         """For each configuration and seed, the evaluations until the goal's target."""
-        seen = self._until(steps)
-        return goal.cost(self.losses[:, :, start, seen], self.evaluations[:, :, start, seen])
+        return goal.cost(self.losses[:, :, start], self.evaluations[:, :, start])
 
-    def best(self, goal: Goal, start: int = 0, steps: int | None = None) -> int:
+    def best(self, goal: Goal, start: int = 0) -> int:
         """The configuration with the best score, of those that reach any target soonest."""
-        scores = self.scores(goal, start, steps)
+        scores = self.scores(goal, start)
         if goal.target is not None:
-            costs = medians(self.costs(goal, start, steps))
+            costs = medians(self.costs(goal, start))
             finite = np.minimum(scores, np.finfo(scores.dtype).max)
             scores = np.where(costs == costs.min(), finite, np.inf)
         return int(best_first(scores)[0])

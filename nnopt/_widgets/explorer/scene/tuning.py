@@ -14,8 +14,11 @@ def tuned(scene: Scene) -> Scene:
         with warnings.catch_warnings():
             # The explorer says what was searched, and a rate at its edge can be dragged further.
             warnings.simplefilter("ignore", UserWarning)
+            # It tunes for the very run that it draws.
+            options = scene.keywords(entrant)
+            options |= dict.fromkeys(("seeds", "tuning_seeds"), (options.get("seed", 0),))
             race = tune(
-                scene.problem, [entrant.optimizer], progress=False, **scene.keywords(entrant)
+                scene.problem, [entrant.optimizer], metric="loss", progress=False, **options
             )
         scene = scene.with_tuned_rate(entrant.key, race[0].optimizer.lr)
     return scene
