@@ -11,6 +11,11 @@ from nnopt._devices.choose import device_of
 MOST_FOR_HESSIAN = 2000  # variables; each costs two gradients, and solving grows with the cube
 
 
+def box_of(f: Any) -> Any:
+    """The low and the high ends of the variables, or None. An `f` on symbols has no box."""
+    return getattr(f, "box", None)
+
+
 class RuleObjective:
     """`given` takes `inward(x)`, and `outward` flattens its gradient.
 
@@ -28,6 +33,7 @@ class RuleObjective:
     ) -> None:
         self._given, self._x, self._loss = given, x, loss
         self._inward, self._outward = inward, outward
+        self.box = box_of(given)
         self.calls = 0
         self.points: list[Any] = []  # where it was called, if there are few enough to draw
 
@@ -98,6 +104,10 @@ class Regularised:
 
     def __init__(self, f: Any, scale: Any, decay: Any) -> None:
         self.f, self.scale, self.decay = f, scale, decay
+
+    @property
+    def box(self) -> Any:
+        return self.f.box
 
     def __call__(self, x: Any) -> Any:
         return self.scale * self.f(x) + self.decay / 2 * np.sum(x**2)

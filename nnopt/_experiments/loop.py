@@ -95,6 +95,7 @@ class Loop:
         loss, rows, key = self.loss, self.rows, self.key
         f: Any = functools.partial(loss.value, rows=rows, key=key)
         f.grad = lambda x: self._noisy(step, loss.gradient(x, rows, key)[1])
+        f.box = self._box
         for name in ("hvp", "hessian"):
             if hasattr(loss, name):
                 setattr(f, name, functools.partial(getattr(loss, name), rows=rows))

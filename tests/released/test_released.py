@@ -17,6 +17,9 @@ import pytest
 from tests.released.outputs import CASES, outputs
 
 HERE = Path(__file__).parent
+# How many of a case's first numbers were wrong in the release. These are of two runs in which LBFGS
+# meets a wall of the box. `tests/engine/test_curvature.py` holds such runs against SciPy.
+WRONG = {"runs LBFGS": 20}
 
 
 def pages():
@@ -45,4 +48,5 @@ def test_results_are_those_of_the_release(name):
     with np.load(HERE / "4bb4958.npz") as released:
         # The changelog lists this one change: a tournament's factor "surface" is now "problem".
         assert text == re.sub(r"\bsurface(?=  | \d+%)", "problem", released[f"{name}: text"].item())
-        np.testing.assert_allclose(numbers, released[f"{name}: numbers"], 1e-7, 1e-10)
+        right = slice(WRONG.get(name, 0), None)
+        np.testing.assert_allclose(numbers[right], released[f"{name}: numbers"][right], 1e-7, 1e-10)

@@ -5,8 +5,21 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from nnopt._engine.objective import box_of
 from nnopt._engine.optimizer import Optimizer, Step, Value
 from nnopt._engine.settings import Fraction, Range, Size
+
+
+def project(f: Any, x: Value) -> Value:
+    """The point of the run's box that is nearest to x. With no box, that is x."""
+    box = box_of(f)
+    return x if box is None else np.clip(x, *box)
+
+
+def can_move(f: Any, x: Value, p: Value) -> Value:
+    """For each variable, False if it is at a wall of the box and p does not lead away from it."""
+    box = box_of(f)
+    return True if box is None else ((x > box[0]) | (p > 0)) & ((x < box[1]) | (p < 0))
 
 
 class Backtracking(Optimizer):
@@ -27,14 +40,33 @@ class Backtracking(Optimizer):
         return {"a": self.lr}
 
     def update(self, x: Value, g: Value, a: Value, t: Value, *, f: Any) -> Step:
-        a = min(self.increase_factor * max(a, 1e-20), self.lr)  # never 0, which could not grow
-        loss, trial = f(x), f(x - a * g)
+        a = min(self.increase_factor * a, self.lr) if a > 0 else self.lr  # 0 could not grow
+        y = project(f, x - a * g)
+        loss, trial = f(x), f(y)
         for _ in range(self.max_steps):
-            if trial <= loss - self.slope_rtol * a * (g @ g):
+            if trial <= loss + self.slope_rtol * (g @ (y - x)):
                 break
             a = self.decrease_factor * a
-            trial = f(x - a * g)
-        return x - a * g if trial <= loss else x, a
+            y = project(f, x - a * g)
+            trial = f(y)
+        return y if trial <= loss else x, a
+
+
+def lowest_in_box(f: Any, x: Value, bottom: Value, h: Value, Q: Value) -> Value:
+    """Where in the box a bowl is lowest. Its curvatures h lie along the columns of Q.
+
+    Clipping `bottom` would not do: when a wall stops one variable, the best value of the others
+    changes.
+    """
+    box = box_of(f)
+    if box is None or not np.isfinite(bottom).all() or (project(f, bottom) == bottom).all():
+        return bottom
+    from scipy.optimize import lsq_linear
+
+    # The solver's tolerance is absolute, so it gets the bowl in units of this step.
+    A, unit = np.sqrt(h / h.max())[:, None] * Q.T.astype(float), float(abs(bottom - x).max())
+    walls = [(wall - x) / unit for wall in box]
+    return x + unit * lsq_linear(A, A @ (bottom - x) / unit, walls, "bvls", tol=1e-15).x
 
 
 class Newton(Optimizer):
@@ -54,21 +86,45 @@ class Newton(Optimizer):
         h = abs(h) + self.damping
         top = np.where(h.max() > 0, h.max(), 1)
         h = np.where(h > (1e-10 if x.dtype == np.float64 else 1e-5) * top, h, top)
-        return x - self.lr * (Q @ (Q.T @ g / h))
+        return lowest_in_box(f, x, x - self.lr * (Q @ (Q.T @ g / h)), h, Q)
 
 
 def wolfe_step(f: Any, x: Value, g: Value, p: Value, a: float) -> float:
-    """A step along p after which the loss is lower and the slope gentler, by bisection, or 0."""
-    loss, slope, low, high = f(x), g @ p, 0.0, math.inf
-    for _ in range(25 if loss + a * slope < loss else 0):  # else no fall could be measured
-        if not f(x + a * p) <= loss + 1e-4 * a * slope:
+    """A step along p after which the loss is lower and the slope gentler, by bisection, or 0.
+
+    In a box, the path bends at each wall and goes on along it.
+    """
+    loss, slope, low, high = f(x), g @ (p * can_move(f, x, p)), 0.0, math.inf
+    for _ in range(200):
+        y = project(f, x + a * p)
+        if not loss + a * slope < loss or low > (1 - 1e-7) * high:  # rounding would decide
+            break
+        if not f(y) <= loss + 1e-4 * min(g @ (y - x), 0):
             high = a
-        elif f.grad(x + a * p) @ p < 0.9 * slope:
+        elif f.grad(y) @ (p * can_move(f, y, p)) < 0.9 * slope:
             low = a
         else:
             return a
-        a = min(2 * a, (low + high) / 2) if high < math.inf else 2 * a
+        a = min(2 * a, (low + high) / 2)
     return low
+
+
+def curves_up(s: Value, y: Value) -> Value:
+    """Whether s · y is positive by more than rounding, in any units. They may have several rows."""
+    lengths = np.linalg.norm(s, axis=-1) * np.linalg.norm(y, axis=-1)
+    return np.sum(s * y, axis=-1) > 1e-10 * lengths
+
+
+def two_loops(q: Value, S: Value, Y: Value) -> Value:
+    """The inverse Hessian times q, as the steps S and the changes Y of the gradient suggest it."""
+    alphas, sy = [], np.sum(S * Y, axis=1)
+    for i in reversed(range(len(S))):
+        alphas.append(S[i] @ q / sy[i])
+        q = q - alphas[-1] * Y[i]
+    q = q * sy[-1] / (Y[-1] @ Y[-1])
+    for i in range(len(S)):
+        q = q + (alphas.pop() - Y[i] @ q / sy[i]) * S[i]
+    return q
 
 
 class LBFGS(Optimizer):
@@ -97,15 +153,20 @@ class LBFGS(Optimizer):
         *,
         f: Any,
     ) -> Step:
-        if (x - x_old) @ (g - g_old) > 1e-10:
+        if curves_up(x - x_old, g - g_old):
             S = np.vstack([S, x - x_old])[-self.history_size :]
             Y = np.vstack([Y, g - g_old])[-self.history_size :]
-        q, alphas, sy = g, [], np.sum(S * Y, axis=1)
-        for i in reversed(range(len(S))):
-            alphas.append(S[i] @ q / sy[i])
-            q = q - alphas[-1] * Y[i]
-        q = q * sy[-1] / (Y[-1] @ Y[-1]) if len(S) else q / max(1, np.sum(abs(g)))
-        for i in range(len(S)):
-            q = q + (alphas.pop() - Y[i] @ q / sy[i]) * S[i]
+        free = can_move(f, x, -g)  # the others stay at their walls
+        q, S_free, Y_free = g, S, Y
+        if not np.all(free):
+            useful = curves_up(S * free, Y * free)
+            q, S_free, Y_free = g * free, S[useful] * free, Y[useful] * free
+        if len(S_free):
+            q = two_loops(q, S_free, Y_free)
+        else:
+            q = q / max(1, np.sum(abs(q)))
+            if self.line_search and g @ q > 0 and (g != g_old).any():
+                # In some units, so short a step would not change the loss beyond rounding.
+                q = q * max(1, np.finfo(x.dtype).eps ** 0.5 * abs(f(x)) / (g @ q))
         a = wolfe_step(f, x, g, -q, self.lr) if self.line_search else self.lr
-        return (x - a * q, S, Y, x, g) if a else (x, S[:0], Y[:0], x, g)
+        return (project(f, x - a * q), S, Y, x, g) if a else (x, S[:0], Y[:0], x, g)

@@ -192,7 +192,16 @@ def first_graph(opt: Optimizer, program: Program, size: int, dtype: Any) -> Grap
     return graph if np.allclose(traced, real, 1e-12, 0) else None
 
 
-def program_on(problem: Problem, optimizer: Optimizer, dtype: Any) -> Program | None:
+def sees_box(optimizer: Optimizer, box: Bounds | None) -> bool:
+    """Whether its rule may read `f.box`, which no graph holds."""
+    return box is not None and optimizer._takes_f
+
+
+def program_on(
+    problem: Problem, optimizer: Optimizer, dtype: Any, box: Bounds | None = None
+) -> Program | None:
     """The whole step, for the compiled loop. The loss must be traced too."""
+    if sees_box(optimizer, box):
+        return None
     program = problem._fused_form() and planar_program(problem, optimizer, dtype)
     return program if isinstance(program, Program) else None

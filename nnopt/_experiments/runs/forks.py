@@ -16,7 +16,7 @@ def _is_in_rows(run: "Run") -> bool:
     """A rule that can't be traced, or another library's, may keep more than the rows show."""
     if run._recorder or run.problem._layout.names[1:]:
         return False
-    program = program_on(run.problem, run.optimizer.replace(), run.path.dtype)
+    program = program_on(run.problem, run.optimizer.replace(), run.path.dtype, run.box)
     return program is not None and run.state.keys() >= {*program.slots}
 
 

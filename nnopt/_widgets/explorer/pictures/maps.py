@@ -99,7 +99,8 @@ class _Job:
 
     def __init__(self, scene: Scene, entrant: Entrant, wanted: int) -> None:
         self.scene, self.entrant, self.protocol = scene, entrant, scene.protocol(entrant)
-        program = program_on(scene.problem, entrant.optimizer.replace(), self.protocol["dtype"])
+        dtype, box = self.protocol["dtype"], self.protocol["box"]
+        program = program_on(scene.problem, entrant.optimizer.replace(), dtype, box)
         if program and scene.problem.execution.path == "fused" and entrant.parent is None:
             self.steps = min(self.protocol["steps"], MOST_STEPS)
             affordable = _FUSED_WORK // self.steps

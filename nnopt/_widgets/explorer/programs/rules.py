@@ -11,7 +11,7 @@ from nnopt._engine.conventions import conventions_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.settings import Setting
-from nnopt._experiments.compiled.planar import first_graph, planar_program, widths
+from nnopt._experiments.compiled.planar import first_graph, planar_program, sees_box, widths
 from nnopt._experiments.trial import Bounds
 from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer.programs.explaining import explanation
@@ -110,8 +110,7 @@ def rule_for(
         first = first_graph(one, its, size, dtype)
         code.append(rule_code(its, floats, first, graph, size, box, dtype, seen))
         slots = {"arrays": its.arrays, "widths": widths(its), "scalars": its.scalars}
-        branches.append(
-            {"code": code[-1].name, "runs": bool(first), "slots": its.slots} | slots | told
-        )
+        runs = bool(first) and not sees_box(one, box)
+        branches.append({"code": code[-1].name, "runs": runs, "slots": its.slots} | slots | told)
     part = {"floats": list(opt._floats), "branches": branches, "remark": ""}
     return PrintedRule(part, code, bool(branches[0]["runs"]))
