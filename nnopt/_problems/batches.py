@@ -44,6 +44,10 @@ class Batches(NamedTuple):
 
 
 def _column(name: str, part: Any) -> Any:
+    if hasattr(part, "columns"):
+        if len(set(part.columns)) < len(part.columns):
+            raise InputError(f"{name} has two columns of the same name. Rename one of them.")
+        return {key: np.asarray(part[key]) for key in part.columns}
     if hasattr(part, "to_numpy") or isinstance(part, list | tuple | range):
         try:
             part = np.asarray(part)
@@ -58,7 +62,6 @@ def _column(name: str, part: Any) -> Any:
 
 def checked_data(name: str, data: Any) -> tuple[Any, int]:
     """An array, or a tuple or dict of arrays, with its number of rows. A frame becomes a dict."""
-    data = dict(data.items()) if hasattr(data, "columns") else data
     several = isinstance(data, tuple | list) and any(np.ndim(part) for part in data[:1])
     if isinstance(data, Mapping) or (
         several and (isinstance(data, tuple) or hasattr(data[0], "shape"))

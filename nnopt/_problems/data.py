@@ -19,6 +19,25 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     return tuple(map(str, table.columns)) if hasattr(table, "columns") else None
 
 
+def by_name(name: str, x: Array, names: Sequence[str] | None, known: Sequence[str] | None) -> Array:
+    """The columns of x in the order of the training data's. Without names, they go by position."""
+    if not names or not known or names == known:
+        return x
+    if sorted(names) != sorted(known) or len(set(names)) < len(names):
+        raise InputError(
+            f"{name} has the columns {reprlib.repr(names)}, but the model is trained on "
+            f"{reprlib.repr(known)}."
+        )
+    return x[:, [names.index(column) for column in known]]
+
+
+def has_fractions(labels: Array) -> bool:
+    """Whether they look like measurements, and not like the names of classes."""
+    if labels.dtype == object:
+        return any(isinstance(label, float) and not label.is_integer() for label in labels)
+    return labels.dtype.kind == "f" and bool((labels != np.round(labels)).any())
+
+
 def _is_missing(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     if value is None or (pandas is not None and value is pandas.NA):
@@ -163,7 +182,7 @@ def encoded(name: str, labels: Array, classes: Array) -> Array:
     for label in found.tolist():
         if label not in index:
             raise InputError(
-                f"{name} holds the label {label!r}, which is not among the network's classes, "
+                f"{name} holds the label {label!r}, which is not among the model's classes, "
                 f"{reprlib.repr(classes.tolist())}."
             )
     return np.array([index[label] for label in found.tolist()], dtype=np.intp)[inverse]

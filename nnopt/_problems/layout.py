@@ -56,6 +56,11 @@ def as_arrays(tree: Any, what: str) -> Any:
             return nest.rebuild(node, [convert(child, (*path, key)) for key, child in pairs])
         if node is None and path:
             return None
+        if isinstance(node, np.matrix):
+            raise InputTypeError(
+                f"{nest.path_text(path, what)} is an np.matrix, but the loss gets plain arrays, "
+                "for which * is elementwise. Pass np.asarray of it, and write @ for products."
+            )
         if is_tensor(node):
             return node.detach() if node.is_floating_point() else node.double()
         try:

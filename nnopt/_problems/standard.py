@@ -172,6 +172,12 @@ def _both(read: Any, X: Any, y: Any, validation: Any) -> dict[str, Any]:
     }
 
 
+def _table(name: str, given: Any, training: Any) -> Array:
+    """The numbers of `given`, with its columns in the order of the `training` data's."""
+    x = tables.numeric_table(name, given, float)
+    return tables.by_name(name, x, tables.column_names(given), tables.column_names(training))
+
+
 def _linear(source: Any, name: str, intercept: bool, batch_size: Any, found: Any) -> Problem:
     width = found["data"][0].shape[1]
     for key, (X, y) in ((key, pair) for key, pair in found.items() if pair):
@@ -194,10 +200,8 @@ def least_squares(
 ) -> Problem:
     """Half the mean of (Xw − y)², from w = 0. With `intercept`, X gains a last column of ones."""
 
-    def read(X: Any, y: Any, names: tuple[str, str]) -> tuple[Array, Array]:
-        x, target = (
-            tables.numeric_table(n, part, float) for n, part in zip(names, (X, y), strict=True)
-        )
+    def read(inputs: Any, outputs: Any, names: tuple[str, str]) -> tuple[Array, Array]:
+        x, target = _table(names[0], inputs, X), _table(names[1], outputs, y)
         tables.require_equal_lengths(names, x, target)
         return x, target[:, 0] if target.shape[1] == 1 else target
 
@@ -223,10 +227,16 @@ def logistic(
     l2, classes = checks.number("l2", l2, 0), tables.classes_in("y", tables.label_array("y", y))[0]
     if len(classes) < 2:
         raise InputError("y must hold at least two different labels.")
+    if len(classes) > 2 and tables.has_fractions(classes):
+        raise InputError(
+            f"y must hold class labels, but it holds {len(classes):,} different numbers, and some "
+            "are fractions. To fit numbers, use problems.least_squares."
+        )
 
-    def read(X: Any, y: Any, names: tuple[str, str]) -> tuple[Array, Array]:
-        x, labels = tables.numeric_table(names[0], X, float), tables.label_array(names[1], y)
+    def read(inputs: Any, outputs: Any, names: tuple[str, str]) -> tuple[Array, Array]:
+        x, labels = _table(names[0], inputs, X), tables.label_array(names[1], outputs)
         tables.require_equal_lengths(names, x, labels)
+        require_memory(9 * len(x) * len(classes), f"Encoding {len(classes):,} different labels")
         index = tables.encoded(names[1], labels, classes)
         return x, (index if len(classes) == 2 else index[:, None] == np.arange(len(classes))) * 1.0
 

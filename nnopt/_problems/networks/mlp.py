@@ -151,14 +151,8 @@ class MLP:
         return choose.device_of(checked_layers(self.params, self.sizes)[0][0])
 
     def _inputs(self, name: str, X: Any) -> Array:
-        x, names = data.numeric_table(name, X, self.dtype), data.column_names(X)
-        if names and self._columns and names != self._columns:
-            if sorted(names) != sorted(set(self._columns)):
-                raise InputError(
-                    f"{name} has the columns {reprlib.repr(names)}, but the network was trained "
-                    f"on {reprlib.repr(self._columns)}."
-                )
-            x = x[:, [names.index(column) for column in self._columns]]
+        x = data.numeric_table(name, X, self.dtype)
+        x = data.by_name(name, x, data.column_names(X), self._columns)
         if x.shape[1] != self.sizes[0]:
             hint = f" For one sample, pass [{name}]." if x.shape == (self.sizes[0], 1) else ""
             raise InputError(
@@ -199,9 +193,8 @@ class MLP:
             every = np.arange(room)
             fits = (every.astype(found.dtype) == every).all()
             return every.astype(found.dtype) if fits else every
-        measured = found.dtype.kind == "f" and (found != np.round(found)).any()
         advice = f"Make its last size {len(found)}." if len(found) > 1 else "It needs them all."
-        if measured:
+        if data.has_fractions(found):
             advice = 'To fit numbers, give it loss="squared_error" and an output for each column.'
         raise InputError(
             f"The network tells {room} classes apart, but the number of different labels in "
