@@ -76,14 +76,50 @@ def test_flat_and_broken_hessians():
 )
 def test_the_preconditioner_is_what_the_step_was_divided_by(optimizer):
     hessian, x, optimizer = np.array([[2.0, 1], [1, 3]]), np.array([1.0, 2]), optimizer.replace()
-    unstepped = quadratic(hessian, x, preconditioner=optimizer)
-    assert optimizer.steps == 0
-    for step in range(3):
+    bowl = nnopt.Problem(lambda x: x @ hessian @ x / 2, x.copy(), hessian.dot)
+    for steps in (1, 2, 3):
         before, gradient = x.copy(), hessian @ x
         optimizer.step(x, gradient)
         expected = pytest.approx(top(hessian, 0.1 * gradient / (before - x)))
         assert quadratic(hessian, x, preconditioner=optimizer) == expected
-        assert step or unstepped == expected
+        run = nnopt.run(bowl, optimizer, steps=steps)
+        assert nnopt.sharpness(bowl, run.final, preconditioner=run) == expected
+
+
+def test_a_run_is_its_own_preconditioner():
+    bowl = nnopt.problems.quadratic(5, 10)
+    run = nnopt.run(bowl, nnopt.Adam(0.1), steps=100)
+    v = 0.001 * 0.999 ** np.arange(100)[::-1] @ run.grad[:100] ** 2 / (1 - 0.999**100)
+    expected = pytest.approx(max(np.geomspace(1, 10, 5) / (np.sqrt(v) + 1e-8)))
+    assert nnopt.sharpness(bowl, run, preconditioner=run) == expected
+    with pytest.raises(nnopt.Error, match="has taken none.*preconditioner=run"):
+        nnopt.sharpness(bowl, run.final, preconditioner=run.optimizer)
+
+    (X, y), net, adam = nnopt.datasets.moons(20), nnopt.MLP([2, 3, 2]), nnopt.Adam(0.1)
+    run = nnopt.run(nnopt.problems.network(net, X, y), adam, steps=5)
+    nnopt.train(net, X, y, adam, 5, batch_size=None, progress=False)
+    expected = pytest.approx(nnopt.sharpness(net.loss_fn(X, y), net, preconditioner=adam), 1e-3)
+    assert nnopt.sharpness(run.problem, run.final, preconditioner=run) == expected
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("once", [False, True])
+def test_an_autograd_function_that_saves_its_derivative(once, dtype):
+    import torch
+
+    def backward(ctx, g):
+        return g * ctx.saved_tensors[0]
+
+    def forward(ctx, x):
+        ctx.save_for_backward(3 * x**2)
+        return x**3
+
+    marked = torch.autograd.function.once_differentiable(backward) if once else backward
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(marked)}
+    cube = type("Cube", (torch.autograd.Function,), methods).apply
+    point = torch.tensor([1, 2, 3], dtype=getattr(torch, dtype))
+    assert nnopt.sharpness(lambda x: (cube(x) + x**2).sum(), point) == pytest.approx(20, 1e-4)
 
 
 @pytest.mark.parametrize(

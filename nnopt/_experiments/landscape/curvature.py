@@ -52,7 +52,8 @@ def sharpness(
 
     With `preconditioner` it is the largest eigenvalue of P⁻¹H, where P is what an optimizer
     divides its steps by (√v̂ + ε for Adam). Pass the nnopt or torch.optim optimizer that is
-    training `params`, or P as a tree of positive arrays.
+    training `params`, once it has taken a step. Or pass a run, for its optimizer at the last step,
+    or P as a tree of positive arrays.
     """
     loss_fn = checked_function(loss_fn)
     if grad is None and isinstance(loss_fn, Problem):
@@ -79,12 +80,12 @@ def sharpness(
         warning_of_dropout(),
     ):
         if grad is not None:
-            times, slope = _differences(grad, layout, point, whole, track.carried)
+            times = _by_gradient(grad, layout, point, whole, track.carried)
         elif isinstance(loss_fn, LossOnData):
             where = loss_fn.device
-            times, slope = _by_hand(loss_fn, layout, tree)
+            times = _by_hand(loss_fn, layout, tree)
         elif layout.home.startswith("torch:"):
-            times, slope = _by_autograd(lambda flat: loss_fn(whole(flat)), layout, point)
+            times = _by_autograd(lambda flat: loss_fn(whole(flat)), layout, point)
         else:
             raise InputTypeError(
                 "sharpness can't differentiate this loss_fn. Pass net.loss_fn(X, y), a function of "
@@ -92,7 +93,7 @@ def sharpness(
             )
         scale = None
         if preconditioner is not None:
-            scale = divisor(track.carried.without(preconditioner), layout, tree, slope) ** -0.5
+            scale = divisor(track.carried.without(preconditioner), layout, tree) ** -0.5
         if layout.frozen:
             scale = np.ones(layout.size) if scale is None else scale
             for name, part in zip(layout.names, layout.slices, strict=True):
@@ -130,13 +131,20 @@ def _top_eigenvalue(times: Product, size: int, tolerance: float, seed: int) -> f
 
 def tracker(objective: LossOnData, optimizer: Optimizer) -> Callable[[MLP, Optimizer], float]:
     """The measure behind `train(sharpness=True)`."""
-    preconditioner = optimizer if is_adaptive(optimizer) else None
-    return lambda net, _: sharpness(objective, net, preconditioner=preconditioner, tolerance=1e-3)
+
+    def measure(net: MLP, _: Optimizer) -> float:
+        stepped = optimizer if is_adaptive(optimizer) else None
+        if stepped is not None and not stepped.steps:  # take what its first step would make
+            stepped = stepped.replace(check_finite=False)
+            stepped.step(net.copy().params, objective.grad(net.params))
+        return sharpness(objective, net, preconditioner=stepped, tolerance=1e-3)
+
+    return measure
 
 
 def _by_hand(
     objective: LossOnData, layout: Layout, tree: Any
-) -> tuple[Product, Callable[[], Array]]:
+) -> Product:
     with objective.device as where:
         hessian = objective.hessian_at(objective.placed(tree))
 
@@ -145,26 +153,39 @@ def _by_hand(
         leaves = layout.leaves(params_of(hessian(along)))
         return where.xp.concatenate([leaf.reshape(-1) for leaf in leaves]).astype(np.float64)
 
-    return times, lambda: layout.vector(objective.grad(tree))
+    return times
 
 
-def _by_autograd(
-    loss_fn: LossFunction, layout: Layout, point: Array
-) -> tuple[Product, Callable[[], Array]]:
+def _has_own_backward(loss: Any) -> bool:
+    """Whether a subclass of `torch.autograd.Function` took part in computing it."""
+    own = sys.modules["torch"].autograd.function.BackwardCFunction
+    seen, waiting = set(), [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += (earlier for earlier, _ in node.next_functions)
+    return any(isinstance(node, own) for node in seen)
+
+
+def _by_autograd(loss_fn: LossFunction, layout: Layout, point: Array) -> Product:
     torch = sys.modules["torch"]
     attention = importlib.import_module("torch.nn.attention")
-    # The fused kernels of attention have no second derivative.
-    with torch.enable_grad(), attention.sdpa_kernel(attention.SDPBackend.MATH):
-        flat = layout.place(point).requires_grad_()
-        loss = loss_fn(flat)
-        slope = None
-        if getattr(loss, "requires_grad", False) and loss.numel() == 1:
-            (slope,) = torch.autograd.grad(loss, flat, create_graph=True, allow_unused=True)
-    if slope is None:
-        raise InputError(
-            "loss_fn must return a one-number tensor computed from the parameters that it is "
-            "given: use torch.func.functional_call(model, params, X), and no .item()."
-        )
+
+    def differentiated(vector: Array, twice: bool) -> tuple[Any, Any, Any]:
+        # The fused kernels of attention have no second derivative.
+        with torch.enable_grad(), attention.sdpa_kernel(attention.SDPBackend.MATH):
+            flat = layout.place(vector.astype(layout.dtype)).requires_grad_()
+            loss, slope = loss_fn(flat), None
+            if getattr(loss, "requires_grad", False) and loss.numel() == 1:
+                (slope,) = torch.autograd.grad(loss, flat, create_graph=twice, allow_unused=True)
+        if slope is None:
+            raise InputError(
+                "loss_fn must return a one-number tensor computed from the parameters that it is "
+                "given: use torch.func.functional_call(model, params, X), and no .item()."
+            )
+        return flat, loss, slope
+
+    flat, loss, slope = differentiated(point, twice=True)
 
     def times(vector: Array) -> Array:
         product = None
@@ -175,16 +196,26 @@ def _by_autograd(
             )
         return np.zeros_like(vector) if product is None else np.array(to_host(product), np.float64)
 
-    return times, lambda: np.array(to_host(slope), np.float64)
+    def slope_at(vector: Array) -> Array:
+        return np.array(to_host(differentiated(vector, twice=False)[2]), np.float64)
+
+    if not _has_own_backward(loss):
+        return times
+    # Autograd takes what such a function saved for constants, and then silently drops terms of H.
+    differences = _differences(slope_at, layout, point)
+    probe = np.random.default_rng(0).standard_normal(layout.size)
+    measured = differences(probe)
+    allowed = np.finfo(layout.dtype).eps ** (1 / 3) * np.linalg.norm(measured)
+    return differences if np.linalg.norm(times(probe) - measured) > allowed else times
 
 
-def _differences(
+def _by_gradient(
     grad: Callable[[Any], Any],
     layout: Layout,
     point: Array,
     whole: Callable[[Any], Any],
     carried: Carried,
-) -> tuple[Product, Callable[[], Array]]:
+) -> Product:
     if not callable(grad):
         raise InputTypeError("grad must be a function from a parameter tree to its gradient.")
 
@@ -192,6 +223,10 @@ def _differences(
         tree = grad(whole(layout.place(vector.astype(layout.dtype))))
         return layout.vector(carried.without(tree), "grad's results")
 
+    return _differences(slope_at, layout, point)
+
+
+def _differences(slope_at: Callable[[Array], Array], layout: Layout, point: Array) -> Product:
     def times(vector: Array) -> Array:
         # The step that balances rounding against the third derivative.
         reach = np.finfo(layout.dtype).eps ** (1 / 3) * max(1.0, float(np.abs(point).max()))
@@ -199,4 +234,4 @@ def _differences(
         difference: Array = slope_at(point + step * vector) - slope_at(point - step * vector)
         return difference / (2 * float(step))
 
-    return times, lambda: slope_at(point)
+    return times

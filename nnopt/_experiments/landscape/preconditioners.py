@@ -11,15 +11,19 @@ from nnopt._engine import rules
 from nnopt._engine.facts import FACTS, State, facts_of
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.recording.sizes import state_slots, torch_entries
+from nnopt._experiments.runs.forks import checkpoint
+from nnopt._experiments.runs.run import Run
 from nnopt._problems.layout import Layout, to_host
 
 _PLAIN = (rules.SGD.update, rules.Momentum.update, rules.Nesterov.update)
 
 
-def divisor(given: Any, layout: Layout, tree: Any, slope: Callable[[], Array]) -> Array:
-    """The preconditioner's diagonal as a vector. `slope()` is the gradient at `tree`."""
+def divisor(given: Any, layout: Layout, tree: Any) -> Array:
+    """The preconditioner's diagonal as a vector."""
     if isinstance(given, Optimizer):
-        parts = _ours(given, layout, tree, slope)
+        parts = _ours(given, layout, tree)
+    elif isinstance(given, Run):
+        parts = layout.leaves(given.problem._tree(_at_the_end(given)), "The run's parameters")
     elif hasattr(given, "param_groups"):
         parts = [_torch(given, *entry) for entry in torch_entries(given, layout.leaves(tree))]
     else:
@@ -29,7 +33,7 @@ def divisor(given: Any, layout: Layout, tree: Any, slope: Callable[[], Array]) -
         return vector
     vector = np.empty(layout.size)
     for part, values in zip(layout.slices, parts, strict=True):
-        vector[part] = np.reshape(values, -1)
+        vector[part] = np.reshape(to_host(values), -1)
     # With no epsilon, an entry is zero only where every gradient was: that weight does not move.
     return np.where(vector == 0, np.inf, vector)
 
@@ -44,19 +48,33 @@ def _on_host(state: State) -> State:
     return {slot: np.asarray(to_host(value), np.float64) for slot, value in state.items()}
 
 
-def _ours(optimizer: Optimizer, layout: Layout, tree: Any, slope: Callable[[], Array]) -> list[Any]:
-    if type(optimizer).update in _PLAIN:
-        return [1.0] * len(layout.names)
+def _divisor_of(optimizer: Optimizer, steps: int) -> Callable[[Any, State, int], Any]:
     if not (of_state := facts_of(optimizer).divisor):
         raise _unknown(optimizer.name)
-    if not optimizer.steps:
-        # It has no state yet, so take what its first step would make.
-        optimizer, gradient = optimizer.replace(check_finite=False), slope()
-        point = layout.vector(tree)
-        optimizer.step(*([v[part] for part in layout.slices] for v in (point, gradient)))
-        slots = {slot: list(values) for slot, values in optimizer.state.items()}
-    else:
-        slots = state_slots(optimizer, layout, layout.leaves(tree))
+    if not steps:
+        raise InputError(
+            f"{optimizer.name} has no preconditioner before its first step, and this one has taken "
+            "none. run and compare step a copy, so pass their result: preconditioner=run. After "
+            "train, pass the optimizer that you gave it."
+        )
+    return of_state
+
+
+def _at_the_end(run: Run) -> Array:
+    if type(run.optimizer).update in _PLAIN:
+        return np.ones(run.problem.size)
+    of_state = _divisor_of(run.optimizer, run.steps - run._born)
+    if run.diverged_at is not None:
+        return np.full(run.problem.size, np.nan)
+    end = checkpoint(run, run.steps, fresh=False)
+    return np.array(of_state(run.optimizer, _on_host(dict(end.slots)), end.age))
+
+
+def _ours(optimizer: Optimizer, layout: Layout, tree: Any) -> list[Any]:
+    if type(optimizer).update in _PLAIN:
+        return [1.0] * len(layout.names)
+    of_state = _divisor_of(optimizer, optimizer.steps)
+    slots = state_slots(optimizer, layout, layout.leaves(tree))
     states = [dict(zip(slots, row, strict=True)) for row in zip(*slots.values(), strict=True)]
     return [
         np.inf  # a frozen parameter
