@@ -17,6 +17,8 @@ class Codec(NamedTuple):
 
     `parent` is for things that descend from each other. Each is then stored once, and they lie
     side by side however long their line is.
+
+    `thinned` gives a smaller thing of the same class, to store unless the user wants everything.
     """
 
     kind: str
@@ -24,6 +26,7 @@ class Codec(NamedTuple):
     encode: Callable[[Any], dict[str, Any]]
     decode: Callable[[dict[str, Any], Mapping[str, Any]], Any]
     parent: Callable[[Any], Any] | None = None
+    thinned: Callable[[Any], Any] | None = None
 
 
 def require_shape(what: str, shape: tuple[int, ...], *parts: Any) -> None:

@@ -47,7 +47,9 @@ def _column(name: str, part: Any) -> Any:
     if hasattr(part, "columns"):
         if len(set(part.columns)) < len(part.columns):
             raise InputError(f"{name} has two columns of the same name. Rename one of them.")
-        return {key: np.asarray(part[key]) for key in part.columns}
+        part = {key: part[key] for key in part.columns}
+    if isinstance(part, Mapping):
+        return {key: _column(f"{name}[{key!r}]", column) for key, column in part.items()}
     if hasattr(part, "to_numpy") or isinstance(part, list | tuple | range):
         try:
             part = np.asarray(part)
@@ -62,10 +64,12 @@ def _column(name: str, part: Any) -> Any:
 
 def checked_data(name: str, data: Any) -> tuple[Any, int]:
     """An array, or a tuple or dict of arrays, with its number of rows. A frame becomes a dict."""
-    several = isinstance(data, tuple | list) and any(np.ndim(part) for part in data[:1])
-    if isinstance(data, Mapping) or (
-        several and (isinstance(data, tuple) or hasattr(data[0], "shape"))
-    ):
+    several = isinstance(data, tuple | list) and any(
+        isinstance(part, Mapping) or np.ndim(part) for part in data[:1]
+    )
+    if several and isinstance(data, list):  # it may be the rows of one array
+        several = any(hasattr(part, "shape") for part in data)
+    if isinstance(data, Mapping) or several:
         parts = nest.children(data) or ()
         data = nest.rebuild(data, [_column(f"{name}[{key!r}]", part) for key, part in parts])
     else:

@@ -25,7 +25,7 @@ def by_name(name: str, x: Array, names: Sequence[str] | None, known: Sequence[st
         return x
     if sorted(names) != sorted(known) or len(set(names)) < len(names):
         raise InputError(
-            f"{name} has the columns {reprlib.repr(names)}, but the model is trained on "
+            f"{name} has the columns {reprlib.repr(names)}, but the model was trained on "
             f"{reprlib.repr(known)}."
         )
     return x[:, [names.index(column) for column in known]]

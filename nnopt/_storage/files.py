@@ -36,21 +36,24 @@ def _optimizers_in(thing: Any) -> list[Optimizer]:
     return [found[key] for key in sorted(found) if isinstance(found[key], Optimizer)]
 
 
-def save(path: Any, thing: Any, format: str = "npz") -> None:
+def save(path: Any, thing: Any, format: str = "npz", *, full: bool = False) -> None:
     """Write `thing` to a path, under exactly that name, or to a binary file object.
 
     It may be an optimizer, a tree of arrays, a problem, a network, any result but a table, or a
     dict of these. An earlier file stays whole until the new one is complete.
     `format="tensor-tree"` writes that library's parameter file.
+
+    Of a large run on more than two variables, it keeps what figures and tables need: all scores,
+    each layer's sizes, and some points of the path. `full=True` keeps all that the run holds.
     """
     name_of(path)
+    encoder = Encoder(checks.flag("full", full))
     if _format(format) == "tensor-tree":
         tensor_tree.save_parameters(path, thing)
         return
     with contextlib.ExitStack() as held:
         for optimizer in _optimizers_in(thing):  # no thread may step them, or their parameters
             held.enter_context(optimizer._memory.at_rest())
-        encoder = Encoder()
         encoder.write(path, encoder.encode(thing))
 
 

@@ -41,7 +41,8 @@ def _on_host(array: Any) -> Any:
 class Encoder:
     """Gives the JSON for values, and gathers their arrays in `arrays`."""
 
-    def __init__(self) -> None:
+    def __init__(self, full: bool = True) -> None:
+        self._full = full
         self.arrays: dict[str, Any] = {}
         self.code: dict[str, Any] = {}
         self._numbers: dict[int, tuple[int, Any]] = {}  # by id, with the thing to keep it taken
@@ -84,6 +85,8 @@ class Encoder:
         ]
 
     def _object(self, codec: Codec, value: Any, path: Path) -> dict[str, Any]:
+        if codec.thinned and not self._full:
+            value = codec.thinned(value)
         return {"kind": codec.kind, "data": self._items(codec.encode(value), path, True)}
 
     def _descendant(self, codec: Codec, value: Any, path: Path) -> dict[str, Any]:

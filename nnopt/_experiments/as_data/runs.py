@@ -1,5 +1,6 @@
 """Runs and races as plain data."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,21 @@ _RUN = (
     *("optimizer", "label", "noise", "seed", "box"),
     *("path", "loss", "grad", "lr", "diverged_at", "forked_at"),
 )
+_SMALL = 2e6  # bytes of rows, up to which a run is saved whole
+_PATH_BYTES, _FEWEST_POINTS = 1e6, 12  # of a larger one; a picture of its path needs that many
+
+
+def _thinned(run: Run) -> Run:
+    """In the form of a run that was too large to keep whole. A fork takes its steps again."""
+    rows = run.path, run.grad, *run.state.values()
+    if run.problem.size <= 2 or sum(part.nbytes for part in rows) <= _SMALL:
+        return run
+    recorder = run.recorder._copy()
+    numbers = list(recorder._kept)
+    count = max(_FEWEST_POINTS, int(_PATH_BYTES // run.path[0].nbytes))
+    spread = np.linspace(0, len(numbers) - 1, count).round().astype(int)
+    recorder._kept = {numbers[i]: recorder._kept[numbers[i]] for i in spread}
+    return dataclasses.replace(run, grad=run.grad[:0], state={}, _recorder=recorder)
 
 
 def _run_data(run: Run) -> dict[str, Any]:
@@ -69,6 +85,6 @@ def with_repeats(race: Race, data: dict[str, Any]) -> Race:
 
 
 CODECS = [
-    Codec("run", Run, _run_data, _run_from, lambda run: run._parent),
+    Codec("run", Run, _run_data, _run_from, lambda run: run._parent, _thinned),
     Codec("race", Race, race_data, lambda data, _: with_repeats(Race(data["runs"]), data)),
 ]

@@ -52,7 +52,10 @@ def require_room(problem: Problem, optimizers: Collection[Optimizer], steps: int
 
 def run_state(slots: Mapping[str, Array], is_whole: bool = True) -> Slots:
     """A run's slots by name."""
-    too_large = "The run is too large to keep them. Their sizes are in run.recorder.sizes."
+    too_large = (
+        "The run is too large to keep them, or was saved without full=True. "
+        "Their sizes are in run.recorder.sizes."
+    )
     return Slots(slots, "This optimizer keeps none." if is_whole else too_large)
 
 

@@ -131,7 +131,8 @@ class Run(HasColumns):
     def path_steps(self) -> Array:
         """The step of each row of `path`.
 
-        That is every step, unless the rows would exceed 32 MB. Then `grad` and `state` are empty.
+        That is every step, unless the rows would exceed 32 MB, or `nnopt.save` has thinned them.
+        Then `grad` and `state` are empty.
         """
         return self._recorder.snapshot_steps if self._recorder else np.arange(self.steps + 1)
 
