@@ -1,5 +1,6 @@
 """Write a result in the format that a file's ending asks for."""
 
+import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,8 +86,11 @@ def _playing(race: Any, path: Path) -> None:
         animate(race, path)
 
 
-def write(result: Any, names: Sequence[str]) -> None:
-    """Write a run, a race, a sweep, a tournament or a history to each file."""
+def write(result: Any, names: Sequence[str], about: Any = None, folder: Any = None) -> None:
+    """Write a run, a race, a sweep, a tournament or a history to each file.
+
+    `about` and `folder` are as for a tournament's `report`.
+    """
     from nnopt._experiments.recording.history import History
     from nnopt._experiments.runs.race import Race
     from nnopt._experiments.runs.run import Run
@@ -100,7 +104,8 @@ def write(result: Any, names: Sequence[str]) -> None:
         if ending == ".npz":
             save(path, result)
         elif ending == ".html" and isinstance(result, Tournament):
-            result.report(path)
+            result.report(path, about=about, folder=folder)
+            folder = None
         elif not isinstance(
             shown, Race if ending in _PLAYING else Race | Sweep | Tournament | History
         ):
@@ -115,3 +120,5 @@ def write(result: Any, names: Sequence[str]) -> None:
             shown.to_csv(path)
         else:
             write_text(path, _TABLES[ending](shown.table()) + "\n")
+    if folder is not None:  # no page was asked for, but its figures and tables were
+        result.report(io.BytesIO(), about=about, folder=folder)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._base.errors import Error
+from nnopt._base.errors import Error, MissingCodeError
 from nnopt._base.table import Table
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.runs.eager import ending
@@ -161,6 +161,8 @@ def card(optimizers: Mapping[str, Optimizer]) -> Table:
         try:
             with np.errstate(all="ignore"):
                 return measure(_calm(opt))
+        except MissingCodeError:  # it was loaded from a file
+            return "needs its code"
         except Error as refusal:  # such as Newton's, of a large matrix
             return f"not measured: {refusal}"
 

@@ -16,7 +16,7 @@ from nnopt._base.words import short_number, shortened
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt.plot import _cells, profile
-from nnopt.plot._figure import literal, tidy
+from nnopt.plot._figure import literal, tidy, use_truetype
 from nnopt.plot._losses import Progress, band_text, draw_progress
 from nnopt.plot._palette import INK, MUTED, Style, styles
 from nnopt.plot._sensitivity import Response, draw_responses
@@ -25,6 +25,7 @@ from nnopt.plot._sensitivity import Response, draw_responses
 def rendered(figure: Figure, format: str) -> bytes:
     """With no date in it, so that equal results give equal files."""
     file = io.BytesIO()
+    use_truetype(figure)
     figure.savefig(
         file, format=format, metadata={"Date" if format == "svg" else "CreationDate": None}
     )

@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks
 from nnopt._base.atomic import as_file, as_path, file_errors, replacing, write_text
+from nnopt._base.codec import MissingCode
+from nnopt._base.errors import MissingCodeError
 from nnopt._base.table import Table, table_of_columns
 from nnopt._base.words import counted
 from nnopt._engine.tracing import is_ours
@@ -50,6 +52,10 @@ def _address(name: str, content: bytes) -> str:
 
 def _text(tag: str, text: str) -> str:
     return f"<{tag}>{html.escape(text)}</{tag}>"
+
+
+def _not_saved(name: str | None) -> str:
+    return f"the result was loaded from a file, which does not hold the code of {name}"
 
 
 class _Page:
@@ -137,7 +143,10 @@ class _Page:
                     f"equations-{i}", tex=f"\\begin{{align*}}\n{body}\n\\end{{align*}}\n".encode()
                 )
             else:
-                yield _text("p", f"It has no equations here, because {opt.execution.reason}.")
+                rule = type(opt).update
+                is_missing = isinstance(rule, MissingCode)
+                reason = _not_saved(rule.__name__) if is_missing else opt.execution.reason
+                yield _text("p", f"It has no equations here, because {reason}.")
         yield _text("h3", "Measured properties")
         yield self.table("properties", card(self.result.optimizers))
 
@@ -168,11 +177,18 @@ class _Page:
 
     def race(self) -> Iterator[str]:
         first = self.result._levels.surfaces[0]
-        surface = first if isinstance(first, Surface) else as_surface("rosenbrock")
-        field = {k: opt.replace(schedule=None) for k, opt in self.result.optimizers.items()}
-        view = explore(
-            surface, {k: opt.replace(lr=surface.rate_for(opt)) for k, opt in field.items()}
-        )
+        can_draw = isinstance(first, Surface) and not isinstance(first._source, MissingCode)
+        surface = first if can_draw else as_surface("rosenbrock")
+        field = {}
+        for label, opt in self.result.optimizers.items():
+            constant = opt.replace(schedule=None)
+            try:
+                field[label] = constant.replace(lr=surface.rate_for(constant))
+            except MissingCodeError as error:
+                yield _text("p", f"{label} is left out, because {_not_saved(error.name)}.")
+        if not field:
+            return
+        view = explore(surface, field)
         try:
             page = page_of(view)
         finally:

@@ -1,16 +1,20 @@
-"""A race as a GIF or an MP4."""
+"""A race or a training as a GIF or an MP4."""
 
 import io
 import itertools
 import os
 import tempfile
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.animation import FFMpegWriter
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -19,44 +23,96 @@ from nnopt._base import checks
 from nnopt._base.atomic import as_file, replacing
 from nnopt._base.errors import FileError, InputError, MissingPackageError
 from nnopt._base.memory import require_memory
+from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
+from nnopt._experiments.tracks import Recorded, recorder_of, recordings
 from nnopt._problems.plane import surface_of
+from nnopt.plot._entries import entries
+from nnopt.plot._figure import quantized
+from nnopt.plot._legends import legend_columns
 from nnopt.plot._losses import losses
 from nnopt.plot._palette import INK
-from nnopt.plot._paths import frame_for
+from nnopt.plot._paths import Paths, frame_for
 from nnopt.plot._pictures import draw_picture
 from nnopt.plot._relief import draw_relief
-from nnopt.plot._scales import Runs, as_runs
+from nnopt.plot._scales import as_runs
+from nnopt.plot._training import draw_quantity, handle
 
-_SIZE = (10.5, 4)  # inches
+_SIZE = (10.5, 5)  # inches
+_FONT_SIZE = 16  # points; it can be read from the back of a room
 
 
-def _frames(runs: list[Run], view: str, steps: Sequence[int], dpi: int) -> Iterator[Image.Image]:
-    """The contours are drawn once, and only what moves is drawn for each frame."""
-    figure = Figure(figsize=_SIZE, dpi=dpi, layout="constrained", facecolor="white")
-    canvas: Any = FigureCanvasAgg(figure)
+def _draw_race(figure: Figure, runs: list[Run], view: str) -> tuple[list[Axes], Paths]:
+    """The chart of the losses, and the paths beside it."""
     left = figure.add_subplot(1, 2, 1, projection="3d" if view == "3d" else None)
-    right = losses(runs, ax=figure.add_subplot(1, 2, 2))
+    chart = losses(runs, ax=figure.add_subplot(1, 2, 2), legend=False)
+    _key(figure, chart.get_legend_handles_labels()[0])
     if view == "3d":
         surface = surface_of(runs[0].problem, "A relief")
         paths = draw_relief(left, surface, runs, frame_for(surface, runs, None))
     else:
         paths = draw_picture(left, runs[0].problem, runs)
-    cursor = right.axvline(0, color=INK, lw=0.8)
-    counter = right.text(0, 1.02, f"step {steps[-1]:,}", transform=right.transAxes)
-    moving = [*sorted(paths.moving, key=lambda artist: artist.zorder), cursor, counter]
+    left.set_title(textwrap.fill(left.get_title("left"), 32), fontsize="medium", loc="left")
+    return [chart], paths
+
+
+def _draw_training(figure: Figure, histories: dict[str, Recorded]) -> list[Axes]:
+    """The charts of the loss and of one more score. A history holds no data to draw a plane of."""
+    drawn = entries(histories)
+    known = dict.fromkeys(name for entry in drawn for name in entry.curves())
+    liked = "loss", "validation_accuracy", "accuracy", "validation_loss"
+    names = [name for name in liked if name in known] or list(known)
+    if not names:
+        raise InputError("There is no curve to animate. Pass loss= to the recorder's record.")
+    charts = list(figure.subplots(1, len(names[:2]), squeeze=False)[0])
+    for chart, name in zip(charts, names, strict=False):
+        draw_quantity(chart, drawn, name)
+    _key(figure, [handle(entry.title, entry.style) for entry in drawn])
+    return charts
+
+
+def _key(figure: Figure, handles: Sequence[Artist]) -> None:
+    columns = legend_columns([str(one.get_label()) for one in handles], 85)
+    look: dict[str, Any] = {"frameon": False, "fontsize": "small", "ncols": columns}
+    figure.legend(handles=handles, loc="outside lower center", **look)
+
+
+def _frames(
+    figure: Figure, charts: list[Axes], paths: Paths | None, steps: Sequence[int]
+) -> Iterator[Image.Image]:
+    """The figure is drawn once with its curves and once without. A frame takes the first up to the
+    cursor, and then only what moves is drawn."""
+    canvas: Any = FigureCanvasAgg(figure)
+    cursors = [chart.axvline(0, color=INK, lw=0.8) for chart in charts]
+    counter = charts[-1].set_title(f"step {steps[-1]:,}", fontsize="medium", loc="left")
+    moving = [*sorted(paths.moving if paths else (), key=lambda one: one.zorder), *cursors]
     for artist in moving:
         artist.set_animated(True)
     canvas.draw()
-    background = canvas.copy_from_bbox(figure.bbox)
+    figure.set_layout_engine("none")
+    whole = np.array(canvas.buffer_rgba())
+    counter.set_text("")
+    for chart in charts:
+        for artist in (*chart.lines, *chart.collections):
+            artist.set_animated(True)
+    canvas.draw()
+    bare, pixels = np.array(canvas.buffer_rgba()), np.asarray(canvas.buffer_rgba())
+    margin = figure.dpi / 20  # a marker on the edge of a chart reaches beyond it
     for step in steps:
-        paths.show(step)
-        cursor.set_xdata([step, step])
+        pixels[:] = bare
+        for chart, cursor in zip(charts, cursors, strict=True):
+            cursor.set_xdata([step, step])
+            left, bottom, _, top = chart.bbox.extents
+            right = chart.transData.transform((step, 1))[0] + (margin if step == steps[-1] else 0)
+            rows = slice(round(len(pixels) - top - margin), round(len(pixels) - bottom + margin))
+            past = rows, slice(round(left - margin), round(right))
+            pixels[past] = whole[past]
+        if paths:
+            paths.show(step)
         counter.set_text(f"step {step:,}")
-        canvas.restore_region(background)
-        for artist in moving:
+        for artist in (*moving, counter):
             figure.draw_artist(artist)
-        yield Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        yield Image.fromarray(pixels).convert("RGB")
 
 
 def _gif(frames: Iterator[Image.Image], fps: float) -> bytes:
@@ -65,7 +121,7 @@ def _gif(frames: Iterator[Image.Image], fps: float) -> bytes:
     The legend puts every colour in the first frame.
     """
     first = next(frames)
-    palette = first.quantize(255)  # Pillow needs a spare index to skip pixels that stay the same
+    palette = quantized(first, 255)  # Pillow needs a spare index to skip pixels that stay the same
     indexed = [
         frame.quantize(palette=palette, dither=Image.Dither.NONE)
         for frame in itertools.chain([first], frames)
@@ -104,7 +160,7 @@ def _mp4(frames: Iterator[Image.Image], fps: float, dpi: int) -> bytes:
 
 
 def animate(
-    race: Runs,
+    race: Any,
     path: str | os.PathLike[str],
     *,
     view: str = "2d",
@@ -114,13 +170,18 @@ def animate(
 ) -> Path:
     """Write the race, beside its losses, to a `.gif`, or with ffmpeg to an `.mp4`.
 
-    `view` is "2d" or "3d".
+    `view` is "2d" or "3d". Of histories or recorders, it shows the loss and the accuracy.
     """
-    runs, file = as_runs(race), as_file(path)
-    view = checks.choice("view", view, ("2d", "3d"))
+    file, view = as_file(path), checks.choice("view", view, ("2d", "3d"))
+    members = race if isinstance(race, Race | list | tuple) else [race]
+    runs = as_runs(race) if all(isinstance(one, Run) for one in members) else []
+    histories = {} if runs else recordings(race)
+    if histories and view == "3d":
+        raise InputError('view="3d" needs a race on a surface. Histories have only their curves.')
+    ends = [run.steps for run in runs] or [recorder_of(h).steps[-1] for h in histories.values()]
     fps, dpi = checks.number("fps", fps, 1, 60), checks.whole("dpi", dpi, 20, 400)
     count = max(round(checks.number("seconds", seconds, 0.1, 600) * fps), 2)
-    steps = np.linspace(0, max(run.steps for run in runs), count).round().astype(int).tolist()
+    steps = np.linspace(0, max(ends), count).round().astype(int).tolist()
     kind = file.suffix.lower()
     if kind not in (".gif", ".mp4"):
         raise InputError(f"The file's name must end in .gif or .mp4, not be {file.name!r}.")
@@ -128,7 +189,12 @@ def animate(
         raise MissingPackageError("An MP4 needs the ffmpeg program. Install it, or write a .gif.")
     if kind == ".gif":
         require_memory(3 * count * _SIZE[0] * _SIZE[1] * dpi**2, f"A GIF of {count:,} pictures")
-    frames = _frames(runs, view, steps, dpi)
-    with replacing(file) as stream:
+    with rc_context({"font.size": _FONT_SIZE}), replacing(file) as stream:
+        figure = Figure(figsize=_SIZE, dpi=dpi, facecolor="white")
+        figure.set_layout_engine("constrained", h_pad=0.12, w_pad=0.08)
+        if runs:
+            frames = _frames(figure, *_draw_race(figure, runs, view), steps)
+        else:
+            frames = _frames(figure, _draw_training(figure, histories), None, steps)
         stream.write(_gif(frames, fps) if kind == ".gif" else _mp4(frames, fps, dpi))
     return file

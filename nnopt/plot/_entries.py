@@ -15,9 +15,10 @@ from nnopt._experiments.recording.history import History
 from nnopt._experiments.recording.recorder import OWN_SIZES, Recorder
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.tracks import Recorded, blew_up_at, recorder_of, recordings
-from nnopt.plot._palette import Style, styles_for
+from nnopt.plot._palette import MARKERS, Style, styles_for
 
 Series = tuple[Array, Array]  # steps and values
+_DASHES = ((), (3, 2), (1, 1.2), (5, 1.2, 1, 1.2))  # of the tensors in one layer
 
 
 class Entry(NamedTuple):
@@ -112,12 +113,17 @@ def size_title(name: str) -> str:
 
 
 def layer_styles(names: Iterable[str]) -> dict[str, Style]:
-    """From dark at the input to light at the output. A layer's second array is dashed."""
-    groups = {name: name.rpartition(".")[0] or name for name in names}
-    depths = list(dict.fromkeys(groups.values()))
-    ramp = colormaps["viridis"](np.linspace(0.22, 0.8, len(depths)))
-    firsts = {group: name for name, group in reversed(groups.items())}
+    """A layer has a colour and a marker, and each of its tensors a dash.
+
+    The colours run from the input to the output. Many layers need the whole rainbow.
+    """
+    tensors: dict[str, list[str]] = {}
+    for name in names:
+        tensors.setdefault(name.rpartition(".")[0] or name, []).append(name)
+    scale, ends = ("viridis", (0.22, 0.8)) if len(tensors) <= 4 else ("turbo", (0.03, 0.97))
+    ramp = colormaps[scale](np.linspace(*ends, len(tensors)))
     return {
-        name: Style(to_hex(ramp[depths.index(group)]), () if firsts[group] == name else (3, 2), "o")
-        for name, group in groups.items()
+        name: Style(to_hex(ramp[depth]), _DASHES[i % len(_DASHES)], MARKERS[depth % len(MARKERS)])
+        for depth, own in enumerate(tensors.values())
+        for i, name in enumerate(own)
     }

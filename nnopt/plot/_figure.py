@@ -1,10 +1,12 @@
 """What every figure shares: its axes, their look, literal text and PNG output."""
 
+import functools
 import io
 import re
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import LogLocator
@@ -24,14 +26,34 @@ def literal(text: object) -> str:
     return "\u200b" + plain if plain.startswith("_") else plain
 
 
+def _savefig(figure: Figure, fname: Any, **options: Any) -> None:
+    """Save the figure as `matplotlib.figure.Figure.savefig` does, but with TrueType fonts."""
+    from matplotlib.backends.backend_pdf import PdfPages
+
+    # PdfPages writes its fonts when it is closed, and they must be of the type that its pages use.
+    is_page = isinstance(fname, PdfPages)
+    with rc_context({} if is_page else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
+
+
+def use_truetype(figure: FigureBase) -> None:
+    """Have this figure save PDF and PostScript without Type 3 fonts, which publishers refuse.
+
+    matplotlib has only a global setting for that, and reads it while the figure is saved.
+    """
+    root = cast(Figure, figure.get_figure(root=True))
+    vars(root).setdefault("savefig", functools.partial(_savefig, root))
+
+
 def new_figure(fig: Figure | None = None, size: tuple[float, float] = (6.8, 4.4)) -> Figure:
     """`fig`, or else a new pyplot figure, which a notebook or `plt.show()` then shows."""
     if fig is None:
         import matplotlib.pyplot as plt
 
-        return plt.figure(figsize=size, layout="constrained")
+        fig = plt.figure(figsize=size, layout="constrained")
     if not isinstance(fig, FigureBase):
         raise InputTypeError(f"fig must be a matplotlib figure, not {type(fig).__name__}.")
+    use_truetype(fig)
     return fig
 
 
@@ -41,6 +63,7 @@ def new_axes(ax: Axes | None = None, size: tuple[float, float] = (6.8, 4.4)) -> 
         return new_figure(size=size).add_subplot()
     if not isinstance(ax, Axes):
         raise InputTypeError(f"ax must be matplotlib axes, not {type(ax).__name__}.")
+    use_truetype(ax.figure)
     return ax
 
 
@@ -72,13 +95,13 @@ def _error(image: Image.Image, indexed: Image.Image) -> Array:
     return np.asarray(np.max([np.asarray(channel) for channel in channels], axis=0))
 
 
-def _quantized(image: Image.Image) -> Image.Image:
-    """In 256 colours. Each pixel takes the nearer result of two of Pillow's methods.
+def quantized(image: Image.Image, colors: int = 256) -> Image.Image:
+    """In so many colours. Each pixel takes the nearer result of two of Pillow's methods.
 
     Alone, median cut dulls the thin lines, and maximum coverage tints the pale bands.
     """
     common = image.quantize(96, Image.Quantize.MEDIANCUT)
-    rare = image.quantize(160, Image.Quantize.MAXCOVERAGE)
+    rare = image.quantize(colors - 96, Image.Quantize.MAXCOVERAGE)
     is_common = _error(image, common) <= _error(image, rare)
     common_colors, rare_colors = common.getpalette() or [], rare.getpalette() or []
     rare_index = np.asarray(rare) + np.uint8(len(common_colors) // 3)
@@ -91,5 +114,5 @@ def png(figure: Figure, dpi: int = 80) -> bytes:
     """The figure as a small PNG, fit to store in a notebook."""
     full, small = io.BytesIO(), io.BytesIO()
     figure.savefig(full, format="png", dpi=dpi, facecolor="white", pil_kwargs={"compress_level": 0})
-    _quantized(Image.open(full).convert("RGB")).save(small, "png")
+    quantized(Image.open(full).convert("RGB")).save(small, "png")
     return small.getvalue()

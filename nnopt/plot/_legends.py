@@ -47,10 +47,10 @@ def legend_below(ax: Axes, handles: Sequence[Artist], columns: int = 3) -> None:
         )
 
 
-def outer_legend(figure: Figure, last: Axes, handles: Sequence[Artist]) -> None:
+def outer_legend(figure: Figure, last: Axes, handles: Sequence[Artist], **options: Any) -> None:
     """Beside the figure where its layout makes room for that, or else beside its last axes."""
     root = figure.get_figure(root=True)
     if root is not None and root.get_constrained_layout():
-        figure.legend(handles=handles, loc="outside right upper", **_LOOK)
+        figure.legend(handles=handles, loc="outside right upper", **_LOOK | options)
     else:
-        legend(last, handles=handles)
+        legend(last, handles=handles, **options)

@@ -85,7 +85,6 @@ def draw_outcomes(
     y_edges: Array,
     cells: Array,
     scale: tuple[float, float, bool],
-    cmap: str = "viridis",
 ) -> QuadMesh:
     """Shade `cells[y, x]` on a `scale` from `outcome_range`. Those not finite are hatched."""
     low, high, log = scale
@@ -93,7 +92,7 @@ def draw_outcomes(
         x_edges,
         y_edges,
         np.ma.masked_where(~np.isfinite(cells), np.clip(cells, low, high)),
-        cmap=cmap,
+        cmap="viridis_r",  # brightest at the best, as in the explorer's Map
         norm=LogNorm(low, high) if log else Normalize(low, high),
         rasterized=True,
     )

@@ -1,5 +1,6 @@
 """Training over time: loss and accuracy, each layer's sizes, and sharpness."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,11 +30,11 @@ from nnopt.plot._legends import legend, outer_legend
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._scales import fit_axes
 
-_MOST_NAMED = 12  # layers in a legend
+_LEGEND_COLUMNS, _LEGEND_ROW = 3, 0.19  # the most columns of tensors, and a row's height in inches
 
 
-def handle(label: str, style: Style) -> Line2D:
-    return Line2D([], [], label=literal(label), **style.line())
+def handle(label: str, style: Style, **options: Any) -> Line2D:
+    return Line2D([], [], label=literal(label), **style.line(), **options)
 
 
 def training(
@@ -65,30 +66,39 @@ def training(
 
     batches = _steps_per_epoch(drawn)
     for panel, name in zip(axes, names, strict=True):
-        lines = [(e, *found[name]) for e, found in zip(drawn, curves, strict=True) if name in found]
-        columns = []
-        for entry, steps, values in lines:
-            group = histories.repeats[entry.label] if isinstance(histories, Race) else ()
-            band = None
-            if group[1:] and name != "lr":
-                goal = Goal(name)
-                better, values, worse = goal.quartiles(np.array([*map(goal.curve, group)]))
-                band = better, worse
-            draw_curve(panel, Curve(steps / (batches or 1), values, entry.style, entry.title, band))
-            columns.append(values)
-        failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
-        for i, (style, step) in enumerate(failed):  # such a run may have no line at all
-            top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
-            panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, **top)
-        fit_axes(panel, columns, log="accuracy" not in name)
-        if "accuracy" in name and not any((values > 1).any() for values in columns):
-            panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.set(xlabel="epoch" if batches else "step", ylabel=literal(curve_title(name)))
+        draw_quantity(
+            panel, drawn, name, batches, histories if isinstance(histories, Race) else None
+        )
     if ax is None:
         outer_legend(figure, axes[-1], [handle(entry.title, entry.style) for entry in drawn])
     else:
         legend(ax)
     return figure
+
+
+def draw_quantity(
+    panel: Axes, drawn: list[Entry], name: str, batches: int | None = None, race: Race | None = None
+) -> None:
+    """Against the step, or the epoch of so many `batches`. The seeds of a `race` give bands."""
+    lines = [(e, *found[name]) for e in drawn if name in (found := e.curves())]
+    columns = []
+    for entry, steps, values in lines:
+        group = race.repeats[entry.label] if race else ()
+        band = None
+        if group[1:] and name != "lr":
+            goal = Goal(name)
+            better, values, worse = goal.quartiles(np.array([*map(goal.curve, group)]))
+            band = better, worse
+        draw_curve(panel, Curve(steps / (batches or 1), values, entry.style, entry.title, band))
+        columns.append(values)
+    failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
+    for i, (style, step) in enumerate(failed):  # such a run may have no line at all
+        top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
+        panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, **top)
+    fit_axes(panel, columns, log="accuracy" not in name)
+    if "accuracy" in name and not any((values > 1).any() for values in columns):
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    panel.set(xlabel="epoch" if batches else "step", ylabel=literal(curve_title(name)))
 
 
 def _steps_per_epoch(drawn: list[Entry]) -> int | None:
@@ -114,14 +124,23 @@ def layers(
     names = chosen("quantity", quantities, known, known[1:] or known)
     rows = [[name for name in names if name in found] for found in sizes]
     width = max(map(len, rows))
-    figure = new_figure(fig, (2 + 2.4 * max(width, 1.7), 0.7 + 2.1 * len(drawn)))
-    grid = figure.subplots(len(drawn), width, squeeze=False)
     look = layer_styles(dict.fromkeys(name for found in sizes for name in found["parameter"]))
+    size, lines = _room_for(list(look), width, len(drawn))
+    figure = new_figure(fig, size)
+    grid = figure.subplots(len(drawn), width, squeeze=False)
+    # Where neighbouring layers have similar colours, their markers tell them apart.
+    is_deep = len({style.color for style in look.values()}) > 4
+    marks = {
+        layer: {"marker": style.marker, "markersize": 3.5} if is_deep else {}
+        for layer, style in look.items()
+    }
 
     for axes, entry, found, row in zip(grid, drawn, sizes, rows, strict=True):
         for panel, name in zip(axes, row, strict=False):
             for layer, values in found[name].items():
-                draw_curve(panel, Curve(entry.recorder.steps, values, look[layer]), linewidth=1.1)
+                curve = Curve(entry.recorder.steps, values, look[layer])
+                apart = len(values) // 4 + 1
+                draw_curve(panel, curve, linewidth=1.1, markevery=apart, **marks[layer])
             # One scale for a quantity, so that the rows can be compared.
             fit_axes(panel, [v for other in sizes for v in other.get(name, {}).values()])
             panel.set_title(literal(size_title(name)), fontsize="medium")
@@ -133,11 +152,22 @@ def layers(
         )
     for column in grid.T:
         [panel for panel in column if panel.get_visible()][-1].set_xlabel("step")
-    named = list(look)
-    if len(named) > _MOST_NAMED:
-        named = [named[round(i)] for i in np.linspace(0, len(named) - 1, _MOST_NAMED)]
-    outer_legend(figure, grid[0, -1], [handle(name, look[name]) for name in named])
+    named, title, most = list(look), None, _LEGEND_COLUMNS * lines
+    if len(named) > most:
+        title = f"{most} of the {len(named):,} tensors, from the input to the output"
+        named = [named[round(i)] for i in np.linspace(0, len(named) - 1, most)]
+    handles = [handle(name, look[name], **marks[name]) for name in named]
+    outer_legend(figure, grid[0, -1], handles, ncols=math.ceil(len(named) / lines), title=title)
     return figure
+
+
+def _room_for(tensors: list[str], columns: int, rows: int) -> tuple[tuple[float, float], int]:
+    """The size of a grid of panels beside a legend of the tensors, and the legend's lines."""
+    height = max(0.7 + 2.1 * rows, 0.5 + _LEGEND_ROW * min(len(tensors), 24))
+    lines = round((height - 0.5) / _LEGEND_ROW)
+    across = min(math.ceil(len(tensors) / lines), _LEGEND_COLUMNS)
+    legend_width = across * (0.7 + 0.065 * max(map(len, tensors)))
+    return (0.5 + 2.4 * max(columns, 1.7) + legend_width, height), lines
 
 
 def sharpness(histories: Any, *, relative: bool = False, ax: Axes | None = None) -> Axes:

@@ -44,6 +44,7 @@ def test_a_race_in_every_format(command):
     with Image.open("race.png") as image:
         assert image.width > 1000 and np.asarray(image).std() > 10
     assert Path("race.pdf").read_bytes().startswith(b"%PDF")
+    assert b"/Type3" not in Path("race.pdf").read_bytes()
     assert ET.parse("race.SVG").getroot().tag.endswith("svg")
     rows = list(csv.DictReader(Path("race.csv").read_text("utf-8").splitlines()))
     assert [row["x"] for row in rows[:3]] == ["1.0", "0.5", "0.25"]

@@ -43,7 +43,9 @@ def test_forks_of_a_thinned_run_are_exact(race):
 
 def test_full_keeps_everything(race):
     new, old = reloaded(race["Adam"], full=True)[0], race["Adam"]
-    np.testing.assert_equal([new.path, new.grad, {**new.state}], [old.path, old.grad, {**old.state}])
+    np.testing.assert_equal(
+        [new.path, new.grad, {**new.state}], [old.path, old.grad, {**old.state}]
+    )
 
 
 def test_a_long_run_on_a_surface_stays_whole():

@@ -195,6 +195,12 @@ def test_bench(command):  # noqa: F811
     assert "Signum" in printed and "Written: r.html, r.npz" in printed
     page = Path("r.html").read_text("utf-8")
     assert "Signum beside 1 tuned baseline" in page and "beta=0.5" in page
+    command("show r.npz -o again.html")
+    page = Path("again.html").read_text("utf-8")
+    assert "Signum is left out" in page and "does not hold the code of Signum" in page
+    assert "needs its code" in page and "<iframe" in page
+    pdfs = [base64.b64decode(text) for text in re.findall(r'application/pdf;base64,([^"]*)', page)]
+    assert pdfs and not any(b"/Type3" in pdf for pdf in pdfs)
     for words, error in [
         ("my_rule.py", "my_rule.py:MyRule"),
         ("my_rule.py:Sigmum", "Did you mean 'Signum'"),

@@ -142,9 +142,7 @@ def tracker(objective: LossOnData, optimizer: Optimizer) -> Callable[[MLP, Optim
     return measure
 
 
-def _by_hand(
-    objective: LossOnData, layout: Layout, tree: Any
-) -> Product:
+def _by_hand(objective: LossOnData, layout: Layout, tree: Any) -> Product:
     with objective.device as where:
         hessian = objective.hessian_at(objective.placed(tree))
 

@@ -1,7 +1,6 @@
 """A small multilayer perceptron whose parameters are a plain tree."""
 
 import copy
-import reprlib
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any

@@ -95,7 +95,7 @@ def _map(ax: Axes, grid: Grid, run: Run) -> list[Artist]:
         low = cells[cells > 1e-100].min(initial=low)
     rows, columns = cells.shape
     mesh = draw_outcomes(
-        ax, across.spaced(columns + 1), up.spaced(rows + 1), cells, (low, high, log), "viridis_r"
+        ax, across.spaced(columns + 1), up.spaced(rows + 1), cells, (low, high, log)
     )
     colorbar(mesh, [ax], above_minimum("loss", floor), cells)
     x_title, y_title = (literal(setting_title(name)) for name in grid.axes)

@@ -5,6 +5,7 @@ import { field, menu } from "../controls/fields.js";
 import { Tabs } from "../controls/tabs.js";
 import { Boundaries } from "../draw/boundary.js";
 import { groundOf } from "../draw/ground.js";
+import { drawMarker } from "../draw/markers.js";
 import { Plane } from "../draw/plane.js";
 import { indexAt } from "../host/clock.js";
 import { element, fill, setText } from "../host/dom.js";
@@ -62,7 +63,7 @@ export class Projection {
 
   constructor(host, race) {
     Object.assign(this, { host, race });
-    this.plane = new Plane(host, "Loss plane");
+    this.plane = new Plane(host, "Loss plane", { over: this.#drawStarts });
     this.boundaries = new Boundaries(host);
     this.tabs = new Tabs("View", (view) => host.edit(["show", "view", view], { aside: true }));
     this.directions = menu("Directions of the plane", (key) => host.edit(["plane", key]));
@@ -104,6 +105,14 @@ export class Projection {
     );
     this.#readOut();
   }
+
+  // Runs from different first weights each have a start of their own.
+  #drawStarts = (context, x, y) => {
+    const { paper, ink } = this.host.theme;
+    for (const { path } of this.plane.tracks) {
+      if (path.length > 2) drawMarker(context, "o", x(path[0]), y(path[1]), 4.5, paper, ink);
+    }
+  };
 
   // The contours under a path are the plane's, so the run's own loss is always said beside them.
   #readOut = () => {
