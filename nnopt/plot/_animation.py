@@ -85,7 +85,8 @@ def _frames(
     canvas: Any = FigureCanvasAgg(figure)
     cursors = [chart.axvline(0, color=INK, lw=0.8) for chart in charts]
     counter = charts[-1].set_title(f"step {steps[-1]:,}", fontsize="medium", loc="left")
-    moving = [*sorted(paths.moving if paths else (), key=lambda one: one.zorder), *cursors]
+    moving: list[Artist] = sorted(paths.moving if paths else (), key=lambda one: one.zorder)
+    moving += cursors
     for artist in moving:
         artist.set_animated(True)
     canvas.draw()

@@ -41,8 +41,8 @@ def use_truetype(figure: FigureBase) -> None:
 
     matplotlib has only a global setting for that, and reads it while the figure is saved.
     """
-    root = cast(Figure, figure.get_figure(root=True))
-    vars(root).setdefault("savefig", functools.partial(_savefig, root))
+    if (root := figure.get_figure(root=True)) is not None:
+        vars(root).setdefault("savefig", functools.partial(_savefig, root))
 
 
 def new_figure(fig: Figure | None = None, size: tuple[float, float] = (6.8, 4.4)) -> Figure:

@@ -93,8 +93,8 @@ def draw_quantity(
         columns.append(values)
     failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
     for i, (style, step) in enumerate(failed):  # such a run may have no line at all
-        top = {"transform": panel.get_xaxis_transform(), "clip_on": False, "zorder": 5}
-        panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, **top)
+        top: dict[str, Any] = {"transform": panel.get_xaxis_transform(), "clip_on": False}
+        panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, zorder=5, **top)
     fit_axes(panel, columns, log="accuracy" not in name)
     if "accuracy" in name and not any((values > 1).any() for values in columns):
         panel.yaxis.set_major_formatter(PercentFormatter(1))

@@ -32,7 +32,8 @@ def test_many_variables_follow_the_rows_and_play_in_an_exported_page(notebook, b
     view = show(notebook, "nnopt.problems.quadratic(20, 10), [nnopt.SGD(0.01), 'adam'], steps=50")
     assert near(view.pixels(), BLUE).sum() > 50
     plane = "nnopt.loss_plane(view.problem, view.race, progress=False)"
-    assert view.shows("#1f2933", *notebook.ask(f"{plane}.paths['SGD'].points[0].tolist()"), 7)
+    start = notebook.ask(f"{plane}.paths['SGD'].points[0].tolist()")
+    assert view.shows("#ffffff", *start, reach=2)  # the inside of its ring
     view.type("Learning rate of SGD", "0.05")
     view.confirmed()
     start, curvatures = (

@@ -92,7 +92,7 @@ def test_a_run_is_its_own_preconditioner():
     v = 0.001 * 0.999 ** np.arange(100)[::-1] @ run.grad[:100] ** 2 / (1 - 0.999**100)
     expected = pytest.approx(max(np.geomspace(1, 10, 5) / (np.sqrt(v) + 1e-8)))
     assert nnopt.sharpness(bowl, run, preconditioner=run) == expected
-    with pytest.raises(nnopt.Error, match="has taken none.*preconditioner=run"):
+    with pytest.raises(nnopt.Error, match=r"has taken none.*preconditioner=run"):
         nnopt.sharpness(bowl, run.final, preconditioner=run.optimizer)
 
     (X, y), net, adam = nnopt.datasets.moons(20), nnopt.MLP([2, 3, 2]), nnopt.Adam(0.1)
