@@ -59,6 +59,12 @@ class Batches(NamedTuple):
 
 
 def _column(name: str, part: Any) -> Any:
+    if hasattr(part, "columns"):
+        if len(set(part.columns)) < len(part.columns):
+            raise InputError(f"{name} has two columns of the same name. Rename one of them.")
+        part = {key: part[key] for key in part.columns}
+    if isinstance(part, Mapping):
+        return {key: _column(f"{name}[{key!r}]", column) for key, column in part.items()}
     if hasattr(part, "to_numpy") or isinstance(part, list | tuple | range):
         try:
             part = np.asarray(part)
@@ -77,11 +83,12 @@ def checked_data(name: str, data: Any) -> tuple[Any, int]:
         if not len(data):
             raise InputError(f"{name} is empty.")
         return data, len(data)
-    data = dict(data.items()) if hasattr(data, "columns") else data
-    several = isinstance(data, tuple | list) and any(np.ndim(part) for part in data[:1])
-    if isinstance(data, Mapping) or (
-        several and (isinstance(data, tuple) or hasattr(data[0], "shape"))
-    ):
+    several = isinstance(data, tuple | list) and any(
+        isinstance(part, Mapping) or np.ndim(part) for part in data[:1]
+    )
+    if several and isinstance(data, list):  # it may be the rows of one array
+        several = any(hasattr(part, "shape") for part in data)
+    if isinstance(data, Mapping) or several:
         parts = nest.children(data) or ()
         data = nest.rebuild(data, [_column(f"{name}[{key!r}]", part) for key, part in parts])
     else:

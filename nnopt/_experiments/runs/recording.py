@@ -52,7 +52,10 @@ def require_room(problem: Problem, optimizers: Collection[Optimizer], steps: int
 
 def run_state(slots: Mapping[str, Array], is_whole: bool = True) -> Slots:
     """A run's slots by name."""
-    too_large = "The run is too large to keep them. Their sizes are in run.recorder.sizes."
+    too_large = (
+        "The run is too large to keep them, or was saved without full=True. "
+        "Their sizes are in run.recorder.sizes."
+    )
     return Slots(slots, "This optimizer keeps none." if is_whole else too_large)
 
 
@@ -128,7 +131,7 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
     form, opt = problem._fused_form(), trial.optimizer
     fresh = opt if is_ours(opt) else opt.replace()  # a user's rule may write to self
     with np.errstate(all="ignore"):
-        if form and (program := program_on(problem, fresh, trial.dtype)):
+        if form and (program := program_on(problem, fresh, trial.dtype, trial.box)):
             rates, began = trial.rates(since), time.perf_counter()
             path, loss, grad, state = one_run.recorded(
                 program, form, trial._replace(optimizer=fresh), since, rates

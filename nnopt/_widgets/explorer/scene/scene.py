@@ -218,7 +218,7 @@ class Scene:
             scene = scene.with_protocol(box=None)
         for entrant in self.entrants:
             if entrant.rate_from != "given":
-                scene = scene.set(entrant.key, lr=problem.rate_for(entrant.optimizer))
+                scene = scene.set(entrant.key, lr=problem.rate_for(entrant.optimizer, self.steps))
                 scene = scene._edit(entrant.key, rate_from="surface")
         return scene.with_protocol(start=_own_start(problem))
 
@@ -280,7 +280,7 @@ class Scene:
         """With other entrants. As many as before keep their rows, switches and selection."""
         if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
             given = list(given)
-        made = labelled(given, self.problem)
+        made = labelled(given, lambda one: as_optimizer(one, self.problem, self.steps))
         if isinstance(given, Mapping):
             sources = list(given.values())
         elif isinstance(given, list):
@@ -316,7 +316,7 @@ class Scene:
 
     def add(self, given: Any, label: str | None = None) -> "Scene":
         """With one more entrant, selected."""
-        optimizer, source = as_optimizer(given, self.problem), rate_source(given)
+        optimizer, source = as_optimizer(given, self.problem, self.steps), rate_source(given)
         return self._joined(label, optimizer.name, optimizer=optimizer, rate_from=source)
 
     def fork(
@@ -332,7 +332,7 @@ class Scene:
         fields = {"rate_from": parent.rate_from, "schedule": parent.schedule}
         optimizer, name = parent.optimizer, parent.label
         if given is not None:
-            optimizer = as_optimizer(given, self.problem)
+            optimizer = as_optimizer(given, self.problem, self.steps)
             fields, name = {"rate_from": rate_source(given)}, optimizer.name
         more = {"parent": key, "at": at, "reset": checks.flag("reset", reset), "own": parent.own}
         return self._joined(label, f"{name} @{at}", optimizer=optimizer, **fields, **more)
