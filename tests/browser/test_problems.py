@@ -33,7 +33,8 @@ def test_many_variables_follow_the_rows_and_play_in_an_exported_page(notebook, b
     assert near(view.pixels(), BLUE).sum() > 50
     plane = "nnopt.loss_plane(view.problem, view.race, progress=False)"
     start = notebook.ask(f"{plane}.paths['SGD'].points[0].tolist()")
-    assert view.shows("#ffffff", *start, reach=2)  # the inside of its ring
+    across, down = map(round, view.pixel_of(*start))
+    assert near(view.pixels(".nnopt-plane"), "#ffffff")[down, across]  # the inside of its ring
     view.type("Learning rate of SGD", "0.05")
     view.confirmed()
     start, curvatures = (
