@@ -83,15 +83,13 @@ def _holm(p: Array) -> Array:
 
 
 def differing(scores: Array, test: Callable[[Array, Array], Array] = paired_t) -> Array:
-    """From (..., optimizers, samples): whether each two differ, as (..., optimizers, optimizers).
+    """From a row of samples for each optimizer: a matrix that says whether each two differ.
 
     Holm's method corrects for all these comparisons together.
     """
-    *groups, count, samples = scores.shape
-    first, second = np.triu_indices(count, 1)
-    p = test(*(scores[..., side, :].reshape(-1, samples) for side in (first, second)))
-    found = np.zeros((*groups, count, count), bool)
-    found[..., first, second] = found[..., second, first] = _holm(p).reshape(*groups, len(first))
+    first, second = np.triu_indices(len(scores), 1)
+    found = np.zeros((len(scores), len(scores)), bool)
+    found[first, second] = found[second, first] = _holm(test(scores[first], scores[second]))
     return found
 
 

@@ -34,3 +34,12 @@ def as_in_papers(opt: Optimizer) -> Optimizer:
     made = Partition(parts, **whole)
     made._title, made._needs_all_keys = opt.name, False
     return made
+
+
+def with_unit_rate(opt: Optimizer) -> Optimizer:
+    """A Partition whose `lr` is that of its fastest part, so that one range suits all."""
+    top = max(part.lr for part in opt._members())
+    if not isinstance(opt, Partition) or top in (0, 1):
+        return opt
+    rates = {f"{key}.lr": part.lr / top for key, part in opt.parts.items()}
+    return opt.replace(lr=opt.lr * top, **rates)

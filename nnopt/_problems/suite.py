@@ -101,7 +101,7 @@ def transformer(width: int = 24, batch_size: int = 8) -> Problem:
     """
     if checks.whole("width", width, 2) % 2:
         raise InputError(f"width must be even, since there are two heads, not {width}.")
-    counts = {"train": 4096, "validation": 64, "test": 256}
+    counts = {"train": 2400, "validation": 64, "test": 256}
     parts = {key: sentences.windows(n, _CONTEXT, i) for i, (key, n) in enumerate(counts.items())}
     model = SmallModel("transformer", [len(sentences.LETTERS), _CONTEXT, width])
     name = f"Character transformer (width {width})"

@@ -2,23 +2,27 @@
 
 import base64
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from nnopt._base import checks
 from nnopt._base.atomic import as_file, as_path, file_errors, replacing, write_text
+from nnopt._base.cells import cell_text
 from nnopt._base.codec import MissingCode
 from nnopt._base.errors import MissingCodeError
-from nnopt._base.table import Table, table_of_columns
+from nnopt._base.table import Table
 from nnopt._base.words import counted
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.partition import Partition
 from nnopt._engine.tracing import is_ours
 from nnopt._experiments.runs.ranking import NOT_APART
 from nnopt._experiments.tuning.descriptions import protocol_text, workload_names
 from nnopt._experiments.tuning.standings import Tournament
-from nnopt._experiments.tuning.tables import FOR_TARGET, workload_table
+from nnopt._experiments.tuning.tables import COST, FOR_TARGET, statistics_of, workload_table
 from nnopt._problems.suite import CREDITS
 from nnopt._problems.surfaces.catalog import as_surface
 from nnopt._problems.surfaces.surface import Surface
@@ -36,13 +40,14 @@ _LIMITS = (
     "Cost is counted in gradient evaluations. The time and the memory of a step are not in the "
     "ranking, and that flatters a rule with costly steps.",
     "A target counts as reached the first time that the loss is seen below it, so a noisy curve "
-    "can get there by a lucky dip. Read the score beside the curves and the final losses.",
-    "Entrants are tuned and ranked on the training loss. A lower one need not generalise better.",
+    "can get there by a lucky dip. Read the score beside the curves and the final results.",
     "Only {tuned} tuned, on a grid. Every other setting is as entered. Tuning those, or a finer "
-    "grid, could change the order of entrants that lie close.",
-    "The intervals treat these problems as a random sample of all problems, which they are not, "
-    "and no test is corrected for the number of comparisons. If a rule was developed on these "
-    "problems, its results here are optimistic.",
+    "grid, could change the order of optimizers that lie close.",
+    "The errors and tests on one problem cover the seeds, and not the choice of data or the luck "
+    "of the tuning. They are corrected for the pairs on that problem, so among many problems one "
+    "may show a false difference. For a claim about all the problems, use the score's test.",
+    "The score's interval treats these problems as a random sample of all problems, which they are "
+    "not. If a rule was developed on these problems, its results here are optimistic.",
 )
 
 
@@ -54,8 +59,29 @@ def _text(tag: str, text: str) -> str:
     return f"<{tag}>{html.escape(text)}</{tag}>"
 
 
+def _side_by_side(*figures: str) -> str:
+    return f'<div class="figures">{"".join(figures)}</div>'
+
+
 def _not_saved(name: str | None) -> str:
     return f"the result was loaded from a file, which does not hold the code of {name}"
+
+
+def main_rule(opt: Optimizer) -> Optimizer:
+    """Of a Partition, the part that is the user's own, or else the one for hidden matrices."""
+    if not isinstance(opt, Partition):
+        return opt
+    parts = opt.parts
+    own = [part for part in parts.values() if not is_ours(part)]
+    return own[0] if own else parts.get("matrix", [*parts.values()][-1])
+
+
+def _untuned_text(opt: Optimizer, tuned: Collection[str]) -> str:
+    def matters(name: str, value: Any) -> bool:
+        is_own = opt._fields[name].group == "rule" or name in opt._given
+        return name not in tuned and (is_own or (name == "weight_decay" and bool(value)))
+
+    return ", ".join(f"{name}={v!r}" for name, v in opt.settings.items() if matters(name, v))
 
 
 class _Page:
@@ -71,56 +97,70 @@ class _Page:
         links = (f'<a download="{n}" href="{_address(n, c)}">{n}</a>' for n, c in named.items())
         return f'<p class="files">{" ".join(links)}</p>'
 
-    def figure(self, stem: str, figure: Figure, words: str) -> str:
+    def figure(self, stem: str, figure: Figure | None, words: str) -> str:
+        if figure is None:
+            return ""
         source = _address(".svg", figures.rendered(figure, "svg"))
         links = self._links(stem, pdf=figures.rendered(figure, "pdf"))
-        return f'<img alt="{html.escape(words)}" src="{source}">{links}'
+        image = f'<img alt="{html.escape(words)}" src="{source}">'
+        return f"<figure>{image}{_text('figcaption', words)}{links}</figure>"
 
-    def table(self, stem: str, table: Table, captioned: bool = True) -> str:
-        kept = {k: v for k, v in table.columns().items() if not k.endswith(FOR_TARGET)}
-        shown = table_of_columns(kept).to_html()
-        note = f'<p class="note">{html.escape(table.caption)}</p>' if captioned else ""
-        links = self._links(stem, tex=table.to_latex().encode(), csv=table.to_csv().encode())
-        return f'<div class="table">{shown}</div>{note}{links}'
+    def _table_links(self, stem: str, table: Table) -> str:
+        latex = table.to_latex(f"tab:{stem}")
+        return self._links(stem, tex=latex.encode(), csv=table.to_csv().encode())
+
+    def table(
+        self, stem: str, table: Table, also: Sequence[str] = (), note: str | None = None
+    ) -> str:
+        """It shows the columns of a paper, and `also` those. The CSV has them all."""
+        names = [n for n in table.header if not table._brief or n in (*table._brief, *also)]
+        shown = Table(names, table.select(*names).rows).to_html()
+        note = table.caption if note is None else note
+        below = f'<p class="note">{html.escape(note)}</p>' if note else ""
+        return f'<div class="table">{shown}</div>{below}{self._table_links(stem, table)}'
 
     def _verdict(self, table: Table) -> Iterator[str]:
         columns, count = table.columns(), len(self.result._details)
         for label in self.about:
             i = columns["optimizer"].index(label)
             place = 1 + sum(score > columns["score"][i] for score in columns["score"])
-            near = columns[NOT_APART][i]
+            low, high, near = (columns[name][i] for name in ("from", "to", NOT_APART))
+            interval = "" if low is None else f" (from {low:.2f} to {high:.2f})"
+            ties = f" Over these problems it is {NOT_APART} {near}." if near else ""
             yield _text(
                 "p",
                 f"{label} is number {place} of {len(table.rows)}, with a score of "
-                f"{columns['score'][i]:.2f} (from {columns['from'][i]:.2f} to "
-                f"{columns['to'][i]:.2f}), and reaches {columns['targets reached'][i]} of "
-                f"{counted(count, 'target')}. "
-                + (f"These problems can't tell it from {near}." if near else ""),
+                f"{columns['score'][i]:.2f}{interval}, and reaches "
+                f"{columns['targets reached'][i]} of {counted(count, 'target')}.{ties}",
             )
-        seeds = len(self.result._levels.seeds)
-        if edges := {
-            k: n // seeds
-            for k, n in zip(self.result.labels, self.result.on_edge.sum(0), strict=True)
-            if n
-        }:
-            named = ", ".join(f"{label} on {n} of {count}" for label, n in edges.items())
-            yield _text(
-                "p",
-                f"The best setting lies on the edge of its range for {named}, so a wider range "
-                "might do better.",
-            )
-        if count < 5:
-            yield _text(
-                "p", f"With {counted(count, 'target')}, the intervals understate the uncertainty."
-            )
+        seeds, labels = len(self.result._levels.seeds), self.result.labels
+        failed = sum(np.isinf(one.tried).all(axis=1) for one in self.result._details)
+        remarks = {
+            "The best setting lies on the edge of its range for {}, so a wider range might do "
+            "better.": self.result.on_edge.sum(axis=0) // seeds,
+            "Every trial diverged or gave NaN for {}.": failed,
+        }
+        for text, counts in remarks.items():
+            if named := [
+                f"{k} on {n} of {count}" for k, n in zip(labels, counts, strict=True) if n
+            ]:
+                yield _text("p", text.format(", ".join(named)))
 
     def ranking(self) -> Iterator[str]:
-        table = self.result.table("profile")
+        result, table = self.result, self.result.table("profile")
         yield from self._verdict(table)
-        yield self.figure(
-            "profile", figures.ranking(self.result, table), "Scores and performance profile"
+        yield _side_by_side(
+            self.figure("ranking", figures.ranking(result, table), "Each optimizer's score."),
+            self.figure(
+                "profile",
+                figures.performance_profile(result),
+                "The performance profile. A score is the mean height of its line.",
+            ),
         )
-        yield self.table("ranking", table)
+        yield self.table("ranking", table, [NOT_APART])
+        if len(result._details) <= _MOST_SECTIONS:
+            yield _text("h3", "Final results")
+            yield self.table("results", result.table("result"), note=statistics_of(result))
 
     def limits(self) -> Iterator[str]:
         levels, trials = self.result._levels, self.result._trials
@@ -132,7 +172,7 @@ class _Page:
 
     def rules(self) -> Iterator[str]:
         for i, label in enumerate(self.about, 1):
-            opt = self.result.optimizers[label]
+            opt = main_rule(self.result.optimizers[label])
             yield _text("h3", label)
             if lines := opt.equations():
                 for line in lines:
@@ -148,31 +188,52 @@ class _Page:
                 reason = _not_saved(rule.__name__) if is_missing else opt.execution.reason
                 yield _text("p", f"It has no equations here, because {reason}.")
         yield _text("h3", "Measured properties")
-        yield self.table("properties", card(self.result.optimizers))
+        yield self.table(
+            "properties", card({k: main_rule(o) for k, o in self.result.optimizers.items()})
+        )
+
+    def _problem(self, i: int, name: str) -> Iterator[str]:
+        result, stem, one = self.result, f"problem-{i + 1}", self.result._details[i]
+        table = workload_table(result, [i])
+        table.caption = f"{name}. {table.caption}"
+        yield _text("h3", name)
+        yield _side_by_side(
+            self.figure(stem, figures.final_results(result, i), "The final result of each seed."),
+            self.figure(
+                f"{stem}-sensitivity",
+                figures.sensitivity(result, i),
+                "The best trial at each learning rate. A large marker is the chosen one.",
+            ),
+        )
+        yield self.table(stem, table, ["on edge", NOT_APART], "")
+        for_target = None if one.quick_loss is None else figures.curves(result, i, True)
+        yield _side_by_side(
+            self.figure(f"{stem}-curves", figures.curves(result, i, False), "As tuned above."),
+            self.figure(f"{stem}-target", for_target, "As tuned to reach the target soonest."),
+        )
+        quick = table.select(
+            "optimizer", *(n for n in table.header if n.endswith(FOR_TARGET)), COST
+        )
+        quick.caption = (
+            f"{name}: the median number of gradient evaluations until the {one.goal.words} reaches "
+            f"{cell_text(one.target)}, with the hyperparameters that were chosen for that."
+        )
+        yield self.table(f"{stem}-target", quick)
 
     def problems(self) -> Iterator[str]:
         names, whole = workload_names(self.result), self.result.table("problem")
         yield _text(
             "p",
-            "Left: each entrant as tuned for the final loss. Right: that loss at each rate, with "
-            f"a large marker at the best. {whole.caption}",
+            "Each optimizer's hyperparameters are chosen twice from the same trials: for the final "
+            f"result, and for reaching the target soonest. {statistics_of(self.result)}",
         )
         for i, name in enumerate(names[:_MOST_SECTIONS]):
-            yield _text("h3", name)
-            yield self.figure(
-                f"problem-{i + 1}",
-                figures.workload(self.result, i),
-                f"Loss curves and sensitivity to the rate on {name}",
-            )
-            table = workload_table(self.result, [i])
-            target = self.result._details[i].target
-            table.caption = f"{name}, with a target of {target:.4g}. {table.caption}"
-            yield self.table(f"problem-{i + 1}", table, captioned=False)
+            yield from self._problem(i, name)
         more = ""
         if len(names) > _MOST_SECTIONS:
             more = f"The first {_MOST_SECTIONS} of {len(names):,} are shown. "
         yield _text("p", f"{more}To download: all problems in one table, and every contest.")
-        yield self._links("problems", tex=whole.to_latex().encode(), csv=whole.to_csv().encode())
+        yield self._table_links("problems", whole)
         yield self._links("contests", csv=self.result.to_csv().encode())
 
     def race(self) -> Iterator[str]:
@@ -181,7 +242,8 @@ class _Page:
         surface = first if can_draw else as_surface("rosenbrock")
         field = {}
         for label, opt in self.result.optimizers.items():
-            constant = opt.replace(schedule=None)
+            # A surface has no roles to tell apart, so a Partition shows its main rule.
+            constant = main_rule(opt).replace(schedule=None)
             try:
                 field[label] = constant.replace(lr=surface.rate_for(constant))
             except MissingCodeError as error:
@@ -195,7 +257,7 @@ class _Page:
             view.close()
         yield _text(
             "p",
-            "Drag the start or a rate. These rates make a good picture: they are not tuned, and "
+            "Drag the start or a learning rate. These make a good picture: they are not tuned, and "
             "this race is not in the ranking. A rule that can't be traced keeps the path that it "
             "had.",
         )
@@ -219,20 +281,9 @@ class _Page:
         )
         tuned = {name for axis in result._trials.values() for name in axis}
         settings = [
-            [
-                label,
-                ", ".join(
-                    f"{n}={v!r}"
-                    for n, v in opt.settings.items()
-                    if n not in tuned
-                    and (
-                        opt._fields[n].group == "rule"
-                        or n in opt._given
-                        or (n == "weight_decay" and v)
-                    )
-                ),
-            ]
+            [f"{label}, for {key}" if key else label, _untuned_text(one, tuned)]
             for label, opt in result.optimizers.items()
+            for key, one in (opt.parts if isinstance(opt, Partition) else {"": opt}).items()
         ]
         yield self.table("settings", Table(["optimizer", "settings that were not tuned"], settings))
         for word, credit in CREDITS.items():
@@ -265,7 +316,10 @@ def write_report(result: Tournament, path: Any, about: Any, folder: Any) -> None
         "A live race": page.race,
         "Protocol and versions": page.protocol,
     }
-    body = [part for name, write in sections.items() for part in (_text("h2", name), *write())]
+    body = [
+        f'<section id="{write.__name__}">{_text("h2", name)}{"".join(write())}</section>'
+        for name, write in sections.items()
+    ]
     frame = resources.files(__package__).joinpath("report.html").read_text("utf-8")
     head, _, tail = frame.replace("TITLE", html.escape(title)).rpartition("SECTIONS")
     write_text(path, head + "\n".join(body) + tail)

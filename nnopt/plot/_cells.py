@@ -19,6 +19,7 @@ from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.surface import Surface
 from nnopt.plot._figure import literal
 from nnopt.plot._palette import MUTED
+from nnopt.plot._scales import above_text
 
 SIZE = (4.0, 3.7)  # inches; at a column's 3.3 the smallest text is still 7 points
 HATCH: dict[str, Any] = {"facecolor": "white", "edgecolor": MUTED, "hatch": "////", "lw": 0}
@@ -76,7 +77,7 @@ def floor_of(problem: Problem, minima: Sequence[tuple[float, float, float]] = ()
 
 def above_minimum(words: str, floor: float) -> str:
     """The name of a loss from which `floor` was taken off."""
-    return f"{words} above the minimum" if floor else words
+    return above_text(words, floor) if floor else words
 
 
 def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
@@ -84,8 +85,12 @@ def outcome(sweep: Sweep, value: str) -> tuple[Array, str]:
     if getattr(sweep, checks.choice("value", value, _VALUES)) is None:
         raise InputError(f"This sweep was made with track=False, and so has no {value}.")
     if value == "steps_to_tolerance":
-        steps = sweep.steps_to_tolerance
-        return np.where(steps < 0, np.inf, steps), f"steps to within {sweep.tolerance:g}"
+        if sweep.target is None:
+            raise InputError(f"{sweep.problem.name} has no known minimum. Give the sweep a target.")
+        steps, words = sweep.steps_to_tolerance, f"steps to a loss of {sweep.target:.4g}"
+        if np.isclose(sweep.target - sweep.tolerance, floor_of(sweep.problem, sweep.minima)):
+            words = f"steps to within {sweep.tolerance:g}"
+        return np.where(steps < 0, np.inf, steps), words
     floor = floor_of(sweep.problem, sweep.minima)
     loss = np.where(sweep.diverged, np.inf, getattr(sweep, value).astype(float) - floor)
     words = "final loss" if value == "loss" else "best loss"
@@ -138,6 +143,16 @@ def heading(ax: Axes, sweep: Sweep, places: Mapping[str, int]) -> None:
 def title(ax: Axes, text: str) -> None:
     """A title that stays within a column."""
     ax.set_title(literal(shortened(text, 42)), fontsize="medium", loc="left")
+
+
+def title_across(ax: Axes, text: str) -> None:
+    """The same, centred over axes that are narrow between their labels."""
+    ax.set_title(literal(shortened(text, 42)), fontsize="medium")
+
+
+def in_words(setting: str) -> str:
+    """A hyperparameter, as an axis names it."""
+    return "learning rate" if setting == "lr" else setting
 
 
 def is_geometric(values: Array) -> bool:

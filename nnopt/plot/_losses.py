@@ -17,10 +17,10 @@ from nnopt._experiments.runs.run import Run
 from nnopt._problems.plane import lowest_loss
 from nnopt.plot import _legends
 from nnopt.plot._curve import Curve, draw_curve
-from nnopt.plot._figure import new_axes, tidy
+from nnopt.plot._figure import literal, new_axes, tidy
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._paths import MOST_POINTS, styles_of
-from nnopt.plot._scales import LossAxis, Runs, as_runs, axis_for, caption, is_lost
+from nnopt.plot._scales import LossAxis, Runs, above_text, as_runs, axis_for, caption, is_lost
 
 _SPENT = {"steps": "step", "evaluations": "gradient evaluations", "seconds": "seconds"}
 
@@ -32,7 +32,6 @@ class Progress(NamedTuple):
     style: Style
     spent: Array
     values: Array
-    is_lost: bool = False
 
 
 def band_text(seeds: int) -> str:
@@ -60,7 +59,7 @@ def _draw(ax: Axes, curve: Progress, axis: LossAxis, place: float, goal: Goal) -
         _arrow(ax, x[np.isfinite(middle) & (middle >= axis.low)].max(initial=0), style.color, False)
         if not axis.shift:
             label += f" (ends at {last:.2g})"
-    elif curve.is_lost and last > axis.high:
+    elif last > axis.high:
         _arrow(ax, x[np.isfinite(middle) & (middle <= axis.high)].max(initial=0), style.color, True)
     # Far enough out to leave the axes steeply, and near enough for the renderer's arithmetic.
     span = axis.high - axis.low
@@ -80,8 +79,12 @@ def draw_progress(
     lowest: Callable[[], float | None],
     log: bool | None = None,
     excess: bool = False,
+    ceiling: float = np.inf,
 ) -> None:
-    """On axes that are fitted to them, with a line at the goal's target."""
+    """On axes that are fitted to them, with a line at the goal's target.
+
+    The axis ends at `ceiling` times the first value, if a curve leaps higher.
+    """
     edges = [q for one in curves for q in goal.quartiles(one.values)[:2]]
     if excess:
         seen = min(np.fmin.reduce(one.values, None, initial=np.inf) for one in curves)
@@ -89,13 +92,17 @@ def draw_progress(
         best = known if known is not None and known <= seen + 1e-9 * abs(seen) else seen
         axis = axis_for([edge - best for edge in edges], lambda: 0.0, log is not False)
         axis = axis._replace(shift=best + axis.shift)
-        title = f"{goal.words} above the {'minimum' if best is known else 'lowest seen'}"
+        title = goal.words
+        if axis.shift:
+            title = above_text(title, axis.shift, "minimum" if best is known else "lowest seen")
     else:
         axis = axis_for(edges, lowest, log if goal.sign > 0 else bool(log))
-        title = axis.title.replace("loss", goal.words)
+        title = above_text(goal.words, axis.shift) if axis.shift else goal.words
+    top = ceiling * (abs(float(edges[1][0]) - axis.shift) or np.inf)
+    axis = axis._replace(high=top) if axis.low < top < axis.high else axis
     end = max(float(np.nan_to_num(np.median(one.spent[:, -1]))) for one in curves)
     ax.set_yscale("log" if axis.log else "linear")
-    ax.set(xlim=(0, end or 1), ylim=(axis.low, axis.high), xlabel=_SPENT[x], ylabel=title)
+    ax.set(xlim=(0, end or 1), ylim=(axis.low, axis.high), xlabel=_SPENT[x], ylabel=literal(title))
     for i, curve in enumerate(curves):
         _draw(ax, curve, axis, (i + 1) / (len(curves) + 1), goal)
     if goal.target is not None and np.isfinite(goal.target):
@@ -115,9 +122,7 @@ def _curve(group: Sequence[Run], style: Style, x: str, goal: Goal) -> Progress:
         label = f"{group[0].label} ({lost} of {len(group)} diverged)"
     else:
         label = group[0].label
-    return Progress(
-        label, style, spent, np.array([*map(goal.curve, group)]), 2 * lost >= len(group)
-    )
+    return Progress(label, style, spent, np.array([*map(goal.curve, group)]))
 
 
 def losses(

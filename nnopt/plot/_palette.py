@@ -44,10 +44,11 @@ BASINS = ("#F6E27A", "#1F6FB2", "#9BCDEB", "#C8662F", "#4A2C6B", "#5DBE96")
 _CLASSIC = ("SGD", "Momentum", "Adagrad", "RMSprop", "Adam", "AdamW", "Adadelta")
 _OWN_PLACE = {name: place for place, name in enumerate(_CLASSIC)} | {
     **dict.fromkeys(("Nesterov", "AMSGrad", "Newton", "Shampoo", "Prodigy", "SAM"), 7),
-    **dict.fromkeys(("Backtracking", "Muon", "Polyak"), 8),
+    **dict.fromkeys(("Backtracking", "Muon", "Muon + AdamW", "Polyak"), 8),
     **dict.fromkeys(("LBFGS", "SOAP", "ScheduleFreeSGD", "ScheduleFreeAdamW"), 9),
 }
 SPARE = (7, 9, 8, *range(7))
+_PURPLE, _VIOLET = 5, 9
 _CLASSES = (9, 2, 3, 7, 6, 8, 5, 1, 0, 4)
 
 
@@ -79,10 +80,14 @@ def class_style(index: int) -> Style:
 def places(names: Sequence[str], taken: Collection[int] = ()) -> list[int]:
     """A free place for each name of an optimizer: its own, if it has one and that is free."""
     own: dict[int, int] = {}
+    # Two of the colours are purple. Once one is taken, the other is the last resort.
+    has_purple = _PURPLE in taken or any(_OWN_PLACE.get(name) == _PURPLE for name in names)
+    last = [_VIOLET] if has_purple else []
     for i, name in enumerate(names):
-        if name in _OWN_PLACE and _OWN_PLACE[name] not in (*own.values(), *taken):
+        if name in _OWN_PLACE and _OWN_PLACE[name] not in (*own.values(), *taken, *last):
             own[i] = _OWN_PLACE[name]
-    order = itertools.chain(SPARE, itertools.count(len(SPARE)))
+    spare = [place for place in SPARE if place not in last]
+    order = itertools.chain(spare, last, itertools.count(len(SPARE)))
     free = (place for place in order if place not in (*own.values(), *taken))
     return [own[i] if i in own else next(free) for i in range(len(names))]
 

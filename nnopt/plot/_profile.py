@@ -13,7 +13,7 @@ from nnopt.plot._palette import styles
 
 
 def profile(tournament: Tournament, *, ax: Axes | None = None, legend: bool = True) -> Axes:
-    """The share of problems on which each entrant reaches the target within τ times the least cost.
+    """The share of problems on which an optimizer reaches the target within τ times the least cost.
 
     The legend gives each one's score, which is the mean height of its line.
     """
@@ -44,10 +44,10 @@ def profile(tournament: Tournament, *, ax: Axes | None = None, legend: bool = Tr
     ax.set(
         xlim=(1, MOST_RATIO), ylim=(-0.03, 1.03), ylabel=f"share of {len(found):,} targets reached"
     )
-    ax.set_xlabel("τ: evaluations, as a multiple of the quickest entrant's")
+    ax.set_xlabel("τ: evaluations, as a multiple of the quickest optimizer's")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     tidy(ax)
     if legend:
         order = sorted(scores, key=lambda label: -scores[label])
-        _legends.legend(ax, handles=[handles[label] for label in order], title="entrant (score)")
+        _legends.legend(ax, handles=[handles[label] for label in order], title="optimizer (score)")
     return ax

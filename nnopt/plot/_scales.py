@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
+from nnopt._base.words import short_number
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.plane import lowest_loss
@@ -66,6 +67,11 @@ def _calm_part(loss: Array) -> Array:
 def calm_rows(run: Run) -> int:
     """How many rows come before a run runs away for good."""
     return len(_calm_part(run.loss))
+
+
+def above_text(words: str, floor: float, what: str = "minimum") -> str:
+    """The title of an axis from which `floor` was taken off. It says how much that is."""
+    return f"{words} above the {what} ({short_number(float(floor), 4)})"
 
 
 class LossAxis(NamedTuple):

@@ -11,7 +11,7 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.spread import quartiles
-from nnopt._base.words import shortened
+from nnopt._base.words import distinct, shortened
 from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.sweeps.result import Sweep
@@ -34,22 +34,42 @@ class Response(NamedTuple):
     joined: bool  # not if other settings change from one value to the next
 
 
+def best_at_each(curve: Response) -> Response:
+    """On a grid, the best of whatever else was tuned at each value. Scattered trials stay."""
+    if curve.joined or curve.values.dtype.kind not in "if":
+        return curve
+    values, places = np.unique(curve.values, return_inverse=True)
+    if len(values) == len(places):
+        return curve
+    middles = quartiles(curve.loss.T)[1]
+    rows = [min(np.flatnonzero(places == i), key=middles.item) for i in range(len(values))]
+    return curve._replace(values=values, loss=curve.loss[rows], joined=True)
+
+
+def shortfall_text(goal: Goal) -> str:
+    """For a metric that should be high, what is drawn so that lower is better: 1 less its value."""
+    if goal.metric.endswith("accuracy"):
+        return f"final {goal.words.replace('accuracy', 'error rate')}"
+    return f"1 − final {goal.words}"
+
+
 def _of_tuning(race: TunedRace, setting: str) -> tuple[list[Response], str, Array]:
-    goal, settings = race._goal, {label: race._tuned_settings(label) for label in race.trials}
+    goal, settings = race._goal, race._chosen
     checks.choice("tuned setting", setting, sorted({n for each in settings.values() for n in each}))
-    floor = _cells.floor_of(race.problem) if goal == Goal() else 0.0
+    floor = _cells.floor_of(race.problem) if goal.metric == "loss" and goal.target is None else 0.0
     words, first = _cells.above_minimum(goal.text, floor), goal.curve(race[0])[:1] - floor
     if goal.target is not None:
         words, first = "evaluations to the target", race[0].evaluations[-1:]
     elif goal.sign < 0:
-        words, first = f"final {goal.words.replace('accuracy', 'error rate')}", np.ones(1)
+        words, first = shortfall_text(goal), np.ones(1)
     found = []
     for (label, tried), style in zip(race.trials.items(), styles_of(race), strict=True):
         if setting in settings[label]:
             values = race._by_seed.get(label, [*tried.values()][-1][:, None])
             values = 1 - values if goal.sign < 0 and goal.target is None else values - floor
             values = np.where(np.isnan(values), np.inf, values)
-            found.append(Response(label, style, tried[setting], values, len(settings[label]) == 1))
+            others = len(settings[label]) > 1
+            found.append(best_at_each(Response(label, style, tried[setting], values, not others)))
     return found, words, first
 
 
@@ -63,14 +83,21 @@ def _of_sweeps(result: Any, setting: str) -> tuple[list[Response], str, Array]:
     if not isinstance(sweeps, Mapping):
         swept = {name for sweep in sweeps for name in _cells.as_sweep(sweep).over}
         labels = labels_for([s.optimizer for s in sweeps], swept)
-        sweeps = dict(zip(labels, sweeps, strict=True))
+        if len({s.problem.name for s in sweeps}) > 1:
+            own = (labels_for([s.optimizer], swept)[0] for s in sweeps)
+            labels = [
+                f"{k} on {shortened(s.problem.name, 24)}" for k, s in zip(own, sweeps, strict=True)
+            ]
+        sweeps = dict(zip(distinct(labels), sweeps, strict=True))
     curves, looks = [], styles([_cells.as_sweep(one).optimizer.name for one in sweeps.values()])
     for (label, sweep), style in zip(sweeps.items(), looks, strict=True):
         checks.choice("swept setting", setting, sweep.over)
         loss, words = _cells.outcome(sweep, "loss")
         loss = _cells.pooled(sweep, loss, [setting], {})
         curves.append(Response(str(label), style, sweep.over[setting], loss, True))
-    return curves, words, _cells.first_values(sweep)
+    if len({_cells.outcome(sweep, "loss")[1] for sweep in sweeps.values()}) > 1:
+        words = "final loss above each problem's minimum"
+    return curves, words, np.concatenate([_cells.first_values(one) for one in sweeps.values()])
 
 
 def draw_responses(
@@ -82,9 +109,10 @@ def draw_responses(
     margin = (high / low) ** 0.04 if log else 0.04 * (high - low)
     bottom, top = (low / margin, high * margin) if log else (low - margin, high + margin)
     beyond = top * margin**8 if log else top + 8 * margin
-    ax.set(yscale="log" if log else "linear", ylim=(bottom, top), ylabel=words)
+    ax.set(yscale="log" if log else "linear", ylim=(bottom, top), ylabel=literal(words))
     ax.set(
-        xscale="log" if _cells.is_geometric(curves[0].values) else "linear", xlabel=literal(setting)
+        xscale="log" if _cells.is_geometric(curves[0].values) else "linear",
+        xlabel=literal(_cells.in_words(setting)),
     )
     handles, crossed = [], False
     for curve in curves:
@@ -101,7 +129,17 @@ def draw_responses(
             draw_curve(ax, drawn, markersize=2.5, **look)
         if np.isfinite(middle).any():
             best = best_first(middle)[0]
-            ax.plot(x[best], shown[best], ms=7, mec="white", mew=0.7, zorder=5, **look)
+            mark: dict[str, Any] = look | {
+                "ms": 7,
+                "mec": "white",
+                "mew": 0.7,
+                "zorder": 5,
+                "clip_on": False,
+            }
+            if shown[best] > top:  # even its best is off the scale
+                mark["marker"] = r"$\uparrow$"
+                mark |= {"ms": 11, "mec": style.color}
+            ax.plot(x[best], min(shown[best], top), **mark)
         failed = np.isinf(middle)
         if failed.any():
             first = x[failed & ~np.r_[False, failed[:-1]]] if curve.joined else x[failed]
@@ -129,12 +167,16 @@ def sensitivity(
         raise InputError(f"{setting} is not a number, so it makes no axis.")
     ax = new_axes(ax, _cells.SIZE)
     handles = draw_responses(ax, curves, setting, words, first)
-    if isinstance(result, TunedRace | Sweep):
-        one = result
+    if isinstance(result, TunedRace):
+        runs: Any = result
     else:
-        one = next(iter(result.values() if isinstance(result, Mapping) else result))
-    steps = one[0].steps if isinstance(one, TunedRace) else one.steps
-    _cells.title(ax, f"{shortened(one.problem.name, 26)}, {steps:,} steps")
+        runs = [result] if isinstance(result, Sweep) else result
+        runs = runs.values() if isinstance(runs, Mapping) else runs
+    shared = (
+        {shortened(one.problem.name, 26) for one in runs},
+        {f"{one.steps:,} steps" for one in runs},
+    )
+    _cells.title(ax, ", ".join(texts.pop() for texts in shared if len(texts) == 1))
     if legend:
         _legends.legend_below(ax, handles)
     return ax

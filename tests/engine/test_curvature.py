@@ -39,6 +39,11 @@ def test_rosenbrocks_valley_in_a_box(cls, box):
     np.testing.assert_allclose(run.final, best.x, atol=1e-5)
 
 
+def test_a_sweep_of_newton_slides_along_the_wall_too():
+    grid = nnopt.sweep(VALLEY, nnopt.Newton(), 8, steps=2, box=WALLS, progress=False)
+    np.testing.assert_allclose(grid.final, 1, atol=1e-9)
+
+
 def test_a_rule_of_your_own_sees_the_box():
     class FrankWolfe(nnopt.Optimizer):
         def update(self, x, g, t, *, f):

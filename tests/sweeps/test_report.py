@@ -212,6 +212,12 @@ def test_bench(command):  # noqa: F811
         assert error in command(f"bench {words}", 2).err
 
 
+def test_bench_fills_the_folder_with_no_page(command):  # noqa: F811
+    command(f"bench sgd {SMALL} -o r.npz --files files")
+    assert Path("files/properties.csv").exists() and list(Path("files").glob("*.pdf"))
+    assert not list(Path().glob("*.html"))
+
+
 @pytest.mark.peer
 def test_bench_of_a_pytorch_and_an_optax_optimizer(command):  # noqa: F811
     command(f"bench torch.optim.SGD:momentum=0.5 optax.adam {SMALL} --files files")

@@ -1,5 +1,6 @@
 """A race as a table of ranks, and the cells that a tournament's tables share with it."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -66,10 +67,20 @@ def range_cells(scores: Array, sign: int, word: str, failure: str = "diverged") 
     return {k: sign * float(end) if math.isfinite(end) else failure for k, end in ends.items()}
 
 
+def _schedule_cell(schedule: Any) -> str:
+    """One in fractions of the run is short, as in "Cosine, warmup 0.05"."""
+    if getattr(schedule, "per", "") != "run" or not hasattr(schedule, "length"):
+        return str(schedule or "none")
+    usual = {field.name: field.default for field in dataclasses.fields(schedule)}
+    usual |= {"length": 1, "per": "run"}
+    own = [f"{name} {value:g}" for name, value in vars(schedule).items() if value != usual[name]]
+    return ", ".join([type(schedule).__name__, *own])
+
+
 def setting_cells(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Hyperparameters, with a schedule as text."""
     return {
-        name: str(value or "none") if name.rpartition(".")[2] == "schedule" else value
+        name: _schedule_cell(value) if name.rpartition(".")[2] == "schedule" else value
         for name, value in settings.items()
     }
 

@@ -153,7 +153,9 @@ class Batched(NamedTuple):
         """Take all their steps, for as many at once as the cache or the card holds."""
         device = find_device("cpu" if self.how in ("numpy", "numba") else self.how)
         on_cpu, size = device.name == "cpu", run_bytes(self.trial)
-        threads = thread_count() if threaded and on_cpu else 1
+        # PyTorch has threads of its own, and steps that go row by row are mostly Python.
+        gains = on_cpu and not self.trial.problem._is_expensive and None not in self.rules
+        threads = thread_count() if threaded and gains else 1
         threads = max(1, min(threads, self.runs, self.runs * size // _WORTH_A_THREAD))
         with device:
             loss = BatchedLoss(self.trial.problem, device, self.how != "numpy")

@@ -150,7 +150,7 @@ def _first_task(
         back_end = "numba" if stays_on_cpu else how.back_end
         return fits, Batched(leader, wanted, chosen(fits), rules, back_end)
     form = problem._fused_form() if values[START].shape[-1] else None
-    program = program_on(problem, opt, trial.dtype)
+    program = program_on(problem, opt, trial.dtype, trial.box)
     if not (program and form):
         alone = not (program or is_ours(opt))
         return np.ones(len(values[START]), bool), OneByOne(trial, wanted, values, alone)

@@ -90,7 +90,7 @@ class Tournament(HasColumns, ShownAsTable):
             return np.asarray(apart)
         signs = np.array([one.goal.sign for one in self._workloads] or [1])[:, None, None]
         floors = np.array([one.lowest or 0.0 for one in self._workloads] or [0.0])[:, None, None]
-        return np.asarray(apart & differing(signs * self._by_workload - floors))
+        return np.asarray(apart & [*map(differing, signs * self._by_workload - floors)])
 
     @property
     def _won(self) -> Array:

@@ -115,12 +115,14 @@ def _rows(result: "Tournament", index: int) -> list[dict[str, Any]]:
 
 def statistics_of(result: "Tournament") -> str:
     """For the caption of a table of results."""
-    seeds, count = len(result._levels.seeds), len(result._details)
+    seeds, ties = len(result._levels.seeds), ""
+    # Mention the margin only where it decides something.
+    if result.tolerance is None and (abs(np.diff(np.sort(result.loss))) < result._margins).any():
+        ties = " Results within 1e-10 of the loss at the start count as equal."
     if seeds == 1:
-        return "Bold marks the best, and those that tie with it."
-    return statistics_text(
-        seeds, f"all pairs on all {count} protocols" if count > 1 else "all pairs"
-    )
+        return f"Bold marks the best, and those that tie with it.{ties}"
+    family = "all pairs on one problem" if result._details[1:] else "all pairs"
+    return statistics_text(seeds, family) + ties
 
 
 def workload_table(result: "Tournament", only: Iterable[int] | None = None) -> Table:
