@@ -11,7 +11,7 @@ from nnopt._base.escaping import latex_text
 # In points: a column of a two-column article, and the text of a one-column article.
 _COLUMN, _TEXT = 217, 340
 _GAP = 8  # between two columns
-_MOST_LINES = 40  # in one float, which can't break across pages
+_MOST_LINES = 44  # in one float, which can't break across pages
 _FITS = ((9, 170), (8, 120), (8, 90), (8, 60))  # sizes of type, and the widest cell at each
 
 
@@ -96,7 +96,9 @@ def _blocks(widths: Sequence[float], keys: int) -> list[list[int]]:
     return blocks
 
 
-def _tabulars(columns: Sequence[Sequence[_Cell]], sides: str) -> Iterator[tuple[str, int]]:
+def _tabulars(
+    columns: Sequence[Sequence[_Cell]], sides: str, most: int
+) -> Iterator[tuple[str, int]]:
     """Each with its height in lines. Each repeats the headings."""
 
     def line(row: Sequence[_Cell], anchor: str) -> str:
@@ -109,7 +111,7 @@ def _tabulars(columns: Sequence[Sequence[_Cell]], sides: str) -> Iterator[tuple[
     header, *rows = zip(*columns, strict=True)
     pieces: list[list[Sequence[_Cell]]] = [[]]
     for row in rows:
-        if pieces[-1] and sum(map(height, [header, *pieces[-1], row])) > _MOST_LINES:
+        if pieces[-1] and sum(map(height, [header, *pieces[-1], row])) > most:
             pieces.append([])
         pieces[-1].append(row)
     for piece in pieces:
@@ -119,6 +121,12 @@ def _tabulars(columns: Sequence[Sequence[_Cell]], sides: str) -> Iterator[tuple[
             "\n".join([*opening, *body, r"\hline", r"\end{tabular}"]),
             1 + sum(map(height, [header, *piece])),
         )
+
+
+def _breakable(caption: str) -> str:
+    """TeX can't hyphenate a long formula or label, which would then run into the margin."""
+    words = (re.findall(".{1,10}", word) if len(word) > 20 else [word] for word in caption.split())
+    return " ".join(r"\allowbreak{}".join(map(latex_text, pieces)) for pieces in words)
 
 
 def latex_table(
@@ -137,13 +145,13 @@ def latex_table(
         if sum(widths) <= _TEXT:
             break
     keys = min(sides.find("l") + 1, 2) or 1  # those that name the row, such as rank and optimizer
+    most_lines = max(_MOST_LINES - len(caption) // 45, 8)  # the caption needs room too
     floats: list[list[str]] = [[]]
     used = 0
     for block in _blocks(widths, min(keys, len(widths))):
-        for tabular, lines in _tabulars(
-            [columns[i] for i in block], "".join(sides[i] for i in block)
-        ):
-            if floats[-1] and used + lines > _MOST_LINES:
+        own_sides = "".join(sides[i] for i in block)
+        for tabular, lines in _tabulars([columns[i] for i in block], own_sides, most_lines):
+            if floats[-1] and used + lines > most_lines:
                 floats.append([])
                 used = 0
             floats[-1].append(tabular)
@@ -153,12 +161,9 @@ def latex_table(
     look = (
         rf"\fontsize{{{size}}}{{{size + 2.5}}}\selectfont\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
     )
-    # A long caption needs room of its own on the page.
-    if floats[1:] or used + len(caption) // 65 > _MOST_LINES:
-        floats = [floats[0][:1], *filter(None, [floats[0][1:]]), *floats[1:]]
     found = []
     for i, tabulars in enumerate(floats):
-        title = rf"\caption{{{latex_text(caption)}}}\label{{{label}}}"
+        title = rf"\sloppy\caption{{{_breakable(caption)}}}\label{{{label}}}"
         if i:
             title = rf"{{\small Table~\ref{{{label}}}, continued.}}\par"
         body = "{" + look + "\n" + "\n\\par\\medskip\n".join(tabulars) + r"\par}"

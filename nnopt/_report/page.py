@@ -19,7 +19,7 @@ from nnopt._base.words import counted
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
 from nnopt._engine.tracing import is_ours
-from nnopt._experiments.runs.ranking import NOT_APART
+from nnopt._experiments.runs.ranking import NOT_APART, heading
 from nnopt._experiments.tuning.descriptions import protocol_text, workload_names
 from nnopt._experiments.tuning.standings import Tournament
 from nnopt._experiments.tuning.tables import COST, FOR_TARGET, statistics_of, workload_table
@@ -110,10 +110,19 @@ class _Page:
         return self._links(stem, tex=latex.encode(), csv=table.to_csv().encode())
 
     def table(
-        self, stem: str, table: Table, also: Sequence[str] = (), note: str | None = None
+        self,
+        stem: str,
+        table: Table,
+        also: Sequence[str] = (),
+        note: str | None = None,
+        first: Sequence[str] = (),
     ) -> str:
-        """It shows the columns of a paper, and `also` those. The CSV has them all."""
+        """It shows the columns of a paper, and `also` those. The CSV has them all.
+
+        Those that come `first` can be read on a phone without scrolling.
+        """
         names = [n for n in table.header if not table._brief or n in (*table._brief, *also)]
+        names.sort(key=lambda name: name not in (table.header[0], *first))
         shown = Table(names, table.select(*names).rows).to_html()
         note = table.caption if note is None else note
         below = f'<p class="note">{html.escape(note)}</p>' if note else ""
@@ -205,7 +214,7 @@ class _Page:
                 "The best trial at each learning rate. A large marker is the chosen one.",
             ),
         )
-        yield self.table(stem, table, ["on edge", NOT_APART], "")
+        yield self.table(stem, table, ["on edge", NOT_APART], "", [heading(one.goal.ranked_by)])
         for_target = None if one.quick_loss is None else figures.curves(result, i, True)
         yield _side_by_side(
             self.figure(f"{stem}-curves", figures.curves(result, i, False), "As tuned above."),
@@ -218,7 +227,7 @@ class _Page:
             f"{name}: the median number of gradient evaluations until the {one.goal.words} reaches "
             f"{cell_text(one.target)}, with the hyperparameters that were chosen for that."
         )
-        yield self.table(f"{stem}-target", quick)
+        yield self.table(f"{stem}-target", quick, first=[COST])
 
     def problems(self) -> Iterator[str]:
         names, whole = workload_names(self.result), self.result.table("problem")

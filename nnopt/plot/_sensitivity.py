@@ -108,7 +108,8 @@ def draw_responses(
     low, high, log = _cells.outcome_range(middles, first)
     margin = (high / low) ** 0.04 if log else 0.04 * (high - low)
     bottom, top = (low / margin, high * margin) if log else (low - margin, high + margin)
-    beyond = top * margin**8 if log else top + 8 * margin
+    # A curve leaves the axes steeply, and does not run along their edge.
+    below, beyond = (bottom / margin**8, top * margin**8) if log else (low, top + 8 * margin)
     ax.set(yscale="log" if log else "linear", ylim=(bottom, top), ylabel=literal(words))
     ax.set(
         xscale="log" if _cells.is_geometric(curves[0].values) else "linear",
@@ -120,7 +121,7 @@ def draw_responses(
         x, loss = curve.values[order], curve.loss[order]
         lower, middle, upper = quartiles(loss.T)
         band = (lower, upper) if loss.shape[1] > 1 and curve.joined else None
-        drawn = Curve(x, middle, style, curve.label, band).clipped(low, beyond)
+        drawn = Curve(x, middle, style, curve.label, band).clipped(below, beyond)
         shown, look = drawn.y, {"marker": style.marker, **style.line()}
         if curve.joined:
             draw_curve(ax, drawn)
@@ -136,10 +137,10 @@ def draw_responses(
                 "zorder": 5,
                 "clip_on": False,
             }
-            if shown[best] > top:  # even its best is off the scale
-                mark["marker"] = r"$\uparrow$"
-                mark |= {"ms": 11, "mec": style.color}
-            ax.plot(x[best], min(shown[best], top), **mark)
+            if not bottom <= shown[best] <= top:  # its best is off the scale
+                arrow = r"$\uparrow$" if shown[best] > top else r"$\downarrow$"
+                mark |= {"marker": arrow, "ms": 11, "mec": style.color}
+            ax.plot(x[best], np.clip(shown[best], bottom, top), **mark)
         failed = np.isinf(middle)
         if failed.any():
             first = x[failed & ~np.r_[False, failed[:-1]]] if curve.joined else x[failed]
@@ -158,8 +159,9 @@ def sensitivity(
 ) -> Axes:
     """The final loss, or what was tuned for, against one setting, from `nnopt.tune` or sweeps.
 
-    A large marker shows each best, and a cross at the top where divergence begins. Where there are
-    several runs for a value, the line is their median and the band their middle half.
+    A large marker shows each best, or an arrow if that is off the scale, and a cross at the top
+    where divergence begins. Where there are several runs for a value, the line is their median and
+    the band their middle half.
     """
     read = _of_tuning if isinstance(result, TunedRace) else _of_sweeps
     curves, words, first = read(result, setting)

@@ -98,7 +98,8 @@ def class_entry(name, cls, is_built, listed, attributes):
     members, told = {}, {above for b in cls.__mro__[1:] if b in listed for above in b.__mro__}
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("nnopt") and base not in told:
-            members |= {key: value for key, value in vars(base).items() if key[0] != "_"}
+            inherited = {key for above in told for key in vars(above)}
+            members |= {k: v for k, v in vars(base).items() if k[0] != "_" and k not in inherited}
             entry.attributes += [key for key in attributes(base) if key not in entry.attributes]
     for key, value in members.items():
         if isinstance(value, property | functools.cached_property):
@@ -125,11 +126,11 @@ def public_entries(built_by_users, handed_over, attributes):
             continue
         elif name.rpartition(".")[2] != thing.__name__:  # `explore` is `Explorer`
             entries.append(Entry(name, summary(thing), signature(thing.__init__)))
-        elif nnopt.Optimizer in thing.__mro__[1:]:
+        elif nnopt.Optimizer in thing.__mro__[1:] and thing is not nnopt.Partition:
             entries.append(Entry(name, summary(thing), rule_signature(thing)))
         else:
             is_schedule = nnopt.schedules.Schedule in thing.__mro__[1:]
-            is_built = is_schedule or thing.__name__ in built_by_users
+            is_built = is_schedule or thing.__name__ in (*built_by_users, "Partition")
             entries.append(class_entry(name, thing, is_built, classes, attributes))
     for cls, origin in handed_over.items():
         entries.append(entry := class_entry(cls.__name__, cls, False, (), attributes))

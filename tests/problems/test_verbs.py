@@ -305,14 +305,15 @@ def test_every_figure_and_table(make, tmp_path):
     race = nnopt.tune(problem, ["sgd", "adam"], steps=12, over={"lr": (1e-3, 0.1)}, budget=3)
     across = {1: "θ", 2: "w" if problem._data is None else "w₀"}.get(problem.size, "component 1")
     assert nnopt.plot.trajectories(race, step=5).get_xlabel().startswith(across)
-    for draw in ("summary", "state", "multiples", "layers", "training", "sensitivity"):
+    for draw in ("summary", "state", "multiples", "layers", "training", "sensitivity", "scores"):
         figure = getattr(nnopt.plot, draw)(race)
         figure.figure.savefig(io.BytesIO(), format="raw", dpi=20)
     grid = nnopt.sweep(problem, "adam", over={"lr": [0.01, 0.1], "beta1": [0, 0.9]}, steps=3)
     assert nnopt.plot.settings_map(grid).collections
     assert nnopt.plot.animate(race, tmp_path / "a.gif", seconds=0.1, dpi=30).stat().st_size
     assert race.table().columns()["evaluations"] == [12, 12]
-    assert race.columns()["loss"].tolist() == [*race[0].loss, *race[1].loss]
+    every = [loss for group in race.repeats.values() for run in group for loss in run.loss]
+    assert race.columns()["loss"].tolist() == every
     assert reloaded(race).to_csv() == race.to_csv() and reloaded(race).caption == race.caption
     if problem.size == 2:
         assert nnopt.plot.surface3d(race).get_xlabel() == across

@@ -44,6 +44,8 @@ class Extragradient(nnopt.Optimizer):
 
 
 def rule(name, **settings):
+    if name == "SOAP":  # a longer side has a null space, whose basis differs from CPU to CPU
+        settings["max_precondition_dim"] = 2
     return (globals().get(name) or getattr(nnopt, name))(lr=0.01, **settings)
 
 
@@ -137,28 +139,29 @@ def divergence():
 
 def tuning():
     field, few = ["sgd", "adam", Signum()], {"budget": 7, "steps": 20, **QUIET}
+    one_run = {"metric": "validation_loss", "seeds": [0], "tuning_seeds": [0]}
     races = {
         "surface": nnopt.tune("ravine", field, **few),
         "seeds": nnopt.tune("booth", field, noise=0.5, seeds=4, **few),
-        "target": nnopt.tune(network(), field, metric="validation_loss", target=0.5, **few),
+        "target": nnopt.tune(network(), field, target=0.5, **one_run, **few),
     }
-    return {
-        key: of_table(race.table()) | {"trials": race.trials["Adam"]} for key, race in races.items()
-    } | {"target_for": nnopt.surfaces.booth.target_for(40)}
+    found = {
+        key: {run.label: [run.optimizer.lr, run.final_loss] for run in race}
+        | {"trials": [*race.trials["Adam"].values()][-1]}
+        for key, race in races.items()
+    }
+    return found | of_table(races["surface"].table()) | {"t": nnopt.surfaces.booth.target_for(40)}
 
 
 def tournaments():
-    few = {"budget": 5, "steps": (10, 20), **QUIET}
+    few = {"budget": 5, "steps": (10, 20), "tolerance": 1e-8, **QUIET}
+    batches = problems.network(nnopt.MLP([2, 4, 2]), X, Y, batch_size=16)
     held = {
         "surfaces": nnopt.tournament(["ravine", "booth"], ["sgd", "adam"], starts=2, **few),
-        "problems": nnopt.tournament([network()], ["sgd", "adam"], seeds=3, **few),
+        "problems": nnopt.tournament([batches], ["sgd", "adam"], seeds=3, **few),
     }
-    tables = "optimizer", "contest", "factor", "profile", "problem"
-    return {
-        key: {"loss": result.loss, "costs": result.costs}
-        | {by: of_table(result.table(by)) for by in tables}
-        for key, result in held.items()
-    }
+    names = "loss", "ranks", "costs", "targets", "scores"
+    return {key: {name: getattr(one, name) for name in names} for key, one in held.items()}
 
 
 def training(name):

@@ -1,8 +1,8 @@
 """Programs from a release keep working, and give the same results.
 
 Beside this file, each release has the code of its manual and lessons (`4bb4958.txt`), and the
-latest has its recorded outputs (`4bb4958.npz`). They are never edited. The files that releases
-saved are in `tests/storage/samples`.
+latest has its recorded outputs (`4bb4958.npz`). Those come from running `outputs.py`
+on that release. The files that releases saved are in `tests/storage/samples`.
 """
 
 import ast
@@ -46,7 +46,7 @@ def test_the_released_examples_and_lessons_run(code, tmp_path, monkeypatch, caps
 def test_results_are_those_of_the_release(name):
     text, numbers = outputs(name)
     with np.load(HERE / "4bb4958.npz") as released:
-        # The changelog lists this one change: a tournament's factor "surface" is now "problem".
-        assert text == re.sub(r"\bsurface(?=  | \d+%)", "problem", released[f"{name}: text"].item())
+        # A caption no longer says "no noise" of a run on batches.
+        assert text == re.sub(r"(batches of .*)no noise; ", r"\1", released[f"{name}: text"].item())
         right = slice(WRONG.get(name, 0), None)
         np.testing.assert_allclose(numbers[right], released[f"{name}: numbers"][right], 1e-7, 1e-10)

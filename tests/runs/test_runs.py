@@ -98,7 +98,8 @@ def test_a_run_that_is_repeated_until_it_is_compiled_keeps_every_bit(surface):
 
 
 def test_a_long_race_is_compiled_and_begins_as_a_short_one():
-    long, short = (nnopt.compare("beale", ["sgd", "adam"], steps=n) for n in (100_000, 1000))
+    field = [run.optimizer for run in nnopt.compare("beale", ["sgd", "adam"], steps=1)]
+    long, short = (nnopt.compare("beale", field, steps=n) for n in (100_000, 1000))
     for a, b in zip(long, short, strict=True):
         np.testing.assert_array_equal(a.path[:1001], b.path)
         assert a.path[-1] == pytest.approx([3, 0.5], abs=0.02) and a.path.flags.c_contiguous

@@ -24,7 +24,7 @@ def sweep_on(back_end, *args, **options):
 
 def assert_agrees(grid, rtol=0.0):
     """Every result of every cell is what its full run shows."""
-    goal = (grid.minima[0].loss if grid.minima else 0.0) + grid.tolerance
+    goal = grid.minima[0].loss + grid.tolerance if grid.minima else -np.inf
     for index in np.ndindex(grid.shape):
         run, close = grid.run(index), {"rtol": rtol, "atol": rtol, "err_msg": str(index)}
         end = run.diverged_at

@@ -132,7 +132,7 @@ def test_sensitivity_draws_the_trials_and_marks_the_best(results):
     )
     ax = plot.sensitivity({"mine": grid})
     np.testing.assert_allclose(ax.lines[0].get_xydata(), [(0.25, 1.125), (0.5, 0.5)])
-    assert ax.get_ylabel() == "final loss above the minimum"
+    assert ax.get_ylabel() == "final loss above the minimum (−5)"
 
 
 def test_rank_tables_hold_the_ranks(results):

@@ -30,7 +30,9 @@ def test_a_setting_that_is_never_read_is_named(over):
 
 
 def test_divergence_and_a_single_trial_are_no_sign_of_an_unread_setting():
-    race = nnopt.tune("rosenbrock", "sgd", steps=50, over={"lr": (5, 10)}, budget=3)
+    with pytest.warns(UserWarning, match="Every trial diverged") as caught:
+        race = nnopt.tune("rosenbrock", "sgd", steps=50, over={"lr": (5, 10)}, budget=3)
+    assert len(caught) == 1
     assert np.isnan(race.trials["SGD"]["loss"]).all()
     nnopt.tune("booth", Deaf(), steps=5, budget=1)
 

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import importlib.util
 import io
 import random
 import re
@@ -50,14 +51,15 @@ def result():
 
 def test_contests_are_on_fresh_seeds_and_reopen(result):
     assert "on seeds 3 to 5" in result.caption and "Reported on seeds 0 to 2" in result.caption
-    for i in (0, 5):
-        race = result.race(i)
-        np.testing.assert_allclose([run.final_loss for run in race], result.loss[i], 1e-3)
+    np.testing.assert_allclose([run.final_loss for run in result.race(0)], result.loss[0], 1e-3)
+    race = result.race(5)
+    held = [run.metrics["validation_loss"][-1] for run in race]
+    np.testing.assert_allclose(held, result.loss[5], 1e-3)
     assert (result.race(0)[0].path.dtype, race[0].path.dtype) == ("float64", "float32")
     row = result.table("problem").rows[-1]
     row = dict(zip(result.table("problem").header, row, strict=True))
     held = [result.race(i)[row["optimizer"]].metrics["validation_loss"][-1] for i in (3, 4, 5)]
-    assert row["validation loss"] == pytest.approx(np.median(held), 1e-3)
+    assert row["validation loss"] == pytest.approx(np.mean(held), 1e-3)
 
 
 def test_a_target_is_what_both_baselines_reach_and_a_cost_is_the_least_of_the_trials(result):
@@ -88,9 +90,7 @@ def test_the_area_under_a_drawn_profile_is_its_score(result):
     ):
         assert np.diff(line.get_xdata()) @ line.get_ydata()[:-1] / 3 == pytest.approx(score)
     table = result.table("profile").columns()
-    assert all(
-        a <= b <= c for a, b, c in zip(table["from"], table["score"], table["to"], strict=True)
-    )
+    assert table["from"] == table["to"] == [None] * 3  # two problems are too few for an interval
 
 
 def test_the_card_agrees_with_theory():
@@ -132,7 +132,7 @@ def test_a_report_is_one_page_with_all_its_files(result, tmp_path):
     files = {path.name: path.read_bytes() for path in (tmp_path / "files").iterdir()}
     assert files == {name: base64.b64decode(text) for name, text in links.items()}
     drawn = page.count("<img") - page.count('class="equation"')
-    assert sum(content.startswith(b"%PDF") for content in files.values()) == drawn == 3
+    assert sum(content.startswith(b"%PDF") for content in files.values()) == drawn == 2 + 2 * 4
     assert all(
         f"{name[:-4]}.tex" in files for name in files.keys() - {"contests.csv"} if "csv" in name
     )
@@ -149,8 +149,9 @@ def test_a_file_from_before_targets_says_so():
 
 def test_the_suite_saves_and_its_seeds_matter(monkeypatch):
     monkeypatch.setitem(sys.modules, "mnist1d.data", None)
-    with pytest.warns(UserWarning, match="7 of its 8.*pip install mnist1d"):
+    with pytest.warns(UserWarning, match="of its 10.*pip install mnist1d"):
         suite = nnopt.problems.suite()
+    assert len(suite) == (9 if importlib.util.find_spec("torch") else 7)
     nnopt.save(file := io.BytesIO(), suite)
     for problem, loaded in zip(suite, nnopt.load(io.BytesIO(file.getvalue())), strict=True):
         ends = [

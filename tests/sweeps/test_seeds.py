@@ -4,12 +4,9 @@ import io
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 import nnopt
-from nnopt._base.spread import p_value, quartiles
 from nnopt.schedules import Cosine
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting lies")
@@ -26,20 +23,6 @@ def race():
 
 def runs(optimizer, seeds, steps=100):
     return [nnopt.run(PROBLEM, optimizer, steps=steps, seed=seed) for seed in seeds]
-
-
-@given(st.integers(2, 30), st.integers(0, 1000), st.floats(0, 3))
-def test_the_p_value_is_scipys(count, seed, shift):
-    a, b = np.random.default_rng(seed).normal([[shift], [0]], 1, (2, count))
-    a[0] = -1
-    assert p_value(a, b) == pytest.approx(stats.ttest_rel(a, b).pvalue, 1e-9, 1e-15)
-    assert p_value(np.exp(a), np.exp(b)) == pytest.approx(p_value(a, b), 1e-6, 1e-12)
-
-
-def test_failures_count_as_worst():
-    assert quartiles(np.array([3, np.nan, 1, 2, np.inf])) == (2, 3, np.inf)
-    assert p_value(np.full(5, np.nan), np.arange(5.0)) < 0.01
-    assert p_value(np.full(5, np.inf), np.full(5, np.inf)) == 1
 
 
 def test_each_repeat_is_that_seeds_run_and_the_race_holds_the_median(race):
@@ -62,8 +45,11 @@ def test_the_table_gives_the_spread_and_who_cannot_be_told_apart():
     table = race.table().columns()
     ends = [run.final_loss for run in race.repeats["a"]]
     assert table["rank"] == [1, 1, 3, 4] and table["diverged"] == [0, 0, 0, 5]
-    assert (table["best seed"][0], table["worst seed"][0]) == (min(ends), max(ends))
-    assert table["can't be told from"] == ["b", "a", "", ""]
+    assert (table["best loss"][0], table["worst loss"][0]) == (min(ends), max(ends))
+    assert table["not significantly different from"] == ["b", "a", "", ""]
+    assert table["final loss"][0] == pytest.approx(np.mean(ends))
+    assert table["final loss"][0].error == pytest.approx(stats.sem(ends))
+    assert table["final loss"][3] == "5 of 5 diverged"
     assert "all 3 seeds give the same" in nnopt.compare("booth", "sgd", steps=3, seeds=3).caption
 
 
@@ -85,7 +71,7 @@ def test_the_excess_is_over_the_minimum_or_else_the_lowest_seen(race):
     lowest = np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[1][0] / (2 * len(X))
     ax = nnopt.plot.losses(fitted, excess=True)
     np.testing.assert_allclose(ax.get_lines()[0].get_ydata(), fitted[0].loss - lowest)
-    assert ax.get_ylabel() == "loss above the minimum"
+    assert ax.get_ylabel() == f"loss above the minimum ({lowest:.4g})"
     ax = nnopt.plot.losses(race, metric="validation_loss", excess=True)
     seen = min(r.metrics["validation_loss"].min() for g in race.repeats.values() for r in g)
     assert ax.get_lines()[0].get_ydata()[0] == pytest.approx(
@@ -127,7 +113,8 @@ def test_tuning_for_the_cost_of_a_target():
 
 def test_spaces_differ_by_entrant_and_hold_schedules_at_one_budget():
     over = {"adam.lr": (0.01, 1), "Momentum.momentum": (0.5, 0.9), "schedule": [None, Cosine(30)]}
-    tuned = nnopt.tune(PROBLEM, ["adam", "momentum"], steps=30, over=over, budget=6, seeds=2)
+    options = {"steps": 30, "over": over, "budget": 6, "seeds": 2, "metric": "loss"}
+    tuned = nnopt.tune(PROBLEM, ["adam", "momentum"], **options)
     adam, momentum = tuned.trials.values()
     assert list(adam) == ["lr", "schedule", "loss"] and "momentum" in momentum
     assert (adam["lr"].min(), adam["lr"].max(), momentum["lr"].max()) == (0.01, 1, 10)

@@ -100,18 +100,18 @@ def test_one_setting_serves_all_seeds_and_is_best_in_the_median():
     )
     losses = np.array(
         [
-            [nnopt.run("ravine", nnopt.SGD(lr), seed=s, **options).final_loss for s in (4, 5, 6)]
+            [nnopt.run("ravine", nnopt.SGD(lr), seed=s, **options).final_loss for s in range(4, 10)]
             for lr in rates
         ]
     )
-    best = np.median(losses, axis=1).argmin()
-    np.testing.assert_allclose(result.loss[:, 0], losses[best], rtol=1e-12)
+    best = np.median(losses[:, 3:], axis=1).argmin()
+    np.testing.assert_allclose(result.loss[:, 0], losses[best, :3], rtol=1e-12)
     assert result.columns()["lr"].tolist() == [rates[best]] * 3
-    assert result.race(2)[0].seed == 6 and "median final loss" in result.caption
+    assert result.race(2)[0].seed == 6 and "by the median on seeds 7 to 9" in result.caption
 
 
 def test_the_edge_is_reported_once_and_starts_are_spread_over_each_domain():
-    with pytest.warns(UserWarning, match=r"SGD \(in 8 of 8 contests\)") as caught:
+    with pytest.warns(UserWarning, match=r"SGD \(in 8 of 8 protocols\)") as caught:
         result = nnopt.tournament(
             ["booth", "branin"], "sgd", starts=4, steps=2, rotations=0, over={"lr": (1e-9, 1e-8)}
         )
@@ -130,7 +130,7 @@ def test_the_edge_is_reported_once_and_starts_are_spread_over_each_domain():
         ({"rotations": ["up"]}, "must be a number"),
         ({"starts": 0}, "at least 1"),
         ({"over": "weight_decay"}, "no usual range"),
-        ({"over": {"weight_decay": (0, 1)}}, "with its rate"),
+        ({"over": {"weight_decay": (0, 1)}}, "with its learning rate"),
         ({"over": {"lr": None, "clip_norm": (1, 2)}, "clip_norms": 1}, "not both"),
         ({"budget": 10**7}, "at most"),
     ],

@@ -22,7 +22,9 @@ def quietly(*args, **options):
 
 def test_it_finds_the_best_of_all_runs_that_the_budget_allows():
     options = {"start": (-2, 2), "steps": 80, "noise": 0.3, "seed": 5}
-    race = quietly("rosenbrock", [nnopt.SGD(7.0), nnopt.Adam(beta1=0.7)], budget=29, **options)
+    field, one_run = [nnopt.SGD(7.0), nnopt.Adam(beta1=0.7)], {"seeds": [5], "tuning_seeds": [5]}
+    race = quietly("rosenbrock", field, budget=29, **one_run, **options)
+    assert "on seed 5, which the results share" in race.caption
     rates = np.logspace(-6, 1, 29)
     for run, opt in zip(race, [nnopt.SGD(), nnopt.Adam(beta1=0.7)], strict=True):
         tried = [nnopt.run("rosenbrock", opt.replace(lr=lr), **options).final_loss for lr in rates]
@@ -80,9 +82,9 @@ def test_no_edge_at_a_settings_own_limit_or_on_a_plateau():
 
 
 def test_when_every_trial_diverges():
-    with pytest.warns(UserWarning, match="every trial diverged"):
+    with pytest.warns(UserWarning, match="Every trial diverged"):
         race = nnopt.tune("rosenbrock", "sgd", steps=50, over={"lr": (1, 10)}, budget=3)
-    assert race[0].diverged_at and race[0].optimizer.lr == 1
+    assert race[0].diverged_at and race[0].optimizer.lr == 1 and not race.on_edge
 
 
 def test_lists_are_tried_in_every_combination():

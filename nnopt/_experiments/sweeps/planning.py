@@ -84,7 +84,7 @@ def _lanes_task(
     trial: Trial, program: Program, form: Traced, values: Axis, wanted: OutcomeSpec, how: _Method
 ) -> SideBySide:
     opt = trial.optimizer
-    settings = {name: each for name, each in values.items() if not name.startswith(":")}
+    settings = {name: each for name, each in values.items() if name in opt._floats}
     swept = {opt._floats[name]: each for name, each in settings.items()}
     if NOISE in values:
         swept["noise"] = values[NOISE]
@@ -176,7 +176,8 @@ def plan(
     how = _method(trial, axes, device)
     lengths = [length(axis) for axis in axes]
     strides = [math.prod(lengths[i + 1 :]) for i in range(len(axes))]
-    inner = [i for i, lanes in enumerate(_side_by_side(trial, axes, how)) if lanes]
+    # The starts always lie side by side, even if each comes with a schedule of its own.
+    inner = [i for i, lanes in enumerate([*_side_by_side(trial, axes, how)[:-1], True]) if lanes]
     outer = [i for i in range(len(axes)) if i not in inner]
     shape, most = [lengths[i] for i in inner], lanes_class(how.back_end).most
     most = min(most, max(1, (1 << 24) // max(1, axes[-1][START].shape[-1])))  # each has its start

@@ -53,7 +53,10 @@ def _rounded(values: Any) -> list[str]:
 def _of_problem(problem: Problem) -> str:
     with np.errstate(all="ignore"):
         probes = [[*problem._scores(problem._start_for() + u).values()] for u in (0, 0.37)]
-    given = problem._data, problem._held_out, problem._batches.size, problem._start_for(1)
+    given = [problem._data, problem._held_out.get("validation"), problem._batches.size]
+    given.append(problem._start_for(1))
+    if "test" in problem._held_out:
+        given.append(problem._held_out["test"])
     return _digest(problem_text(problem), _code(problem._source), _rounded(probes), given)
 
 

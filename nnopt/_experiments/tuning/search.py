@@ -113,7 +113,9 @@ def checked_spaces(over: Mapping[str, Any], field: Mapping[str, Optimizer]) -> d
             spaces[label][name] = _usual_rates(opt) if name == "lr" and span is RATES else span
     if any(name.rpartition(".")[2] == "lr" for _, name in keys.values()):
         for label, space in spaces.items():  # it would be unfair to tune only some learning rates
-            if not any(name.rpartition(".")[2] == "lr" for name in space):
+            if "lr" in space and "lr" not in over:
+                spaces[label] = {"lr": space["lr"]} | space
+            elif not any(name.rpartition(".")[2] == "lr" for name in space):
                 spaces[label] = {"lr": _usual_rates(field[label])} | space
     if not over or max(map(len, spaces.values())) > 1 + len(_BASES):
         raise InputError(f"over must name from 1 to {1 + len(_BASES)} settings.")
@@ -193,11 +195,12 @@ class Search(NamedTuple):
         """The settings in which that trial lies at an end of the range that could be moved."""
         axis, found = self.trials[label], []
         # With several settings the trials lie farther apart, and so the edge is wider.
-        rim = max(1, round(length(axis) ** (1 - 1 / len(axis)) / 2))
+        scattered = max(1, round(length(axis) ** (1 - 1 / len(axis)) / 2))
         for name, values in axis.items():
             if name in idle or values.dtype.kind not in "if" or values.min() == values.max():
                 continue
             field, value = opt._fields.get(name, Setting(name, None, "float", 0)), values[trial]
+            rim = scattered if isinstance(self.spaces[label][name], tuple) else 1
             lowest = (values < value).sum() < rim and values.min() > field.low
             highest = (values > value).sum() < rim and (
                 field.kind != "int" or values.max() < field.high - 1

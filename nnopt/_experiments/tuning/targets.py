@@ -37,7 +37,7 @@ def baselines(trial: Trial, starts: Axis, goal: Goal) -> list[Tuning]:
     seeds = _SEEDS if trial.noise or trial.problem._is_seeded else _SEEDS[:1]
     rates = _MODULE_RATES if trial.problem._is_expensive else _RATES
     trial = trial._replace(steps=int(_SHARE * trial.steps), seed=0)
-    wanted = OutcomeSpec(tuple(sorted({0, trial.steps})), metrics=(goal.metric,))
+    wanted = OutcomeSpec((trial.steps,), metrics=(goal.metric,))
     return [
         Tuning(trial._replace(optimizer=cls()), {"lr": rates}, seeds, starts, wanted)
         for cls in (Momentum, Adam)
@@ -45,11 +45,11 @@ def baselines(trial: Trial, starts: Axis, goal: Goal) -> list[Tuning]:
 
 
 def targets_from(
-    results: Sequence[Tried], goal: Goal, tolerance: float | None
+    results: Sequence[Tried], goal: Goal, first: Array, tolerance: float | None
 ) -> tuple[Array, Array]:
     """For each start, the target, and the margin within which two results tie.
 
-    No target is nearer than that margin to the lowest known loss.
+    `first` has the metric at each start. No target is within that margin of the minimum.
     """
     tuning = results[0].tuning
     floor, targets = lowest_value(tuning.trial.problem, goal), np.empty(length(tuning.starts))
@@ -57,7 +57,7 @@ def targets_from(
         reached = [tried.scores(goal, start).min() for tried in results]
         # A baseline that diverges at every learning rate has no say.
         targets[start] = goal.sign * max(filter(np.isfinite, reached), default=np.inf)
-    first = np.nan_to_num(results[0].losses[0, 0, :, 0].astype(float), posinf=0, neginf=0)
+    first = np.nan_to_num(first.astype(float), posinf=0, neginf=0)
     margins = np.full(len(targets), _TIE * abs(first - (floor or 0.0)))
     if tolerance is not None:
         margins[:] = tolerance
@@ -72,7 +72,8 @@ def own_target(problem: Problem, steps: Any, metric: Any) -> float:
     def work() -> float:
         tunings = baselines(trial, own_start(trial), goal)
         results = try_all(Study("auto", None, True), tunings, "target")
-        return float(targets_from(results, goal, None)[0][0])
+        first = problem._scores(problem._start_for(), [goal.metric])[goal.metric]
+        return float(targets_from(results, goal, np.array([first]), None)[0][0])
 
     found: float = problem._remembered(("target", trial.steps, goal), work)
     return found

@@ -225,20 +225,20 @@ def tournament(
             if levels.noise or problem._is_seeded or may_draw[label]:
                 chosen_on, reported[key] = levels.tuning_seeds or levels.seeds, levels.seeds
             names = _all_metrics(goals[i], shared)
-            wanted = OutcomeSpec(
-                marks, None, 0, names if chosen_on == reported[key] else names[:1], True
-            )
+            if problem._is_expensive and chosen_on != reported[key]:
+                names = names[:1]  # the others are needed only on the fresh seeds
+            wanted = OutcomeSpec(marks, None, 0, names, True)
             trial = shared._replace(optimizer=levels.clipped(opt, clip), seed=chosen_on[0])
             tunings[key] = Tuning(trial, search.trials[label], chosen_on, {START: points}, wanted)
 
-    study = Study(device, executor, progress, checkpoint, (levels.seeds, tolerance))
+    study = Study(device, executor, progress, checkpoint, (levels.seeds, tolerance or 1e-8))
     everything = [*tunings.values(), *itertools.chain(*for_targets.values())]
     found = iter(try_all(study, everything, "tuning"))
     tried = {key: next(found) for key in tunings}
-    targets = {
-        key: targets_from([next(found) for _ in own], goals[key[0]], tolerance)
-        for key, own in for_targets.items()
-    }
+    targets = {}
+    for place, own in for_targets.items():
+        first = tried[*place, 0, next(iter(field))].losses[0, 0, :, 0]
+        targets[place] = targets_from([next(found) for _ in own], goals[place[0]], first, tolerance)
     choices = {k: _Chosen.of(one, goals[k[0]], targets[k[:3]][0]) for k, one in tried.items()}
     anew = {
         key: one.on_fresh_seeds(reported[key], _all_metrics(goals[key[0]], tunings[key].trial))
