@@ -17,6 +17,8 @@ from tests.limits import limited
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("KERAS_BACKEND", "jax")
 os.environ.setdefault("JAX_ENABLE_X64", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's threads crawl on cores that are all busy
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 if "NNOPT_CACHE_DIR" not in os.environ:  # not the user's own cache
     os.environ["NNOPT_CACHE_DIR"] = str(Path(__file__).parents[1] / ".kernel_cache")
 # A shell's background job starts with Ctrl-C ignored, and some tests press it.

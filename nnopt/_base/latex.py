@@ -12,14 +12,24 @@ from nnopt._base.escaping import latex_text
 _COLUMN, _TEXT = 217, 340
 _GAP = 8  # between two columns
 _MOST_LINES = 44  # in one float, which can't break across pages
-_FITS = ((9, 170), (8, 120), (8, 90), (8, 60))  # sizes of type, and the widest cell at each
+# What is tried in turn: the size of the type, the widest cell, and the width to fit.
+_FITS = (
+    (9, 170, _COLUMN),
+    (8, 120, _COLUMN),
+    (9, 170, _TEXT),
+    *((8, w, _TEXT) for w in (120, 90, 60)),
+)
 
 
 def _width(text: str, size: int) -> float:
     """In points, and never too small for Computer Modern or Times."""
 
     def ems(letter: str) -> float:
-        if letter in " .,:;'ijl!|":
+        if letter.isascii() and letter.isdigit():
+            return 0.5
+        if letter in ".±":  # the spaces around ± are narrower than others, which makes up for it
+            return 0.28 if letter == "." else 0.56
+        if letter in " ,:;'ijl!|":
             return 0.34
         if letter in "frst()[]-":
             return 0.42
@@ -27,7 +37,7 @@ def _width(text: str, size: int) -> float:
             return 1.0 if letter in "MW" or not letter.isascii() else 0.85
         return 0.8 if letter.isupper() else 0.53
 
-    return 1.06 * size * sum(map(ems, text))
+    return 1.065 * size * sum(map(ems, text))
 
 
 def _wrapped(text: str, size: int, most: float) -> list[str]:
@@ -139,13 +149,14 @@ def latex_table(
     """`sides` has "l" or "r" for each column. What does not fit is wrapped, and then split."""
     if not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
         raise InputError(f"A label has letters, digits and : . - _ only, not {label!r}.")
-    for size, most in _FITS:
+    for size, most, room in _FITS:
         columns = _columns(header, rows, size, most)
         widths = [_GAP + max(cell.width for cell in column) for column in columns]
-        if sum(widths) <= _TEXT:
+        if sum(widths) <= room:
             break
     keys = min(sides.find("l") + 1, 2) or 1  # those that name the row, such as rank and optimizer
-    most_lines = max(_MOST_LINES - len(caption) // 45, 8)  # the caption needs room too
+    kind, letters = ("table", 30) if sum(widths) <= _COLUMN else ("table*", 45)
+    most_lines = max(_MOST_LINES - len(caption) // letters, 8)  # the caption needs room too
     floats: list[list[str]] = [[]]
     used = 0
     for block in _blocks(widths, min(keys, len(widths))):
@@ -157,7 +168,6 @@ def latex_table(
             floats[-1].append(tabular)
             used += lines
 
-    kind = "table" if sum(widths) <= _COLUMN else "table*"
     look = (
         rf"\fontsize{{{size}}}{{{size + 2.5}}}\selectfont\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
     )

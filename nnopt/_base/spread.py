@@ -101,4 +101,4 @@ def bounded_interval(values: Array) -> tuple[float, float]:
     weights = np.random.default_rng(0).dirichlet(np.ones(len(values) + 1), _DRAWS)
     seen = weights[:, 1:] @ values
     low, high = np.quantile(seen, LEVEL / 2), np.quantile(seen + weights[:, 0], 1 - LEVEL / 2)
-    return float(low), float(high)
+    return float(low), min(float(high), 1.0)

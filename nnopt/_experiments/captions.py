@@ -21,7 +21,7 @@ from nnopt._problems.surfaces.surface import Surface
 
 _TENSORS = {
     "matrix": "hidden matrices",
-    "vector": "biases, norms and other vectors",
+    "vector": "vectors such as biases and norms",
     "embedding": "embeddings",
     "output": "the output layer",
     "*": "the rest",
@@ -92,10 +92,10 @@ def seeds_vary_text(problem: Problem, has_own_start: bool, noise: float) -> str:
     return text if has_own_start else f"{text}, and not {start}"
 
 
-def _parts_text(opt: Optimizer, varied: Collection[str]) -> str:
+def _part_texts(opt: Optimizer, varied: Collection[str]) -> list[str]:
     """Which tensors get which optimizer, with the settings that are not the defaults."""
     if not isinstance(opt, Partition):
-        return ""
+        return []
     texts: list[str] = []
     for key, part in opt.parts.items():
         tuned = [name for name in part._fields if opt._reaches(varied, key, name)]
@@ -108,7 +108,22 @@ def _parts_text(opt: Optimizer, varied: Collection[str]) -> str:
         told = ", ".join(text for name, text in own.items() if text and name not in tuned)
         tensors = _TENSORS.get(key, key) if texts or key != "*" else "all tensors"
         texts.append(f"{part.name} on {tensors}" + (f" ({told})" if told else ""))
-    return " + ".join(texts)
+    return texts
+
+
+def _partition_clauses(optimizers: Mapping[str, Optimizer], varied: Collection[str]) -> list[str]:
+    """A part that several Partitions have is named once."""
+    owners: dict[str, list[str]] = {}
+    for label, opt in optimizers.items():
+        for text in _part_texts(opt, varied):
+            owners.setdefault(text, []).append(label)
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for text, labels in owners.items():
+        groups.setdefault(tuple(labels), []).append(text)
+    return [
+        f"{' and '.join(labels)} use{'' if labels[1:] else 's'} {', '.join(texts)}"
+        for labels, texts in sorted(groups.items(), key=lambda group: len(group[0]))
+    ]
 
 
 def on_vectors(problem: Problem | None, opt: Optimizer) -> bool:
@@ -199,7 +214,7 @@ def _arithmetic(
             lambda o: repr(o.schedule) if o.schedule and "schedule" not in varied else "",
         ),
         clause("weight decay {}", decay),
-        *(f"{k} is {text}" for k, o in plain.items() if (text := _parts_text(o, varied))),
+        *_partition_clauses(plain, varied),
         remark("Muon on every tensor, and not only on hidden matrices", is_muon_alone),
         clause("{}", lambda o: _changed(o, {*varied, *told})),
         remark(

@@ -1,6 +1,7 @@
 """The loss of a ready-made problem. One formula serves a single run, and a batch of runs."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -40,6 +41,10 @@ class Source:
     def loss(self, layout: Layout, data: Any) -> Loss:
         """For a single run."""
         return ReadyLoss(self, layout, data)
+
+    def threads(self) -> AbstractContextManager[None]:
+        """Inside, the library that it uses has the number of threads that suits it."""
+        return nullcontext()
 
     def lowest(self, data: Any) -> float | None:
         """The least loss that there is, if that is known."""

@@ -14,6 +14,7 @@ from nnopt._base.spread import quartiles
 from nnopt._base.words import distinct, shortened
 from nnopt._experiments.runs.entrants import labels_for
 from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.sweeps.grid import varies
 from nnopt._experiments.sweeps.result import Sweep
 from nnopt._experiments.tuning.tune import TunedRace
 from nnopt._experiments.tuning.tuner import best_first
@@ -68,7 +69,7 @@ def _of_tuning(race: TunedRace, setting: str) -> tuple[list[Response], str, Arra
             values = race._by_seed.get(label, [*tried.values()][-1][:, None])
             values = 1 - values if goal.sign < 0 and goal.target is None else values - floor
             values = np.where(np.isnan(values), np.inf, values)
-            others = len(settings[label]) > 1
+            others = any(varies(tried[name]) for name in settings[label] if name != setting)
             found.append(best_at_each(Response(label, style, tried[setting], values, not others)))
     return found, words, first
 
@@ -175,7 +176,7 @@ def sensitivity(
         runs = [result] if isinstance(result, Sweep) else result
         runs = runs.values() if isinstance(runs, Mapping) else runs
     shared = (
-        {shortened(one.problem.name, 26) for one in runs},
+        {shortened(one.problem.name, 32) for one in runs},
         {f"{one.steps:,} steps" for one in runs},
     )
     _cells.title(ax, ", ".join(texts.pop() for texts in shared if len(texts) == 1))

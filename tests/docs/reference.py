@@ -98,7 +98,7 @@ def class_entry(name, cls, is_built, listed, attributes):
     members, told = {}, {above for b in cls.__mro__[1:] if b in listed for above in b.__mro__}
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("nnopt") and base not in told:
-            inherited = {key for above in told for key in vars(above)}
+            inherited = {key for above in told for key in vars(above)} - {"grad"}
             members |= {k: v for k, v in vars(base).items() if k[0] != "_" and k not in inherited}
             entry.attributes += [key for key in attributes(base) if key not in entry.attributes]
     for key, value in members.items():

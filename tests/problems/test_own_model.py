@@ -158,7 +158,7 @@ def test_bench_takes_your_own_problems(command):  # noqa: F811
     result = nnopt.load("r.npz")
     assert result.labels == ("Lion", "Momentum", "AdamW", "ScheduleFreeAdamW", "Muon")
     assert "Muon on hidden matrices" in result.caption and "no noise" not in result.caption
-    assert "AdamW on biases, norms and other vectors (weight decay 0)" in result.caption
+    assert "AdamW on vectors such as biases and norms (weight decay 0)" in result.caption
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ HERE = Path(__file__).parent
 # How many of a case's first numbers were wrong in the release. These are of two runs in which LBFGS
 # meets a wall of the box. `tests/engine/test_curvature.py` holds such runs against SciPy.
 WRONG = {"runs LBFGS": 20}
+# The steps in the changelog that the released programs need.
+UPGRADES = {"tune(digits, ": 'tune(digits, metric="loss", seeds=[0], tuning_seeds=[0], optimizers='}
 
 
 def pages():
@@ -34,6 +36,8 @@ def pages():
 def test_the_released_examples_and_lessons_run(code, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", script := types.ModuleType("example"))
+    for old, new in UPGRADES.items():
+        code = code.replace(old, new)
     without_magics = re.sub(r"^( *)%.*", r"\1pass", code, flags=re.MULTILINE)
     # As in a notebook, the value of each expression is shown.
     exec(compile(ast.Interactive(ast.parse(without_magics).body), "page", "single"), vars(script))
@@ -46,7 +50,8 @@ def test_the_released_examples_and_lessons_run(code, tmp_path, monkeypatch, caps
 def test_results_are_those_of_the_release(name):
     text, numbers = outputs(name)
     with np.load(HERE / "4bb4958.npz") as released:
-        # A caption no longer says "no noise" of a run on batches.
+        # A caption no longer says "no noise" of a run on batches, and says more of Muon.
+        text = text.replace("Muon on every tensor, and not only on hidden matrices; ", "")
         assert text == re.sub(r"(batches of .*)no noise; ", r"\1", released[f"{name}: text"].item())
         right = slice(WRONG.get(name, 0), None)
         np.testing.assert_allclose(numbers[right], released[f"{name}: numbers"][right], 1e-7, 1e-10)

@@ -153,8 +153,9 @@ class Batched(NamedTuple):
         """Take all their steps, for as many at once as the cache or the card holds."""
         device = find_device("cpu" if self.how in ("numpy", "numba") else self.how)
         on_cpu, size = device.name == "cpu", run_bytes(self.trial)
-        # PyTorch has threads of its own, and steps that go row by row are mostly Python.
-        gains = on_cpu and not self.trial.problem._is_expensive and None not in self.rules
+        # Threads take turns in Python, which is most of a step row by row, or of a few modules'.
+        is_few = self.trial.problem._is_expensive and self.runs < 16
+        gains = on_cpu and not is_few and None not in self.rules
         threads = thread_count() if threaded and gains else 1
         threads = max(1, min(threads, self.runs, self.runs * size // _WORTH_A_THREAD))
         with device:
@@ -180,7 +181,7 @@ class Batched(NamedTuple):
                 raise
 
         jobs = [(runs,) for runs in np.array_split(np.arange(self.runs), count)]
-        with one_blas_thread(on_cpu and self.runs > 1):
+        with one_blas_thread(on_cpu and self.runs > 1), self.trial.problem._source.threads():
             if threads > 1:
                 in_parallel(take, jobs, stopped.set)
             else:

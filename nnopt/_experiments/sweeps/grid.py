@@ -45,6 +45,11 @@ def length(axis: Axis) -> int:
     return len(next(iter(axis.values())))
 
 
+def varies(values: Array) -> bool:
+    """Whether they are not all the same."""
+    return bool((values != values[0]).any())
+
+
 def place(axis: Axis, index: int) -> dict[str, Any]:
     """The values at one place, as plain Python."""
     return {name: values[index : index + 1].tolist()[0] for name, values in axis.items()}

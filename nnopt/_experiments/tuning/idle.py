@@ -7,6 +7,7 @@ import numpy as np
 
 from nnopt._experiments.hyperparameters import values_of, with_values
 from nnopt._experiments.runs.run import run_of
+from nnopt._experiments.sweeps.grid import varies
 from nnopt._experiments.tuning.tuner import Tried, best_first
 
 _GLANCE = 5  # steps; most settings show by then
@@ -36,7 +37,7 @@ def _end_alike(tried: Tried) -> bool:
 def idle_settings(results: Sequence[Tried]) -> list[str]:
     """One optimizer's tuned settings that have no effect. Runs that all diverged show nothing."""
     axis = results[0].tuning.configurations
-    names = [name for name, values in axis.items() if (values != values[0]).any()]
+    names = [name for name, values in axis.items() if varies(values)]
     results = [tried for tried in results if np.isfinite(tried.losses[..., -1]).any()]
     if not results:
         return []

@@ -257,8 +257,8 @@ def tournament(
     for i, j, k, turn, clip in np.ndindex(levels.shape[:-1]):
         keys = [(i, k, turn, clip, label) for label in field]
         target, margin = (float(each[j]) for each in targets[i, k, turn])
-        own = [choices[key] for key in keys], [results[key] for key in keys]
-        workloads.append(_workload(*own, j, goals[i], target, margin, n_seeds))
+        chosen, ends = [choices[key] for key in keys], [results[key] for key in keys]
+        workloads.append(_workload(chosen, ends, j, goals[i], target, margin, n_seeds))
         best.append([choices[key].best[j, 0] for key in keys])
     failed = np.array([np.isinf(one.tried).all(axis=1) for one in workloads])
     on_edge = ~failed & [

@@ -17,7 +17,7 @@ from nnopt._experiments.runs.ranking import heading, race_table
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run_of
 from nnopt._experiments.seeds import REPORTED_SEEDS, chosen_text, fresh_seeds
-from nnopt._experiments.sweeps.grid import place
+from nnopt._experiments.sweeps.grid import place, varies
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
 from nnopt._experiments.trial import Trial
@@ -63,7 +63,14 @@ class TunedRace(Race):
 
     def table(self) -> Table:
         """The ranking, with every tuned setting."""
-        return race_table(self, self._chosen)
+        table = race_table(self, self._chosen)
+        # The caption has any setting that is the same in all the trials.
+        for name in {name for own in self._chosen.values() for name in own} - {"lr"}:
+            if not varies(
+                np.concatenate([own[name] for own in self.trials.values() if name in own])
+            ):
+                table._brief = [other for other in table._brief if other != name]
+        return table
 
 
 def _confirmed(tuning: Tuning, loss: Array, label: str) -> tuple[int, Run]:

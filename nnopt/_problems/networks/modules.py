@@ -4,7 +4,7 @@ import copy
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -124,12 +124,9 @@ class _ModuleLoss(Torch):
     @contextmanager
     def setting(self, key: int) -> Iterator[None]:
         """A Dataset may augment its samples at random, with any of the global generators."""
-        if isinstance(self.data, Reader):
-            with seeded(key), super().setting(key):
-                yield
-        else:
-            with super().setting(key):
-                yield
+        others = seeded(key) if isinstance(self.data, Reader) else nullcontext()
+        with others, super().setting(key), self.source.threads():
+            yield
 
     def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
         buffers = self._buffers
@@ -193,6 +190,20 @@ class OfModule(Source):
     def classes_second(self) -> bool:
         """Whether the outputs are (samples, classes, ...), as PyTorch's own losses take them."""
         return str(getattr(self.criterion, "__module__", "")).startswith("torch.nn.")
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        """The suite's models are so small that PyTorch's threads would mostly wait for each other."""
+        torch = sys.modules["torch"]
+        before = torch.get_num_threads()
+        if not self.activations or before == 1:
+            yield
+            return
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def module_for(self, seed: int) -> Any:
         """With that seed's buffers and frozen parameters."""
