@@ -193,7 +193,7 @@ class OfModule(Source):
 
     @contextmanager
     def threads(self) -> Iterator[None]:
-        """The suite's models are so small that PyTorch's threads would mostly wait for each other."""
+        """The suite's models are so small that several threads would mostly wait."""
         torch = sys.modules["torch"]
         before = torch.get_num_threads()
         if not self.activations or before == 1:

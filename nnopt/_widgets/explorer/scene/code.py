@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from nnopt._base import nest
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.partition import Partition
 from nnopt._engine.schedules import SCHEDULES
 from nnopt._engine.wrapping import Wrapper
 from nnopt._experiments.runs.run import Run
@@ -26,13 +27,16 @@ def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
     if isinstance(optimizer, Wrapper):
         base = optimizer._current_base()
         return "nnopt." + code.replace(repr(base), _optimizer(base, needs), 1)
+    if isinstance(optimizer, Partition):
+        parts = (f"{key!r}: {_optimizer(part, needs)}" for key, part in optimizer.parts.items())
+        code = code.replace(repr(optimizer.parts), "{" + ", ".join(parts) + "}", 1)
     if optimizer.schedule is not None:
         schedule = repr(optimizer.schedule).replace("<lambda>", "schedule_function")
         needs.update(re.findall(r"\bFunction\((\w+)", schedule))
         code = code.replace(
             repr(optimizer.schedule), _SCHEDULES.sub(r"nnopt.schedules.\1(", schedule)
         )
-    if is_built_in(type(optimizer)):
+    if is_built_in(type(optimizer)) or isinstance(optimizer, Partition):
         return f"nnopt.{code}"
     if wrapped := re.match(r"(?:nnopt\.)?(from_\w+\((\w+).*)", code):
         needs.add(wrapped[2])
