@@ -28,10 +28,9 @@ class _Torch:
 
 
 def _widened(arrays: Sequence[Any]) -> list[Any]:
-    """With contiguous copies of g and x, in the type of the state."""
+    """With g and x contiguous, and in the type of the state. They are copied if need be."""
     g, x, *rest = arrays
-    form = {"memory_format": _Torch().contiguous_format, "copy": True}
-    return [*(t.to(x.device, wide_type(x), **form) for t in (g, x)), *rest]
+    return [*(t.to(x.device, wide_type(x)).contiguous() for t in (g, x)), *rest]
 
 
 def _results(kernel: Elementwise, arrays: Sequence[Any], uniforms: Sequence[float]) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnopt._engine.edits import copies_in
 from nnopt._engine.program import Program, kernel_program, setting_values, slot_input, small_program
 from nnopt._engine.state import Derived
 from nnopt._engine.tracing import (
@@ -61,14 +62,16 @@ def _warn_of_slips(opt: "Optimizer", graph: Graph, starts: Mapping[str, Any]) ->
 
 def _sorted(opt: "Optimizer", like: Operand, traced: Trace) -> Program:
     graph, guards, calls = traced.graph, traced.guards, traced.calls
+    starts = first_slots(opt, like.probe(), like.is_alone)
+    copies = copies_in(starts, like.probe()) if opt._solution else ()
     if like.dtype:
-        shapes = tuple(traced.shapes.items())
-        return small_program(graph, shapes, guards, like.shape, opt._solution, calls)
-    starts = first_slots(opt, like.probe())
+        shapes, drawn = tuple(traced.shapes.items()), "" if like.is_tensor else opt._solution
+        return small_program(graph, shapes, guards, like.shape, drawn, calls, copies)
     if not is_ours(opt):
         _warn_of_slips(opt, graph, starts)
     maybe = frozenset(name for name in opt._slots if np.ndim(starts.get(name, 0)) == 0)
-    return kernel_program(graph, opt._slots, maybe, guards, like != usual_operand(opt), calls)
+    for_vectors = like.shape != usual_operand(opt).shape
+    return kernel_program(graph, opt._slots, maybe, guards, for_vectors, calls, copies)
 
 
 def _built_in(opt: "Optimizer", like: Operand) -> Program | str:
@@ -161,6 +164,12 @@ def for_shape(opt: "Optimizer", shape: tuple[int, ...], dtype: Any) -> Program |
         if isinstance(program, Program) and program.is_elementwise:
             return program
     return _program(opt, Operand((math.prod(shape),) if opt._joint else shape, np.dtype(dtype)))
+
+
+def for_tensor(opt: "Optimizer", like: Operand) -> Program | str:
+    """The step of one tensor of any size, with no kernel, for as long as what it reads is fixed."""
+    general = _program(opt, usual_operand(opt)._replace(unknown=like.unknown))
+    return general if isinstance(general, Program) else _program(opt, like)
 
 
 def change_settings(opt: "Optimizer", changes: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnopt._base.errors import RuleError
 from nnopt._engine.constructors import has_own_init
+from nnopt._engine.jax_settings import without_traced
 from nnopt._engine.tracing import (
     ANY_VECTOR,
     NoMemory,
@@ -91,7 +92,7 @@ def _undeclared(opt: "Optimizer") -> RuleError:
 def _known(opt: "Optimizer") -> str:
     derived = opt._memory.derived
     if derived.decay is None:
-        derived.decay = _applied_by(opt)
+        derived.decay = _applied_by(without_traced(opt)[0])
     return derived.decay
 
 

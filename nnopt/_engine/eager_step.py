@@ -6,21 +6,34 @@ import numpy as np
 
 from nnopt._base.errors import RuleError
 from nnopt._base.nest import path_text
-from nnopt._engine import joint
+from nnopt._engine import edits, joint
 from nnopt._engine.leaves import Leaf
 from nnopt._engine.slots import as_slot, starting_slots
-from nnopt._engine.state import LeafState
+from nnopt._engine.state import ITERATE, LeafState
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import whole_step
+from nnopt._engine.whole_step import first_values, whole_step
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
 
+def _following(opt: "Optimizer", leaf: Leaf, slots: list[Any]) -> list[Any]:
+    """The slots, with their copies of the weights moved by any change since the last step."""
+    x, named = leaf.x, dict(zip(opt._slots, slots, strict=True))
+    iterate, solution = leaf.device.put(leaf.state.slots.get(ITERATE, x)), named[opt._solution]
+    if not (x == iterate).all():
+        for name in {opt._solution, *edits.copies_in(first_values(opt, x.copy()), x)}:
+            named[name] = edits.moved(named[name], x, iterate, solution)
+    return [*named.values()]
+
+
 def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any, f: Any) -> tuple[Any, LeafState]:
     x, state = leaf.x, leaf.state
+    follows_edits = opt._solution and opt._memory.follows_edits
     with leaf.device as device:
         slots = starting_slots(opt, state, x, device)
+        if follows_edits:
+            slots = _following(opt, leaf, slots)
         factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
         new = x
         if x.size:  # an empty array has no mean or maximum
@@ -33,6 +46,8 @@ def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any, f: Any) -> tuple[Any, Leaf
         kept = {n: as_slot(s, x, device) for n, s in zip(opt._slots, slots, strict=True)}
         if opt._solution and (shape := np.shape(kept[opt._solution])) != x.shape:
             raise RuleError(f"{opt.name}'s solution must be shaped like x, {x.shape}, not {shape}.")
+        if follows_edits:
+            kept[ITERATE] = device.xp.array(new, x.dtype, order="C")
         return device.xp.asarray(new, x.dtype), LeafState(x.shape, x.dtype, state.t + 1, kept)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from nnopt._devices.base import Device, Elementwise, Work
 from nnopt._devices.cuda import Cuda, table_of
+from nnopt._engine.joint_groups import check_scalars
 from nnopt._engine.leaves import Leaf, flat
 from nnopt._engine.program import Program, setting_values, slot_input
 from nnopt._engine.slots import slots_so_far
-from nnopt._engine.state import LeafState
+from nnopt._engine.state import ITERATE, LeafState
 from nnopt._expression.printers import evaluator
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def made_ready(opt: "Optimizer", program: Program, leaf: Leaf, old: LeafState) -
     x, device = leaf.x, leaf.device
     with device:
         slots = slots_so_far(opt, old, x, program.slots)
+        if opt._solution and ITERATE in program.arrays:
+            slots.setdefault(ITERATE, x)
         for name in program.scalars:
             slots[name] = float(slots.get(name, 0.0))
         for name in program.arrays:
@@ -168,6 +171,9 @@ def launches(batches: Sequence[Batch], clip: Any) -> list[Launched]:
         else:
             _add_totals([batch], clip)
             launched.append(_launched(batch, clip))
+    if batches and batches[0].opt._joint and batches[0].opt is not batches[-1].opt:
+        scalars = [after or {} for *_, after in launched]
+        check_scalars([b.opt for b in batches], [b.program for b in batches], scalars)
     for key in together:
         launched += _launched_together(together[key], key[1], clip)
     return launched

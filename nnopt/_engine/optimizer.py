@@ -13,7 +13,7 @@ from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNam
 from nnopt._base.nest import Path
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda_text import step_source
-from nnopt._engine import constructors, conventions, settings, stepping
+from nnopt._engine import constructors, conventions, jax_settings, settings, stepping
 from nnopt._engine.compiling import current_program
 from nnopt._engine.decay import DecayFromGraph, GuardedWeightDecay
 from nnopt._engine.equations import Equation, equations, legend, markdown
@@ -168,7 +168,7 @@ class Optimizer:
             raise InputTypeError(f"{self.name} takes lr once, and all else by keyword.")
         if lr and _is_collection(lr[0]):
             raise InputTypeError(unknown_setting(self.name, "params", self._fields))
-        given = settings.checked(self.name, given | ({"lr": lr[0]} if lr else {}), self._fields)
+        given = jax_settings.checked(self.name, given | ({"lr": lr[0]} if lr else {}), self._fields)
         self._given = given = given | self._given  # those of `replace` are there already
         convention = given.get("convention") or conventions.conventions_of(type(self))[0]
         values = {name: vars(self).get(name, field.default) for name, field in self._fields.items()}
@@ -222,7 +222,10 @@ class Optimizer:
 
         Under a new convention, the settings that were never given take its defaults.
         """
-        cls, given = type(self), self._given | settings.checked(self.name, changes, self._fields)
+        cls, given = (
+            type(self),
+            self._given | jax_settings.checked(self.name, changes, self._fields),
+        )
         own = constructors.has_own_init(cls)
         args, keywords = constructors.with_values(cls, self._made_with, given) if own else ((), {})
         fresh = cls.__new__(cls, *args, **keywords)

@@ -84,6 +84,7 @@ class Program:
     shapes: tuple[tuple[int, ...], ...] = ()  # those of the arrays, if there is a `shape`
     solution: str = ""
     calls: int = 0  # of f, in each step
+    copies: tuple[str, ...] = ()  # the slots that start at x
 
     @functools.cached_property
     def is_elementwise(self) -> bool:
@@ -171,11 +172,11 @@ def kernel_program(
     guards: Graph,
     for_vectors: bool,
     calls: int,
+    copies: tuple[str, ...],
 ) -> Program:
     """Sort the slots into unused, scalar and array. `maybe` are those that start as scalars."""
-    return Program(
-        *_sorted_slots(graph, slots, maybe, is_cut=True), guards, for_vectors, calls=calls
-    )
+    parts = _sorted_slots(graph, slots, maybe, is_cut=True)
+    return Program(*parts, guards, for_vectors, calls=calls, copies=copies)
 
 
 @functools.lru_cache(maxsize=512)
@@ -186,6 +187,7 @@ def small_program(
     shape: tuple[int, ...],
     solution: str,
     calls: int,
+    copies: tuple[str, ...],
 ) -> Program:
     """The same for an x of that `shape`, given the slots' own."""
     known = dict(shapes)
@@ -196,4 +198,6 @@ def small_program(
     if solution and solution not in arrays:
         raise Untraceable("it never changes its solution")
     sizes = tuple(known[name] for name in arrays)
-    return Program(graph, slots, arrays, scalars, guards, False, shape, sizes, solution, calls)
+    return Program(
+        graph, slots, arrays, scalars, guards, False, shape, sizes, solution, calls, copies
+    )

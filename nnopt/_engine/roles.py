@@ -15,9 +15,26 @@ _OUTPUT_LAYERS = {"head", "lm_head", "classifier", "output", "readout"}
 _MOST_LISTED = 40
 
 
+def _short(name: str) -> str:
+    """Without what PyTorch's wrappers and Flax's `init` put before it."""
+    return plain_name(name).removeprefix("params.")
+
+
 def _is_named_embedding(name: str) -> bool:
     words = re.findall("[A-Z]?[a-z]+", name)
     return any(word.lower() in _EMBEDDING_WORDS for word in words)
+
+
+def in_layer_order(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """JAX sorts names, and so loses the order of the layers. This is the usual one.
+
+    Nested blocks come before the model's own layers, and Dense_2 comes before Dense_10.
+    """
+
+    def place(name: str) -> tuple[int, str]:
+        return -name.count("."), re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
+
+    return {name: shapes[name] for name in sorted(shapes, key=place)}
 
 
 def roles_of(
@@ -25,15 +42,18 @@ def roles_of(
 ) -> dict[str, str]:
     """By name. `embeddings` lists any that are known to be such, whatever their names."""
     roles, known = {}, set(embeddings)
+    is_flax = any(name.endswith(".kernel") for name in shapes)
     for name, shape in shapes.items():
-        if len(shape) < 2:
+        # In Flax's attention layers, a bias has an axis for the heads.
+        if len(shape) < 2 or (is_flax and name.endswith((".bias", ".scale"))):
             roles[name] = "vector"
         elif name in known or _is_named_embedding(name):
             roles[name] = "embedding"
         else:
             roles[name] = "matrix"
-    matrices = [name for name, shape in shapes.items() if len(shape) >= 2]
-    heads = [name for name in matrices if plain_name(name).rpartition(".")[0] in _OUTPUT_LAYERS]
+    ordered = in_layer_order(shapes) if is_flax else shapes
+    matrices = [name for name in ordered if roles[name] != "vector"]
+    heads = [name for name in matrices if _short(name).rpartition(".")[0] in _OUTPUT_LAYERS]
     if matrices and len(shapes) > 1:  # a lone matrix is not a network's last layer
         hidden = [name for name in matrices if roles[name] == "matrix" or name in known]
         last = (heads or hidden or matrices)[-1]
@@ -62,7 +82,7 @@ def roles_in_module(module: Any) -> dict[str, str]:
 def _matches(key: str, name: str, role: str) -> bool:
     if key in ROLES:
         return key == role
-    return any(fnmatch.fnmatchcase(spelling, key) for spelling in (name, plain_name(name)))
+    return any(fnmatch.fnmatchcase(spelling, key) for spelling in (name, _short(name)))
 
 
 def _listed(roles: Mapping[str, str]) -> str:

@@ -21,6 +21,8 @@ _HABITS = {
     "decoupled_weight_decay": 'Write decay="decoupled".',
     "maximize": "To climb, write rescale_grad=-1.",
     "lr_decay": "Write schedule=nnopt.schedules.Function(lambda n: 1 / (1 + n * lr_decay)).",
+    "adjust_lr_fn": "Give each matrix a group with its own lr.",
+    **dict.fromkeys(("capturable", "differentiable"), "A step runs outside PyTorch's graphs."),
     "params": "Give the parameters to each step: opt.step(params, grads).",
     "zero_grad": "The gradients are yours to clear: with PyTorch, call model.zero_grad().",
     "param_groups": "Assign opt.lr to change the rate, and use one optimizer for each group.",

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nnopt._engine.program import Program
 
 WHOLE = " (whole)"  # ends the name of a joint rule's slot that can't be parted among the leaves
-ITERATE = "iterate"  # where the gradient is taken, when the parameters shown are the solution
+ITERATE = "iterate"  # of a rule with a solution: the x that the last step left
 
 _forks: list[None] = []  # one entry for each fork that led to this process
 if hasattr(os, "register_at_fork"):
@@ -86,6 +86,7 @@ class Memory:
         self.launches: dict[Any, Any] = {}
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
         self.alone = True  # whether the latest step had just one leaf
+        self.follows_edits = True  # False in a run, where no user can change the parameters
         self.foreign: Any = None  # what `train` has stepped for another library's optimizer
         self._locks: dict[int, Any] = {}
 

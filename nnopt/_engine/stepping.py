@@ -15,7 +15,7 @@ from nnopt._base.nest import Path, path_text
 from nnopt._devices.base import Device
 from nnopt._devices.cuda import Cuda
 from nnopt._devices.views import hand_back
-from nnopt._engine import eager_step, fused_step, joint, norms, slots
+from nnopt._engine import eager_step, edits, fused_step, joint, norms, slots
 from nnopt._engine.compiling import current_program
 from nnopt._engine.leaves import Group, Leaf, checked_leaves
 from nnopt._engine.program import Program
@@ -96,6 +96,8 @@ def program_for(opt: "Optimizer", tensors: Iterable[Any]) -> Program | None:
         program = current_program(opt, derived)
     if isinstance(program, str) or (program.for_vectors and any(x.ndim != 1 for x in tensors)):
         return None
+    if opt._solution and opt._memory.follows_edits:
+        return edits.following(program, opt._solution)
     return program
 
 

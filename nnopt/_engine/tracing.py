@@ -17,7 +17,7 @@ from nnopt._expression.expr import Expr, Untraceable, as_number
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.interpreter import interpreted
 from nnopt._expression.outside import Outside
-from nnopt._expression.symbols import Symbol, expr_of, symbolic
+from nnopt._expression.symbols import Symbol, expr_of, ones, symbolic
 from nnopt._expression.tracer import DIFFERS, Tracer, check_agreement
 
 if TYPE_CHECKING:
@@ -109,6 +109,20 @@ class Operand(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: Any = None
+    is_tensor: bool = False  # of a model, and so of any size, and not the small x of a surface
+    is_alone: bool = True  # whether it is the only parameter
+    unknown: tuple[str, ...] = ()  # float settings that may take any value, as lr always may
+
+    def tracer(self, opt: "Optimizer") -> Tracer:
+        """It knows the settings on which a guard may rest. A schedule changes lr."""
+        names = [name for name in opt._floats if name not in ("lr", *self.unknown)]
+        known = {opt._floats[name]: getattr(opt, name) for name in names}
+        return Tracer(self.dtype, known, any_size=self.is_tensor)
+
+    @property
+    def step(self) -> Callable[..., tuple[Any, ...]]:
+        """The function to trace."""
+        return lone_step if self.dtype and not self.is_tensor else whole_step
 
     def probe(self) -> Array:
         """An x of moderate size."""
@@ -124,10 +138,12 @@ def usual_operand(opt: "Optimizer") -> Operand:
     return ANY_VECTOR if opt._joint else ANY_ARRAY
 
 
-def first_slots(opt: "Optimizer", x: Array) -> dict[str, Any]:
+def first_slots(opt: "Optimizer", x: Array, is_alone: bool = True) -> dict[str, Any]:
     """What `init` gives. `opt` is a `safe_copy`."""
+    twin = stand_in(opt, {})
+    twin._memory.alone = is_alone
     with Tracer().running():
-        return dict(first_values(stand_in(opt, {}), x.copy()))
+        return dict(first_values(twin, x.copy()))
 
 
 class _Objective:
@@ -153,7 +169,7 @@ class _Objective:
 
     def hessian(self, x: Any) -> Symbol:
         size = math.prod(self.shape)
-        return self._call("hessian", np.eye(size), size, x)
+        return self._call("hessian", ones((size, size)), size, x)
 
 
 class Trace(NamedTuple):
@@ -175,24 +191,24 @@ def _trace_step(
     opt: "Optimizer", like: Operand, shapes: Shapes, named: Callable[[], Found]
 ) -> Trace:
     """Call the rule on symbols, once for each path through its branches."""
-    values = setting_values(opt)
-    values.pop("lr", None)  # a schedule changes it, so no guard may rest on it
-    tracer = Tracer(like.dtype, values)
+    tracer = like.tracer(opt)
     if derives_from_settings(type(opt)):
-        tracer.guards += [symbol(key) == value for key, value in values.items()]
+        if fixed := [name for name in like.unknown if name != "lr"]:
+            tracer.refuse(f"its constructor may use {fixed[0]}, which must then be a plain number")
+        tracer.guards += [symbol(key) == value for key, value in tracer.known.items()]
     ends: list[list[tuple[int, ...]]] = []
     calls: set[int] = set()
 
     def call() -> Found:
         rule = _on_symbols(opt, tracer)  # first: checkpoints know a rule by its graph's order
-        x, g = (Symbol.input(tracer, name, np.ones(like.shape)) for name in "xg")
+        x, g = (Symbol.input(tracer, name, ones(like.shape)) for name in "xg")
         slots = [
-            Symbol.input(tracer, slot_input(name), np.ones(own) if own or not like.shape else 1.0)
+            Symbol.input(tracer, slot_input(name), ones(own) if own or not like.shape else 1.0)
             for name, own in shapes.items()
         ]
         t, clip = Symbol.input(tracer, "t", 1), Symbol.input(tracer, "clip", 1.0)
-        step, f = lone_step if like.dtype else whole_step, _Objective(x)
-        new = [symbolic(tracer, e) for e in step(rule, x, g, slots, t, clip, f)]
+        f = _Objective(x)
+        new = [symbolic(tracer, e) for e in like.step(rule, x, g, slots, t, clip, f)]
         ends.append([np.shape(e.example) if type(e) is Symbol else () for e in new])
         calls.add(f.calls)
         return {i: as_number(expr_of(e)) for i, e in enumerate(new)} | named()
@@ -215,7 +231,7 @@ def trace(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) ->
 
     A slot may start as zeros like x, or as a number, and find its shape in the first steps.
     """
-    starts = first_slots(opt, like.probe())
+    starts = first_slots(opt, like.probe(), like.is_alone)
     shapes = {name: np.shape(starts[name]) if name in starts else like.shape for name in opt._slots}
     if not (like.dtype or {*shapes.values()} <= {(), like.shape}):
         raise Untraceable(_OWN_SHAPE)
@@ -254,8 +270,8 @@ def checked_trace(opt: "Optimizer", like: Operand) -> Trace:
         raise Untraceable(DIFFERS)
     is_wide = traced.graph.is_elementwise
     x = np.resize(_WIDE_X, like.shape) if is_wide else like.probe()
-    slots = {name: np.zeros(like.shape) for name in opt._slots} | first_slots(opt, x)
-    step, compared = lone_step if like.dtype else whole_step, 0
+    slots = {name: np.zeros(like.shape) for name in opt._slots} | first_slots(opt, x, like.is_alone)
+    step, compared = like.step, 0
     for t, size in _CHECKED_STEPS.items():
         twin = stand_in(opt, {"lr": opt.lr if t < 3 else 0.3})  # a schedule may give any
         g = np.roll(_WIDE_G, t) if is_wide else size * np.cos(t + 1.7 * np.arange(x.size))
@@ -279,10 +295,10 @@ def checked_trace(opt: "Optimizer", like: Operand) -> Trace:
     return traced
 
 
-def traced_look(opt: "Optimizer") -> Program:
+def traced_look(opt: "Optimizer", unknown: tuple[str, ...] = ()) -> Program:
     """`looked_up`, on a vector of any size."""
     opt = safe_copy(opt)
-    tracer = Tracer(known=setting_values(opt))
+    tracer = ANY_VECTOR._replace(unknown=unknown).tracer(opt)
     x, g = (Symbol.input(tracer, name, np.ones(ANY_VECTOR.shape)) for name in "xg")
     f = _Objective(x)
     graph = Graph.of([expr_of(looked_up(_on_symbols(opt, tracer), x, g, f))])
@@ -291,8 +307,10 @@ def traced_look(opt: "Optimizer") -> Program:
 
 def traced_init(opt: "Optimizer", like: Operand, decay: str = "") -> dict[str, Expr]:
     """What `init` gives, from the input x and the settings."""
-    tracer = Tracer(like.dtype)
+    tracer = like.tracer(opt) if like.is_tensor else Tracer(like.dtype)
     with tracer.running():
-        x = Symbol.input(tracer, "x", np.ones(like.shape))
-        found = first_values(_on_symbols(safe_copy(opt, decay=decay), tracer), x)
+        x = Symbol.input(tracer, "x", ones(like.shape))
+        rule = _on_symbols(safe_copy(opt, decay=decay), tracer)
+        rule._memory.alone = like.is_alone
+        found = first_values(rule, x)
         return {name: expr_of(symbolic(tracer, value)) for name, value in found.items()}

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnopt._engine import settings
 from nnopt._engine.optimizer import Step, Value
-from nnopt._engine.settings import Fraction
+from nnopt._engine.settings import Fraction, Size
 from nnopt._engine.whole_step import signature_of
 
 EpsAt = Literal["outside", "inside", "uncorrected", "guarded"]
@@ -161,3 +161,29 @@ class Adamax:
         m_hat = m / (1 - self.beta1**t)
         u = np.maximum(self.beta2 * u, abs(g))
         return x - self.lr * m_hat / (u + self.eps), m, u
+
+
+class Prodigy:
+    d_coef: Size = 1.0  # a factor on the estimate of d
+    safeguard_warmup: bool = False  # keep a small learning rate from inflating that estimate
+
+    def update(
+        self: Any,
+        x: Value,
+        g: Value,
+        m: Value,
+        v: Value,
+        s: Value,
+        x0: Value,
+        r: Value,
+        d: Value,
+        t: Value,
+    ) -> Step:
+        m = self.beta1 * m + (1 - self.beta1) * d * g
+        v = self.beta2 * v + (1 - self.beta2) * (d * d) * g**2
+        r = self.beta2**0.5 * r + self.lr * (d * d) * (g @ (x0 - x))
+        s = self.beta2**0.5 * s + (1 if self.safeguard_warmup else self.lr) * (d * d) * g
+        norm = np.sum(abs(s))
+        d_next = np.where(norm > 0, np.maximum(d, self.d_coef * r / norm), d)
+        u = m / (np.sqrt(v) + d_next * self.eps) + self.weight_decay * x
+        return x - self.lr * d * u, m, v, s, x0, r, d_next

@@ -1,11 +1,13 @@
-"""Join the traces of the two sides of an `if` into one, with np.where between them."""
+"""Join the traces of the two sides of an `if` with np.where, and take them apart again."""
 
+import functools
 from collections.abc import Hashable
 
 from nnopt._expression.expr import Expr, apply, is_elementwise
 from nnopt._expression.graph import Graph, ancestors
 
 Found = dict[Hashable, Expr]  # results by their places, and other values by any other key
+_FACTORISATIONS = {"eigenvalues", "eigenvectors", "qr_q", "qr_r", "solve", "inv", "det"}
 
 
 def merged(test: Expr, yes: Found, no: Found) -> Found:
@@ -46,3 +48,28 @@ def merged(test: Expr, yes: Found, no: Found) -> Found:
     # Where one way assigns more often, a key pairs values that no result chooses between.
     needed = {part.serial for part in ancestors(results.values())}
     return no | {k: v if v.serial in needed else yes[k] for k, v in named.items()} | results
+
+
+def _side(graph: Graph, test: Graph, is_true: bool) -> Graph:
+    def build(op: str, *args: Expr) -> Expr:
+        if op == "where" and Graph.of(args[:1]) == test:
+            return args[1] if is_true else args[2]
+        return apply(op, *args)
+
+    return Graph.of(graph.call(build=build))
+
+
+def _cost(graph: Graph) -> int:
+    return sum(op in _FACTORISATIONS for op, *_ in graph.nodes)
+
+
+@functools.lru_cache(maxsize=256)
+def costly_branch(graph: Graph) -> tuple[Graph, Graph, Graph] | None:
+    """A test of the step count t and its two sides, if either side needs fewer factorisations."""
+    values = graph.expressions() if _cost(graph) else []
+    for test in dict.fromkeys(Graph.of(e.args[:1]) for e in values if e.op == "where"):
+        if test.inputs == ("t",) and test.is_elementwise:
+            yes, no = _side(graph, test, True), _side(graph, test, False)
+            if min(_cost(yes), _cost(no)) < _cost(graph):
+                return test, yes, no
+    return None

@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from nnopt._expression.expansion import OBJECTIVE
 from nnopt._expression.expr import details_of, is_elementwise
 from nnopt._expression.graph import Graph
@@ -53,6 +55,15 @@ def _whole(xp: Any, op: str, args: list[Any], f: Any) -> Any:
         case "pick":
             pool = xp.concatenate([*map(xp.ravel, args), xp.zeros(1, args[0].dtype)])
             return pool[xp.asarray(details[1])]
+        case "view":
+            shape, axes, flipped = details
+            return xp.flip(xp.transpose(xp.reshape(args[0], shape), axes), flipped)
+        case "full":
+            return xp.broadcast_to(args[0], *details)
+        case "array" if details[1] is None:  # the identity. The argument only gives the type
+            return xp.eye(details[0][0], dtype=args[0].dtype)
+        case "array":
+            return xp.asarray(np.frombuffer(details[1]).reshape(details[0]), args[0].dtype)
         case "take":
             return xp.take(*args, *details)
         case "along":

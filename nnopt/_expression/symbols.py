@@ -6,6 +6,7 @@ ends where the graph would mean something else.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -35,6 +36,18 @@ _WHOLE: dict[str, tuple[str, ...]] = {name: (name,) for name in ("solve", "inv",
 _WHOLE |= {"eigh": ("eigenvalues", "eigenvectors"), "qr": ("qr_q", "qr_r")}
 
 
+def ones(shape: tuple[int, ...], dtype: Any = float) -> Any:
+    """An example of that shape. A large one takes no memory."""
+    if math.prod(shape) > _MOST_ELEMENTS:
+        return np.broadcast_to(np.ones((), dtype), shape)
+    return np.ones(shape, dtype)
+
+
+def _corner(example: Any) -> Any:
+    """One element with the same number of axes, which shows the type of a result at no cost."""
+    return np.ones((1,) * example.ndim, example.dtype) if type(example) is np.ndarray else example
+
+
 class Symbol(Lookalike):
     """The expression `expr`, standing for a value with the type and the shape of `example`."""
 
@@ -50,7 +63,7 @@ class Symbol(Lookalike):
     @classmethod
     def node(cls, tracer: Tracer, op: str, operands: Sequence[Any], example: Any) -> "Symbol":
         """An operation on whole arrays, whose result is like `example`."""
-        if np.size(example) > _MOST_ELEMENTS:
+        if np.size(example) > _MOST_ELEMENTS and not tracer.any_size:
             tracer.refuse(f"it makes an array of more than {_MOST_ELEMENTS} elements")
         args = tuple(as_number(expr_of(symbolic(tracer, part))) for part in operands)
         return cls(tracer, Expr(op, args), example)
@@ -92,7 +105,11 @@ class Symbol(Lookalike):
             else:
                 exprs.append(part)
                 examples.append(part)
-        result, example = function(*exprs), function(*examples)
+        shape = np.broadcast_shapes(*map(np.shape, examples)) if self.tracer.any_size else ()
+        result, example = (
+            function(*exprs),
+            function(*(map(_corner, examples) if shape else examples)),
+        )
         dtype, name = _dtype(example), function.__name__
         if dtype not in _DTYPES.values():
             self.refuse(f"it computes in {dtype}")
@@ -108,7 +125,7 @@ class Symbol(Lookalike):
             self.refuse("it has NumPy raise its floating-point errors")
         if dtype.kind != "f" or type(example) is float:  # a 1 keeps later examples from raising
             example = np.ones_like(example) if type(example) is np.ndarray else type(example)(1)
-        return Symbol(self.tracer, result, example)
+        return Symbol(self.tracer, result, ones(shape, dtype) if shape else example)
 
     def matmul(self, a: Any, b: Any) -> Any:
         if np.ndim(_example(a)) == np.ndim(_example(b)) == 1:
@@ -116,12 +133,19 @@ class Symbol(Lookalike):
                 self.refuse("it multiplies vectors of different lengths")
             return np.sum(np.multiply(a, b))
         self.tracer.need_shape("takes a matrix product")
-        return Symbol.node(self.tracer, "matmul", (a, b), _example(a) @ _example(b))
+        left, right = np.asarray(_example(a)), np.asarray(_example(b))
+        inner = right.shape[-2:][:1]
+        if left.shape[-1:] != inner:
+            self.refuse(f"it multiplies arrays of the shapes {left.shape} and {right.shape}")
+        stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        shape = (*stack, *left.shape[-2:-1], *right.shape[1:][-1:])
+        example = ones(shape, (_corner(left) @ _corner(right)).dtype)
+        return Symbol.node(self.tracer, "matmul", (a, b), example)
 
     def reduced(self, ufunc: np.ufunc, axis: Any, keepdims: bool) -> Any:
         if ufunc is np.minimum:
             return -(-self).reduced(np.maximum, axis, keepdims)
-        op, example = _REDUCTIONS[ufunc.__name__], np.ones(np.shape(self.example))
+        op, example = _REDUCTIONS[ufunc.__name__], ones(np.shape(self.example))
         if not example.ndim:
             return self * 1.0
         result = example.sum(axis, keepdims=keepdims and self.tracer.dtype is not None)
@@ -136,6 +160,8 @@ class Symbol(Lookalike):
         """The node lists the places of the elements that it picks. Place -1 stands for a zero."""
         self.tracer.need_shape("picks elements" if name == "index" else f"calls np.{name}")
         examples, grids, count = [np.asarray(_example(part)) for part in parts], [], 1
+        if self.tracer.any_size and len(parts) == 1 and (view := _as_view(function, examples[0])):
+            return Symbol.node(self.tracer, view[0], parts, ones(view[1], examples[0].dtype))
         for example in examples:
             grids.append(count + np.arange(example.size).reshape(example.shape))
             count += example.size
@@ -165,7 +191,9 @@ class Symbol(Lookalike):
     def _reordered(self, a: Any, order: "Symbol", axis: int | None = None) -> "Symbol":
         if order.expr.op != "argsort" or axis is None:
             self.refuse("it picks elements by their values")
-        example = np.take(_example(a), np.zeros_like(order.example), axis)
+        shape = [*np.shape(_example(a))]
+        shape[axis] = np.size(order.example)
+        example = ones(tuple(shape), _dtype(_example(a)))
         return Symbol.node(self.tracer, with_details("take", int(axis)), [a, order], example)
 
     def _whole(self, function: Any, args: Sequence[Any]) -> Any:
@@ -174,12 +202,17 @@ class Symbol(Lookalike):
         shape, axes = np.shape(_example(args[0])), 1 if name == "argsort" else 2
         if shape != shape[:1] * axes or len(args) > (2 if name == "solve" else 1):
             self.refuse(f"it calls {name} on an array of shape {shape}, or with options")
-        first = np.ones(shape) if name == "argsort" else np.eye(shape[0])
-        found = function(first, *map(_example, args[1:]))
+        if name == "solve":
+            return Symbol.node(self.tracer, name, args, self.matmul(*args).example * 1.0)
+
+        def result(op: str, corner: Any) -> Symbol:
+            example = ones(shape[:1] * corner.ndim, corner.dtype)[()]
+            return Symbol.node(self.tracer, op, args, example)
+
+        found = function(np.ones((1,) * axes))
         if len(_WHOLE[name]) == 1:
-            return Symbol.node(self.tracer, name, args, found)
-        pairs = zip(_WHOLE[name], found, strict=True)
-        return type(found)(*(Symbol.node(self.tracer, op, args, part) for op, part in pairs))
+            return result(name, found)
+        return type(found)(*map(result, _WHOLE[name], found))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
         if "out" in options:
@@ -249,6 +282,21 @@ for _name in ("add", "sub", "mul", "truediv", "pow", "mod", "and", "or"):
     setattr(Symbol, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__"), "i"))
 
 
+def _as_view(function: Callable[..., Any], example: Any) -> tuple[str, tuple[int, ...]] | None:
+    """The operation and the new shape, if `function` only reshapes, flips and transposes.
+
+    NumPy's strides tell that, with no list of all the elements' places.
+    """
+    whole = np.empty(example.shape, np.int8)
+    view = np.asarray(function([whole]))
+    if view.size != whole.size or example.dtype.kind == "b" or not np.may_share_memory(view, whole):
+        return None
+    order = sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
+    flipped = tuple(axis for axis, stride in enumerate(view.strides) if stride < 0)
+    in_memory, axes = [view.shape[axis] for axis in order], np.argsort(order).tolist()
+    return with_details("view", in_memory, axes, flipped), view.shape
+
+
 def expr_of(value: Any) -> Expr:
     """The expression that a symbol holds, or a number as a constant."""
     if type(value) is not Symbol:
@@ -263,11 +311,18 @@ def symbolic(tracer: Tracer, value: Any) -> Any:
     if type(value) not in (np.ndarray, list, tuple) or not (array := np.asarray(value)).ndim:
         return value
     tracer.need_shape("mixes in an array of numbers")
-    if array.dtype.kind not in "fib" or not 0 < array.size <= _MOST_ELEMENTS:
+    is_large = array.size > _MOST_ELEMENTS
+    if array.dtype.kind not in "fib" or not array.size or (is_large and not tracer.any_size):
         tracer.refuse(f"it mixes in an array of {array.size:,} values of {array.dtype}")
-    name = "I" if np.array_equal(array, np.eye(len(array))) else "array"
+    example = ones(array.shape, _DTYPES[type(array.item(0))])
+    is_square = array.shape == array.shape[:1] * 2
+    name = "I" if is_square and np.array_equal(array, np.eye(len(array))) else "array"
+    if is_large:  # one node, and not one for each element
+        if (array == array.item(0)).all():
+            return Symbol.node(tracer, with_details("full", array.shape), [array.item(0)], example)
+        values = None if name == "I" else array.astype(float).tobytes()
+        return Symbol.node(tracer, with_details("array", array.shape, values), [1.0], example)
     op = with_details("pick", name, np.arange(array.size).reshape(array.shape).tolist())
-    example = np.ones(array.shape, _DTYPES[type(array.item(0))])
     return Symbol.node(tracer, op, list(map(constant, array.flat)), example)
 
 

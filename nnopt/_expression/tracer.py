@@ -20,11 +20,14 @@ class Tracer:
     """What one trace learns beside the graph itself.
 
     With no `dtype`, the arrays' shapes are unknown, and the graph suits arrays of any size. An `if`
-    that reads only the `known` inputs is decided by their values, and kept in `guards`.
+    that reads only the `known` inputs is decided by their values, and kept in `guards`. A graph
+    whose arrays may have `any_size` can be interpreted, but not written out as scalars.
     """
 
-    def __init__(self, dtype: Any = None, known: Mapping[str, float] = {}) -> None:
-        self.dtype, self.known = dtype, known
+    def __init__(
+        self, dtype: Any = None, known: Mapping[str, float] = {}, any_size: bool = False
+    ) -> None:
+        self.dtype, self.known, self.any_size = dtype, known, any_size
         self.guards: list[Expr] = []
         self.refusal = ""  # kept here too, since NumPy may catch the exception
         self.bounds: dict[int, float] = {}  # how large each whole number can be

@@ -1,14 +1,24 @@
 """`nnopt.to_torch`, which imports PyTorch only when it is called."""
 
 import importlib.util
+from collections.abc import Iterable
 from typing import Any
 
 from nnopt._base.errors import InputError, InputTypeError, MissingPackageError
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
 from nnopt._engine.roles import roles_in_module, roles_of
+from nnopt._engine.schedules import Schedule
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.steppers import ForeignOptimizer
+
+
+def schedules_in(values: Iterable[Any]) -> list[Schedule]:
+    """The schedules among `values`, and all the parts of those that are sequences."""
+    found = [value for value in values if isinstance(value, Schedule)]
+    for schedule in found:
+        found += getattr(schedule, "schedules", ())
+    return found
 
 
 def as_rule(given: Any, verb: str) -> Optimizer:
@@ -19,11 +29,13 @@ def as_rule(given: Any, verb: str) -> Optimizer:
             'PyTorch, you can then load opt.state_dict(format="pytorch").'
         )
     rule = as_optimizer(given)
-    for one in rule._members():
+    for one in (rule, *rule._members()):
         if isinstance(one, ForeignOptimizer):
             raise InputTypeError(
                 f"{verb} needs an nnopt rule, and {one.name} is another library's."
             )
+        for schedule in schedules_in(vars(one).values()):
+            schedule._clock(0, 0)  # refuses fractions of a run, whose length only the host knows
     return rule
 
 

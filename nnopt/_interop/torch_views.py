@@ -18,15 +18,14 @@ from nnopt._devices.views import overlapping, tensor_view
 from nnopt._engine.leaves import Group, Leaf
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
-from nnopt._engine.state import LeafState
+from nnopt._engine.state import ITERATE, LeafState
 from nnopt._engine.whole_step import first_values, starts_by_itself
+from nnopt._interop.torch_weights import Entry
 from nnopt._problems.layout import to_host
 
-Entry = dict[str, Any]  # one parameter's part of PyTorch's state
 Prepared = tuple[list[Group], Callable[[Any], Callable[[], None]]]
 """The leaves of a step, and a function of the clip factor. That does all that can fail, and gives
 what then writes the step."""
-PART = "part"  # in a parameter group, the key of its part of a Partition
 _on_torch = functools.cache(OnTorch)
 
 
@@ -35,8 +34,10 @@ class Part(NamedTuple):
 
     rule: Optimizer
     params: list[Any]
+    weights: list[Any]  # the parameters, or their master copies
     grads: list[Any]
-    key: str | None = None  # in a Partition
+    keys: Mapping[str, str]  # of the slots in PyTorch's state
+    key: str | None  # in a Partition
 
 
 @functools.cache
@@ -60,14 +61,14 @@ def _wanted(program: Program, keys: Mapping[str, str]) -> set[str]:
     return {"step", *(keys[name] for name in program.slots)}
 
 
-def are_whole(entries: Sequence[Entry | None], program: Program, keys: Mapping[str, str]) -> bool:
+def are_whole(entries: Sequence[Entry | None], program: Program, part: Part) -> bool:
     """Whether each has all the state that the program needs."""
-    wanted = _wanted(program, keys)
+    wanted = _wanted(program, part.keys)
     return all(entry and entry.keys() >= wanted for entry in entries)
 
 
 def first_entries(
-    parts: Sequence[Part], programs: Sequence[Program], state: Any, keys: Mapping[str, str]
+    parts: Sequence[Part], programs: Sequence[Program], state: Any
 ) -> dict[Any, Entry]:
     """The state of the parameters that lack some, as the rule's `init` gives it."""
     starts: dict[Any, Mapping[str, Any]] = {}
@@ -79,7 +80,7 @@ def first_entries(
         for p, (low, high) in zip(new, ends, strict=True):
             starts[p] = {name: v[low:high] if np.ndim(v) else v for name, v in whole.items()}
     found = {}
-    for (rule, params, *_), program in zip(parts, programs, strict=True):
+    for (rule, params, _, _, keys, _), program in zip(parts, programs, strict=True):
         wanted = _wanted(program, keys)
         has_init = type(rule).init is not Optimizer.init or rule._solution
         for p in params:
@@ -88,6 +89,8 @@ def first_entries(
             values = starts.get(p)
             if values is None:
                 values = first_values(rule, np.array(to_host(p))) if has_init else {}
+            if rule._solution:
+                values = {ITERATE: to_host(p), **values}
             entry = {"step": 0} | {keys[n]: float(values.get(n, 0.0)) for n in program.scalars}
             for name in program.arrays:
                 entry[keys[name]] = slot = torch.zeros(p.shape, dtype=wide_type(p), device=p.device)
@@ -98,7 +101,7 @@ def first_entries(
     return found
 
 
-def _leaf(p: Any, g: Any, entry: Entry, keys: Sequence[str]) -> Leaf:
+def _leaf(p: Any, x: Any, g: Any, entry: Entry, keys: Sequence[str]) -> Leaf:
     """Without its gradient, step count and scalar slots, which change at every step."""
     for key, tensor in (("gradient", g), *((key, entry[key]) for key in keys)):
         if tensor.shape != p.shape:  # the kernels check nothing
@@ -109,8 +112,8 @@ def _leaf(p: Any, g: Any, entry: Entry, keys: Sequence[str]) -> Leaf:
     dtype, home = wide_type(p), home_of(p.device)
     for key in keys:
         entry[key] = entry[key].to(p.device, dtype).contiguous()
-    arrays = [p.detach(), *(entry[key] for key in keys)]
-    if home and p.dtype is g.dtype is dtype and p.is_contiguous() and p.device == g.device:
+    arrays = [x.detach(), *(entry[key] for key in keys)]
+    if home and g.dtype is dtype and x.is_contiguous() and p.device == g.device:
         arrays = [_flat(tensor, home, set()) for tensor in arrays]
     else:
         home = _on_torch(home)
@@ -127,26 +130,23 @@ class Views:
         self._marks: list[list[Any]] = []
         self._leaves: list[Leaf] = []
 
-    def leaves(
-        self, part: Part, program: Program, entries: list[Entry], keys: Mapping[str, str]
-    ) -> list[Leaf]:
+    def leaves(self, part: Part, program: Program, entries: list[Entry]) -> list[Leaf]:
         """Call it with autograd off. A leaf's path holds its parameter."""
-        arrays = [keys[name] for name in program.arrays]
+        arrays = [part.keys[name] for name in program.arrays]
 
         def marks() -> list[list[Any]]:
             # Maps, not loops: with hundreds of small tensors, this is much of a step's time.
-            columns = part.params, *(map(itemgetter(key), entries) for key in arrays)
+            columns = part.weights, *(map(itemgetter(key), entries) for key in arrays)
             return [
                 *(list(map(torch.Tensor.data_ptr, column)) for column in columns),
                 list(map(attrgetter("dtype", "is_cpu"), part.grads)),
                 list(map(torch.Tensor.numel, part.grads)),
-                list(map(torch.Tensor.is_contiguous, part.params)),
+                list(map(torch.Tensor.is_contiguous, part.weights)),
             ]
 
         if self._marks != marks() or part.params[0].is_meta:
-            leaves = [
-                _leaf(*one, arrays) for one in zip(part.params, part.grads, entries, strict=True)
-            ]
+            each = zip(part.params, part.weights, part.grads, entries, strict=True)
+            leaves = [_leaf(*one, arrays) for one in each]
             viewed = [leaf for leaf in leaves if not isinstance(leaf.device, OnTorch)]
             names = [f"a parameter of shape {leaf.state.shape}" for leaf in viewed]
             overlapping([leaf.xs for leaf in viewed], [], names.__getitem__)
@@ -159,5 +159,5 @@ class Views:
                 leaf.gs = g if type(leaf.device) is OnTorch else _flat(g, leaf.device, waited)
             leaf.state.t = int(entry["step"])
             for name in program.scalars:
-                leaf.state.slots[name] = float(entry[keys[name]])
+                leaf.state.slots[name] = float(entry[part.keys[name]])
         return self._leaves

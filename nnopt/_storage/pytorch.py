@@ -14,7 +14,7 @@ from nnopt._devices.base import is_tensor
 from nnopt._devices.cpu import CPU
 from nnopt._engine.facts import TWINS
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.state import WHOLE, LeafState, Memory, merged
+from nnopt._engine.state import LeafState, Memory, merged
 from nnopt._problems.layout import to_host
 from nnopt._storage import foreign
 from nnopt._storage import pytorch_groups as groups
@@ -36,8 +36,7 @@ def _names(paths: Sequence[Path]) -> list[str] | None:
 
 
 def _keys(opt: Optimizer, rule: str | None) -> dict[str, str]:
-    keys = dict(TWINS[rule].slots) if rule else groups.slot_keys(opt)
-    return keys | {name + WHOLE: key + WHOLE for name, key in keys.items()}
+    return dict(TWINS[rule].slots) if rule else groups.slot_keys(opt)
 
 
 def state_dict(opt: Optimizer) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Any rule's settings as a PyTorch parameter group, and its state as tensors and plain values."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,22 @@ import numpy as np
 from nnopt._base import nest
 from nnopt._base.errors import FormatError, InputError
 from nnopt._base.words import plain_name
+from nnopt._devices.base import is_tensor
+from nnopt._devices.on_torch import wide_type
 from nnopt._engine.as_data import generator_from
 from nnopt._engine.facts import TWINS
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.program import Program
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import MEANING
+from nnopt._engine.state import ITERATE, WHOLE
 from nnopt._engine.tracing import own_attributes
 from nnopt._storage.pytorch_names import our_settings, their_group, twin_of
+from nnopt._storage.pytorch_options import GLOBAL, SWITCHES
 
-GLOBAL = ("clip_norm", "schedule", "check_finite", "convention")  # no group has its own
+PART = "part"  # in a parameter group, the key of its part of a Partition
+MASTER = "master weights"  # in the state, the float32 copy of a half-precision parameter
+LAST = "last weights"  # in the state of a rule with a solution, what the last step left
 _PLAIN = (bool, int, float, str, type(None))
 _RULE, _KEPT = "nnopt_rule", "nnopt_attributes"
 
@@ -32,7 +39,9 @@ def exact_twin(opt: Optimizer) -> str | None:
 def slot_keys(opt: Optimizer) -> dict[str, str]:
     """Each slot's key in the state: PyTorch's if it has this optimizer, and else its name."""
     theirs = TWINS[rule].slots if (rule := exact_twin(opt)) else {}
-    return {name: theirs.get(name, "step_" if name == "step" else name) for name in opt._slots}
+    keys = {name: theirs.get(name, "step_" if name == "step" else name) for name in opt._slots}
+    keys |= {name + WHOLE: key + WHOLE for name, key in keys.items()}
+    return keys | ({ITERATE: LAST} if opt._solution else {})
 
 
 def group_of(opt: Optimizer) -> dict[str, Any]:
@@ -53,8 +62,13 @@ def settings_in(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
                 "under its own name."
             )
         found["beta1"], found["beta2"] = group["betas"]
-    if group.get("maximize") and "maximize" not in opt._fields:
+    theirs = group.keys() - opt._fields.keys()
+    if "maximize" in theirs and group["maximize"]:
         found["rescale_grad"] = -abs(found["rescale_grad"])
+    if "decoupled_weight_decay" in theirs:
+        found["decay"] = "decoupled" if group["decoupled_weight_decay"] else "coupled"
+    if "initial_accumulator_value" in theirs:
+        found["initial_accumulator"] = group["initial_accumulator_value"]
     return {k: v.item() if getattr(v, "shape", 1) == () else v for k, v in found.items()}
 
 
@@ -118,9 +132,8 @@ def saved_settings(opt: Optimizer, group: Mapping[str, Any]) -> dict[str, Any]:
         )
     ours = settings_in(opt, _restored({**group})) if name else {}
     is_theirs = rule and (name is None or "foreach" in group or "ns_coefficients" in group)
-    return ours | (
-        our_settings(opt.replace(schedule=None), rule, group) if rule and is_theirs else {}
-    )
+    theirs = our_settings(opt.replace(schedule=None), rule, group) if rule and is_theirs else {}
+    return theirs | ours
 
 
 def loaded_group(
@@ -132,12 +145,15 @@ def loaded_group(
     theirs = (
         their_group(RULES[rule](), rule, sys.modules["torch"]) if (rule := exact_twin(opt)) else {}
     )
-    group = {k: v for k, v in saved.items() if k not in (*theirs, _RULE, _KEPT, "param_names")}
+    dropped = {*theirs, _RULE, _KEPT, "param_names", PART}.difference(SWITCHES)
+    group = {key: value for key, value in saved.items() if key not in dropped}
+    group |= {PART: own[PART]} if PART in own else {}
     clocks = {"steps": max((int(entry.get("step", 0)) for entry in state.values()), default=0)}
     group = group_of(opt) | clocks | group if opt.schedule else group
     group |= {
         k: v for k, v in group_of(opt.replace(**settings)).items() if k in settings or k == "betas"
     }
+    group |= {name: saved[name].clone() for name in settings if is_tensor(saved.get(name))}
     if len(saved["params"]) != len(own["params"]):
         raise FormatError(
             f"A saved group has {len(saved['params'])} parameters, and this one "
@@ -145,6 +161,29 @@ def loaded_group(
         )
     order = paired(saved.get("param_names"), own.get("param_names")) or range(len(own["params"]))
     return group | {"params": [saved["params"][i] for i in order]}
+
+
+def loaded_entry(
+    opt: Optimizer, p: Any, entry: Mapping[str, Any], name_of: Callable[[Any], str]
+) -> dict[str, Any]:
+    """A copy of the saved state of the parameter p, on its device, in float32 at least."""
+    torch, program, keys = sys.modules["torch"], opt._program(), slot_keys(opt)
+    arrays = [keys[slot] for slot in program.arrays] if isinstance(program, Program) else []
+    # PyTorch's SGD counts no steps, and all that matters there is that the first is past.
+    found: dict[str, Any] = {"step": int(entry.get("step", 1))}
+    for key, value in entry.items():
+        if key == "step" or value is None:
+            continue
+        value = torch.tensor(value) if isinstance(value, np.ndarray) else value  # nnopt.load's
+        if torch.is_tensor(value):
+            if key in (*arrays, MASTER, LAST) and value.shape != p.shape:
+                raise FormatError(
+                    f"{name_of(p)} has the shape {tuple(p.shape)}, but its saved {key} has "
+                    f"{tuple(value.shape)}."
+                )
+            value = value.detach().to(p.device, wide_type(p), copy=True).contiguous()
+        found[key] = value
+    return found
 
 
 def paired(saved: Sequence[str] | None, own: Sequence[str] | None) -> list[int] | None:

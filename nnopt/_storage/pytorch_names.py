@@ -16,7 +16,7 @@ _SHARED = ("lr", "weight_decay", "momentum", "dampening", "alpha", "centered", "
 _SETTINGS = {name: name for name in (*_SHARED, "momentum_decay", "ns_steps")}
 _SETTINGS["initial_accumulator"] = "initial_accumulator_value"
 # Options of PyTorch's that we lack, at the values where they do nothing.
-_NEUTRAL: dict[str, list[Any]] = {
+NEUTRAL: dict[str, list[Any]] = {
     "lr_decay": [0],
     "adjust_lr_fn": [None, "original"],
     "ns_coefficients": [(3.4445, -4.775, 2.0315), [3.4445, -4.775, 2.0315]],
@@ -57,8 +57,8 @@ def their_group(opt: Optimizer, rule: str, torch: Any) -> dict[str, Any]:
             raise FormatError(
                 f"PyTorch's {kind} has no {key}={ours[key]!r}, so it would go on wrongly."
             )
-    made = getattr(torch.optim, kind)([torch.zeros(1, 1)], **options)
-    group: dict[str, Any] = made.state_dict()["param_groups"][0]
+    made = getattr(torch.optim, kind)([torch.zeros(1, 1)])
+    group: dict[str, Any] = made.state_dict()["param_groups"][0] | options
     return group | ({"initial_lr": opt.lr} if opt.schedule else {})
 
 
@@ -66,11 +66,11 @@ def our_settings(opt: Optimizer, rule: str, group: Mapping[str, Any]) -> dict[st
     """The reverse."""
     kind = next((kind for key, kind in _TELLING.items() if key in group), "an unknown optimizer")
     saved = "AMSGrad" if group.get("amsgrad") else kind
-    if kind == "SGD" and (group["momentum"] or rule == "Momentum"):
+    if kind == "SGD" and (group["momentum"] or rule != "SGD"):
         saved = "Nesterov" if group["nesterov"] else "Momentum"
     if saved != rule.removesuffix("W"):
         raise FormatError(f"This is the state of PyTorch's {saved}, not of {opt.name}.")
-    for key, neutral in (_NEUTRAL | ({"nesterov": [True]} if kind == "Muon" else {})).items():
+    for key, neutral in (NEUTRAL | ({"nesterov": [True]} if kind == "Muon" else {})).items():
         if group.get(key, neutral[0]) not in neutral:
             raise FormatError(f"The state uses {key}={group[key]!r}, which {opt.name} lacks.")
     settings = {

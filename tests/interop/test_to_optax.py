@@ -80,7 +80,8 @@ def test_half_precision_keeps_float32_state_and_a_plain_rule_needs_no_params():
     params, adam = {"w": jax.numpy.ones(3, "bfloat16")}, nnopt.to_optax(nnopt.Adam(1e-9))
     updates, state = adam.update(params, adam.init(params))
     assert state.slots["v"]["w"].dtype == "float32"
-    np.testing.assert_allclose(updates["w"], -1e-9, 1e-4)
+    assert updates["w"].dtype == "bfloat16"
+    assert (updates["w"] == jax.numpy.asarray(-1e-9, "bfloat16")).all()
 
 
 def test_refusals_give_the_reason():
@@ -89,7 +90,9 @@ def test_refusals_give_the_reason():
     for call, words in [
         (lambda: nnopt.to_optax(Noisy()), "Noisy can't be.*self.random"),
         (lambda: nnopt.to_optax(nnopt.LBFGS()), "LBFGS can't be"),
-        (lambda: nnopt.to_optax(nnopt.Muon()).init(large), r"shape \(20, 20\).*150 elements"),
+        (lambda: nnopt.to_optax(nnopt.Adam()).init({"z": np.array([3 + 4j])}), "'z' is complex"),
+        (lambda: decaying.update({"w": 1j * large["w"]}, decaying.init(large)), "is complex"),
+        (lambda: nnopt.to_optax(nnopt.SGD(schedule=Cosine(1, per="run"))), "for_run"),
         (lambda: nnopt.to_optax(nnopt.SGD(schedule=Cosine(3, per="epoch"))), "epochs"),
         (
             lambda: nnopt.to_optax(nnopt.SGD(schedule=Function(lambda n: 1 if n < 3 else 0))),

@@ -103,6 +103,8 @@ def train(model, optimizer, steps, *schedulers):
 
 
 def through_a_file(thing):
+    import torch  # other files use this too
+
     torch.save(thing, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()))
 
@@ -243,15 +245,15 @@ def test_a_grad_scaler_skips_an_overflow_and_resumes():
 )
 def test_half_precision_steps_with_float32_arithmetic_and_state(rule, dtype):
     p = torch.nn.Parameter(torch.randn(4, 3).to(getattr(torch, dtype)))
-    optimizer, wide = nnopt.to_torch(rule, [p]), rule.replace()
+    optimizer, wide, x = nnopt.to_torch(rule, [p]), rule.replace(), p.detach().float()
     for _ in range(4):
-        p.grad, x = (1e-4 * torch.randn(4, 3)).to(p.dtype), p.detach().float()
+        p.grad = (1e-4 * torch.randn(4, 3)).to(p.dtype)
         wide.step(x, p.grad.float())
         optimizer.step()
         assert torch.equal(p, x.to(p.dtype))
         optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
     ours = [v for k, v in optimizer.state[p].items() if k != "step"]
-    torch.testing.assert_close(ours, [*map(torch.tensor, wide.state.values())], rtol=0, atol=0)
+    torch.testing.assert_close(ours, [*map(torch.tensor, wide.state.values()), x], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("rule", EVERY, ids=repr)

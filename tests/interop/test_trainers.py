@@ -49,13 +49,17 @@ def test_lightning(tmp_path):
     X, y = map(torch.tensor, nnopt.datasets.moons(64))
     data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X.float(), y), 16)
 
-    def fit(make, epochs, resume=None):
+    def fit(make, epochs, resume=None, accumulate=1):
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         quiet |= {"enable_checkpointing": False, "accelerator": "cpu"}
+        quiet |= {"accumulate_grad_batches": accumulate}
         trainer = lightning.Trainer(max_epochs=epochs, gradient_clip_val=0.5, **quiet)
         trainer.fit(model := Model(make), data, ckpt_path=resume)
         trainer.save_checkpoint(tmp_path / f"{epochs}.ckpt")
         return model
+
+    with pytest.raises(nnopt.Error, match="accumulate_grad_batches"):
+        fit(lambda model: nnopt.to_torch(nnopt.SAM(nnopt.AdamW()), model), 1, accumulate=2)
 
     expected = fit(theirs, 4).state_dict()
     model = fit(ours, 2)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from nnopt._engine import variants
 from nnopt._engine.optimizer import Optimizer, Step, Value
 from nnopt._engine.settings import Fraction, Range, Size
 
@@ -75,6 +76,7 @@ class Polyak(Optimizer):
         return x - gamma * g
 
 
+@variants.offering(variants.Prodigy)
 class Prodigy(Optimizer, joint=True):
     """Adam whose rate d estimates the distance to the solution (Mishchenko and Defazio, 2024)."""
 

@@ -6,7 +6,7 @@ from typing import Any
 from nnopt._base import nest
 from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.choose import device_of
-from nnopt._engine import tree
+from nnopt._engine import edits, tree
 from nnopt._engine.compiling import is_known
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import ITERATE
@@ -28,12 +28,15 @@ class InPlace(Stepper):
     def _resumed(self, path: nest.Path, leaf: Any) -> Any:
         state = self.optimizer._memory.leaves.get(path)
         with device_of(leaf) as device:
-            if state is None or ITERATE not in state.slots or state.shape != leaf.shape:
+            is_known_leaf = state and state.shape == leaf.shape and ITERATE in state.slots
+            if not (state and is_known_leaf and self.optimizer._solution_at(path)):
                 return leaf.copy()
-            is_untouched = (
-                device.put(state.slots[self.optimizer._solution_at(path)]) == leaf
-            ).all()
-            return (device.put(state.slots[ITERATE]) if is_untouched else leaf).copy()
+            iterate = device.put(state.slots[ITERATE])
+            solution = device.put(state.slots[self.optimizer._solution_at(path)])
+            is_untouched = (leaf == solution) | (leaf == iterate)
+            point, state.slots[ITERATE] = edits.resumed(leaf, is_untouched, iterate, solution)
+            state.ready_for = None  # a kernel must take the new array
+            return point
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         opt, memory = self.optimizer, self.optimizer._memory
@@ -49,8 +52,5 @@ class InPlace(Stepper):
                 opt.next_epoch()
             if opt._solution:
                 for path, shown, point in nest.pair_leaves(self.params, x, ("params", "x")):
-                    slots = memory.leaves[path].slots
-                    if name := opt._solution_at(path):
-                        shown[...], slots[ITERATE] = slots[name], point
-                    else:
-                        shown[...] = point
+                    name = opt._solution_at(path)
+                    shown[...] = memory.leaves[path].slots[name] if name else point

@@ -1,0 +1,70 @@
+"""The options in a PyTorch parameter group: each is obeyed, or refused by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nnopt._base.errors import InputError
+from nnopt._engine.conventions import family
+from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.rules import RULES, SGD, Adam, AdamW, AMSGrad, Momentum, Nesterov
+from nnopt._engine.spellings import unknown_setting
+from nnopt._storage.pytorch_names import NEUTRAL
+
+GLOBAL = ("clip_norm", "schedule", "check_finite", "convention")  # no group has its own
+SWITCHES = ("nesterov", "amsgrad")  # options in PyTorch, and other rules here
+_OFF = {
+    *("momentum", "dampening", "centered", "capturable", "differentiable", *SWITCHES),
+    *("averaged", "lr_in_buffer", "max_corrected"),
+}
+# A group may also hold a name, or a scheduler's notes. Only these keys are taken for options.
+_OPTIONS = {name for cls in RULES.values() for name in cls._fields} | _OFF | NEUTRAL.keys()
+_OPTIONS |= {"betas", "decoupled_weight_decay", "initial_accumulator_value", "learning_rate"}
+_OPTIONS |= {"etas", "step_sizes", "lambd", "t0", "max_iter", "max_eval", "line_search_fn"}
+_OPTIONS |= {"tolerance_grad", "tolerance_change", "weight_decouple", "epsilon", "wd"}
+_OPTIONS |= {"decouple", "growth_rate", "use_bias_correction", "slice_p", "weight_lr_power"}
+
+
+def kind_for(opt: Optimizer, group: Mapping[str, Any]) -> type[Optimizer]:
+    """The class that steps the group. PyTorch's SGD and Adam each stand for several of ours."""
+    kind = type(opt)
+    if kind in (Momentum, Nesterov) or (kind is SGD and group.get("momentum")):
+        return Nesterov if group.get("nesterov", kind is Nesterov) else Momentum
+    if kind in (Adam, AdamW) and group.get("amsgrad"):
+        return AMSGrad
+    return Adam if kind is AMSGrad and not group.get("amsgrad", True) else kind
+
+
+def as_kind(opt: Optimizer, kind: type[Optimizer]) -> Optimizer:
+    """An optimizer of that class, with those settings of `opt` that it has too."""
+    if type(opt) is kind:
+        return opt
+    return kind(**{name: value for name, value in opt.settings.items() if name in kind._fields})
+
+
+def _is_obeyed(opt: Optimizer, key: str, value: Any) -> bool:
+    """For an option that is not a setting of `opt`: it has another name here, or it is off."""
+    match key:
+        case "betas":
+            return {"beta1", "beta2"} <= opt._fields.keys()
+        case "decoupled_weight_decay":
+            return opt.decay != "own"
+        case "initial_accumulator_value":
+            return "initial_accumulator" in opt._fields
+        case "nesterov":
+            return bool(value) == (family(type(opt)) in ("Nesterov", "Muon"))
+        case "amsgrad":
+            return bool(value) == (family(type(opt)) == "AMSGrad")
+    return not value if key in _OFF else value in NEUTRAL.get(key, ())
+
+
+def check_options(opt: Optimizer, group: dict[str, Any]) -> None:
+    """Refuse any that `opt` would ignore. A beta1 or beta2 is moved into the group's betas."""
+    if names := group.keys() & GLOBAL:
+        raise InputError(f"{min(names)} is for all the groups. Give it to the nnopt optimizer.")
+    for key in sorted(_OPTIONS.intersection(group).difference(opt._fields)):
+        if not _is_obeyed(opt, key, group[key]):
+            why = unknown_setting(opt.name, key, opt._fields)
+            raise InputError(f"A parameter group has {key}={group[key]!r}, but {why}")
+    if "betas" in group and "betas" not in opt._fields and group.keys() & {"beta1", "beta2"}:
+        usual = zip(("beta1", "beta2"), group["betas"], strict=True)
+        group["betas"] = tuple(group.pop(*pair) for pair in usual)
