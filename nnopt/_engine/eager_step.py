@@ -11,20 +11,10 @@ from nnopt._engine.leaves import Leaf
 from nnopt._engine.slots import as_slot, starting_slots
 from nnopt._engine.state import ITERATE, LeafState
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import first_values, whole_step
+from nnopt._engine.whole_step import whole_step
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
-
-
-def _following(opt: "Optimizer", leaf: Leaf, slots: list[Any]) -> list[Any]:
-    """The slots, with their copies of the weights moved by any change since the last step."""
-    x, named = leaf.x, dict(zip(opt._slots, slots, strict=True))
-    iterate, solution = leaf.device.put(leaf.state.slots.get(ITERATE, x)), named[opt._solution]
-    if not (x == iterate).all():
-        for name in {opt._solution, *edits.copies_in(first_values(opt, x.copy()), x)}:
-            named[name] = edits.moved(named[name], x, iterate, solution)
-    return [*named.values()]
 
 
 def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any, f: Any) -> tuple[Any, LeafState]:
@@ -33,7 +23,7 @@ def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any, f: Any) -> tuple[Any, Leaf
     with leaf.device as device:
         slots = starting_slots(opt, state, x, device)
         if follows_edits:
-            slots = _following(opt, leaf, slots)
+            slots = edits.followed(opt, x, device.put(state.slots.get(ITERATE, x)), slots)
         factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
         new = x
         if x.size:  # an empty array has no mean or maximum

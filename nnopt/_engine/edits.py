@@ -6,14 +6,18 @@ in the slot `ITERATE`, the weights that each step left, and moves the copies by 
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._engine.program import Program, slot_input
 from nnopt._engine.state import ITERATE
+from nnopt._engine.whole_step import first_values
 from nnopt._expression.graph import Graph, symbol
+
+if TYPE_CHECKING:
+    from nnopt._engine.optimizer import Optimizer
 
 
 def copies_in(starts: Mapping[str, Any], x: Any) -> tuple[str, ...]:
@@ -33,14 +37,14 @@ def moved(copy: Any, x: Any, iterate: Any, solution: Any, xp: Any = np) -> Any:
     return xp.where(change == 0, copy, xp.where(change < distance, closer, x))
 
 
-def resumed(
-    weights: Any, is_untouched: Any, iterate: Any, solution: Any, xp: Any = np
-) -> tuple[Any, Any]:
-    """The x to go on from, and its `ITERATE`, when the `weights` have been showing the solution.
-
-    An element that the user has changed in that time restarts from its new value.
-    """
-    return xp.where(is_untouched, iterate, weights), xp.where(is_untouched, iterate, solution)
+def followed(opt: "Optimizer", x: Any, iterate: Any, slots: Sequence[Any]) -> list[Any]:
+    """The slots of a rule that runs as plain Python, with its copies moved."""
+    named = dict(zip(opt._slots, slots, strict=True))
+    solution = named[opt._solution]
+    if not (x == iterate).all():
+        for name in {opt._solution, *copies_in(first_values(opt, x.copy()), x)}:
+            named[name] = moved(named[name], x, iterate, solution)
+    return [*named.values()]
 
 
 @functools.lru_cache(maxsize=512)

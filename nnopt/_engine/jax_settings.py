@@ -33,6 +33,10 @@ def checked(
         if given.get("schedule"):
             raise InputTypeError("Give either a function as lr, or a schedule, and not both.")
         given = {**given, "lr": 1.0, "schedule": Function(given["lr"])}
+    betas = given.get("betas")
+    if isinstance(betas, tuple | list) and len(betas) == 2 and any(map(is_traced, betas)):
+        others = {name: value for name, value in given.items() if name != "betas"}
+        given = others | {"beta1": betas[0], "beta2": betas[1]}
     floats = (name for name in given if name in fields and fields[name].kind == "float")
     traced = {name: given[name] for name in floats if is_traced(given[name])}
     plain = {name: value for name, value in given.items() if name not in traced}

@@ -61,7 +61,7 @@ def check_scalars(
 ) -> None:
     """Refuse a step after which the groups would disagree about a scalar slot."""
     for name, value in found[0].items():
-        if not all(np.array_equal(value, one.get(name), equal_nan=True) for one in found[1:]):
+        if not all(np.array_equal(value, one[name], equal_nan=True) for one in found[1:]):
             hosts = (cut(p.graph)[0].select(range(-len(p.scalars), 0)) for p in programs)
             read = {key for graph in hosts for key in graph.inputs}
             check_alike(rules, [n for n, key in rules[0]._floats.items() if key in read])

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nnopt._base.errors import RuleError
+from nnopt._base.errors import LimitError, RuleError
 from nnopt._expression.branches import Found, merged
 from nnopt._expression.expr import BRANCHES, Expr, Untraceable
 from nnopt._expression.graph import Graph
@@ -51,7 +51,7 @@ class Tracer:
         try:
             with np.errstate(all="ignore"):
                 yield
-        except (RuleError, Untraceable):
+        except (LimitError, RuleError, Untraceable):
             raise
         except Exception as error:  # if the code is simply wrong, a call on real values will say so
             raise Untraceable(self.refusal or f"on symbols it raises {error!r}") from error

@@ -11,11 +11,12 @@ import numpy as np
 from nnopt._base.errors import InputTypeError, RuleError
 from nnopt._engine.jax_settings import without_traced
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.plain_rule import PlainRule
 from nnopt._engine.program import setting_values, slot_input
 from nnopt._engine.schedules import Function, Product, Schedule, graph_of
 from nnopt._engine.shaped import ShapedRule, shaped_rule
 from nnopt._engine.state import ITERATE
-from nnopt._engine.tracing import ANY_VECTOR, traced_look
+from nnopt._engine.tracing import ANY_VECTOR, Operand, traced_look
 from nnopt._expression.branches import costly_branch
 from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph, symbol
@@ -56,11 +57,19 @@ def _outputs_first(name: str, shape: tuple[int, ...]) -> View:
 
 
 def _run(
-    graph: Graph, inputs: Mapping[str, Any], shapes: Sequence[Any], dtype: Any, f: Any = None
+    graph: Any, inputs: Mapping[str, Any], shapes: Sequence[Any], dtype: Any, f: Any = None
 ) -> list[Any]:
+    """The results of a graph, or of a function that JAX then calls on the host."""
+
+    def on_host(values: Mapping[str, Any]) -> list[Any]:
+        return [*map(np.broadcast_to, (np.asarray(v, dtype) for v in graph(values)), shapes)]
+
     def array(value: Any) -> Any:
         return jnp.asarray(value, bool if type(value) is bool else dtype)
 
+    if callable(graph):
+        results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+        return list(jax.pure_callback(on_host, results, inputs, vmap_method="sequential"))
     if branch := costly_branch(graph):  # SOAP's factorisations are for a few steps only
         test, *sides = branch
         runs = (functools.partial(_run, side, inputs, shapes, dtype, f) for side in sides)
@@ -69,8 +78,10 @@ def _run(
     return [*map(jnp.broadcast_to, (jnp.asarray(value, dtype) for value in found), shapes)]
 
 
-def _with_move(graph: Graph) -> Graph:
+def _with_move(graph: Any) -> Any:
     """With the change in x as its first output. Where the rule subtracts it, no digit is lost."""
+    if callable(graph):
+        return lambda inputs: [(new := graph(inputs))[0] - np.asarray(inputs["x"]), *new[1:]]
     new, *slots = graph.call()
     is_plain = new.op in ("add", "sub") and (new.args[0].op, new.args[0].payload) == ("in", "x")
     move = (new.args[1] if new.op == "add" else -new.args[1]) if is_plain else new - symbol("x")
@@ -111,26 +122,32 @@ class RuleStep:
             jax.eval_shape(lambda count: _factor(given.schedule, count, float), 0)
             self._look = traced_look(self.opt, self._unknown) if given._looks_first else None
         except Untraceable as reason:
-            raise self._refusal(f" in its schedule or its wrapper: {reason}") from None
+            raise self._refusal(f"in its schedule or its wrapper, {reason}") from None
         self._reads_shape = example.reads_shape and not given._joint
         every = [*given._slots, ITERATE] if given._solution else [*given._slots]
         self.slots = every if self._reads_shape else [*example.shapes]
         self.own_shapes = [name for name, own in example.shapes.items() if own != ANY_VECTOR.shape]
 
     def _refusal(self, why: str) -> RuleError:
-        name = self.opt.name
-        return RuleError(f"to_optax needs a rule that can be traced, and {name} can't be{why}.")
+        return RuleError(f"{self.opt.name} can't be made a pure function for JAX: {why}.")
 
-    def _traced(self, shape: tuple[int, ...], dtype: Any, is_alone: bool) -> ShapedRule:
+    def _traced(self, shape: tuple[int, ...], dtype: Any, is_alone: bool) -> ShapedRule | PlainRule:
+        opt, unknown = self.opt, self._unknown
         try:
             return shaped_rule(
-                self.opt, shape, dtype, is_alone=is_alone, unknown=self._unknown, follows_edits=True
+                opt, shape, dtype, is_alone=is_alone, unknown=unknown, follows_edits=True
             )
         except Untraceable as reason:
-            raise self._refusal(f" for the shape {shape}: {reason}") from None
+            try:
+                return PlainRule(opt, Operand(shape, dtype, True, is_alone, unknown))
+            except Untraceable as other:
+                why = reason if opt._takes_f else other
+                raise self._refusal(f"for the shape {shape}, {why}") from None
 
     def _inputs(self, dtype: Any) -> dict[str, Any]:
-        return {k: v if type(v) is float else v.astype(dtype) for k, v in self._settings.items()}
+        return {
+            k: v if type(v) is float else jnp.astype(v, dtype) for k, v in self._settings.items()
+        }
 
     def _views(self, tensors: Mapping[str, Tensor]) -> list[View]:
         if self.opt._joint:
@@ -160,17 +177,17 @@ class RuleStep:
             rule = self._shaped(shape, dtype, len(tensors) == 1)
             shapes = {slot_input(name): size for name, size in rule.shapes.items()}
             inputs, graph = self._inputs(dtype) | points, _with_move(rule.step)
-            if "x" not in inputs and "x" in graph.inputs:
+            if "x" not in inputs and (callable(graph) or "x" in graph.inputs):
                 name = self.opt.name
                 raise InputTypeError(f"{name} reads x, so call update(grads, state, params).")
             new = {}
-            for i, (key, size) in enumerate(shapes.items()):
-                if key not in own[0]:
-                    (new[key],) = _run(rule.first.select([i]), inputs, [size], dtype)
-                elif size == shape:
-                    new[key] = view.inward([tensor[key] for tensor in own])
-                else:  # the first leaf holds what can't be divided among them
-                    new[key] = own[0][key]
+            if shapes.keys() - own[0].keys():
+                first = _run(rule.first, inputs, [*shapes.values()], dtype)
+                new = dict(zip(shapes, first, strict=True))
+            for key in (key for key in shapes if key in own[0]):
+                # The first leaf holds what can't be divided among them.
+                is_divided = shapes[key] == shape
+                new[key] = view.inward([one[key] for one in own]) if is_divided else own[0][key]
             if count is not None:
                 inputs |= {"t": count.astype(dtype) + 1, "clip": jnp.asarray(clip, dtype)}
                 inputs["lr"] = inputs["lr"] * _factor(self.opt.schedule, count, dtype)

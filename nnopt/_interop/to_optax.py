@@ -23,8 +23,8 @@ def to_optax(optimizer: Optimizer) -> Any:
     Parameters
     ----------
     optimizer : Optimizer
-        A rule that can be traced, or a `Partition` of such rules. Its `lr` may be an Optax
-        schedule, and its float settings may come from `optax.inject_hyperparams`.
+        A rule that keeps all its state in slots, or a `Partition` of such rules. Its `lr` may be an
+        Optax schedule, and its float settings may come from `optax.inject_hyperparams`.
     """
     try:
         import optax

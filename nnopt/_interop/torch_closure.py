@@ -93,7 +93,7 @@ class Closure:
     def _at(self, x: Any) -> tuple[Any, ...]:
         if self._last and bool((self._last[0] == x).all()):
             return self._last
-        params = [leaf.path[0] for leaf in self._leaves]
+        params: list[Any] = [leaf.path[0] for leaf in self._leaves]
         before, grads = [p.clone() for p in params], [p.grad for p in self._all]
         try:
             for p in self._all:

@@ -155,8 +155,8 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         rule, f = self._rule, None
         if rule._solution and any(ITERATE in entry for entry in self.state.values()):
             raise InputError("The parameters hold the solution, since eval(). Call train() first.")
-        if vars(self).pop("found_inf", None) is not None:
-            del self.grad_scale
+        if rule._needs_f and hasattr(self, "found_inf"):
+            del self.found_inf, self.grad_scale
             raise InputError(
                 f"{rule.name} evaluates the loss again, and scaler.step() covers only one backward "
                 "pass. Call optimizer.step(closure), and let the closure end with "

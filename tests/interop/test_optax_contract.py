@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from tests.engine.test_edited_weights import Leashed
+from tests.engine.test_edited_weights import Leashed, Unfused
 from tests.interop.test_to_torch import Anchored, Signum
 from tests.public import RULES
 
@@ -77,7 +77,9 @@ def test_every_rule_keeps_optaxs_contract(make):
 
 def test_in_optaxs_wrappers_and_with_its_schedules_it_is_optaxs_adamw():
     def ours(learning_rate, b1=0.9, weight_decay=0.1):
-        return nnopt.to_optax(nnopt.AdamW(learning_rate, beta1=b1, weight_decay=weight_decay))
+        return nnopt.to_optax(
+            nnopt.AdamW(learning_rate, betas=(b1, 0.999), weight_decay=weight_decay)
+        )
 
     def theirs(learning_rate, b1=0.9, weight_decay=0.1):
         return optax.adamw(learning_rate, b1, weight_decay=weight_decay)
@@ -134,6 +136,19 @@ class Shuffling(nnopt.Optimizer):
         return x - self.lr * (ramp * g + mixed)
 
 
+class ExactMuon(nnopt.Optimizer):
+    """It can't be traced, so JAX must call it."""
+
+    def init(self, x):
+        return {"size": 0.0}
+
+    def update(self, x, g, b, size, t):
+        b = 0.9 * b + g
+        U, _, V = np.linalg.svd(np.atleast_2d(b), full_matrices=False)
+        size = size + float(np.median(abs(g))) * len(x)
+        return x - self.lr * (U @ V).reshape(x.shape) / (size + t // 2), b, size
+
+
 @pytest.mark.parametrize(
     ("rule", "shape"),
     [
@@ -142,6 +157,7 @@ class Shuffling(nnopt.Optimizer):
         (nnopt.Shampoo(0.1), (32, 32)),
         (nnopt.SOAP(0.1, precondition_frequency=2), (32, 32)),
         (Shuffling(0.1), (12, 20)),
+        (ExactMuon(0.1, clip_norm=1, weight_decay=0.1), (12, 20)),
     ],
     ids=str,
 )
@@ -169,7 +185,9 @@ def test_half_precision_keeps_small_steps(dtype):
 
 
 @pytest.mark.parametrize(
-    "rule", [nnopt.ScheduleFreeAdamW(0.01), nnopt.Lookahead(0.01), Leashed(0.01)], ids=repr
+    "rule",
+    [nnopt.ScheduleFreeAdamW(0.01), nnopt.Lookahead(0.01), Leashed(0.01), Unfused(0.01)],
+    ids=repr,
 )
 def test_clamped_weights_are_the_truth(rule):
     clamped = optax.chain(nnopt.to_optax(rule), optax.keep_params_nonnegative())

@@ -84,12 +84,25 @@ def test_half_precision_keeps_float32_state_and_a_plain_rule_needs_no_params():
     assert (updates["w"] == jax.numpy.asarray(-1e-9, "bfloat16")).all()
 
 
+class Counting(nnopt.Optimizer):
+    def update(self, x, g, t):
+        self.seen = t
+        return x - self.lr * g
+
+
+class Growing(nnopt.Optimizer):
+    def update(self, x, g, past, t):
+        return x - self.lr * g, np.append(past, g)
+
+
 def test_refusals_give_the_reason():
     large = {"w": np.ones((20, 20))}
     decaying, polyak = nnopt.to_optax(nnopt.AdamW()), nnopt.to_optax(nnopt.Polyak())
     for call, words in [
         (lambda: nnopt.to_optax(Noisy()), "Noisy can't be.*self.random"),
         (lambda: nnopt.to_optax(nnopt.LBFGS()), "LBFGS can't be"),
+        (lambda: nnopt.to_optax(Counting()), "assigns to the attribute seen"),
+        (lambda: nnopt.to_optax(Growing()), "changes its shape"),
         (lambda: nnopt.to_optax(nnopt.Adam()).init({"z": np.array([3 + 4j])}), "'z' is complex"),
         (lambda: decaying.update({"w": 1j * large["w"]}, decaying.init(large)), "is complex"),
         (lambda: nnopt.to_optax(nnopt.SGD(schedule=Cosine(1, per="run"))), "for_run"),

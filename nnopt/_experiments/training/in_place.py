@@ -3,10 +3,12 @@
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from nnopt._base import nest
 from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.choose import device_of
-from nnopt._engine import edits, tree
+from nnopt._engine import tree
 from nnopt._engine.compiling import is_known
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import ITERATE
@@ -28,15 +30,15 @@ class InPlace(Stepper):
     def _resumed(self, path: nest.Path, leaf: Any) -> Any:
         state = self.optimizer._memory.leaves.get(path)
         with device_of(leaf) as device:
-            is_known_leaf = state and state.shape == leaf.shape and ITERATE in state.slots
-            if not (state and is_known_leaf and self.optimizer._solution_at(path)):
+            name = state and state.shape == leaf.shape and self.optimizer._solution_at(path)
+            if not (state and name and ITERATE in state.slots):
                 return leaf.copy()
-            iterate = device.put(state.slots[ITERATE])
-            solution = device.put(state.slots[self.optimizer._solution_at(path)])
+            iterate, solution = device.put(state.slots[ITERATE]), device.put(state.slots[name])
             is_untouched = (leaf == solution) | (leaf == iterate)
-            point, state.slots[ITERATE] = edits.resumed(leaf, is_untouched, iterate, solution)
+            # Where the user has changed the solution, the next step restarts from the new value.
+            state.slots[ITERATE] = np.where(is_untouched, iterate, solution)
             state.ready_for = None  # a kernel must take the new array
-            return point
+            return np.where(is_untouched, iterate, leaf)
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         opt, memory = self.optimizer, self.optimizer._memory
