@@ -16,6 +16,7 @@ import torch
 import transformers
 from prodigyopt import Prodigy
 from schedulefree import AdamWScheduleFree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import nnopt
 
@@ -27,6 +28,16 @@ TEXT = (
     "Weight decay pulls the weights towards zero, and a schedule lowers the learning rate as the "
     "training goes on. A checkpoint holds the weights and the state, so that a run can resume."
 )
+
+
+class FastProducts(TorchDispatchMode):
+    """Multiply bfloat16 matrices in float32, and round. On many CPUs PyTorch's way is slow."""
+
+    def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+        is_product = function.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm)
+        if is_product and args[0].dtype is torch.bfloat16:
+            return function(*(tensor.float() for tensor in args), **kwargs or {}).bfloat16()
+        return function(*args, **kwargs or {})
 
 
 def network(dtype):
@@ -120,7 +131,7 @@ def under_lightning(make, dtype, stops, folder):
 
 
 def losses_of(host, make, dtype=torch.float32, stops=False):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, FastProducts():
         return np.array(host(make, dtype, stops, folder))
 
 
