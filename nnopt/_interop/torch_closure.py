@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -17,20 +18,26 @@ from nnopt._interop.torch_views import Part
 
 
 @contextmanager
-def _buffers_restored() -> Iterator[None]:
-    """Put back the buffers, such as batch norm's statistics, of the modules that are called."""
+def _buffers_restored(modules: WeakSet[Any]) -> Iterator[None]:
+    """Put back the buffers, such as batch norm's statistics, of all the modules that are called.
+
+    `modules` collects them, since a compiled function does not show its calls.
+    """
     thread, saved = threading.get_ident(), {}
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def remember(module: Any, _: Any) -> None:
+    def remember(module: Any, _: Any = None) -> None:
         if threading.get_ident() == thread and module not in saved:
             for part in (part for part in module.modules() if part not in saved):
                 saved[part] = [(n, b, b.clone()) for n, b in part.named_buffers(recurse=False)]
 
+    for module in modules:
+        remember(module)
     try:
         with torch.nn.modules.module.register_module_forward_pre_hook(remember):
             yield
     finally:
+        modules.update(saved)
         for module, buffers in saved.items():
             for name, buffer, values in buffers:
                 setattr(module, name, buffer)
@@ -41,16 +48,24 @@ def _buffers_restored() -> Iterator[None]:
 class Closure:
     """The loss and its gradient at any point, with the dropout of the step's first call."""
 
-    def __init__(self, rule: Optimizer, closure: Any, params: Sequence[Any]) -> None:
+    def __init__(
+        self, rule: Optimizer, closure: Any, params: Sequence[Any], modules: WeakSet[Any]
+    ) -> None:
         if closure is None:
             raise InputTypeError(
                 f"{rule.name} evaluates the loss itself, so call step(closure). The closure calls "
                 "zero_grad(), computes this batch's loss, calls backward(), and returns the loss."
             )
         self._rule, self._closure, self._all = rule, closure, params
+        self._modules, self._knows_modules = modules, bool(modules)
         self._cards = list({p.device for p in params if p.is_cuda})
         self._random = torch.get_rng_state(), [*map(torch.cuda.get_rng_state, self._cards)]
         self._last: tuple[Any, ...] = ()
+
+    def _call(self) -> Any:
+        stance = nullcontext() if self._knows_modules else torch.compiler.set_stance("force_eager")
+        with stance, torch.enable_grad():
+            return self._closure()
 
     def first_call(self) -> Any:
         """The loss. Gradients from before the closure can't be evaluated again at another point."""
@@ -74,7 +89,7 @@ class Closure:
             for p in held:
                 hooks.enter_context(p.register_hook(before_adding))
                 hooks.enter_context(p.register_post_accumulate_grad_hook(after_adding))
-            return self._closure()
+            return self._call()
 
     def begin(self, parts: list[Part], loss: Any, name_of: stepping.NameOf) -> list[Part]:
         """After the first call. It gives the parts with the gradients that the rule should get."""
@@ -100,11 +115,11 @@ class Closure:
                 p.grad = None
             for p, part in zip(params, joint.parts(self._leaves, x), strict=True):
                 p.copy_(as_tensor(part, p))
-            with torch.random.fork_rng(self._cards), _buffers_restored(), torch.enable_grad():
+            with torch.random.fork_rng(self._cards), _buffers_restored(self._modules):
                 torch.set_rng_state(self._random[0])
                 for state, card in zip(self._random[1], self._cards, strict=True):
                     torch.cuda.set_rng_state(state, card)
-                loss = self._closure()
+                loss = self._call()
             slopes = [torch.zeros_like(p) if p.grad is None else p.grad for p in params]
             self._last = x.copy(), loss, leaves_of(params, params, slopes)
         finally:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 import torch
 
@@ -50,6 +51,7 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self._by_key = rule._scaled_parts() if isinstance(rule, Partition) else {}
         self._has_schedule = any(one.schedule for one in (rule, *self._by_key.values()))
         self._step_supports_amp_scaling = rule._needs_f  # a GradScaler then leaves `found_inf` here
+        self._modules: WeakSet[Any] = WeakSet()  # those that a closure calls
         self._own: dict[int, _GroupRule] = {}
         self._views: dict[tuple[int, Program], Views] = {}
 
@@ -163,7 +165,8 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 "scaler.unscale_(optimizer) and scaler.update(). Or take bfloat16, with no scaler."
             )
         if rule._needs_f:
-            f = Closure(rule, closure, [p for group in self.param_groups for p in group["params"]])
+            params = [p for group in self.param_groups for p in group["params"]]
+            f = Closure(rule, closure, params, self._modules)
         with torch.enable_grad():
             loss = f.first_call() if f else closure() if closure else None
         with torch.no_grad():
@@ -214,7 +217,9 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if len(programs) == len(parts) and is_joint:
             programs = joint_groups.across_groups([part.rule for part in parts], programs)
         # A joint rule's sums run over all the groups, which must then take the same ones.
-        sums = {tuple((one.names, one.kernel.totals) for one in p.passes) for p in programs}
+        sums = {
+            (p.scalars, *((one.names, one.kernel.totals) for one in p.passes)) for p in programs
+        }
         if len(programs) == len(parts) and (len(sums) == 1 or not is_joint):
             return self._fused(parts, programs)
         return torch_eager.prepare(parts, self._state_of(parts[0].key), self.state, f)

@@ -359,7 +359,7 @@ def test_a_step_inside_torch_compile(rule):
     def trained(compiled):
         torch.manual_seed(0)
         model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).double()
-        optimizer, forward = nnopt.to_torch(rule, model), compiled(model)
+        optimizer, forward = nnopt.to_torch(rule, model), compiled(lambda X: model(X))
 
         def closure():
             optimizer.zero_grad()

@@ -53,9 +53,9 @@ def samples():
 
 
 def groups(model):
-    matrices = [p for p in model.parameters() if p.ndim > 1]
     vectors = [p for p in model.parameters() if p.ndim <= 1]
-    return [{"params": matrices, "weight_decay": 0.1}, {"params": vectors, "weight_decay": 0.0}]
+    matrices = [p for p in model.parameters() if p.ndim > 1]
+    return [{"params": vectors, "weight_decay": 0.0}, {"params": matrices, "weight_decay": 0.1}]
 
 
 def warmup(optimizer):
@@ -135,8 +135,30 @@ def losses_of(host, make, dtype=torch.float32, stops=False):
         return np.array(host(make, dtype, stops, folder))
 
 
+class MasterAdamW(torch.optim.AdamW):
+    """PyTorch's AdamW on float32 copies of the weights: the usual recipe for half precision."""
+
+    def __init__(self, groups, lr):
+        super().__init__(groups, lr)
+        self.masters = {p: p.detach().float() for group in groups for p in group["params"]}
+        copies = [g | {"params": [self.masters[p] for p in g["params"]]} for g in groups]
+        self.inner = torch.optim.AdamW(copies)
+
+    def step(self, closure=None):
+        loss = closure and closure()
+        for outer, inner in zip(self.param_groups, self.inner.param_groups, strict=True):
+            inner["lr"] = outer["lr"]
+        for p, master in self.masters.items():
+            master.grad = p.grad.float()
+        self.inner.step()
+        for p, master in self.masters.items():
+            p.data.copy_(master)
+        return loss
+
+
 def their_adamw(model):
-    return torch.optim.AdamW(groups(model), 2e-5)
+    kind = torch.optim.AdamW if model.dtype is torch.float32 else MasterAdamW
+    return kind(groups(model), 2e-5)
 
 
 def our_adamw(model):
@@ -151,6 +173,7 @@ def check(name, found, expected):
         expected[: STEPS // 2].mean() - expected[STEPS // 2 :].mean(),
     )
     print(f"{name}: the losses differ by at most {gap:.4f}, and fall by {fall:.3f} in an epoch")
+    print(f"    ours   {found.round(4)}\n    theirs {expected.round(4)}")
     return gap < 0.05 and gap < fall / 5
 
 
@@ -160,13 +183,10 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     passed = []
     for host in (under_the_trainer, under_lightning):
-        expected = losses_of(host, their_adamw)
         for dtype in (torch.float32, torch.bfloat16):
+            expected = losses_of(host, their_adamw, dtype)
             found = losses_of(host, our_adamw, dtype, stops=True)
             passed.append(check(f"{host.__name__}, AdamW, weights in {dtype}", found, expected))
-    check(
-        "For contrast, PyTorch's AdamW in bfloat16", losses_of(host, their_adamw, dtype), expected
-    )
     for host, rule, theirs in (
         (under_the_trainer, nnopt.ScheduleFreeAdamW(1e-4), lambda g: AdamWScheduleFree(g, 1e-4)),
         (under_lightning, nnopt.Prodigy(d0=1e-5), lambda g: Prodigy(g, d0=1e-5)),
