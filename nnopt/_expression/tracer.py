@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from nnopt._base.errors import RuleError
+from nnopt._base.errors import LimitError, RuleError
 from nnopt._expression.branches import Found, merged
 from nnopt._expression.expr import BRANCHES, Expr, Untraceable
 from nnopt._expression.graph import Graph
@@ -20,11 +20,14 @@ class Tracer:
     """What one trace learns beside the graph itself.
 
     With no `dtype`, the arrays' shapes are unknown, and the graph suits arrays of any size. An `if`
-    that reads only the `known` inputs is decided by their values, and kept in `guards`.
+    that reads only the `known` inputs is decided by their values, and kept in `guards`. A graph
+    whose arrays may have `any_size` can be interpreted, but not written out as scalars.
     """
 
-    def __init__(self, dtype: Any = None, known: Mapping[str, float] = {}) -> None:
-        self.dtype, self.known = dtype, known
+    def __init__(
+        self, dtype: Any = None, known: Mapping[str, float] = {}, any_size: bool = False
+    ) -> None:
+        self.dtype, self.known, self.any_size = dtype, known, any_size
         self.guards: list[Expr] = []
         self.refusal = ""  # kept here too, since NumPy may catch the exception
         self.bounds: dict[int, float] = {}  # how large each whole number can be
@@ -48,7 +51,7 @@ class Tracer:
         try:
             with np.errstate(all="ignore"):
                 yield
-        except (RuleError, Untraceable):
+        except (LimitError, RuleError, Untraceable):
             raise
         except Exception as error:  # if the code is simply wrong, a call on real values will say so
             raise Untraceable(self.refusal or f"on symbols it raises {error!r}") from error

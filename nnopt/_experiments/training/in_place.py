@@ -3,6 +3,8 @@
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from nnopt._base import nest
 from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.choose import device_of
@@ -28,12 +30,15 @@ class InPlace(Stepper):
     def _resumed(self, path: nest.Path, leaf: Any) -> Any:
         state = self.optimizer._memory.leaves.get(path)
         with device_of(leaf) as device:
-            if state is None or ITERATE not in state.slots or state.shape != leaf.shape:
+            name = state and state.shape == leaf.shape and self.optimizer._solution_at(path)
+            if not (state and name and ITERATE in state.slots):
                 return leaf.copy()
-            is_untouched = (
-                device.put(state.slots[self.optimizer._solution_at(path)]) == leaf
-            ).all()
-            return (device.put(state.slots[ITERATE]) if is_untouched else leaf).copy()
+            iterate, solution = device.put(state.slots[ITERATE]), device.put(state.slots[name])
+            is_untouched = (leaf == solution) | (leaf == iterate)
+            # Where the user has changed the solution, the next step restarts from the new value.
+            state.slots[ITERATE] = np.where(is_untouched, iterate, solution)
+            state.ready_for = None  # a kernel must take the new array
+            return np.where(is_untouched, iterate, leaf)
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         opt, memory = self.optimizer, self.optimizer._memory
@@ -49,8 +54,5 @@ class InPlace(Stepper):
                 opt.next_epoch()
             if opt._solution:
                 for path, shown, point in nest.pair_leaves(self.params, x, ("params", "x")):
-                    slots = memory.leaves[path].slots
-                    if name := opt._solution_at(path):
-                        shown[...], slots[ITERATE] = slots[name], point
-                    else:
-                        shown[...] = point
+                    name = opt._solution_at(path)
+                    shown[...] = memory.leaves[path].slots[name] if name else point
