@@ -82,3 +82,11 @@ from ._storage.files import save as save
 from ._widgets.explorer.training import explore_training as explore_training
 from ._widgets.explorer.view import Explorer as Explorer
 from ._widgets.explorer.view import explore as explore
+from ._engine.rules.adam import ADOPT as ADOPT
+from ._engine.rules.adam import MARS as MARS
+from ._engine.rules.curvature import Sophia as Sophia
+from ._engine.rules.matrix import NorMuon as NorMuon
+from ._engine.rules.matrix import orthogonalize as orthogonalize
+from ._engine.rules.wrappers import Cautious as Cautious
+from ._engine.wrapping import Wrapper as Wrapper
+from ._engine.stability import stability_limit as stability_limit

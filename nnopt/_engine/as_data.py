@@ -61,8 +61,9 @@ def optimizer_data(opt: Optimizer) -> dict[str, Any]:
     """All that there is to an optimizer, but its code. The arrays are the live ones."""
     memory = opt._memory
     more: dict[str, Any] = {"solution": opt._solution} if opt._solution else {}
-    if isinstance(opt, Wrapper) and is_built_in(opt._wrapper):
-        more |= {"wrapper": opt._wrapper.__name__, "base": optimizer_data(opt._base)}
+    if isinstance(opt, Wrapper):
+        kind = "wrapper" if is_built_in(opt._wrapper) else "own_wrapper"
+        more |= {kind: opt._wrapper.__name__, "base": optimizer_data(opt._base)}
     if isinstance(opt, Partition):
         more = {"partition": _partition_data(opt)}
     return more | {
@@ -120,8 +121,9 @@ def _fresh(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
     given = {key: values[key] for key in data["given"]}
     if "partition" in data:
         return _partition_from(data["partition"], given, code)
-    if "base" in data and name not in code:
-        return RULES[data["wrapper"]](optimizer_from(data["base"], code)).replace(**given)
+    wrapper: Any = RULES[data["wrapper"]] if "wrapper" in data else code.get(data.get("own_wrapper", ""))
+    if wrapper and name not in code:
+        return wrapper(optimizer_from(data["base"], code)).replace(**given)  # type: ignore[no-any-return]
     rule = RULES[name] if data["built_in"] and "base" not in data else code.get(name)
     if rule is None:
         kinds = tuple((k, "float" if type(v) is float else "other") for k, v in values.items())

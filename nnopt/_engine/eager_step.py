@@ -11,7 +11,7 @@ from nnopt._engine.leaves import Leaf
 from nnopt._engine.slots import as_slot, starting_slots
 from nnopt._engine.state import ITERATE, LeafState
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import whole_step
+from nnopt._engine.whole_step import generator, whole_step
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -27,7 +27,9 @@ def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any, f: Any) -> tuple[Any, Leaf
         factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
         new = x
         if x.size:  # an empty array has no mean or maximum
-            new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, state.t + 1, factor, f)
+            t = state.t + 1
+            rng = generator(opt, opt._memory.run_seed, leaf.path, t) if opt._takes_rng else None
+            new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, t, factor, f, rng)
         if np.shape(new) != x.shape:
             raise RuleError(
                 f"{opt.name}.update returned an x of shape {np.shape(new)} for "

@@ -38,7 +38,7 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
     def watch(frame: types.FrameType, event: str, _: Any) -> Any:
         code, caller = frame.f_code, (frame.f_back or frame).f_code
         is_helper = (caller.co_name, caller.co_filename) == ("update", code.co_filename)
-        if code.co_name not in ("update", "_look", "_after") and not is_helper:
+        if code.co_name not in ("update", "gradient") and not is_helper:
             return None
         given = code.co_varnames[: code.co_argcount] if is_helper else ()
         values = {name: value for name, value in frame.f_locals.items() if name not in given}

@@ -62,6 +62,7 @@ class Optimizer:
     With `class Rule(Optimizer, joint=True)`, x is all the parameters as one vector. So it is for
     `update(self, x, g, t, *, f)`, which may call `f(x)`, `f.grad(x)`, `f.hessian(x)` and
     `f.hvp(x, v)`. `solution="mean"` names a slot that holds the point to draw, score and keep.
+    `update(self, x, g, t, *, rng)` gets a NumPy Generator, and the class gets the setting `seed`.
 
     Before the rule, the engine applies `rescale_grad`, `clip_norm`, `clip_value` and
     `weight_decay`, in that order. `schedule` scales the rate. `convention` takes another
@@ -87,6 +88,7 @@ class Optimizer:
     _slots: ClassVar[tuple[str, ...]] = ()
     _joint: ClassVar[bool] = False
     _takes_f: ClassVar[bool] = False
+    _takes_rng: ClassVar[bool] = False
     _solution: ClassVar[str] = ""
     _has_rule: ClassVar[bool] = True  # not if another library takes its steps
     _has_parts: ClassVar[bool] = False  # whether it is a Partition
@@ -136,7 +138,8 @@ class Optimizer:
         for base in reversed(cls.__bases__):
             inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
         if "update" in vars(cls) and "_slots" not in vars(cls):
-            cls._slots, cls._takes_f = signature_of(cls)
+            cls._slots, keywords = signature_of(cls)
+            cls._takes_f, cls._takes_rng = "f" in keywords, "rng" in keywords
         cls._needs_f = cls._takes_f or cls._looks_first
         cls._joint = cls._takes_f or (cls._joint if joint is None else checks.flag("joint", joint))
         cls._solution = cls._solution if solution is None else solution
@@ -146,6 +149,8 @@ class Optimizer:
                 f"slot may then be named {ITERATE!r}. {suggestion(str(cls._solution), cls._slots)}"
             )
         cls._fields = settings.declared(cls, inherited)
+        if cls._takes_rng:
+            cls._fields.setdefault("seed", Setting("seed", 0, "int", 0))
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         settings.assign(cls, settings.with_checked_defaults(cls, Optimizer))

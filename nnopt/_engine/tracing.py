@@ -101,7 +101,8 @@ def safe_copy(opt: "Optimizer", outside: Outside | None = None, decay: str = "")
 
 
 _ENGINE_ATTRIBUTES = {"__init__", "_fields", "_floats", "_slots", "_inside", "_wrapper", "_own"}
-_ENGINE_ATTRIBUTES |= {"_joint", "_takes_f", "_needs_f", "_looks_first", "_solution"}
+_ENGINE_ATTRIBUTES |= {"_joint", "_takes_f", "_takes_rng", "_needs_f", "_looks_first", "_solution"}
+_ENGINE_ATTRIBUTES |= {"_own_slots", "_default_base"}
 
 
 class Operand(NamedTuple):
@@ -231,6 +232,8 @@ def trace(opt: "Optimizer", like: Operand, named: Callable[[], Found] = dict) ->
 
     A slot may start as zeros like x, or as a number, and find its shape in the first steps.
     """
+    if opt._takes_rng:
+        raise Untraceable("it draws random numbers")
     starts = first_slots(opt, like.probe(), like.is_alone)
     shapes = {name: np.shape(starts[name]) if name in starts else like.shape for name in opt._slots}
     if not (like.dtype or {*shapes.values()} <= {(), like.shape}):

@@ -5,7 +5,8 @@ This code runs on symbols when a rule is traced, and on whole arrays when it can
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -21,22 +22,32 @@ RUNNING: ContextVar["Optimizer | None"] = ContextVar("running", default=None)
 """The optimizer whose `update` is being called."""
 
 
-def signature_of(cls: Any) -> tuple[tuple[str, ...], bool]:
-    """The names between g and t in `update`, and whether it takes the keyword f."""
+def signature_of(
+    cls: Any, keywords: tuple[str, ...] = ("f", "rng")
+) -> tuple[tuple[str, ...], set[str]]:
+    """The names between g and t in `update`, and which of the `keywords` it takes."""
     parameters = list(inspect.signature(cls.update).parameters.values())
     listed = ", ".join(p.name for p in parameters)
-    takes_f = any((p.name, p.kind) == ("f", p.KEYWORD_ONLY) for p in parameters[-1:])
-    parameters = parameters[: len(parameters) - takes_f]
+    taken = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name in keywords}
+    parameters = [p for p in parameters if p.name not in taken]
     plain = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
     names = [p.name for p in parameters]
     swapped = names[1:2] in (["g"], ["grad"])
     if not plain or swapped or len(names) < 4 or names[-1] != "t":
-        hint = " For the objective, end with (t, *, f)." if names[-2:] == ["t", "f"] else ""
+        hint = ""
+        if names[-2:-1] == ["t"] and names[-1] in keywords:
+            hint = f" To get {names[-1]}, end with (t, *, {names[-1]})."
         raise RuleError(
             f"{cls.__name__}.update must take (self, x, g, any state slots, t), with t last, "
             f"but it takes ({listed}).{hint}"
         )
-    return tuple(names[3:-1]), takes_f
+    return tuple(names[3:-1]), taken
+
+
+def generator(opt: "Optimizer", run_seed: int, tensor: Hashable, t: int) -> np.random.Generator:
+    """The `rng` of one step of one tensor. Nothing is carried over, so nothing needs saving."""
+    place = zlib.crc32(repr(tensor).encode())
+    return np.random.default_rng([opt.settings["seed"], run_seed, place, t])
 
 
 def starts_by_itself(opt: "Optimizer") -> bool:
@@ -46,22 +57,27 @@ def starts_by_itself(opt: "Optimizer") -> bool:
 
 def first_values(opt: "Optimizer", x: Any) -> Mapping[str, Any]:
     """What `init` gives, checked."""
-    values = opt.init(x)
-    if not isinstance(values, Mapping):
-        raise RuleError(f"{opt.name}.init must return a dict from slot names to first values.")
-    if unknown := values.keys() - opt._slots:
-        name = unknown.pop()
-        raise RuleError(
-            f"{opt.name}.init returns {name!r}, which is not among the slots that update takes. "
-            + suggestion(name, opt._slots)
-        )
+    values = checked_starts(opt.name, opt.init(x), opt._slots)
     return {opt._solution: x, **values} if opt._solution else values
 
 
-def call_update(opt: "Optimizer", *args: Any, **f: Any) -> tuple[Any, ...]:
+def checked_starts(name: str, values: Any, slots: Sequence[str]) -> Mapping[str, Any]:
+    """First values for some of the slots."""
+    if not isinstance(values, Mapping):
+        raise RuleError(f"{name}.init must return a dict from slot names to first values.")
+    if unknown := values.keys() - slots:
+        slot = unknown.pop()
+        raise RuleError(
+            f"{name}.init returns {slot!r}, which is not among the slots that update takes. "
+            + suggestion(slot, slots)
+        )
+    return values
+
+
+def call_update(opt: "Optimizer", *args: Any, **keywords: Any) -> tuple[Any, ...]:
     """What `update` returns, checked."""
     try:
-        results = opt.update(*args, **f)
+        results = opt.update(*args, **keywords)
     except NameError as error:
         raise RuleError(
             f"{opt.name}.update: {error}. If that is a state slot, list it between g and t; "
@@ -76,16 +92,21 @@ def call_update(opt: "Optimizer", *args: Any, **f: Any) -> tuple[Any, ...]:
             f"{opt.name}.update: {error}. A rule gets NumPy or CuPy arrays, so use np.sqrt and the "
             "like, not those of math or torch."
         ) from error
+    return checked_results(opt.name, results, opt._slots)
+
+
+def checked_results(name: str, results: Any, slots: Sequence[str]) -> tuple[Any, ...]:
+    """The new x and a value for each slot."""
     if not isinstance(results, tuple | list):
         results = () if results is None else (results,)
-    if len(results) != 1 + len(opt._slots) or any(result is None for result in results):
+    if len(results) != 1 + len(slots) or any(result is None for result in results):
         count = sum(result is not None for result in results)
         hint = "" if count else " Is the return statement missing?"
-        if 0 < count <= len(opt._slots):
+        if 0 < count <= len(slots):
             hint = " Is a slot forgotten?"
         raise RuleError(
-            f"{opt.name}.update must return {1 + len(opt._slots)} value(s), "
-            f"({', '.join(['x', *opt._slots])}), but it returned {count}.{hint}"
+            f"{name}.update must return {1 + len(slots)} value(s), "
+            f"({', '.join(['x', *slots])}), but it returned {count}.{hint}"
         )
     return tuple(results)
 
@@ -114,16 +135,20 @@ def prepared(opt: "Optimizer", x: Any, g: Any, clip: Any) -> tuple[Any, Any]:
 
 
 def whole_step(
-    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any, f: Any = None
+    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any, f: Any = None,
+    rng: np.random.Generator | None = None,
 ) -> tuple[Any, ...]:
     """The new x and the new slots."""
     decay = opt.weight_decay if opt.decay == "coupled" else 0
     if opt._takes_f and (decay or opt.rescale_grad != 1):
         f = Regularised(f, opt.rescale_grad, decay)
     x, g = prepared(opt, x, g, clip)
+    keywords = {"f": f} if opt._takes_f else {}
+    if opt._takes_rng:
+        keywords["rng"] = rng
     token = RUNNING.set(opt)
     try:
-        return call_update(opt, x, g, *slots, t, **({"f": f} if opt._takes_f else {}))
+        return call_update(opt, x, g, *slots, t, **keywords)
     finally:
         RUNNING.reset(token)
 

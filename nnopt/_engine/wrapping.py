@@ -6,12 +6,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from nnopt._base.errors import InputTypeError
+from nnopt._base.errors import InputTypeError, RuleError
 from nnopt._engine import jax_settings, settings
+from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer, Step, Value
 from nnopt._engine.partition import Partition
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import call_update, first_values
+from nnopt._engine.whole_step import call_update, checked_results, checked_starts, first_values, signature_of
 
 _PREFIX = "base_"
 
@@ -34,29 +35,58 @@ def _of_base(values: Mapping[str, Any], own: Any) -> dict[str, Any]:
 
 
 class Wrapper(Optimizer):
-    """A subclass lists its settings and `_slots`, and writes `_look` or `_after`."""
+    """An optimizer that changes what another one does.
+
+    A subclass lists its settings and writes `update`, as an `Optimizer` does. It gets one more
+    argument: `base(x, g)` takes a step of the base optimizer, and returns the new x.
+
+    >>> class Grokfast(Wrapper):
+    ...     alpha: float = 0.98
+    ...     gain: float = 2.0
+    ...
+    ...     def update(self, x, g, average, t, *, base):
+    ...         average = self.alpha * average + (1 - self.alpha) * g
+    ...         return base(x, g + self.gain * average), average
+    >>> from nnopt import Adam
+    >>> Grokfast(Adam(0.01), gain=5.0)
+    Grokfast(Adam(lr=0.01), gain=5.0)
+
+    A wrapper that needs the gradient at another point writes `gradient` instead, or as well.
+    The pair has the settings and the state of both. Where a name is in both, the base's gets the
+    prefix `base_`.
+    """
 
     decay = "coupled"  # an instance takes its base's
 
     _slots: ClassVar[tuple[str, ...]] = ()
     _inside: ClassVar[type[Optimizer]]
+    _default_base: ClassVar[type[Optimizer] | None] = None  # None is SGD
     _wrapper: ClassVar[type["Wrapper"]]  # the class that the user calls
     _own: ClassVar[tuple[str, ...]]  # its settings
+    _own_slots: ClassVar[tuple[str, ...]] = ()
     _base: Optimizer
 
-    def _look(self, x: Value, g: Value, f: Any) -> Value:
-        """The gradient for the base. x and g are all the parameters, as one vector."""
+    def gradient(self, x: Value, g: Value, f: Any) -> Value:
+        """The gradient to use in place of g. It may call `f(x)` and `f.grad(x)`.
+
+        Here x and g hold all the parameters, as one vector. Clipping and decay come afterwards.
+        """
         return g
 
-    def _after(self, x: Value, *slots_and_t: Value) -> Step:
-        """The new x and the wrapper's new slots, from the x that the base has reached."""
-        return (x,)
+    def _own_update(self, x: Value, g: Value, *slots_and_t: Value, base: Any) -> Any:
+        return base(x, g)
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
+    def _own_init(self, x: Value) -> Mapping[str, Any]:
+        return {}
+
+    def __init_subclass__(cls, solution: str | None = None) -> None:
         if "_is_copy" in vars(cls):
             return
-        if "_wrapper" not in vars(cls):
+        is_pair = "_wrapper" in vars(cls)
+        if not is_pair:
+            _adopt_methods(cls)
+        super().__init_subclass__(solution=solution)
+        if not is_pair:
             cls._wrapper = cls
             cls._own = tuple(name for name in cls._fields if name not in Wrapper._fields)
         new = inspect.Parameter
@@ -69,6 +99,10 @@ class Wrapper(Optimizer):
             mine = {name: given.pop(name) for name in cls._own if name in given}
             wrapped: Any = base._wrapped(lambda part: cls._wrapper(part, *own, **mine))
             return wrapped.replace(**given)  # type: ignore[no-any-return]
+        if cls is Wrapper:
+            raise InputTypeError("Wrapper is a base class. Write a subclass with an update method.")
+        if cls._default_base and cls is cls._wrapper and not isinstance(base, Optimizer | type):
+            base = cls._default_base
         kind = base if isinstance(base, type) else type(base)
         return super().__new__(_around(cls._wrapper, kind) if issubclass(kind, Optimizer) else cls)  # type: ignore[return-value, arg-type]
 
@@ -111,22 +145,31 @@ class Wrapper(Optimizer):
         return inner
 
     def _gradient(self, x: Value, g: Value, f: Any) -> Value:
-        return self._inner()._gradient(x, self._look(x, g, f), f)
+        return self._inner()._gradient(x, self.gradient(x, g, f), f)
 
     def init(self, x: Value) -> Mapping[str, Any]:
-        added = self._wrapper._slots
-        starts = {_outward(name, added): v for name, v in first_values(self._inner(), x).items()}
-        return dict.fromkeys(added, x) | starts
+        own = self._own_slots
+        starts = {_outward(name, own): v for name, v in first_values(self._inner(), x).items()}
+        if solution := self._wrapper._solution:
+            starts[solution] = x
+        return starts | dict(checked_starts(self._wrapper.__name__, self._own_init(x), own))
 
-    def update(self, x: Value, g: Value, *rest: Value, **f: Any) -> Step:
+    def update(self, x: Value, g: Value, *rest: Value, **keywords: Any) -> Step:
         inner, count = self._inner(), len(self._inside._slots)
-        before = dict(vars(inner))
-        x, *slots = call_update(inner, x, g, *rest[:count], rest[-1], **f)
+        inner_slots, t, before = list(rest[:count]), rest[-1], dict(vars(inner))
+        for_base = {name: keywords[name] for name in keywords if getattr(inner, f"_takes_{name}")}
+
+        def base(x: Value, g: Value) -> Value:
+            x, *inner_slots[:] = call_update(inner, x, g, *inner_slots, t, **for_base)
+            return x
+
+        drawing = {"rng": keywords["rng"]} if self._wrapper._takes_rng else {}
+        results = self._own_update(x, g, *rest[count:], base=base, **drawing)
+        x, *own_slots = checked_results(self._wrapper.__name__, results, self._own_slots)
         for name, value in vars(inner).items():  # a user's rule may keep state on self
             if value is not before.get(name, inner) and name != "_given":
                 vars(self)[_outward(name, self._own)] = value
-        x, *added = self._after(x, *rest[count:])
-        return x, *slots, *added
+        return x, *inner_slots, *own_slots
 
     def _current_base(self) -> Optimizer:
         return self._base.replace(**_of_base(self._given, self._own))
@@ -134,6 +177,34 @@ class Wrapper(Optimizer):
     def __repr__(self) -> str:
         own = (f"{name}={getattr(self, name)!r}" for name in self._own if name in self._given)
         return f"{self._wrapper.__name__}({', '.join([repr(self._current_base()), *own])})"
+
+
+def _adopt_methods(cls: Any) -> None:
+    """Set a subclass's `update` and `init` aside, where those of the pair will call them."""
+    from nnopt._engine.rules.descent import SGD  # the rules import this module
+
+    if "update" in vars(cls):
+        cls._own_slots, keywords = signature_of(cls, ("base", "rng"))
+        if "base" not in keywords:
+            raise RuleError(
+                f"{cls.__name__}.update must end with (t, *, base). Call base(x, g) to take the "
+                "step of the base optimizer."
+            )
+        cls._own_update, cls._takes_rng = cls.update, "rng" in keywords
+        del cls.update
+    if "init" in vars(cls):
+        cls._own_init = cls.init
+        del cls.init
+    cls._inside, cls._slots = SGD, cls._own_slots
+    cls._looks_first = cls.gradient is not Wrapper.gradient
+
+
+def _both_fuse(wrapper: type[Wrapper], inside: type[Optimizer]) -> bool | None:
+    """One author's `fuse = True` does not vouch for the other's code."""
+    if wrapper.fuse is False or inside.fuse is False:
+        return False
+    is_vouched = [cls.fuse or is_built_in(cls) for cls in (wrapper, inside)]
+    return (wrapper.fuse or inside.fuse) if all(is_vouched) else None
 
 
 @functools.cache
@@ -151,10 +222,13 @@ def _around(wrapper: type[Wrapper], inside: type[Optimizer]) -> type[Wrapper]:
     fields = {field.name: field for field in renamed}
     fields |= {name: wrapper._fields[name] for name in wrapper._own}
     settings.assign(cls, fields)
-    cls._slots = (*(_outward(name, wrapper._slots) for name in inside._slots), *wrapper._slots)
-    cls._solution = _outward(inside._solution, wrapper._slots) or wrapper._solution
+    own = wrapper._own_slots
+    cls._slots = (*(_outward(name, own) for name in inside._slots), *own)
+    cls._solution = _outward(inside._solution, own) or wrapper._solution
+    cls._takes_rng = wrapper._takes_rng or inside._takes_rng
     cls._inside, cls._looks_first = inside, wrapper._looks_first or inside._looks_first
-    for name in ("fuse", "_joint", "_takes_f", "_finds_rate"):
+    cls.fuse = _both_fuse(wrapper, inside)
+    for name in ("_joint", "_takes_f", "_finds_rate"):
         setattr(cls, name, getattr(inside, name))
     cls._needs_f = cls._takes_f or cls._looks_first
     made: type[Wrapper] = cls

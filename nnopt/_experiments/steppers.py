@@ -129,6 +129,7 @@ class RuleStepper(Stepper):
     def _resume(self, since: Checkpoint, per_epoch: int) -> None:
         opt, layout, memory = self.optimizer, self.layout, self.optimizer._memory
         known = slots_by_leaf(layout, since.slots)
+        memory.run_seed = self._seed
         memory.alone, memory.follows_edits = len(layout.names) == 1, False
         for i, x in enumerate(layout.parts(since.x)):
             own = {name: values[i] for name, values in known.items() if values[i] is not None}

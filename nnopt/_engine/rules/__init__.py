@@ -7,6 +7,8 @@ reference library. Other libraries' forms of the classic rules are in `variants`
 from nnopt._base.errors import UnknownNameError, suggestion
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules.adam import (
+    ADOPT,
+    MARS,
     AdaBelief,
     Adam,
     Adamax,
@@ -18,22 +20,22 @@ from nnopt._engine.rules.adam import (
     RAdam,
 )
 from nnopt._engine.rules.adaptive import Adadelta, Adagrad, RMSprop
-from nnopt._engine.rules.curvature import LBFGS, Backtracking, Newton
+from nnopt._engine.rules.curvature import LBFGS, Backtracking, Newton, Sophia
 from nnopt._engine.rules.descent import SGD, Momentum, Nesterov
 from nnopt._engine.rules.layerwise import LAMB, Adafactor
-from nnopt._engine.rules.matrix import SOAP, Muon, Shampoo
+from nnopt._engine.rules.matrix import SOAP, Muon, NorMuon, Shampoo
 from nnopt._engine.rules.self_tuning import Polyak, Prodigy, ScheduleFreeAdamW, ScheduleFreeSGD
-from nnopt._engine.rules.wrappers import SAM, Lookahead
+from nnopt._engine.rules.wrappers import SAM, Cautious, Lookahead
 
 FAMILIES: dict[str, tuple[type[Optimizer], ...]] = {
     "Descent and momentum": (SGD, Momentum, Nesterov),
     "Adaptive rates": (Adagrad, RMSprop, Adadelta),
-    "Adam and its kin": (Adam, AdamW, AMSGrad, Adamax, NAdam, RAdam, AdaBelief, AdEMAMix, Lion),
+    "Adam and its kin": (Adam, AdamW, AMSGrad, Adamax, NAdam, RAdam, AdaBelief, AdEMAMix, ADOPT, MARS, Lion),
     "A scale for each layer": (LAMB, Adafactor),
-    "Matrix preconditioners": (Muon, Shampoo, SOAP),
+    "Matrix preconditioners": (Muon, NorMuon, Shampoo, SOAP),
     "No schedule, or no rate": (ScheduleFreeSGD, ScheduleFreeAdamW, Polyak, Prodigy),
-    "Line search and curvature": (Backtracking, Newton, LBFGS),
-    "Around another optimizer": (Lookahead, SAM),
+    "Line search and curvature": (Backtracking, Newton, LBFGS, Sophia),
+    "Around another optimizer": (Lookahead, SAM, Cautious),
 }
 RULES = {cls.__name__: cls for family in FAMILIES.values() for cls in family}
 CLASSIC: tuple[type[Optimizer], ...] = (SGD, Momentum, Adagrad, RMSprop, Adam, AdamW, Adadelta)

@@ -148,6 +148,48 @@ class AdEMAMix(Optimizer):
         return x - self.lr * (m_hat + self.alpha * s) / (np.sqrt(v_hat) + self.eps), m, v, s
 
 
+class ADOPT(Optimizer):
+    """Adam that divides by the previous second moment, before momentum (Taniguchi et al., 2024).
+
+    The first step only measures the gradient.
+    """
+
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.9999
+    eps: Size = 1e-6
+
+    def update(self, x: Value, g: Value, m: Value, v: Value, t: Value) -> Step:
+        if t == 1:
+            return x, m, g**2
+        z = np.clip(g / np.maximum(np.sqrt(v), self.eps), -(t**0.25), t**0.25)
+        m = self.beta1 * m + (1 - self.beta1) * z
+        v = self.beta2 * v + (1 - self.beta2) * g**2
+        return x - self.lr * m, m, v
+
+
+class MARS(Optimizer):
+    """AdamW on a gradient that is corrected by its latest change (Yuan et al., 2025).
+
+    This is the paper's MARS-approx, which takes the previous gradient from the previous batch.
+    """
+
+    lr: float = 3e-3
+    beta1: Fraction = 0.95
+    beta2: Fraction = 0.99
+    gamma: Size = 0.025
+    eps: Size = 1e-8
+    decay = "decoupled"
+
+    def update(self, x: Value, g: Value, m: Value, v: Value, last: Value, t: Value) -> Step:
+        c = g + self.gamma * self.beta1 / (1 - self.beta1) * (g - last)
+        c = c / np.maximum(np.sqrt(np.sum(c**2)), 1)
+        m = self.beta1 * m + (1 - self.beta1) * c
+        v = self.beta2 * v + (1 - self.beta2) * c**2
+        m_hat = m / (1 - self.beta1**t)
+        v_hat = v / (1 - self.beta2**t)
+        return x - self.lr * m_hat / (np.sqrt(v_hat) + self.eps), m, v, g
+
+
 class Lion(Optimizer):
     """Step along the sign of a blend of momentum and gradient (Chen et al., 2023)."""
 

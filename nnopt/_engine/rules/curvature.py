@@ -170,3 +170,25 @@ class LBFGS(Optimizer):
                 q = q * max(1, np.finfo(x.dtype).eps ** 0.5 * abs(f(x)) / (g @ q))
         a = wolfe_step(f, x, g, -q, self.lr) if self.line_search else self.lr
         return (project(f, x - a * q), S, Y, x, g) if a else (x, S[:0], Y[:0], x, g)
+
+
+class Sophia(Optimizer):
+    """Momentum divided by an estimate of the Hessian's diagonal, and clipped (Liu et al., 2024).
+
+    This is Sophia-H: every `k` steps, Hutchinson's estimate comes from one random direction.
+    """
+
+    lr: float = 0.06
+    beta1: Fraction = 0.96
+    beta2: Fraction = 0.99
+    rho: Size = 0.01
+    k: Annotated[int, Range(1)] = 10
+    eps: Size = 1e-12
+    decay = "decoupled"
+
+    def update(self, x: Value, g: Value, m: Value, h: Value, t: Value, *, f: Any, rng: Any) -> Step:
+        m = self.beta1 * m + (1 - self.beta1) * g
+        if (t - 1) % self.k == 0:
+            u = np.asarray(rng.standard_normal(x.shape), x.dtype, like=x)
+            h = self.beta2 * h + (1 - self.beta2) * u * f.hvp(x, u)
+        return x - self.lr * np.clip(m / np.maximum(h, self.eps), -self.rho, self.rho), m, h

@@ -12,6 +12,41 @@ from nnopt._engine.settings import Fraction, Range, Size
 _LONGEST_SIDE = 10_000
 
 
+def orthogonalize(G: Value, steps: int = 5, eps: Value = 1e-7) -> Value:
+    """A matrix with the singular vectors of G, and singular values near 1.
+
+    Parameters
+    ----------
+    G : array
+        With more than two axes it counts as a matrix with one row for each index of the first.
+        A vector counts as a single row.
+    steps : int
+        How many Newton-Schulz iterations to take. Five bring all but the smallest singular values
+        to between 0.68 and 1.14.
+    eps : float
+        The least norm by which G is divided at first.
+
+    Returns
+    -------
+    array
+        It has the shape of G.
+    """
+    rows, columns = _sides(G)
+    U = G.reshape(rows, columns)
+    U = U.T if rows > columns else U  # so that A is the smaller of the two products
+    U = U / np.maximum(np.sqrt((U**2).sum()), eps)
+    for _ in range(steps):
+        A = U @ U.T
+        U = 3.4445 * U + (-4.775 * A + 2.0315 * A @ A) @ U
+    U = U.T if rows > columns else U
+    return U.reshape(G.shape)
+
+
+def _sides(a: Value) -> tuple[int, int]:
+    rows = a.shape[0] if a.ndim > 1 and a.size else 1
+    return rows, a.size // rows
+
+
 class Muon(Optimizer):
     """Momentum made nearly orthogonal, so that all directions move alike (Jordan et al., 2024).
 
@@ -29,16 +64,36 @@ class Muon(Optimizer):
     def update(self, x: Value, g: Value, b: Value, t: Value) -> Step:
         b = self.momentum * b + (1 - self.momentum) * g
         ahead = (1 - self.momentum) * g + self.momentum * b
-        rows = x.shape[0] if x.ndim > 1 and x.size else 1
-        columns = x.size // rows
-        U = ahead.reshape(rows, columns)
-        U = U.T if rows > columns else U  # so that A is the smaller of the two products
-        U = U / np.maximum(np.sqrt((U**2).sum()), self.eps)
-        for _ in range(self.ns_steps):  # Newton-Schulz: every singular value moves towards 1
-            A = U @ U.T
-            U = 3.4445 * U + (-4.775 * A + 2.0315 * A @ A) @ U
-        U = U.T if rows > columns else U
-        return x - self.lr * max(1, rows / max(columns, 1)) ** 0.5 * U.reshape(x.shape), b
+        U = orthogonalize(ahead, self.ns_steps, self.eps)
+        rows, columns = _sides(x)
+        return x - self.lr * max(1, rows / max(columns, 1)) ** 0.5 * U, b
+
+
+class NorMuon(Optimizer):
+    """Muon with a second moment for each row, so that all neurons move alike (Li et al., 2025).
+
+    The step keeps the length that Muon's has.
+    """
+
+    lr: float = 0.02
+    momentum: Fraction = 0.95
+    beta2: Fraction = 0.95
+    ns_steps: Annotated[int, Range(0, 100)] = 5
+    eps: Size = 1e-10
+    decay = "decoupled"
+
+    def init(self, x: Value) -> dict[str, Value]:
+        return {"v": np.zeros((_sides(x)[0], 1))}
+
+    def update(self, x: Value, g: Value, b: Value, v: Value, t: Value) -> Step:
+        b = self.momentum * b + (1 - self.momentum) * g
+        ahead = (1 - self.momentum) * g + self.momentum * b
+        rows, columns = _sides(x)
+        U = orthogonalize(ahead, self.ns_steps).reshape(rows, columns)
+        v = self.beta2 * v + (1 - self.beta2) * np.mean(U**2, axis=1, keepdims=True)
+        N = U / (np.sqrt(v) + self.eps)
+        N = N * np.sqrt(np.sum(U**2)) / (np.sqrt(np.sum(N**2)) + self.eps)
+        return x - self.lr * max(1, rows / max(columns, 1)) ** 0.5 * N.reshape(x.shape), b, v
 
 
 def as_matrix(a: Value) -> Value:
