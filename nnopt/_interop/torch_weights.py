@@ -12,6 +12,11 @@ Entry = dict[str, Any]  # one parameter's part of PyTorch's state
 HALVES = {torch.bfloat16, torch.float16}
 
 
+def _bits(tensor: Any) -> Any:
+    """NumPy compares these several times faster than PyTorch compares half-precision numbers."""
+    return tensor.detach().view(torch.int16).numpy()
+
+
 def weights_of(p: Any, entry: Entry) -> Any:
     """The tensor to step: p, or if that is in half precision, a copy that keeps small steps."""
     if p.dtype not in HALVES:
@@ -20,7 +25,7 @@ def weights_of(p: Any, entry: Entry) -> Any:
     if master is None or (master.shape, master.device) != (p.shape, p.device):
         return p.detach().float().contiguous()
     rounded = master.to(p.dtype)
-    if not (p.is_cpu and torch.equal(rounded, p)):  # on a GPU, asking would mean a wait
+    if not (p.is_cpu and (_bits(rounded) == _bits(p)).all()):  # on a GPU, asking would mean a wait
         torch.where(rounded == p, master, p, out=master)  # the user's changes to p count
     return master
 
