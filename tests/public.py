@@ -8,7 +8,7 @@ RULES = {
     if name[0].isupper()
     and isinstance(cls := getattr(nnopt, name), type)
     and issubclass(cls, nnopt.Optimizer)
-    and cls.__name__ not in ("Optimizer", "Partition")
+    and cls.__name__ not in ("Optimizer", "Partition", "Wrapper")
 }
 
 

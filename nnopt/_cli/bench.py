@@ -111,6 +111,7 @@ def run(arguments: Any) -> None:
     field = [with_unit_rate(opt) for opt in (*own, *others)]
     schedules = [None, Cosine(1, warmup=0.05, per="run")]
     is_random = any(problem._is_seeded for problem in problems)
+    is_random |= any(opt._takes_rng for opt in field)
     with _executor(arguments.jobs) as executor:
         result = tournament(
             problems,

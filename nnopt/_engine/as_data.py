@@ -18,9 +18,9 @@ from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
 from nnopt._engine.program import Program
 from nnopt._engine.rules import RULES
+from nnopt._engine.rules.wrapping import Wrapper
 from nnopt._engine.state import ITERATE, WHOLE, LeafState, Memory
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.wrapping import Wrapper
 
 
 def _is_bare(opt: Optimizer) -> bool:
@@ -121,7 +121,9 @@ def _fresh(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
     given = {key: values[key] for key in data["given"]}
     if "partition" in data:
         return _partition_from(data["partition"], given, code)
-    wrapper: Any = RULES[data["wrapper"]] if "wrapper" in data else code.get(data.get("own_wrapper", ""))
+    wrapper: Any = (
+        RULES[data["wrapper"]] if "wrapper" in data else code.get(data.get("own_wrapper", ""))
+    )
     if wrapper and name not in code:
         return wrapper(optimizer_from(data["base"], code)).replace(**given)  # type: ignore[no-any-return]
     rule = RULES[name] if data["built_in"] and "base" not in data else code.get(name)

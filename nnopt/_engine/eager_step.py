@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnopt._base.errors import RuleError
-from nnopt._base.nest import path_text
+from nnopt._base.nest import dotted, path_text
 from nnopt._engine import edits, joint
 from nnopt._engine.leaves import Leaf
 from nnopt._engine.slots import as_slot, starting_slots
@@ -27,8 +27,9 @@ def _stepped(opt: "Optimizer", leaf: Leaf, clip: Any, f: Any) -> tuple[Any, Leaf
         factor = clip if isinstance(clip, float) else clip.astype(x.dtype)
         new = x
         if x.size:  # an empty array has no mean or maximum
-            t = state.t + 1
-            rng = generator(opt, opt._memory.run_seed, leaf.path, t) if opt._takes_rng else None
+            t, rng = state.t + 1, None
+            if opt._takes_rng:
+                rng = generator(opt, opt._memory.names.get(leaf.path) or dotted(leaf.path), t)
             new, *slots = whole_step(opt, x.copy(), leaf.g.copy(), slots, t, factor, f, rng)
         if np.shape(new) != x.shape:
             raise RuleError(

@@ -300,6 +300,7 @@ def _class_for(kinds: tuple[tuple[str, type[Optimizer]], ...]) -> type[Partition
     cls._slots = tuple(dict.fromkeys(slot for kind in members for slot in kind._slots))
     cls._solution = next((kind._solution for kind in members if kind._solution), "")
     cls._looks_first = cls._needs_f = members[0]._looks_first
+    cls._takes_rng = any(kind._takes_rng for kind in members)
     cls._finds_rate = all(kind._finds_rate for kind in members)
     made: type[Partition] = cls
     return made

@@ -10,7 +10,7 @@ from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.program import setting_values, slot_input
 from nnopt._engine.state import ITERATE
 from nnopt._engine.tracing import Operand, first_slots, safe_copy, stand_in
-from nnopt._engine.whole_step import whole_step
+from nnopt._engine.whole_step import generator, whole_step
 from nnopt._expression.expr import Untraceable
 from nnopt._expression.tracer import Tracer
 
@@ -32,7 +32,7 @@ class PlainRule:
         self._opt, self._is_alone = safe_copy(opt), like.is_alone
         self._names = [*opt._slots, ITERATE] if opt._solution else [*opt._slots]
         x = like.probe()
-        inputs = setting_values(opt) | {"x": x, "g": x, "clip": 1.0}
+        inputs = setting_values(opt) | {"x": x, "g": x, "clip": 1.0, "tensor": 0}
         with Tracer().running():
             slots, shapes = self.first(inputs), []
             for t in range(1, 5):  # a slot may find its shape in the first steps
@@ -62,5 +62,7 @@ class PlainRule:
         with np.errstate(all="ignore"):
             if rule._solution:
                 slots = edits.followed(rule, x, slots[-1], slots[:-1])
-            new = whole_step(rule, x, g, slots, int(inputs["t"]), float(inputs["clip"]))
+            t = int(inputs["t"])
+            rng = generator(rule, int(inputs["tensor"]), t) if rule._takes_rng else None
+            new = whole_step(rule, x, g, slots, t, float(inputs["clip"]), None, rng)
         return [*new, new[0]] if rule._solution else [*new]

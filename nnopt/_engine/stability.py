@@ -16,8 +16,8 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._engine.compiling import traced_program
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.program import setting_values, slot_input
-from nnopt._engine.tracing import ANY_VECTOR, first_slots, safe_copy, traced_look
+from nnopt._engine.program import setting_input, setting_values, slot_input
+from nnopt._engine.tracing import ANY_VECTOR, first_slots, is_ours, safe_copy, traced_look
 from nnopt._expression.expr import Untraceable, apply, is_elementwise
 from nnopt._expression.graph import Graph, symbol
 from nnopt._expression.interpreter import interpreted
@@ -26,7 +26,7 @@ from nnopt._expression.printers import evaluator
 _LATE = 2520e9  # a step after every warm-up, and a multiple of the usual periods
 _NEAR = 2.0**-60  # the distance from the minimum at which the step is linearised
 _LONGEST_PERIOD = 100
-_GROWTH = 1 + 1e-10  # an eigenvalue beyond this is more than rounding
+GROWTH = 1 + 1e-12  # an eigenvalue beyond this is more than rounding
 
 
 class NotLinear(InputError):
@@ -59,12 +59,15 @@ def _on_a_parabola(opt: Optimizer, unknown: tuple[str, ...]) -> tuple[Graph, tup
         raise NotLinear(opt.name, "its rule belongs to another library")
     program = traced_program(opt, ANY_VECTOR._replace(unknown=unknown))
     if isinstance(program, str):
-        raise NotLinear(opt.name, f"it does not treat each direction alone ({program})")
+        if opt._takes_rng:
+            raise NotLinear(opt.name, "it draws random numbers")
+        detail = "" if is_ours(opt) else f" ({program})"
+        raise NotLinear(opt.name, f"its step is not a formula for each coordinate{detail}")
 
     def build(op: str, *args: Any) -> Any:
         if op in ("grad", "hvp"):
             return symbol("h") * args[-1]
-        if op in ("sum", "amax") and not opt._takes_f:
+        if op in ("sum", "amax") and not opt._joint:
             return args[0]
         if not is_elementwise(op):
             raise NotLinear(opt.name, "its step in one direction depends on the others")
@@ -78,15 +81,18 @@ def _on_a_parabola(opt: Optimizer, unknown: tuple[str, ...]) -> tuple[Graph, tup
 
 
 class Linearised:
-    """The step of `given` near a minimum, late in a run, with no clipping or weight decay.
+    """The step of `given` near a minimum, late in a run, with no clipping.
 
-    Only the settings in `unknown` may be changed later. Making it may raise NotLinear.
+    Only lr and the settings in `unknown` may be changed later. Making it may raise NotLinear.
     """
 
-    def __init__(self, given: Optimizer, unknown: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, given: Optimizer, unknown: tuple[str, ...] = (), with_decay: bool = False
+    ) -> None:
         opt = given
         if given._has_rule and not given._has_parts:
-            opt = given.replace(schedule=None, clip_norm=0, clip_value=0, weight_decay=0)
+            decay = given.weight_decay if with_decay else 0
+            opt = given.replace(schedule=None, clip_norm=0, clip_value=0, weight_decay=decay)
         try:
             self._graph, self._slots = _on_a_parabola(opt, unknown)
             starts = first_slots(safe_copy(opt), np.zeros(1))
@@ -162,11 +168,7 @@ class Linearised:
         new = self._stepped(states + 0 * times, h, {"t": times}).transpose(1, 0, 2) / _NEAR
         matrices, mixed = new[..., :size], new[..., size:]
         if not np.allclose(matrices @ mixes, mixed, rtol=1e-6, atol=1e-9):
-            raise NotLinear(
-                name,
-                "its step is not proportional to the gradient near a minimum, as that of a sign "
-                "rule or a normalised rule is not",
-            )
+            raise NotLinear(name, "it takes a sign, a norm or a mask, so its step is not linear")
         for period in range(1, _LONGEST_PERIOD + 1):
             if np.allclose(matrices[period:], matrices[:-period], rtol=1e-7, atol=1e-9):
                 return period
@@ -177,7 +179,7 @@ class Linearised:
 
         The curvature and the settings may be arrays that broadcast together.
         """
-        changes = {name if name == "lr" else f"p_{name}": v for name, v in settings.items()}
+        changes = {setting_input(name): v for name, v in settings.items()}
         shape = np.broadcast_shapes(np.shape(curvature), *map(np.shape, settings.values()))
         size = 1 + len(self._moving)
         units = np.eye(size).reshape(size, size, *(1,) * len(shape)) + np.zeros(shape)
@@ -193,20 +195,23 @@ class Linearised:
     def limit(self) -> float:
         """The largest stable learning rate × curvature."""
         lr, products = self._settings["lr"], np.geomspace(1e-6, 1e9, 301)
-        for _ in range(9):  # each round looks between the last stable and the first unstable one
-            is_unstable = self.rate(products / lr) > _GROWTH
+        for _ in range(11):  # each round looks between the last stable and the first unstable one
+            is_unstable = self.rate(products / lr) > GROWTH
             if not is_unstable.any():
-                return math.inf if products[-1] == 1e9 else float(f"{products[-1]:.9g}")
+                return math.inf if products[-1] == 1e9 else float(f"{products[-1]:.10g}")
             if is_unstable[0]:
-                return 0.0 if products[0] == 1e-6 else float(f"{products[0]:.9g}")
+                return 0.0 if products[0] == 1e-6 else float(f"{products[0]:.10g}")
             first = int(is_unstable.argmax())
             products = np.linspace(products[first - 1], products[first], 17)
-        return float(f"{products[0]:.9g}")
+        return float(f"{products[0]:.10g}")
 
     @functools.cached_property
     def _scales(self) -> tuple[Graph, Graph]:
         """The factors that come from the held slots, and the new x with those as its inputs."""
-        nodes, made = self._graph.nodes, dict(zip(self._slots, self._graph.outputs[1:], strict=True))
+        nodes, made = (
+            self._graph.nodes,
+            dict(zip(self._slots, self._graph.outputs[1:], strict=True)),
+        )
 
         def keeping(slots: list[str]) -> Graph:
             kept = {made[slot]: ("in", slot) for slot in slots if nodes[made[slot]][0] != "in"}
@@ -271,9 +276,17 @@ def stability_limit(optimizer: Optimizer) -> float:
     return Linearised(optimizer).limit()
 
 
-def linearised(optimizer: Optimizer, unknown: tuple[str, ...] = ()) -> Linearised | None:
+def linearised(
+    optimizer: Optimizer, unknown: tuple[str, ...] = (), with_decay: bool = False
+) -> Linearised | None:
     """None where the theory does not apply."""
     try:
-        return Linearised(optimizer, unknown)
+        return Linearised(optimizer, unknown, with_decay)
     except NotLinear:
         return None
+
+
+def is_adaptive(optimizer: Optimizer) -> bool:
+    """Whether each of its rules divides its steps by a diagonal preconditioner."""
+    steps = map(linearised, optimizer._members())
+    return all(step is not None and step.is_adaptive for step in steps)

@@ -87,7 +87,7 @@ class Memory:
         self.apart: list[Any] = []  # weak references to arrays known not to overlap
         self.alone = True  # whether the latest step had just one leaf
         self.follows_edits = True  # False in a run, where no user can change the parameters
-        self.run_seed = 0  # of the run that it is in, for a rule that takes rng
+        self.names: dict[Path, str] = {}  # for `rng`, where a path does not tell which tensor it is
         self.foreign: Any = None  # what `train` has stepped for another library's optimizer
         self._locks: dict[int, Any] = {}
 

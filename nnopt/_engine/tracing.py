@@ -86,7 +86,7 @@ def safe_copy(opt: "Optimizer", outside: Outside | None = None, decay: str = "")
     reader = outside or Outside(with_data=True)
 
     def is_trusted(cls: type) -> bool:
-        return cls.__module__ in ("nnopt._engine.optimizer", "nnopt._engine.wrapping") or (
+        return cls.__module__ == "nnopt._engine.optimizer" or (
             hasattr(cls, "_inside") and is_built_in(cls)
         )
 

@@ -6,13 +6,14 @@ This code runs on symbols when a rule is traced, and on whole arrays when it can
 import inspect
 import re
 import zlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnopt._base.errors import RuleError, caret_hint, suggestion
+from nnopt._base.seeding import present_seed
 from nnopt._engine.objective import Regularised
 
 if TYPE_CHECKING:
@@ -44,10 +45,10 @@ def signature_of(
     return tuple(names[3:-1]), taken
 
 
-def generator(opt: "Optimizer", run_seed: int, tensor: Hashable, t: int) -> np.random.Generator:
+def generator(opt: "Optimizer", tensor: object, t: int) -> np.random.Generator:
     """The `rng` of one step of one tensor. Nothing is carried over, so nothing needs saving."""
-    place = zlib.crc32(repr(tensor).encode())
-    return np.random.default_rng([opt.settings["seed"], run_seed, place, t])
+    place = zlib.crc32(str(tensor).encode())
+    return np.random.default_rng([opt.settings["seed"], present_seed(), place, t])
 
 
 def starts_by_itself(opt: "Optimizer") -> bool:
@@ -135,7 +136,13 @@ def prepared(opt: "Optimizer", x: Any, g: Any, clip: Any) -> tuple[Any, Any]:
 
 
 def whole_step(
-    opt: "Optimizer", x: Any, g: Any, slots: Sequence[Any], t: Any, clip: Any, f: Any = None,
+    opt: "Optimizer",
+    x: Any,
+    g: Any,
+    slots: Sequence[Any],
+    t: Any,
+    clip: Any,
+    f: Any = None,
     rng: np.random.Generator | None = None,
 ) -> tuple[Any, ...]:
     """The new x and the new slots."""

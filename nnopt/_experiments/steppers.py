@@ -106,7 +106,7 @@ class RuleStepper(Stepper):
     ) -> None:
         self.given, self.takes_f = given, given._needs_f
         self._seed, self._taken = seed, since.step
-        self._draws = not is_ours(given)
+        self._draws = given._takes_rng or not is_ours(given)
         with self._seeded():
             self.optimizer = opt = given.replace()
             if isinstance(since.stepper, RuleStepper):
@@ -129,7 +129,7 @@ class RuleStepper(Stepper):
     def _resume(self, since: Checkpoint, per_epoch: int) -> None:
         opt, layout, memory = self.optimizer, self.layout, self.optimizer._memory
         known = slots_by_leaf(layout, since.slots)
-        memory.run_seed = self._seed
+        memory.names = {(i,): name for i, name in enumerate(layout.names)}
         memory.alone, memory.follows_edits = len(layout.names) == 1, False
         for i, x in enumerate(layout.parts(since.x)):
             own = {name: values[i] for name, values in known.items() if values[i] is not None}

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,13 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import distinct
 from nnopt._experiments.recording.history import History
-from nnopt._experiments.recording.models import Carried, apart, carried_names, layout_of, whole_tree
+from nnopt._experiments.recording.models import (
+    Track,
+    apart,
+    carried_names,
+    layout_of,
+    whole_tree,
+)
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.recording.restoring import at_risk
 from nnopt._experiments.runs.race import Race
@@ -34,17 +39,6 @@ def blew_up_at(thing: Recorded) -> int | None:
     first, last = (float(abs(recorder._track()[1][i]).max()) for i in (0, -1))
     leaps = np.flatnonzero(loss > _RUNAWAY * (abs(loss[0]) or np.inf))
     return int(steps[leaps[0]]) if len(leaps) and not last <= _RUNAWAY * (first or 1) else None
-
-
-@dataclass(frozen=True)
-class Track:
-    """The weights of some snapshots, and what each of those `carried` beside them."""
-
-    layout: Layout
-    steps: Array
-    vectors: list[Array]
-    live: list[Any]  # the user's own arrays, which a loss function might write to
-    carried: Carried
 
 
 def recorder_of(thing: Any) -> Recorder:

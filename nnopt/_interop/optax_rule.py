@@ -1,6 +1,7 @@
 """One rule's graphs, run on the JAX arrays that it steps."""
 
 import functools
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -191,6 +192,8 @@ class RuleStep:
             if count is not None:
                 inputs |= {"t": count.astype(dtype) + 1, "clip": jnp.asarray(clip, dtype)}
                 inputs["lr"] = inputs["lr"] * _factor(self.opt.schedule, count, dtype)
+                if self.opt._takes_rng:
+                    inputs["tensor"] = np.uint32(zlib.crc32(view.names[0].encode()))
                 found = _run(graph, inputs | new, [shape, *shapes.values()], dtype, f)
                 new = dict(zip(["move", *shapes], found, strict=True))
             for key, value in new.items():

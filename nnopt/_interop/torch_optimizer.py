@@ -222,6 +222,11 @@ class TorchOptimizer(torch.optim.Optimizer):  # type: ignore[misc]
         }
         if len(programs) == len(parts) and (len(sums) == 1 or not is_joint):
             return self._fused(parts, programs)
+        if parts[0].rule._takes_rng:
+            every = (p for group in self.param_groups for p in group["params"])
+            names: dict[Any, str] = {(p,): str(i) for i, p in enumerate(every)}
+            for part in parts:
+                part.rule._memory.names.update(names)
         return torch_eager.prepare(parts, self._state_of(parts[0].key), self.state, f)
 
     def _state_of(self, key: str | None) -> dict[Any, Any]:

@@ -18,6 +18,7 @@ from nnopt._expression.expr import Untraceable
 from nnopt._expression.tape import taped_gradient
 from nnopt._problems.batches import taken
 from nnopt._problems.differences import FINEST, differences, probed
+from nnopt._problems.hessians import Product, by_autograd, by_differences
 from nnopt._problems.layout import Layout
 
 MOST_DIFFERENCES = 100  # variables; each costs four calls of the loss
@@ -49,6 +50,16 @@ class Loss:
     def gradient(self, x: Array, rows: Array | None = None, key: int = 0) -> tuple[Any, Array]:
         """The loss, and a new flat array."""
         raise NotImplementedError
+
+    def hessian_at(self, layout: Layout, x: Array, rows: Array | None) -> Product:
+        """A function that multiplies vectors by the Hessian at x. It changes no state."""
+        if hvp := getattr(self, "hvp", None):
+            return lambda v: hvp(x, v.astype(x.dtype), rows)
+
+        def slope_at(point: Array) -> Array:
+            return self.gradient(point.astype(x.dtype), rows)[1]
+
+        return by_differences(slope_at, layout, x, self.hessian_share)
 
     def scores(self, x: Array) -> dict[str, float]:
         """The loss on all the data, and any other measure of it."""
@@ -281,6 +292,13 @@ class Torch(Called):
             slopes = torch.autograd.grad(loss.sum(), leaves, materialize_grads=True)
         return value, self.layout.pack([slope.to_dense() for slope in slopes], x.dtype)
 
+    def hessian_at(self, layout: Layout, x: Array, rows: Array | None) -> Product:
+        def loss(flat: Any) -> Any:
+            with self.setting(0):
+                return self.call(self.function, layout.tree(flat), rows)
+
+        return by_autograd(loss, layout, x)
+
 
 @contextlib.contextmanager
 def jax_precision(dtype: Any) -> Iterator[None]:
@@ -297,9 +315,10 @@ class Jax(Called):
     hessian_share = 2.0**-7
     compiles = False
     _both: Any = None
+    _product: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_both": None}
+        return vars(self) | {"_both": None, "_product": None}
 
     def afresh(self) -> Self:
         return copy.copy(self)
@@ -327,6 +346,29 @@ class Jax(Called):
         if found is math.nan:
             return math.nan, np.full_like(x, math.nan)
         return float(found[0]), layout.flat(found[1], "The gradient", x.dtype)
+
+    def hessian_at(self, layout: Layout, x: Array, rows: Array | None) -> Product:
+        jax, function = sys.modules["jax"], self.function
+        if self._product is None:
+
+            def product(params: Any, along: Any, *batch: Any) -> Any:
+                slope = jax.grad(lambda p: function(p, *batch).sum())
+                return jax.grad(lambda p: _tree_dot(slope(p), along))(params)
+
+            self._product = jax.jit(product) if self.compiles else product
+
+        def times(v: Array) -> Array:
+            with self.setting(0):
+                along = self.params(v.astype(x.dtype))
+                found = self.call(lambda p, *b: self._product(p, along, *b), self.params(x), rows)
+            return x * math.nan if found is math.nan else layout.flat(found, "The Hessian", x.dtype)
+
+        return times
+
+
+def _tree_dot(a: Any, b: Any) -> Any:
+    leaves = sys.modules["jax"].tree.leaves
+    return sum((u * v).sum() for u, v in zip(leaves(a), leaves(b), strict=True))
 
 
 def is_jax(value: Any) -> bool:

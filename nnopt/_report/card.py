@@ -11,6 +11,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import Error, MissingCodeError
 from nnopt._base.table import Table
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.stability import Linearised, NotLinear
 from nnopt._experiments.runs.eager import ending
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.sweeps.eager import ends_of_one
@@ -20,16 +21,16 @@ from nnopt._problems.problem import Problem
 
 _SIDE, _STEPS, _SCALE = 4, 20, 100.0
 _ALIKE = 1e-3  # of the distance moved; an eps may show below that
-_WATCH, _LARGEST_RATE = 200, 1000.0
 CAPTION = (
     f"Measured in float64 on a quadratic in a {_SIDE} × {_SIDE} matrix, over {_STEPS} steps at a "
     "small rate, with the other settings as entered. Paths count as the same if they part by "
     f"less than {_ALIKE:.1%} of the distance moved. Scale: the loss times {_SCALE:g}. Rotation: "
     "of all the variables together, or of the matrix's rows and columns. Rest: a fresh optimizer "
     "on a flat loss. Resuming: bit for bit, through a saved file, or through the state that "
-    "another library's optimizer saves. The stability limit is the rate times the curvature "
-    "beyond which the distance from the minimum grows exponentially; a rule with none may still "
-    "fail to settle. State counts the numbers kept for a 64 × 64 matrix."
+    "another library's optimizer saves. The stability limit is the largest learning rate × "
+    "curvature at which the step, linearised at a minimum, converges. It does not apply to a rule "
+    "that takes signs or norms, or that mixes coordinates. "
+    "State counts the numbers kept for a 64 × 64 matrix."
 )
 
 _random = np.random.default_rng(0)
@@ -110,24 +111,13 @@ def _resumes(opt: Optimizer) -> str:
     return "yes" if np.array_equal(stepped(first_opt, x.copy()), stepped(second, x)) else "no"
 
 
-def _stability_limit(opt: Optimizer) -> Any:
-    line = Problem(lambda x: x @ x / 2, np.ones(1), lambda x: x)
-
-    def explodes(lr: float) -> bool:
-        distance = abs(_path(line, opt.replace(lr=lr, weight_decay=0), 3 * _WATCH)[1:, 0])
-        if np.isnan(distance[-1]):  # on the minimum itself, a rule may divide by zero
-            return bool(np.fmax.reduce(distance, initial=0) > 2 * _LARGEST_RATE)
-        first, second, third = distance.reshape(3, -1).max(axis=1)
-        return not (third <= 1.5 * second or second <= 1.5 * first or third < 1)
-
-    high = next((lr for lr in np.geomspace(1e-3, _LARGEST_RATE, 7) if explodes(lr)), None)
-    if high is None or high == 1e-3:
-        return "below 0.001" if high else f"none up to {_LARGEST_RATE:,g}"
-    low = high / 10
-    for _ in range(11):
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if explodes(middle) else (middle, high)
-    return f"{low:.3g}"
+def _stability_limit(opt: Optimizer) -> str:
+    try:
+        step = Linearised(opt)
+    except NotLinear:
+        return "does not apply" if opt._has_rule and not opt._has_parts else "not known"
+    limit = step.limit()
+    return "none" if math.isinf(limit) else f"{limit:.3g}" + " (preconditioned)" * step.is_adaptive
 
 
 def _state(opt: Optimizer) -> Any:

@@ -12,9 +12,9 @@ from nnopt._base.nest import Path, dotted, flatten
 from nnopt._base.words import plain_name
 from nnopt._devices.base import is_tensor
 from nnopt._devices.cpu import CPU
-from nnopt._engine.facts import TWINS
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.state import LeafState, Memory, merged
+from nnopt._engine.torch_twins import TWINS
 from nnopt._problems.layout import to_host
 from nnopt._storage import foreign
 from nnopt._storage import pytorch_groups as groups

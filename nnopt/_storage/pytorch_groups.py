@@ -12,12 +12,12 @@ from nnopt._base.words import plain_name
 from nnopt._devices.base import is_tensor
 from nnopt._devices.on_torch import wide_type
 from nnopt._engine.as_data import generator_from
-from nnopt._engine.facts import TWINS
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program
 from nnopt._engine.rules import RULES
 from nnopt._engine.settings import MEANING
 from nnopt._engine.state import ITERATE, WHOLE
+from nnopt._engine.torch_twins import TWINS
 from nnopt._engine.tracing import own_attributes
 from nnopt._storage.pytorch_names import our_settings, their_group, twin_of
 from nnopt._storage.pytorch_options import GLOBAL, SWITCHES

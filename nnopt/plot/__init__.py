@@ -14,7 +14,7 @@ from nnopt.plot._rankings import ranks
 from nnopt.plot._relief import surface3d
 from nnopt.plot._scores import scores
 from nnopt.plot._sensitivity import sensitivity
-from nnopt.plot._training import layers, sharpness, training
+from nnopt.plot._training import layers, metric, sharpness, training
 
 __all__ = [
     "animate",
@@ -24,6 +24,7 @@ __all__ = [
     "loss_line",
     "loss_plane",
     "losses",
+    "metric",
     "multiples",
     "optimum",
     "profile",

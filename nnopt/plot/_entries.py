@@ -10,8 +10,9 @@ from matplotlib.colors import to_hex
 from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
-from nnopt._engine.facts import stability_limit
+from nnopt._engine.stability import linearised
 from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.measures import OF, TITLES
 from nnopt._experiments.recording.recorder import OWN_SIZES, Recorder
 from nnopt._experiments.runs.run import Run
 from nnopt._experiments.tracks import Recorded, blew_up_at, recorder_of, recordings
@@ -47,27 +48,46 @@ class Entry(NamedTuple):
         word, step = failure
         return f"{self.label}: {word} at step {step:,}"
 
+    def _metrics(self) -> dict[str, Series]:
+        source = self.source
+        if isinstance(source, Run):
+            return {n: _known(source, source.loss_steps, v) for n, v in source.metrics.items()}
+        recorder = self.recorder
+        return {n: _known(source, recorder.steps, v) for n, v in recorder.metrics.items()}
+
+    def by_tensor(self) -> dict[str, dict[str, Series]]:
+        """Each tensor's curve, by quantity: the sizes, and then the measures."""
+        steps = self.recorder.steps
+        found = {
+            quantity: {tensor: (steps, values) for tensor, values in own.items()}
+            for quantity, own in self.recorder.sizes.items()
+        }
+        for name, curve in self._metrics().items():
+            if self._is_of_a_tensor(name):
+                quantity, _, tensor = name.partition(OF)
+                found.setdefault(quantity, {})[tensor] = curve
+        return found
+
+    def _is_of_a_tensor(self, name: str) -> bool:
+        source = self.source
+        layout = source.problem._layout if isinstance(source, Run) else self.recorder._layout
+        return layout is not None and OF in name and name.partition(OF)[2] in layout.names
+
     def curves(self) -> dict[str, Series]:
         """Steps and values, by name."""
         source = self.source
+        found = {n: curve for n, curve in self._metrics().items() if not self._is_of_a_tensor(n)}
         if isinstance(source, Run):
-            scores = {"loss": source.loss, **source.metrics}
-            found = {name: (source.loss_steps, rows) for name, rows in scores.items()}
-            return found | {"lr": (np.arange(source.steps), source.lr)}
-        recorder = self.recorder
-        found = {name: (recorder.steps, values) for name, values in recorder.metrics.items()}
+            loss, lr = (source.loss_steps, source.loss), (np.arange(source.steps), source.lr)
+            return {"loss": loss, **found, "lr": lr}
         if not isinstance(source, History):
-            found = {"loss": (recorder.steps, recorder.loss), **found}
-            # What was given only now and then is still one line.
-            return {
-                name: (steps[known], values[known])
-                for name, (steps, values) in found.items()
-                if (known := ~np.isnan(values)).any()
-            }
+            found = {"loss": _known(source, source.steps, source.loss), **found}
+            return {name: curve for name, curve in found.items() if len(curve[0])}
         names = ("loss", "validation_loss", "accuracy", "validation_accuracy")
         own = {name: (source.epoch_steps, getattr(source, name)) for name in names}
         if source.diverged_at is not None:  # ending in NaN marks a curve as one that ran away
-            found = {n: (np.append(s, s[-1]), np.append(v, np.nan)) for n, (s, v) in found.items()}
+            end = source.diverged_at
+            found = {n: (np.append(s, end), np.append(v, np.nan)) for n, (s, v) in found.items()}
         taken = np.arange(source.steps)
         own |= {"batch_loss": (taken, source.batch_loss), "lr": (taken, source.lr)}
         return {name: curve for name, curve in own.items() if curve[1] is not None} | found
@@ -75,13 +95,21 @@ class Entry(NamedTuple):
     def limit(self) -> Series | None:
         """The sharpness above which the optimizer is unstable, at each step's rate."""
         source = self.source
-        if not isinstance(source, History) or not source.steps:
+        if isinstance(source, Recorder) or not source.steps:
             return None
-        product = stability_limit(source.optimizer)
-        if product is None:
+        step = linearised(source.optimizer)
+        if step is None or not 0 < (product := step.limit()) < np.inf:
             return None
         rates = np.append(source.lr, source.lr[-1])
         return np.arange(len(rates)), product / np.where(rates > 0, rates, np.nan)
+
+
+def _known(source: Recorded, steps: Array, values: Array) -> Series:
+    """What was measured only now and then is still one line. A run that diverged ends in NaN."""
+    is_kept = ~np.isnan(values)
+    if isinstance(source, Run) and source.diverged_at is not None:
+        is_kept |= steps >= source.diverged_at
+    return steps[is_kept], values[is_kept]
 
 
 def entries(histories: Any) -> list[Entry]:
@@ -104,11 +132,17 @@ def chosen(
 
 
 def curve_title(name: str) -> str:
-    own = {"lr": "learning rate", "batch_loss": "batch loss"}
+    own = {"lr": "learning rate", "batch_loss": "batch loss"} | TITLES
     return own.get(name) or name.replace("validation_", "validation ")
 
 
+def is_logarithmic(name: str) -> bool:
+    return "accuracy" not in name and name not in ("alignment", "effective_rank", "steep_share")
+
+
 def size_title(name: str) -> str:
+    if name in TITLES:
+        return TITLES[name]
     return name if name in OWN_SIZES or name.endswith("(state)") else f"state {name}"
 
 

@@ -1,5 +1,6 @@
 """Training over time: loss and accuracy, each layer's sizes, and sharpness."""
 
+import fnmatch
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +13,10 @@ from matplotlib.ticker import PercentFormatter
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError
-from nnopt._engine.facts import is_adaptive
+from nnopt._engine.stability import is_adaptive
 from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.measures import BUILT_IN
+from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.race import Race
 from nnopt.plot._curve import Curve, draw_curve
@@ -22,6 +25,7 @@ from nnopt.plot._entries import (
     chosen,
     curve_title,
     entries,
+    is_logarithmic,
     layer_styles,
     size_title,
 )
@@ -30,6 +34,7 @@ from nnopt.plot._legends import legend, outer_legend
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._scales import fit_axes
 
+_MOST_TENSORS = 12
 _LEGEND_COLUMNS, _LEGEND_ROW = 3, 0.19  # the most columns of tensors, and a row's height in inches
 
 
@@ -83,22 +88,53 @@ def draw_quantity(
     lines = [(e, *found[name]) for e in drawn if name in (found := e.curves())]
     columns = []
     for entry, steps, values in lines:
-        group = race.repeats[entry.label] if race else ()
-        band = None
-        if group[1:] and name != "lr":
-            goal = Goal(name)
-            better, values, worse = goal.quartiles(np.array([*map(goal.curve, group)]))
-            band = better, worse
-        draw_curve(panel, Curve(steps / (batches or 1), values, entry.style, entry.title, band))
-        columns.append(values)
+        curve = _over_seeds(Curve(steps, values, entry.style, entry.title), entry, name, race)
+        draw_curve(panel, curve._replace(x=curve.x / (batches or 1)))
+        columns.append(curve.y)
     failed = [(entry.style, entry.failure[1]) for entry, *_ in lines if entry.failure]
     for i, (style, step) in enumerate(failed):  # such a run may have no line at all
         top: dict[str, Any] = {"transform": panel.get_xaxis_transform(), "clip_on": False}
         panel.plot(step / (batches or 1), 1 - 0.04 * i, "X", color=style.color, zorder=5, **top)
-    fit_axes(panel, columns, log="accuracy" not in name)
+    fit_axes(panel, columns, log=is_logarithmic(name))
     if "accuracy" in name and not any((values > 1).any() for values in columns):
         panel.yaxis.set_major_formatter(PercentFormatter(1))
     panel.set(xlabel="epoch" if batches else "step", ylabel=literal(curve_title(name)))
+
+
+def _over_seeds(curve: Curve, entry: Entry, name: str, race: Race | None) -> Curve:
+    """The median and the quartiles, if the race has several seeds."""
+    group = race.repeats[entry.label] if race else ()
+    if not group[1:] or name == "lr":
+        return curve
+    goal = Goal(name)
+    values = np.array([*map(goal.curve, group)])
+    is_known = ~np.isnan(values).all(axis=0)
+    is_known[-1] = True  # so that a curve that ran away is seen to
+    better, middle, worse = goal.quartiles(values[:, is_known])
+    return curve._replace(x=group[0].loss_steps[is_known], y=middle, band=(better, worse))
+
+
+def metric(histories: Any, name: str, *, ax: Axes | None = None) -> Axes:
+    """One metric over time, with a line for each optimizer.
+
+    Parameters
+    ----------
+    histories : Race, Run, History or Recorder, or a list or dict of them
+        For a race with several seeds, the line is the median and the band spans the quartiles.
+    name : str
+        A measure, such as "sharpness" or "alignment", or another metric, such as "test_accuracy".
+    ax : matplotlib.axes.Axes, optional
+    """
+    known = [key for entry in entries(histories) for key in entry.curves()]
+    if name in BUILT_IN and name not in known:
+        raise InputError(
+            f"These runs did not measure {name}. Pass measure=[{name!r}] to make them."
+        )
+    if name == "sharpness":
+        return sharpness(histories, ax=ax)
+    axes = new_axes(ax)
+    training(histories, checks.choice("metric", name, dict.fromkeys(known)), ax=axes)
+    return axes
 
 
 def _steps_per_epoch(drawn: list[Entry]) -> int | None:
@@ -112,19 +148,40 @@ def _steps_per_epoch(drawn: list[Entry]) -> int | None:
 
 
 def layers(
-    histories: Any, quantities: str | Sequence[str] | None = None, *, fig: Figure | None = None
+    histories: Any,
+    quantities: str | Sequence[str] | None = None,
+    *,
+    only: str | Sequence[str] | None = None,
+    fig: Figure | None = None,
 ) -> Figure:
-    """The size of each layer's gradient, update and state over time, with a row for each run.
+    """Each layer's gradient, update, state or measures over time, with a row for each run.
 
-    `quantities` picks the columns among "parameter", "gradient", "update" and the state slots.
+    Parameters
+    ----------
+    histories : Race, Run, History or Recorder, or a list or dict of them
+    quantities : str or list of str, optional
+        The columns: the size of the "parameter", the "gradient", the "update" or a state slot, or
+        the measures "update_ratio", "alignment" and "effective_rank".
+    only : str or list of str, optional
+        Patterns for the names of the tensors to draw, such as "*attn*.weight". By default all are
+        drawn, or, of more than 12, those with at least two axes.
+    fig : matplotlib.figure.Figure, optional
     """
     drawn = entries(histories)
-    sizes = [entry.recorder.sizes for entry in drawn]
+    tensors = _selected(drawn, only)
+    sizes = [
+        {name: {t: own[t] for t in own if t in tensors} for name, own in entry.by_tensor().items()}
+        for entry in drawn
+    ]
     known = list(dict.fromkeys(name for found in sizes for name in found))
-    names = chosen("quantity", quantities, known, known[1:] or known)
+    default = [name for name in known[1:] if name not in BUILT_IN]
+    names = chosen("quantity", quantities, known, default or known)
     rows = [[name for name in names if name in found] for found in sizes]
     width = max(map(len, rows))
-    look = layer_styles(dict.fromkeys(name for found in sizes for name in found["parameter"]))
+    shown = {tensor for found in sizes for name in names for tensor in found.get(name, ())}
+    if not shown:
+        raise InputError(f"None of these tensors has a value of {', '.join(names)}.")
+    look = layer_styles(tensor for tensor in tensors if tensor in shown)
     size, lines = _room_for(list(look), width, len(drawn))
     figure = new_figure(fig, size)
     grid = figure.subplots(len(drawn), width, squeeze=False)
@@ -137,28 +194,48 @@ def layers(
 
     for axes, entry, found, row in zip(grid, drawn, sizes, rows, strict=True):
         for panel, name in zip(axes, row, strict=False):
-            for layer, values in found[name].items():
-                curve = Curve(entry.recorder.steps, values, look[layer])
+            for layer, (steps, values) in found[name].items():
+                curve = Curve(steps, values, look[layer])
                 apart = len(values) // 4 + 1
                 draw_curve(panel, curve, linewidth=1.1, markevery=apart, **marks[layer])
             # One scale for a quantity, so that the rows can be compared.
-            fit_axes(panel, [v for other in sizes for v in other.get(name, {}).values()])
-            panel.set_title(literal(size_title(name)), fontsize="medium")
+            every = [v for other in sizes for _, v in other.get(name, {}).values()]
+            fit_axes(panel, every, log=is_logarithmic(name))
+            is_size_among_measures = name not in BUILT_IN and {*names} & {*BUILT_IN}
+            title = size_title(name) + (" (root mean square)" if is_size_among_measures else "")
+            panel.set_title(literal(title), fontsize="medium")
         for panel in axes[len(row) :]:
             panel.set_visible(False)
         axes[0].set_ylabel(
             literal(entry.title.replace(f"{entry.label}: ", f"{entry.label}\n"))
-            + "\nroot mean square"
+            + ("" if {*names} & {*BUILT_IN} else "\nroot mean square")
         )
     for column in grid.T:
         [panel for panel in column if panel.get_visible()][-1].set_xlabel("step")
-    named, title, most = list(look), None, _LEGEND_COLUMNS * lines
+    named, heading, most = list(look), None, _LEGEND_COLUMNS * lines
     if len(named) > most:
-        title = f"{most} of the {len(named):,} tensors, from the input to the output"
+        heading = f"{most} of the {len(named):,} tensors, from the input to the output"
         named = [named[round(i)] for i in np.linspace(0, len(named) - 1, most)]
     handles = [handle(name, look[name], **marks[name]) for name in named]
-    outer_legend(figure, grid[0, -1], handles, ncols=math.ceil(len(named) / lines), title=title)
+    outer_legend(figure, grid[0, -1], handles, ncols=math.ceil(len(named) / lines), title=heading)
     return figure
+
+
+def _selected(drawn: list[Entry], only: str | Sequence[str] | None) -> list[str]:
+    """The names of the tensors to draw."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for entry in drawn:
+        layout = entry.recorder._track()[0]
+        pairs = zip(layout.names, layout.shapes, strict=True)
+        shapes |= {name: shape for name, shape in pairs if name not in layout.buffers}
+    if only is None:
+        matrices = [name for name, shape in shapes.items() if shape[1:]]
+        return matrices if matrices and len(shapes) > _MOST_TENSORS else list(shapes)
+    patterns = [only] if isinstance(only, str) else list(only)
+    for pattern in patterns:
+        if not fnmatch.filter(shapes, pattern):
+            raise InputError(f"No tensor is named like {pattern!r}. They are {', '.join(shapes)}.")
+    return [name for name in shapes if any(fnmatch.fnmatchcase(name, one) for one in patterns)]
 
 
 def _room_for(tensors: list[str], columns: int, rows: int) -> tuple[tuple[float, float], int]:
@@ -171,32 +248,39 @@ def _room_for(tensors: list[str], columns: int, rows: int) -> tuple[tuple[float,
 
 
 def sharpness(histories: Any, *, relative: bool = False, ax: Axes | None = None) -> Axes:
-    """The sharpness that `train(sharpness=True)` recorded, against each optimizer's limit.
+    """The sharpness that was measured, against each optimizer's limit.
 
     With `relative` it is divided by that limit, so that different optimizers share one scale.
     """
     drawn = entries(histories)
     for entry in drawn:
-        if "sharpness" not in entry.recorder.metrics:
+        if "sharpness" not in entry.curves():
             raise InputError(
-                f"{entry.label!r} has no record of its sharpness. Train it with sharpness=True, "
-                "or pass sharpness= to its recorder."
+                f"{entry.label!r} has no record of its sharpness. Pass measure=['sharpness'] to "
+                "run, compare, train or Recorder."
             )
         if checks.flag("relative", relative) and entry.limit() is None:
             raise InputError(f"No stability limit is known for {entry.label!r}.")
     axes, columns, handles, limited = new_axes(ax), [], [], False
     preconditioned = [
-        isinstance(entry.source, History) and is_adaptive(entry.source.optimizer) for entry in drawn
+        not isinstance(entry.source, Recorder) and is_adaptive(entry.source.optimizer)
+        for entry in drawn
     ]
     for entry, adaptive in zip(drawn, preconditioned, strict=True):
-        steps, values = entry.curves()["sharpness"]
+        race = histories if isinstance(histories, Race) else None
+        curve = _over_seeds(
+            Curve(*entry.curves()["sharpness"], entry.style), entry, "sharpness", race
+        )
         limit = entry.limit()
         if relative and limit:
-            values, limit = values / limit[1][steps], (limit[0], np.ones(len(limit[0])))
-        draw_curve(axes, Curve(steps, values, entry.style))
+            unit = limit[1][curve.x]
+            band = curve.band and (curve.band[0] / unit, curve.band[1] / unit)
+            curve = curve._replace(y=curve.y / unit, band=band)
+            limit = limit[0], np.ones(len(limit[0]))
+        draw_curve(axes, curve)
         label = f"{entry.title} (preconditioned)" if adaptive else entry.title
         handles.append(handle(label, entry.style))
-        columns.append(values)
+        columns.append(curve.y)
         if limit:
             draw_curve(axes, Curve(*limit, entry.style._replace(dash=())), linewidth=5, alpha=0.22)
             columns.append(np.minimum(limit[1], 10 * np.nanmin(limit[1], initial=np.inf)))
@@ -206,7 +290,7 @@ def sharpness(histories: Any, *, relative: bool = False, ax: Axes | None = None)
     fit_axes(axes, columns, log=not relative)
     if all(preconditioned):
         matrix = "of P⁻¹H"
-    elif any(preconditioned):
+    elif any(preconditioned) or any(isinstance(entry.source, Recorder) for entry in drawn):
         matrix = "of H or P⁻¹H"
     else:
         matrix = "of H"

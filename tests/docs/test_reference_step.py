@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnopt
-from nnopt._engine.wrapping import Wrapper
+from nnopt._engine.rules.wrapping import Wrapper
 from tests.docs import generated, pictures
 from tests.public import RULES
 

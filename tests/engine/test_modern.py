@@ -1,5 +1,8 @@
 """The newer optimizers against their reference libraries: 50 steps on a tree of several tensors."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 
@@ -234,3 +237,97 @@ def test_the_newer_schedules():
         made.WarmupStableDecay(10, 50, 20, 0.1): [joined(np.float64(n)) for n in range(100)],
     }.items():
         np.testing.assert_allclose([*map(schedule, range(len(expected)))], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("given", [{}, {"lr": 0.05, "weight_decay": 0.1}])
+def test_adopt_and_mars(loss, given):
+    from pytorch_optimizer import ADOPT, MARS
+
+    assert_same(nnopt.ADOPT(**given), loss, in_torch(lambda x: ADOPT(x, **given), loss))
+    given = given | {"eps": 1e-30}  # the peer adds it before the bias correction, the paper after
+    theirs = in_torch(lambda x: MARS(x, optimize_1d=True, **given), loss)
+    assert_same(nnopt.MARS(**given), loss, theirs)
+
+
+@pytest.mark.parametrize("given", [{}, {"lr": 0.05, "weight_decay": 0.1}])
+def test_normuon(given, monkeypatch):
+    import torch
+    from pytorch_optimizer import NorMuon
+
+    theirs = sys.modules[NorMuon.__module__].zero_power_via_newton_schulz_5
+    monkeypatch.setattr(theirs, "__defaults__", (*theirs.__defaults__[:-1], torch.float64))
+    loss = Loss(0, [(5, 3), (2, 6), (3, 2, 2)])
+    path = in_torch(
+        lambda x: NorMuon([{"params": x, "use_muon": True}], foreach=False, **given), loss
+    )
+    assert_same(nnopt.NorMuon(**given), loss, path, 1e-9)
+
+
+def test_cautious_adamw(loss):
+    """The peer scales by size / (kept + 1), and the paper's code by size / kept, as we do."""
+    import torch
+    from pytorch_optimizer import MARS
+
+    def scaled_as_in_the_paper(update, grad):
+        mask = (update * grad > 0).to(grad.dtype)
+        update.mul_(mask / mask.mean().clamp(min=1e-3))
+
+    def make(x):
+        peer = torch.optim.AdamW(x, 0.2, weight_decay=0)
+        step = peer.step
+
+        def cautious(closure):
+            before = [leaf.detach().clone() for leaf in x]
+            step(closure)
+            for leaf, old in zip(x, before, strict=True):
+                update = old - leaf.detach()
+                scaled_as_in_the_paper(update, leaf.grad)
+                leaf.data.copy_(old - update)
+
+        peer.step = cautious
+        return peer
+
+    assert_same(nnopt.Cautious(nnopt.AdamW(0.2, weight_decay=0)), loss, in_torch(make, loss))
+    # The same parts of a step are dropped as by the peer's own mask.
+    x, g = np.zeros(200), np.random.default_rng(0).normal(size=(2, 200))
+    opt, update = nnopt.Cautious(nnopt.Momentum(1.0)), torch.tensor(0.9 * g[0] + g[1])
+    opt.step(x, g[0])
+    before = x.copy()
+    opt.step(x, g[1])
+    MARS.apply_cautious(update, torch.tensor(g[1]))
+    np.testing.assert_allclose(before - x, update, rtol=0.01)
+
+
+@pytest.mark.parametrize("given", [{}, {"lr": 0.02, "weight_decay": 0.1}])
+def test_sophia(loss, given):
+    """The peer gets the estimates from our random directions."""
+    import torch
+    from pytorch_optimizer import SophiaH
+
+    estimates = []
+
+    def hvp(tree, along):
+        _, product = torch.autograd.functional.hvp(
+            lambda *x: loss.on(torch, x), *(tuple(map(torch.tensor, t)) for t in (tree, along))
+        )
+        estimates.append([torch.tensor(u) * h for u, h in zip(along, product, strict=True)])
+        return [h.numpy() for h in product]
+
+    loss.hvp = hvp
+    opt = nnopt.Sophia(rho=3.0, **given)
+    ours(opt.replace(), loss)
+    assert len(estimates) == STEPS // 10
+    known = iter(estimates[:])
+
+    def make(x):
+        peer, steps = SophiaH(x, p=3.0, **given), itertools.count()
+        step = peer.step
+
+        def with_estimate(closure):
+            closure()
+            step(hessian=None if next(steps) % 10 else next(known))
+
+        peer.step = with_estimate
+        return peer
+
+    assert_same(opt, loss, in_torch(make, loss), 1e-9)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._engine.facts import stability_limit
+from nnopt._engine.torch_twins import stability_limit
 from tests.networks.helpers import KINDS, cubic_history, dense_hessian, flat, problem
 
 

@@ -13,11 +13,35 @@ import nnopt
 from nnopt import datasets, problems, schedules
 
 RULES = [
-    name
-    for name in nnopt.__all__
-    if isinstance(cls := getattr(nnopt, name), type)
-    and issubclass(cls, nnopt.Optimizer)
-    and cls.__name__ not in ("Optimizer", "Partition")
+    "AMSGrad",
+    "AdEMAMix",
+    "AdaBelief",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Backtracking",
+    "LAMB",
+    "LBFGS",
+    "Lion",
+    "Lookahead",
+    "Momentum",
+    "Muon",
+    "NAdam",
+    "Nesterov",
+    "Newton",
+    "Polyak",
+    "Prodigy",
+    "RAdam",
+    "RMSprop",
+    "SAM",
+    "SGD",
+    "SOAP",
+    "ScheduleFreeAdamW",
+    "ScheduleFreeSGD",
+    "Shampoo",
 ]
 QUIET = {"progress": False}
 X, Y = datasets.moons(48)

@@ -6,8 +6,8 @@ import numpy as np
 
 from nnopt._engine.optimizer import Step, Value
 from nnopt._engine.rules.adam import AdamW
+from nnopt._engine.rules.wrapping import Wrapper
 from nnopt._engine.settings import Range, Size
-from nnopt._engine.wrapping import Wrapper
 
 
 class Lookahead(Wrapper, solution="slow"):

@@ -1,7 +1,6 @@
 """Call a user's loss function at many points, and leave the user's model as it was."""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -12,33 +11,12 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputTypeError
 from nnopt._base.progress import ticker
 from nnopt._experiments.landscape.grid import network_grid
+from nnopt._experiments.recording.loss_functions import LossFunction, warning_of_dropout
 from nnopt._experiments.recording.models import Carried
-from nnopt._experiments.recording.recorder import scalar
 from nnopt._experiments.recording.restoring import restoring
+from nnopt._experiments.recording.sizes import scalar
 from nnopt._problems.layout import Layout
-from nnopt._problems.networks.objective import LossOnData, Objective
-from nnopt._problems.networks.sources import NetworkLoss
-from nnopt._problems.problem import Problem
-from nnopt._problems.surfaces.surface import Surface
-
-LossFunction = Callable[[Any], Any]
-
-
-def checked_function(loss_fn: Any) -> LossFunction:
-    """A network's problem or objective gives way to its passes, which are quicker on a plane."""
-    if isinstance(loss_fn, Objective):
-        return loss_fn._loss
-    if isinstance(loss_fn, Surface):
-        return lambda point: loss_fn(*point)
-    if isinstance(loss_fn, Problem) and isinstance(loss := loss_fn._loss(), NetworkLoss):
-        return loss.objective
-    if not callable(loss_fn) or hasattr(loss_fn, "named_parameters"):
-        raise InputTypeError(
-            "loss_fn must be a function from a parameter tree to a number, such as "
-            f"net.loss_fn(X, y), not {type(loss_fn).__name__}."
-        )
-    function: LossFunction = loss_fn
-    return function
+from nnopt._problems.networks.objective import LossOnData
 
 
 class Evaluator:
@@ -72,27 +50,6 @@ class Evaluator:
         rows = ((y, origin + y * up) for y in ys.tolist())
         return np.array(
             [[self(row + x * across, shares(x, y)) for x in xs.tolist()] for y, row in rows]
-        )
-
-
-@contextmanager
-def warning_of_dropout() -> Iterator[None]:
-    """A loss that draws random numbers is another function at every call."""
-    torch = sys.modules.get("torch")
-
-    def states() -> list[Any]:
-        if not torch:
-            return []
-        cards = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-        return [state.tolist() for state in (torch.get_rng_state(), *cards)]
-
-    before = states()
-    yield
-    if states() != before:
-        warnings.warn(
-            "loss_fn drew random numbers, as dropout does, so the result holds noise. Call "
-            "model.eval() first, and use one fixed batch.",
-            stacklevel=2,
         )
 
 

@@ -10,11 +10,8 @@ from nnopt._base import checks
 from nnopt._base.checks import Array
 from nnopt._base.errors import InputError
 from nnopt._base.memory import require_memory
-from nnopt._experiments.landscape.evaluation import (
-    LossFunction,
-    checked_function,
-    evaluating,
-)
+from nnopt._experiments.landscape.evaluation import evaluating
+from nnopt._experiments.recording.loss_functions import LossFunction, checked_function
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.tracks import labelled, tracks_of
 

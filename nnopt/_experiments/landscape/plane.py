@@ -13,11 +13,8 @@ from nnopt._base.errors import InputError
 from nnopt._base.memory import require_memory
 from nnopt._base.table import ShownAsTable, Table
 from nnopt._experiments.landscape import directions as find
-from nnopt._experiments.landscape.evaluation import (
-    LossFunction,
-    checked_function,
-    evaluating,
-)
+from nnopt._experiments.landscape.evaluation import evaluating
+from nnopt._experiments.recording.loss_functions import LossFunction, checked_function
 from nnopt._experiments.recording.models import Carried
 from nnopt._experiments.tracks import Recorded, blew_up_at, labelled, tracks_of
 from nnopt._problems.layout import Layout

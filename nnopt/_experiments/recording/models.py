@@ -4,6 +4,7 @@ import dataclasses
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,3 +137,14 @@ def apart(
     else:
         vectors = [np.concatenate([v[row[3]] for row in kept]) for v in vectors]
     return layout, vectors, Carried(values, {row[0]: row[2] for row in buffers}, whole.tied)
+
+
+@dataclass(frozen=True)
+class Track:
+    """The weights of some snapshots, and what each of those `carried` beside them."""
+
+    layout: Layout
+    steps: Array
+    vectors: list[Array]
+    live: list[Any]  # the user's own arrays, which a loss function might write to
+    carried: Carried

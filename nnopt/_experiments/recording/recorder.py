@@ -4,7 +4,7 @@ import bisect
 import math
 import weakref
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -15,9 +15,11 @@ from nnopt._base.errors import InputError, InputTypeError, LimitError
 from nnopt._base.interrupts import Uninterrupted
 from nnopt._base.memory import require_memory, size_text
 from nnopt._devices.base import is_tensor
+from nnopt._experiments.recording import curvature
+from nnopt._experiments.recording.measures import Measures, Moment
 from nnopt._experiments.recording.models import layout_of, whole_tree
 from nnopt._experiments.recording.restoring import at_risk
-from nnopt._experiments.recording.sizes import matched, root_mean_squares, state_slots
+from nnopt._experiments.recording.sizes import matched, root_mean_squares, scalar, state_slots
 from nnopt._problems.layout import Layout, tree_of
 
 OWN_SIZES = ("parameter", "gradient", "update")
@@ -27,20 +29,6 @@ def is_recorded(step: int, every: int | None = None) -> bool:
     """By default every step up to 32, then 16 in each doubling: the cost stays small however long
     training lasts, and the choice does not depend on where it stops."""
     return step % (every or 1 << max(0, step.bit_length() - 5)) == 0
-
-
-def scalar(name: str, value: Any) -> float:
-    """Any number, finite or not: a diverged loss is worth recording."""
-    if value is None:
-        return math.nan
-    try:
-        if not isinstance(value, str | bytes):
-            return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    shape = getattr(value, "shape", None)
-    what = f"{value!r:.60}" if shape is None else f"an array of shape {tuple(shape)}"
-    raise InputTypeError(f"{name} must be a single number, not {what}.")
 
 
 def checked_label(label: Any) -> str | None:
@@ -77,11 +65,27 @@ class Recorder:
     Snapshots take at most `memory` bytes and number at most `max_snapshots`. When either runs
     out, every other one is dropped and later ones are kept half as often, so they stay evenly
     spread. The first and the latest always stay. Losses and sizes are never thinned.
+
+    `measure` is as for `run`. It is taken at every `measure_every`-th record, and by default at a
+    few dozen in all, which lie ever further apart. "sharpness" needs `loss_fn`, as the function
+    `sharpness` takes it.
     """
 
     def __init__(
-        self, *, memory: float = 100e6, max_snapshots: int = 256, label: str | None = None
+        self,
+        *,
+        memory: float = 100e6,
+        max_snapshots: int = 256,
+        label: str | None = None,
+        measure: Any = None,
+        measure_every: int | None = None,
+        loss_fn: Callable[..., Any] | None = None,
     ) -> None:
+        self._measures, self._loss_fn = Measures.of(measure, measure_every), loss_fn
+        if loss_fn is None and any(one.needs_hessian for one in self._measures.chosen.values()):
+            raise InputError(
+                "To measure the sharpness, pass loss_fn=, a function of the parameters."
+            )
         self.memory = checks.number("memory", memory, 0)
         self.max_snapshots = checks.whole("max_snapshots", max_snapshots, 2)
         self.label = checked_label(label)
@@ -111,7 +115,12 @@ class Recorder:
         Other keywords are numbers to keep, such as `accuracy=`. The update is the change since
         the previous record.
         """
-        self._add(params, loss, optimizer, grads, step, metrics)
+        count, every = len(self), self._measures.every
+        is_due = count % (every or 1 << max(0, count.bit_length() - 3)) == 0  # 4 in each doubling
+        measures = self._measures if is_due else Measures()
+        self._add(
+            params, loss, optimizer, grads, step, metrics, measures=measures, loss_fn=self._loss_fn
+        )
 
     def _add(
         self,
@@ -123,6 +132,8 @@ class Recorder:
         metrics: dict[str, Any],
         update: list[Any] | None = None,
         slots: dict[str, list[Any]] | None = None,
+        measures: Measures | None = None,
+        loss_fn: Any = None,
     ) -> None:
         tree = (
             tree_of(params)
@@ -163,6 +174,16 @@ class Recorder:
             groups = {name: g for name, g in groups.items() if any(a is not None for a in g)}
             flat = iter(root_mean_squares([a for group in groups.values() for a in group]))
         sizes = {name: [next(flat) for _ in leaves] for name in groups}
+        if measures and measures.chosen:
+            measures.check(layout, metrics)
+
+            def sharpness() -> float:
+                return curvature.in_training(loss_fn, params, layout, vector, optimizer)
+
+            moment = Moment(
+                layout, leaves, grads, update or [], sharpness, lambda: (params, optimizer)
+            )
+            numbers |= {name: [value] for name, value in measures.take(moment).items()}
 
         with Uninterrupted():
             self._layout = layout
@@ -200,7 +221,7 @@ class Recorder:
         return len(self._steps)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_live": []}
+        return {**vars(self), "_live": [], "_measures": Measures(), "_loss_fn": None}
 
     def __repr__(self) -> str:
         name = f" {self.label!r}" if self.label else ""

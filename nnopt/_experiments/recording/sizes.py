@@ -106,3 +106,17 @@ def state_slots(optimizer: Any, layout: Layout, leaves: list[Any]) -> dict[str, 
         slot: matched(layout, tree, f"The optimizer's {slot!r}", shaped=False)
         for slot, tree in optimizer.state.items()
     }
+
+
+def scalar(name: str, value: Any) -> float:
+    """Any number, finite or not: a diverged loss is worth recording."""
+    if value is None:
+        return math.nan
+    try:
+        if not isinstance(value, str | bytes):
+            return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    shape = getattr(value, "shape", None)
+    what = f"{value!r:.60}" if shape is None else f"an array of shape {tuple(shape)}"
+    raise InputTypeError(f"{name} must be a single number, not {what}.")

@@ -11,7 +11,9 @@ from nnopt._engine.state import ITERATE
 from nnopt._engine.tracing import is_ours
 from nnopt._experiments.loop import Loop
 from nnopt._experiments.partitioned import stepper_for
+from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
+from nnopt._experiments.runs.measuring import Measuring
 from nnopt._experiments.steppers import RuleStepper, slots_by_leaf
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._problems.batches import MOST_SCORED, Reader, checked_data
@@ -31,8 +33,8 @@ def scored_samples(problem: Problem) -> int:
     return sum(held, min(count, MOST_SCORED) if isinstance(problem._data, Reader) else count)
 
 
-def scored_steps(trial: Trial, first: int) -> Collection[int]:
-    """The steps at which the loss on all the data is worth its cost."""
+def scored_steps(trial: Trial, first: int, every: int | None = None) -> Collection[int]:
+    """The steps at which the loss on all the data is worth its cost, and those `every` apart."""
     problem, batches = trial.problem, trial.problem._batches
     if batches.per_epoch == 1 or problem.size <= 2 or batches.count * problem.size <= _CHEAP:
         return range(first, trial.steps + 1)
@@ -40,7 +42,8 @@ def scored_steps(trial: Trial, first: int) -> Collection[int]:
     if problem._is_expensive:  # let scoring cost no more than training
         rows = min(max(3 * trial.steps * batches.size // scored_samples(problem), 10), rows)
     spread = range(0, trial.steps, -(-trial.steps // rows) or 1)
-    return dict.fromkeys([first, *(step for step in spread if step > first), trial.steps])
+    steps = sorted({*spread, *(range(0, trial.steps, every) if every else ())})
+    return dict.fromkeys([first, *(step for step in steps if step > first), trial.steps])
 
 
 def loop_of(trial: Trial, since: Checkpoint) -> Loop:
@@ -128,14 +131,19 @@ def add_row(
 class Rows:
     """Takes a run's steps, and keeps everything or, if there is a `recorder`, what that keeps."""
 
-    def __init__(self, trial: Trial, since: Checkpoint, recorder: Recorder | None) -> None:
-        self.trial, self.recorder, self.scored = trial, recorder, scored_steps(trial, since.step)
+    def __init__(
+        self, trial: Trial, since: Checkpoint, recorder: Recorder | None, measures: Measures
+    ) -> None:
+        self.trial, self.recorder = trial, recorder
+        self.scored = scored_steps(trial, since.step, measures.every if measures.chosen else None)
+        self.measuring = Measuring(trial, measures, since, self.scored)
         self.rows: list[tuple[Array, Array, dict[str, Any]]] = []
         self.scores: list[dict[str, float]] = []
         self.costs: list[tuple[int, int, float]] = []
         self.looked: dict[int, Array] = {}  # where the step that led to each row called f
         self.diverged_at: int | None = None
         self._before: Array | None = None
+        self._gradient_before: Array | None = None
         self._too_large: set[str] = set()
         loop = loop_of(trial, since)
         for step in loop.points(since.step, trial.steps):
@@ -155,14 +163,22 @@ class Rows:
             self.diverged_at, is_end = step, True
         if is_scored or is_end:
             self.costs.append((step, loop.evaluations, loop.seconds))
+        is_kept = self.recorder is not None and (is_end or is_recorded(step))
+        is_measured = step in self.measuring.steps and self.diverged_at is None
+        if is_kept or is_measured:
+            move = None if self._before is None else point - self._before
+            slots = _slots(self.trial, loop)
+        if is_measured:
+            self.measuring.take(step, loop.loss, point.copy(), self._gradient_before, move, slots)
         if self.recorder is None:
             self.rows.append((point.copy(), g, self._small(loop)))
-            return
-        if is_end or is_recorded(step):
-            move = None if self._before is None else point - self._before
-            add_row(self.recorder, step, loop.value, point, g, move, _slots(self.trial, loop))
-        is_needed = step + 1 == self.trial.steps or is_recorded(step + 1)
-        self._before = point.copy() if is_needed else None
+        elif is_kept:
+            add_row(self.recorder, step, loop.value, point, g, move, slots)
+        self._before = self._gradient_before = None
+        if step + 1 in self.measuring.steps:
+            self._before, self._gradient_before = point.copy(), loop.g.copy()
+        elif self.recorder is not None and (step + 1 == self.trial.steps or is_recorded(step + 1)):
+            self._before = point.copy()
 
     def _small(self, loop: Loop) -> dict[str, Any]:
         """The slots, without any that would overrun the budget alone, such as a large matrix."""

@@ -16,6 +16,7 @@ from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments import captions
 from nnopt._experiments.compiled.one_run import LONG_RUN
+from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.runs.entrants import as_optimizer, entrants, warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
 from nnopt._experiments.runs.ranking import by_mean, race_table
@@ -140,10 +141,11 @@ class Race(Sequence[Run], HasColumns, ShownAsTable):
         problem, seeds = run.problem, seeds_text(self._seeds or [run.seed])
         first, *others = (one._points[0] for one in self.repeats[run.label])
         start = first[:0] if any((first != other).any() for other in others) else first
+        is_random = problem._is_seeded or any(one.optimizer._takes_rng for one in self._runs)
         clauses = [
             f"{run.steps} steps from {captions.start_text(problem, start)}",
             captions.data_text(problem, seeds),
-            seeds if problem._is_seeded and problem._batches.per_epoch == 1 else "",
+            seeds if is_random and problem._batches.per_epoch == 1 else "",
         ]
         noise = f"noise {run.noise:g}, {seeds}" if run.noise else ""
         return captions.Setup(run.optimizer, clauses, noise, run.box, run.path.dtype)
@@ -179,28 +181,36 @@ def compare(
     seeds: Any = None,
     dtype: Any = np.float64,
     box: Box | bool | None = None,
+    measure: Any = None,
+    measure_every: int | None = None,
 ) -> Race:
     """Race `optimizers`, a list or a dict by label, as `run` would run each.
 
     A class or a name gets its rate from the problem's `rate_for`. By default SGD, Momentum,
     Adagrad, RMSprop, Adam, AdamW and Adadelta race. For a fair ranking, see `nnopt.tune`.
     `seeds` lists seeds to repeat the race on, or counts them from `seed`.
+    `measure` and `measure_every` are as for `run`.
     """
     problem = as_problem(problem, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     field = entrants(optimizers, lambda one: as_optimizer(one, problem, shared.steps))
     seeds = race_seeds(seeds, shared.seed)
+    measures = Measures.of(measure, measure_every)
+    measures.check(problem._layout, problem._metrics)
     require_room(problem, [*field.values()] * len(seeds), shared.steps)
     warn_of_vectors(problem, field.values())
 
     def enter(label: str, opt: Optimizer) -> list[Run]:
         return [
-            run_of(shared._replace(optimizer=opt.replace() if i else opt, seed=each), label)
+            run_of(
+                shared._replace(optimizer=opt.replace() if i else opt, seed=each), label, measures
+            )
             for i, each in enumerate(seeds)
         ]
 
     # Compiled runs release the GIL. Users' code is never called from several threads.
     built_in = all(is_built_in(type(opt)) and not opt.schedule for opt in field.values())
+    built_in &= not measures.chosen
     if shared.steps >= LONG_RUN and built_in and problem.execution.path == "fused":
         groups = in_parallel(enter, list(field.items()))
     else:

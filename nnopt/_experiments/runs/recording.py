@@ -13,8 +13,10 @@ from nnopt._engine.state import Slots
 from nnopt._engine.tracing import is_ours
 from nnopt._experiments.compiled import one_run
 from nnopt._experiments.compiled.planar import program_on
+from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.runs import eager
+from nnopt._experiments.runs.measuring import Measuring
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._problems.problem import Problem
 
@@ -98,11 +100,16 @@ def _stacked(values: list[Any]) -> Array:
     return rows
 
 
-def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Recording:
+def _eagerly(
+    trial: Trial, since: Checkpoint, recorder: Recorder | None, measures: Measures
+) -> Recording:
     """Its rows may stop early, and `diverged_at` counts from the run's start."""
-    walk = eager.Rows(trial, since, recorder)
+    walk = eager.Rows(trial, since, recorder, measures)
     names = walk.scores[0]
     metrics = {name: np.array([row[name] for row in walk.scores], trial.dtype) for name in names}
+    metrics |= (
+        walk.measuring.columns(list(walk.scored)[: len(walk.scores)]) if measures.chosen else {}
+    )
     if recorder is None:
         points, slopes, slots = zip(*walk.rows, strict=True)
         path, grad = np.array(points), np.array(slopes)
@@ -120,7 +127,22 @@ def _eagerly(trial: Trial, since: Checkpoint, recorder: Recorder | None) -> Reco
     )
 
 
-def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) -> Recording:
+def _measured(trial: Trial, since: Checkpoint, rows: Recording, measures: Measures) -> Recording:
+    """A compiled run is measured afterwards, from its rows, so that its path stays the same."""
+    steps = range(since.step, trial.steps + 1)
+    measuring, loss = Measuring(trial, measures, since, steps), trial.problem._loss()
+    for step in sorted(measuring.steps):
+        k = step - since.step
+        if k < len(rows.loss) and np.isfinite(rows.loss[k]):
+            g, update = (rows.grad[k - 1], rows.path[k] - rows.path[k - 1]) if k else (None, None)
+            slots = {name: values[k] for name, values in rows.state.items()}
+            measuring.take(step, loss, rows.path[k], g, update, slots)
+    return rows._replace(metrics=measuring.columns(steps[: len(rows.loss)]))
+
+
+def record(
+    trial: Trial, since: Checkpoint, recorder: Recorder | None, measures: Measures
+) -> Recording:
     """The steps after `since`. A `recorder` that is given goes on."""
     problem, first, steps = trial.problem, since.step, trial.steps - since.step
     require_memory(
@@ -144,8 +166,10 @@ def record(trial: Trial, since: Checkpoint, recorder: Recorder | None = None) ->
                 ]
             )
             found = Recording(path, loss, grad, rates, state, None, costs)
+            if measures.chosen:
+                found = _measured(trial, since, found, measures)
         else:
-            found = _eagerly(trial, since, recorder)
+            found = _eagerly(trial, since, recorder, measures)
     rows = [found.loss] if found.scored is None else []
     if recorder is None:
         rows += [found.path, found.grad]

@@ -15,6 +15,7 @@ from nnopt._base.table import HasColumns
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.settings import MEANING
 from nnopt._experiments.noise import noise_rows
+from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
 from nnopt._experiments.runs import eager
 from nnopt._experiments.runs.entrants import as_optimizer, warn_of_vectors
@@ -58,11 +59,13 @@ class Run(HasColumns):
     _born: int = 0  # the step at which the optimizer's state was fresh
     metrics: Mapping[str, Array] = field(default_factory=dict)
     """Like `loss`: the "accuracy" and the problem's own metrics, and each of these and the loss
-    on the held-out data, such as "validation_loss" and "test_accuracy"."""
+    on the held-out data, such as "validation_loss" and "test_accuracy". What `measure` took is
+    here too, with NaN at the other steps."""
     _costs: Array | None = None
     _scored: Array | None = None
     _recorder: Recorder | None = None
     _looked: Mapping[int, Array] = field(default_factory=dict)  # for views, and never saved
+    _measures: Measures = field(default_factory=Measures)  # for its forks, and never saved
 
     @classmethod
     def _of(cls, trial: Trial, label: str, found: Recording, **more: Any) -> "Run":
@@ -214,7 +217,9 @@ class Run(HasColumns):
         trial = past._trial._replace(optimizer=new, steps=steps)
         is_whole = eager.fits_whole(trial) and not past._recorder
         since = checkpoint(past, at, fresh=not (goes_on and at))
-        later = record(trial, since, None if is_whole else past.recorder._before(at))
+        later = record(
+            trial, since, None if is_whole else past.recorder._before(at), self._measures
+        )
         assert past._costs is not None
         same_slots = past.state if type(new) is type(old) else {}
         rows = past.path, past.loss, past.grad, past.lr, same_slots, None, past._costs
@@ -222,7 +227,9 @@ class Run(HasColumns):
         if label is None:
             label = f"{self.label if type(new) is type(old) else new.name} from step {at}"
         lineage = {"forked_at": at, "_parent": past, "_born": past._born if goes_on else at}
-        return Run._of(trial, str(label), joined(earlier, later, at), **lineage)
+        return Run._of(
+            trial, str(label), joined(earlier, later, at), **lineage, _measures=self._measures
+        )
 
     def columns(self) -> dict[str, Array]:
         """A tidy table with one row for each of `loss_steps`, as `pandas.DataFrame` takes it.
@@ -240,11 +247,12 @@ class Run(HasColumns):
         return f"<Run of {self.label} on {self.problem.name}: {self._outcome()}>"
 
 
-def run_of(trial: Trial, label: str | None = None) -> Run:
+def run_of(trial: Trial, label: str | None = None, measures: Measures | None = None) -> Run:
     """Run one configuration, recording every step."""
-    trial = trial.fitted()
-    found = record(trial, trial.beginning())
-    return Run._of(trial, trial.optimizer.name if label is None else str(label), found)
+    trial, measures = trial.fitted(), measures or Measures()
+    found = record(trial, trial.beginning(), None, measures)
+    label = trial.optimizer.name if label is None else str(label)
+    return Run._of(trial, label, found, _measures=measures)
 
 
 def run(
@@ -258,12 +266,18 @@ def run(
     dtype: Any = np.float64,
     box: Box | bool | None = None,
     label: str | None = None,
+    measure: Any = None,
+    measure_every: int | None = None,
 ) -> Run:
     """Record a fresh copy of `optimizer` on a Problem, a Surface, a name, a formula or a function.
 
     `noise` is the standard deviation of normal noise on each component of the gradient. `seed`
     decides that, and a problem's batches. `box` keeps the path inside ((x low, x high), (y low,
     y high)), or inside the domain if True; on a Problem, one pair may serve all the variables.
+
+    `measure` lists any of "sharpness", "update_ratio", "alignment" and "effective_rank". As a dict
+    it has such a name, or a `function(params, optimizer)`, for each name of your own. The values
+    go to `run.metrics`, at every `measure_every`-th step, or by default at a few dozen.
 
     >>> from nnopt import SGD
     >>> run("(x² + y²)/2", SGD(0.5), start=(1, 1), steps=2).path
@@ -275,4 +289,6 @@ def run(
     trial = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
     trial = trial._replace(optimizer=as_optimizer(optimizer, problem, trial.steps))
     warn_of_vectors(problem, [trial.optimizer])
-    return run_of(trial, label)
+    measures = Measures.of(measure, measure_every)
+    measures.check(problem._layout, problem._metrics)
+    return run_of(trial, label, measures)

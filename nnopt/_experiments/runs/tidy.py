@@ -21,8 +21,9 @@ def run_columns(run: "Run") -> dict[str, Array]:
     table |= dict(zip(axes, run._points.T, strict=False)) | {"loss": run.loss}
     table |= {f"grad_{axis}": run.grad.reshape(count, -1)[:, i] for i, axis in enumerate(axes)}
     table["lr"] = np.r_[np.nan, run.lr][steps]
+    table |= run.metrics
     if not isinstance(run.problem, Surface):
-        table |= {**run.metrics, "evaluations": run.evaluations, "seconds": run.seconds}
+        table |= {"evaluations": run.evaluations, "seconds": run.seconds}
     for name, rows in run.state.items() if axes else ():
         flat = rows.reshape(count, -1).T
         if len(flat) > 4 and is_built_in(type(run.optimizer)):  # LBFGS's history

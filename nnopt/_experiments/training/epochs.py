@@ -12,6 +12,7 @@ from nnopt._base.interrupts import Uninterrupted
 from nnopt._devices.cpu import CPU
 from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.loop import Loop
+from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.recording.recorder import Recorder, is_recorded
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.training.foreign import ForeignInPlace
@@ -54,7 +55,7 @@ class Training:
     seed: int
     recorder: Recorder
     record_every: int | None
-    measures: dict[str, Callable[[MLP, Optimizer], Any]]
+    measures: Measures
     # Loss, accuracy, validation loss and validation accuracy, at the start and after each epoch.
     rows: list[list[float]] = field(default_factory=list)
     epoch_steps: list[int] = field(default_factory=list)
@@ -125,13 +126,24 @@ class Training:
         """Leave the last step on record, however the loop ended."""
         self._fetch([])
         if self.recorder._steps[-1] != len(self.lr):
-            self._record(self.batch_loss[-1], {})
+            self._record(self.batch_loss[-1], None)
 
-    def _record(self, loss: Any, measures: Any, grads: Any = None, update: Any = None) -> None:
-        metrics = {name: measure(self.net, self.optimizer) for name, measure in measures.items()}
-        params, step = self.net.params, len(self.lr)
+    def _record(
+        self, loss: Any, measures: Measures | None, grads: Any = None, update: Any = None
+    ) -> None:
         slots = self._stepper.by_leaf() if isinstance(self._stepper, ForeignInPlace) else None
-        self.recorder._add(params, loss, self.optimizer, grads, step, metrics, update, slots)
+        self.recorder._add(
+            self.net,
+            loss,
+            self.optimizer,
+            grads,
+            len(self.lr),
+            {},
+            update,
+            slots,
+            measures,
+            self.data,
+        )
 
     def _score(self) -> None:
         classes = self.net.classes is not None

@@ -21,7 +21,7 @@ class InPlace(Stepper):
 
     def __init__(self, optimizer: Optimizer, params: Any, seed: int) -> None:
         self.optimizer, self.params, self._seed = optimizer, params, seed
-        self._draws = not is_known(optimizer)
+        self._draws = optimizer._takes_rng or not is_known(optimizer)
         self._on_gpu = device_of(nest.flatten(params)[0][1]).name != "cpu"
         self._grads: Any = None
         self.takes_f = optimizer._needs_f

@@ -65,7 +65,7 @@ def warn_of_differences(history: History, loop: Training, marks: dict[str, Any])
     elif was not in (None, marks["validation"]):
         found.append("the validation data is other data")
     measured = history._marks.get("metrics", history.recorder.metrics)
-    if names := [name for name in measured if name not in loop.measures]:
+    if names := [name for name in measured if name not in loop.measures.chosen]:
         found.append(f"{', '.join(names)} is no longer measured (see sharpness= and measure=)")
     if any(found):
         told = "; ".join(filter(None, found))

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +16,8 @@ from nnopt._devices import choose
 from nnopt._devices.base import Device
 from nnopt._engine.compiling import is_known
 from nnopt._engine.optimizer import Optimizer, fitted_schedules
-from nnopt._experiments.landscape import curvature
 from nnopt._experiments.recording.history import History
+from nnopt._experiments.recording.measures import BUILT_IN, Measures
 from nnopt._experiments.recording.recorder import Recorder, checked_label
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.training import resuming
@@ -32,7 +32,6 @@ from nnopt._problems.networks.objective import (
     params_of,
 )
 
-Measures = Mapping[str, Callable[[MLP, Optimizer], Any]]
 EXTRAS: "weakref.WeakKeyDictionary[History, dict[str, Any]]" = weakref.WeakKeyDictionary()
 """What a history was scored with, which it can't hold itself, so that a view can train it again."""
 _BATCH_SIZE, _SEED = checks.Default(32), checks.Default(0)
@@ -51,7 +50,7 @@ def train(
     device: str | Device = "auto",
     history: History | None = None,
     sharpness: bool = False,
-    measure: Measures | None = None,
+    measure: Any = None,
     record_every: int | None = None,
     memory: float | None = None,
     label: str | None = None,
@@ -67,8 +66,8 @@ def train(
 
     The history's recorder notes every `record_every`-th step (by default every step at first,
     then fewer and fewer), and keeps its snapshots within `memory` bytes. At those steps it also
-    gets the metric "sharpness", if asked for, preconditioned as the optimizer has it, and the
-    result of each `function(net, optimizer)` in the dict `measure`.
+    takes what `measure` names, as for `run`; a function of yours gets `(net, optimizer)`.
+    `sharpness=True` adds "sharpness" to those.
 
     Divergence is a result. On Ctrl-C the step under way is finished, and the KeyboardInterrupt
     carries the history so far as its attribute `history`.
@@ -84,7 +83,7 @@ def train(
     if record_every is not None:
         record_every = checks.whole("record_every", record_every, 1)
     label = checked_label(label) or (history.label if history else optimizer.name)
-    measures, progress = _measures(measure), checks.flag("progress", progress)
+    measures, progress = Measures.of(measure), checks.flag("progress", progress)
     recorder = history.recorder._copy() if history else Recorder()
     recorder.label = label
     if memory is not None:
@@ -94,7 +93,7 @@ def train(
     x, target, classes = net._encode(X, y)
     size = min(batch_size or len(x), len(x))
     batches = math.ceil(len(x) / size)
-    where = _where(device, own, optimizer, bool(measures), size, epochs * batches)
+    where = _where(device, own, optimizer, bool(measures.chosen), size, epochs * batches)
     work = net._with(where.put(params_of(own)))
     columns = net._columns or data.column_names(X)
     flat_targets = classes is not None or (target.shape[1] == 1 and np.ndim(y) == 1)
@@ -108,7 +107,7 @@ def train(
         held_out = LossOnData(work, held[0], held[1], where)
         marks["validation"] = resuming.checksum(held[:2])
     if checks.flag("sharpness", sharpness):
-        measures["sharpness"] = curvature.tracker(objective, optimizer)
+        measures = Measures({**measures.chosen, "sharpness": BUILT_IN["sharpness"]})
 
     if epochs * batches > checks.MAX_STEPS:
         raise LimitError(
@@ -221,7 +220,7 @@ def _history(
         _position=loop.position,
         _marks=marks
         | resuming.optimizer_marks(loop.optimizer)
-        | {"record_every": loop.record_every, "metrics": list(loop.measures)},
+        | {"record_every": loop.record_every, "metrics": list(loop.measures.chosen)},
     )
 
 
@@ -251,12 +250,3 @@ def _own_layers(net: MLP) -> Any:
             if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
                 raise InputError(f"'{name}.{key}' is read-only.")
     return layers
-
-
-def _measures(measure: Any) -> dict[str, Callable[[MLP, Optimizer], Any]]:
-    measure = {} if measure is None else measure
-    if not isinstance(measure, Mapping) or not all(
-        isinstance(name, str) and callable(function) for name, function in measure.items()
-    ):
-        raise InputTypeError("measure must be a dict from names to functions of (net, optimizer).")
-    return dict(measure)

@@ -18,6 +18,7 @@ from nnopt._engine.schedules import Schedule, has_fixed_end
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
+from nnopt._experiments.seeds import REPORTED_SEEDS
 from nnopt._experiments.sweeps.grid import START, check_count
 from nnopt._experiments.sweeps.outcome import OutcomeSpec
 from nnopt._experiments.sweeps.working import Study
@@ -203,7 +204,9 @@ def tournament(
     tolerance = None if tolerance is None else checks.number("tolerance", tolerance, 0)
     varied = ["clip_norm"] if levels.clip_norms != (None,) else []
     field, search = field_and_search(optimizers, over, budget, levels.surfaces, None, varied)
-    may_draw = {label: not is_known(opt) for label, opt in field.items()}
+    may_draw = {label: opt._takes_rng or not is_known(opt) for label, opt in field.items()}
+    if seeds is None and any(opt._takes_rng for opt in field.values()):
+        seeds = REPORTED_SEEDS
     levels = levels.with_seeds(seeds, tuning_seeds, any(may_draw.values()))
     _check_plan(levels, field, search)
     goals = [Goal.of(problem, metric, None) for problem in levels.surfaces]

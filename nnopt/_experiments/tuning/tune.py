@@ -9,6 +9,7 @@ import numpy as np
 from nnopt._base.checks import Array, Box
 from nnopt._base.table import Table
 from nnopt._base.words import counted
+from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.runs.eager import scored_steps
 from nnopt._experiments.runs.entrants import warn_of_vectors
 from nnopt._experiments.runs.goal import Goal
@@ -127,6 +128,8 @@ def tune(
     executor: Any = None,
     progress: bool = True,
     checkpoint: Any = None,
+    measure: Any = None,
+    measure_every: int | None = None,
 ) -> TunedRace:
     """Race optimizers as `compare` would, each with the best of the same number of trials.
 
@@ -152,6 +155,8 @@ def tune(
         then by default the training loss.
     device, executor, progress, checkpoint
         As for `sweep`.
+    measure, measure_every
+        As for `run`. Only the reported runs are measured, and not the trials.
 
     Returns
     -------
@@ -164,13 +169,15 @@ def tune(
     """
     problem = as_problem(problem, start)._frozen()
     shared = Trial.of(problem, None, start, steps, noise, seed, box, dtype)
-    if seeds is None and (shared.noise or problem._is_seeded):
+    field, search = field_and_search(optimizers, over, budget, [problem], shared.steps)
+    measures, draws = Measures.of(measure, measure_every), any(o._takes_rng for o in field.values())
+    if seeds is None and (shared.noise or problem._is_seeded or draws):
         seeds = REPORTED_SEEDS
     goal, reported = Goal.of(problem, metric, target), race_seeds(seeds, shared.seed)
     has_seeds = seeds is not None or tuning_seeds is not None
     chosen_on = fresh_seeds(tuning_seeds, reported) if has_seeds else reported
     starts = own_start(shared)
-    field, search = field_and_search(optimizers, over, budget, [problem], shared.steps)
+    measures.check(problem._layout, problem._metrics)
     require_room(problem, [*field.values()] * len(reported), shared.steps)
     warn_of_vectors(problem, field.values())
 
@@ -192,11 +199,11 @@ def tune(
         last[np.isinf(last)] = np.nan
         if goal.is_final_loss and chosen_on == reported[:1] == reported:
             best, run = _confirmed(tried.tuning, last, label)
-            groups.append([run])
+            groups.append([run_of(run._trial, label, measures) if measures.chosen else run])
         else:
             best = tried.best(goal)
             groups.append(
-                [run_of(tried.tuning.one(best)._replace(seed=s), label) for s in reported]
+                [run_of(tried.tuning.one(best)._replace(seed=s), label, measures) for s in reported]
             )
         results = {name: medians(tried.extras[:, :, 0, i]) for i, name in enumerate(also)}
         results[goal.metric] = last

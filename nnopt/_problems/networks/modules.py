@@ -15,6 +15,7 @@ from nnopt._base.memory import require_memory
 from nnopt._base.seeding import seeded
 from nnopt._devices.base import Device
 from nnopt._problems.batches import MOST_SCORED, Reader
+from nnopt._problems.hessians import Product, by_autograd
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import Loss, Torch, one_number, torch_seeded
 from nnopt._problems.networks.own_metrics import measured
@@ -140,6 +141,22 @@ class _ModuleLoss(Torch):
 
     def value(self, x: Array, rows: Array | None = None, key: int = 0) -> float:
         return self.scores(x)["loss"] if rows is None else super().value(x, rows, key)
+
+    def hessian_at(self, layout: Layout, x: Array, rows: Array | None) -> Product:
+        """Of the loss as `scores` has it: with no dropout, and the statistics of these rows."""
+
+        def loss(flat: Any) -> Any:
+            with self.setting(0), _in_mode(self.module, lambda one: hasattr(one, "running_mean")):
+                return self.call(self.function, layout.tree(flat), rows)
+
+        with self.source.threads():
+            times = by_autograd(loss, layout, x)
+
+        def threaded(v: Array) -> Any:
+            with self.source.threads():
+                return times(v)
+
+        return threaded
 
     def _scored_chunks(self, params: Any) -> Iterator[tuple[Any, Any]]:
         like, most = next(iter(params.values())), None if self._is_held_out else MOST_SCORED

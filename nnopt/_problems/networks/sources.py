@@ -8,6 +8,7 @@ import numpy as np
 from nnopt._base.checks import Array
 from nnopt._devices.base import Device
 from nnopt._devices.cpu import CPU
+from nnopt._problems.hessians import Product
 from nnopt._problems.layout import Layout
 from nnopt._problems.losses import Loss
 from nnopt._problems.networks.mlp import MLP
@@ -53,6 +54,10 @@ class NetworkLoss(Loss):
     def hvp(self, x: Array, v: Array, rows: Array | None = None) -> Array:
         """Exact, where differences would straddle the kinks of ReLU."""
         return _flat(self._on(rows).hessian_at(self._layers(x))(self._layers(v)), x.dtype)
+
+    def hessian_at(self, layout: Layout, x: Array, rows: Array | None) -> Product:
+        hessian = self._on(rows).hessian_at(self._layers(x))
+        return lambda v: _flat(hessian(self._layers(v)), x.dtype)
 
     def scores(self, x: Array) -> dict[str, float]:
         classes = self.net.classes is not None

@@ -1,15 +1,13 @@
-"""What theory says of descent and momentum on a quadratic, to draw on the measured map."""
+"""What theory says of a rule on a quadratic, to draw on the measured map."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import numpy as np
 
-from nnopt._engine.facts import stability_limit
+from nnopt._base.checks import Array
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import SGD, Momentum, Nesterov
-from nnopt._engine.variants import share
+from nnopt._engine.stability import GROWTH, linearised
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.ranges import Span
@@ -35,34 +33,71 @@ def curvatures(surface: Surface) -> tuple[float, float] | None:
 
 
 def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[str, Span]) -> None:
-    """The stability boundary and the best setting, where the textbook results hold."""
-    second = "weight_decay" if type(opt) is SGD else "momentum"
-    altered = opt.schedule or opt.clip_norm or opt.clip_value or opt.rescale_grad != 1
-    decayed = opt.decay != "coupled" and (opt.weight_decay or second == "weight_decay")
-    if type(opt) not in (SGD, Momentum, Nesterov) or altered or decayed:
+    """The stability boundary and the fastest setting, over any two hyperparameters."""
+    if opt.schedule or opt.clip_norm or opt.clip_value or not {*axes} <= {*opt._floats}:
         return
-    if set(axes) != {"lr", second} or (found := curvatures(surface)) is None:
+    if len(axes) != 2 or (found := curvatures(surface)) is None:
+        return
+    step = linearised(opt, tuple(name for name in axes if name != "lr"), with_decay=True)
+    if step is None or step.is_adaptive:  # a preconditioner changes the curvature as it goes
+        return
+    # Along a line of the map the learning rate varies, if it is one of the axes.
+    along, across = sorted(axes, key=lambda name: name != "lr")
+    fine, lines = _valid(opt, along, axes[along], 61), _valid(opt, across, axes[across], 101)
+
+    def rate(first: Array, second: Array) -> Array:
+        return np.maximum(*(step.rate(h, **{along: first, across: second}) for h in found))
+
+    def both(first: T, second: T) -> tuple[T, T]:
+        return (first, second) if next(iter(axes)) == along else (second, first)
+
+    if len(fine) < 2 or len(lines) < 2:
+        return
+    rates = rate(fine[:, None], lines)
+    draw.curve(*both(_boundary(rate, fine, lines, rates), lines), "stability limit", on="map")
+    best, best_rates = _lowest(lambda first: rate(first, lines), fine[:, None] + 0 * lines)
+    if (k := int(best_rates.argmin())) in (0, len(lines) - 1):  # the second has no best value
+        is_inside = (best > fine[0]) & (best < fine[-1]) & (best_rates < 1)
+        curve = both(np.where(is_inside, best, np.nan), lines)
+        draw.curve(*curve, "fastest in theory", on="map", dashed=False)
         return
 
-    def both(rate: T, other: T) -> tuple[T, T]:
-        return (rate, other) if next(iter(axes)) == "lr" else (other, rate)
+    def best_on(seconds: Array) -> tuple[Array, Array]:
+        return _lowest(lambda first: rate(first, seconds), fine[:, None] + 0 * seconds)
 
-    values = axes[second].spaced(101)
-    if type(opt) is SGD:
-        draw.curve(*both(2 / (found[1] + values), values), "stability limit", on="map")
-        best_rates = both(2 / (sum(found) + 2 * values), values)
-        draw.curve(*best_rates, "fastest in theory", on="map", dashed=False)
-        return
-    least, greatest = (curvature + opt.weight_decay for curvature in found)
-    if type(opt) is Nesterov:
-        root = math.sqrt(3 * greatest / least + 1)
-        rate, momentum = 4 / (3 * greatest + least), (root - 2) / (root + 2)
-    else:
-        slow, fast = math.sqrt(least), math.sqrt(greatest)
-        rate, momentum = 4 / (fast + slow) ** 2, ((fast - slow) / (fast + slow)) ** 2
-        rate /= share(opt.replace(momentum=momentum), t=2)
-    values = values[values < 1]
-    betas = np.maximum(values, 1e-300).tolist()  # at exactly 0, dampening would be off
-    limits = np.array([stability_limit(opt.replace(momentum=beta)) for beta in betas])
-    draw.curve(*both(limits / greatest, values), "stability limit", on="map")
-    draw.point(*both(rate, momentum), "fastest in theory", on="map")
+    second = _lowest(lambda s: best_on(s[:, 0])[1][:, None], lines[k - 1 : k + 2, None], 4)[0]
+    draw.point(*both(float(best_on(second)[0][0]), float(second[0])), "fastest in theory", on="map")
+
+
+def _valid(opt: Optimizer, name: str, span: Span, count: int) -> Array:
+    values, field = span.spaced(count), opt._fields[name]
+    return np.sort(values[(values >= field.low) & (values < field.high)])
+
+
+def _boundary(
+    rate: Callable[[Array, Array], Array], fine: Array, lines: Array, rates: Array
+) -> Array:
+    """On each line, where stability first changes, by bisection. NaN where it does not."""
+    is_stable = rates <= GROWTH
+    changes = is_stable[1:] != is_stable[:-1]
+    first = changes.argmax(axis=0)
+    low, high = fine[first], fine[first + 1]
+    for _ in range(30):
+        middle = (low + high) / 2
+        is_as_low = (rate(middle, lines) <= GROWTH) == is_stable[0]
+        low, high = np.where(is_as_low, middle, low), np.where(is_as_low, high, middle)
+    return np.where(changes.any(axis=0), low, np.nan)
+
+
+def _lowest(
+    function: Callable[[Array], Array], grid: Array, rounds: int = 7
+) -> tuple[Array, Array]:
+    """For each column, where the function is lowest, and its value, on ever finer grids."""
+    columns = np.arange(grid.shape[1])
+    for _ in range(rounds):
+        values = function(grid)
+        k = values.argmin(axis=0)
+        best, lowest = grid[k, columns], values[k, columns]
+        low, high = (grid[np.clip(k + side, 0, len(grid) - 1), columns] for side in (-1, 1))
+        grid = np.linspace(low, high, 13)
+    return best, lowest

@@ -7,8 +7,8 @@ from nnopt._base import nest
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
+from nnopt._engine.rules.wrapping import Wrapper
 from nnopt._engine.schedules import SCHEDULES
-from nnopt._engine.wrapping import Wrapper
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.surfaces.source import source_code
 from nnopt._problems.surfaces.surface import Surface
@@ -26,7 +26,11 @@ def _optimizer(optimizer: Optimizer, needs: set[str]) -> str:
     code = repr(optimizer)
     if isinstance(optimizer, Wrapper):
         base = optimizer._current_base()
-        return "nnopt." + code.replace(repr(base), _optimizer(base, needs), 1)
+        code = code.replace(repr(base), _optimizer(base, needs), 1)
+        if is_built_in(optimizer._wrapper):
+            return f"nnopt.{code}"
+        needs.add(optimizer._wrapper.__name__)
+        return code
     if isinstance(optimizer, Partition):
         parts = (f"{key!r}: {_optimizer(part, needs)}" for key, part in optimizer.parts.items())
         code = code.replace(repr(optimizer.parts), "{" + ", ".join(parts) + "}", 1)

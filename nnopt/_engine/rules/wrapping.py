@@ -11,8 +11,15 @@ from nnopt._engine import jax_settings, settings
 from nnopt._engine.conventions import is_built_in
 from nnopt._engine.optimizer import Optimizer, Step, Value
 from nnopt._engine.partition import Partition
+from nnopt._engine.rules.descent import SGD
 from nnopt._engine.tracing import own_attributes
-from nnopt._engine.whole_step import call_update, checked_results, checked_starts, first_values, signature_of
+from nnopt._engine.whole_step import (
+    call_update,
+    checked_results,
+    checked_starts,
+    first_values,
+    signature_of,
+)
 
 _PREFIX = "base_"
 
@@ -181,8 +188,6 @@ class Wrapper(Optimizer):
 
 def _adopt_methods(cls: Any) -> None:
     """Set a subclass's `update` and `init` aside, where those of the pair will call them."""
-    from nnopt._engine.rules.descent import SGD  # the rules import this module
-
     if "update" in vars(cls):
         cls._own_slots, keywords = signature_of(cls, ("base", "rng"))
         if "base" not in keywords:
