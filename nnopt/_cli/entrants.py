@@ -17,7 +17,7 @@ from nnopt._base.errors import (
     suggestion,
 )
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import Muon, rule_named
+from nnopt._engine.rules import FOR_HIDDEN_MATRICES, rule_named
 from nnopt._engine.schedules import SCHEDULES
 from nnopt._experiments.baselines import as_in_papers, is_network
 from nnopt._interop.optax_entrant import from_optax
@@ -110,7 +110,11 @@ def optimizer_from(text: str, problem: Any = None, steps: Any = 500) -> Any:
         settings[key] = _schedule(value) if key == "schedule" else value_from(value)
     optimizer = _made(thing, settings)
     has_rate = "lr" in optimizer._given or optimizer._has_parts
-    if thing is Muon and problem is not None and is_network(problem):
+    if (
+        any(thing is cls for cls in FOR_HIDDEN_MATRICES)
+        and problem is not None
+        and is_network(problem)
+    ):
         optimizer = as_in_papers(optimizer)
     if has_rate or steps is None or problem is None:
         return optimizer

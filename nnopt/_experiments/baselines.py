@@ -2,7 +2,7 @@
 
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import WHOLE_SETTINGS, Partition
-from nnopt._engine.rules import AdamW, Muon
+from nnopt._engine.rules import FOR_HIDDEN_MATRICES, AdamW
 from nnopt._problems.networks.sources import OfNetwork
 from nnopt._problems.problem import Problem
 
@@ -24,7 +24,7 @@ def as_in_papers(opt: Optimizer) -> Optimizer:
         return opt
     whole = {name: getattr(opt, name) for name in WHOLE_SETTINGS if name in opt._given}
     part = opt.replace(**{name: Partition._fields[name].default for name in ("lr", *whole)})
-    if type(opt) is Muon:
+    if type(opt) in FOR_HIDDEN_MATRICES:
         rest = AdamW(_ADAMW_SHARE)
         parts = {"matrix": part, "vector": rest.replace(weight_decay=0), "*": rest}
     elif opt.weight_decay:

@@ -11,7 +11,7 @@ from nnopt._engine.compiling import for_shape
 from nnopt._engine.conventions import CONVENTIONS, family
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
-from nnopt._engine.rules import Muon
+from nnopt._engine.rules import FOR_HIDDEN_MATRICES
 from nnopt._experiments.baselines import is_network
 from nnopt._experiments.steppers import ForeignOptimizer
 from nnopt._experiments.trial import Bounds
@@ -199,7 +199,7 @@ def _arithmetic(
         return f"{opt.weight_decay:g}" if opt.weight_decay and not is_told else ""
 
     def is_muon_alone(opt: Optimizer) -> bool:
-        return type(opt) is Muon and problem is not None and is_network(problem)
+        return type(opt) in FOR_HIDDEN_MATRICES and problem is not None and is_network(problem)
 
     def clause(form: str, value: Callable[[Optimizer], str], otherwise: str = "") -> str:
         return for_each({label: value(opt) for label, opt in plain.items()}, form, otherwise)

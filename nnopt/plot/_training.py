@@ -34,7 +34,7 @@ from nnopt.plot._legends import legend, outer_legend
 from nnopt.plot._palette import MUTED, Style
 from nnopt.plot._scales import fit_axes
 
-_MOST_TENSORS = 12
+_MOST_TENSORS = 20
 _LEGEND_COLUMNS, _LEGEND_ROW = 3, 0.19  # the most columns of tensors, and a row's height in inches
 
 
@@ -164,7 +164,7 @@ def layers(
         the measures "update_ratio", "alignment" and "effective_rank".
     only : str or list of str, optional
         Patterns for the names of the tensors to draw, such as "*attn*.weight". By default all are
-        drawn, or, of more than 12, those with at least two axes.
+        drawn, or, of more than 20, those with at least two axes.
     fig : matplotlib.figure.Figure, optional
     """
     drawn = entries(histories)

@@ -15,7 +15,7 @@ ENGINE = {"weight_decay": 0.1, "rescale_grad": 0.5, "clip_value": 0.4, "clip_nor
 
 OWN_SHAPES = {"NAdam": "mu_product", "Adafactor": "r c v", "Shampoo": "L R", "SOAP": "L R P Q"}
 OWN_SHAPES |= {"ScheduleFreeSGD": "w", "ScheduleFreeAdamW": "w", "Prodigy": "r d"}
-OWN_SHAPES |= {"Backtracking": "a", "LBFGS": "S Y"}
+OWN_SHAPES |= {"NorMuon": "v", "Backtracking": "a", "LBFGS": "S Y"}
 
 
 def problem(dtype, seed=0):
@@ -43,7 +43,7 @@ def stepped(opt, device, dtype, steps=8):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_descends_and_keeps_shape_and_dtype(cls, dtype, any_device):
     opt, params = (
-        cls({"Adadelta": 3.0, "Prodigy": 1.0}.get(cls.__name__, 0.05)),
+        cls({"Adadelta": 3.0, "Prodigy": 1.0, "Sophia": 2.0}.get(cls.__name__, 0.05)),
         any_device.put(problem(dtype)),
     )
     before = nnopt.tree.norm(params["w"])
@@ -139,6 +139,10 @@ def test_it_shows_itself(cls):
     assert eval(repr(opt), vars(nnopt) | RULES).settings == opt.settings
     assert cls.__name__ in opt._repr_markdown_()
     names = [line.name for line in opt.equations()]
-    assert (names[-1] == "x") if cls not in (nnopt.Backtracking, nnopt.LBFGS) else not names
+    assert (
+        (names[-1] == "x")
+        if cls not in (nnopt.Backtracking, nnopt.LBFGS, nnopt.Sophia)
+        else not names
+    )
     for line in opt.equations():
         assert MathTextParser("path").parse(f"${line.latex}$").width > 0

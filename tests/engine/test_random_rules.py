@@ -56,7 +56,7 @@ def test_a_run_follows_its_seed_and_a_fork_goes_the_same_way(opt):
     assert_array_equal(a.fork(13).path, a.path)
     assert (a.path[-1] != b.path[-1]).all()
     swept = nnopt.sweep("x² + xy + y²", opt, (1, 2), {"seed": [0, 1]}, 30, progress=False)
-    np.testing.assert_allclose(np.ravel(swept.final_loss), [a.final_loss, b.final_loss], rtol=1e-12)
+    np.testing.assert_allclose(np.ravel(swept.loss), [a.final_loss, b.final_loss], rtol=1e-12)
 
 
 def test_the_parts_of_a_partition_draw_apart():

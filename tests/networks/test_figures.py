@@ -88,7 +88,7 @@ def test_sharpness_is_drawn_under_its_limit(runs, fig):
     plot.sharpness(history, relative=True, ax=relative)
     np.testing.assert_allclose(relative.lines[0].get_ydata(), values / 3800)
     assert rendered(fig)[:2] == ["Adam (preconditioned)", "stability limit"]
-    with pytest.raises(nnopt.Error, match="sharpness=True"):
+    with pytest.raises(nnopt.Error, match="Pass measure="):
         plot.sharpness(runs)
 
 

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnopt
-from nnopt._engine.torch_twins import stability_limit
 from tests.networks.helpers import KINDS, cubic_history, dense_hessian, flat, problem
 
 
@@ -138,7 +137,7 @@ def test_an_autograd_function_that_saves_its_derivative(once, dtype):
     ids=repr,
 )
 def test_stability_limits_are_where_a_quadratic_blows_up(optimizer, limit):
-    assert stability_limit(optimizer) == pytest.approx(limit)
+    assert nnopt.stability_limit(optimizer) == pytest.approx(limit)
     x, optimizer = np.ones(2), optimizer.replace()
     for _ in range(600):
         optimizer.step(x, limit * np.array([0.99, 1.01]) * x)

@@ -191,8 +191,8 @@ def test_the_bar_shows_only_when_wanted_and_slow(capsys, limit):
         ({"validation": ([[0, 0]], [7])}, "validation y holds the label 7"),
         ({"device": "tpu"}, "Unknown device"),
         ({"memory": 10}, "Pass memory=512 or more"),
-        ({"measure": print}, "must be a dict"),
-        ({"measure": {"name": lambda net, opt: "text"}}, "name must be a single number"),
+        ({"measure": print}, "or a dict from names"),
+        ({"measure": {"name": lambda net, opt: "text"}}, "'name' must be a single number"),
         ({"history": []}, "what train returned"),
     ],
 )

@@ -64,7 +64,7 @@ def test_a_diverged_run_is_labelled_and_moves_neither_frame_nor_axes(mixed):
     ("surface", "rate", "scale", "title"),
     [
         ("ravine", 0.2, "log", "loss"),
-        ("double_well", 0.5, "log", "loss above the minimum"),
+        ("double_well", 0.5, "log", "loss above the minimum (−0.25)"),
         ("3", 0.1, "linear", "loss"),
         ("0", 0.1, "linear", "loss"),
         ("-x^2 - y^2", 0.1, "linear", "loss"),

@@ -129,7 +129,11 @@ def test_the_sample_goes_on_with_nothing_left_to_do(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Tuning had no effect")
 def test_a_released_study_of_a_users_rule_goes_on_with_nothing_left_to_do(tmp_path, jobs):
     (file := tmp_path / "trials.npz").write_bytes((SAMPLES / "v1-study-of-a-rule.npz").read_bytes())
-    options = {"optimizers": [Scaled, "adam"], "budget": 3}
+    options = {
+        "optimizers": [Scaled, "adam"],
+        "budget": 3,
+        "tuning_seeds": [0, 1],
+    }  # as the changelog says
     resumed = study(file, **options)
     assert not jobs
     np.testing.assert_allclose(resumed.loss, study(**options).loss, 1e-9)

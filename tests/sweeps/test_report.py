@@ -102,12 +102,12 @@ def test_the_card_agrees_with_theory():
     calls = []
     names = ["SGD", "Momentum", "Nesterov", "AdamW", "Shampoo"]
     rows = card({name: RULES[name]() for name in names} | {"n": Normed(), "f": Forgetful()}).rows
-    none = "none up to 1,000"
+    none = "does not apply"
     assert [row[1:] for row in rows[:-1]] == [
         ("no", "yes", "yes", "yes", "2", "0"),
         ("no", "yes", "yes", "yes", f"{2 + 2 * 0.9:.3g}", "1"),
         ("no", "yes", "yes", "yes", f"{(2 + 2 * 0.9) / (1 + 2 * 0.9):.3g}", "1"),
-        ("yes", "no", "no, it decays", "yes", none, "2"),
+        ("yes", "no", "no, it decays", "yes", "38 (preconditioned)", "2"),
         ("yes", "of rows and columns", "yes", "yes", none, "2"),
         ("yes", "yes", "no, it gives NaN", "yes", none, "0"),
     ]

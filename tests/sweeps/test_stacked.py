@@ -19,6 +19,7 @@ from tests.public import RULES
 X, Y = nnopt.datasets.spirals(45)
 HELD_OUT = nnopt.datasets.spirals(21, seed=1)
 WITH_MATRICES = {"Adafactor", "Muon", "Shampoo", "SOAP", "Backtracking", "Newton", "LBFGS"}
+WITH_MATRICES |= {"NorMuon", "Sophia"}  # the last draws random numbers
 
 
 def network(sizes=(2, 5, 3), **options):

@@ -61,7 +61,7 @@ def test_every_setting_of_every_rule_goes_to_both_ends(explore, name):
         offered = field["stops"] or field["choices"] or [field["kind"] == "float" and 1e-3, True]
         ends = (1e-5, 1) if setting == "lr" else (offered[0], offered[-1])
         for value in (*ends, before):
-            page.set(name, **{setting: value})
+            page.set(view.race[0].label, **{setting: value})
             assert_page_shows_the_race(view, page)
             assert view.race[0].optimizer.settings[setting] == value
     driven = {field["name"] for field in fields}

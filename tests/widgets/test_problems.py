@@ -70,7 +70,7 @@ def test_many_variables_get_curves_layers_and_the_plane(explore):
         == parts["runs"]["runs"][1]["loss"][-1]
     )
     view.tune()
-    best = nnopt.tune(view.problem, "sgd", steps=9)[0]
+    best = nnopt.tune(view.problem, "sgd", steps=9, seeds=[0], tuning_seeds=[0])[0]
     assert view.race["SGD"].final_loss == best.final_loss
 
 

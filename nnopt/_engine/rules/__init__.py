@@ -50,6 +50,7 @@ FAMILIES: dict[str, tuple[type[Optimizer], ...]] = {
     "Around another optimizer": (Lookahead, SAM, Cautious),
 }
 RULES = {cls.__name__: cls for family in FAMILIES.values() for cls in family}
+FOR_HIDDEN_MATRICES = (Muon, NorMuon)
 CLASSIC: tuple[type[Optimizer], ...] = (SGD, Momentum, Adagrad, RMSprop, Adam, AdamW, Adadelta)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._base.words import distinct
 from nnopt._engine.optimizer import Optimizer
-from nnopt._engine.rules import CLASSIC, Muon, rule_named
+from nnopt._engine.rules import CLASSIC, FOR_HIDDEN_MATRICES, rule_named
 from nnopt._experiments.baselines import as_in_papers, is_network
 from nnopt._experiments.captions import on_vectors, setting_text
 from nnopt._problems.problem import Problem
@@ -26,7 +26,11 @@ def untuned(thing: Any, problems: Iterable[Problem] = ()) -> Optimizer:
             f"Give an nnopt optimizer, its class or its name, not {thing!r}.{hint}"
         )
     made: Optimizer = cls()
-    return as_in_papers(made) if cls is Muon and any(map(is_network, problems)) else made
+    return (
+        as_in_papers(made)
+        if cls in FOR_HIDDEN_MATRICES and any(map(is_network, problems))
+        else made
+    )
 
 
 def as_optimizer(thing: Any, problem: Problem | None = None, steps: int = 500) -> Optimizer:

@@ -71,6 +71,10 @@ def _of_rule(trial: Trial, opt: Optimizer) -> Any:
     return _code(opt._innermost().update), ends[0] == ends[1] and ends[0]  # it may be random
 
 
+# Settings that older files lack, with the values at which the rule does what it did then.
+_NEWER = {"d_coef": 1.0, "safeguard_warmup": False}
+
+
 def _of_entrant(trial: Trial) -> str:
     trial = trial.fitted()
     opt: Optimizer = trial.optimizer
@@ -78,6 +82,7 @@ def _of_entrant(trial: Trial) -> str:
     settings = {
         name: _code(v) if isinstance(v, types.FunctionType) else v
         for name, v in opt.settings.items()
+        if not (is_ours(opt) and _NEWER.get(name, ...) == v)
     }
     return _digest(
         opt.name,

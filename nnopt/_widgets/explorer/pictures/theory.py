@@ -1,7 +1,7 @@
 """What theory says of a rule on a quadratic, to draw on the measured map."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nnopt._widgets.explorer.pictures.drawing import Drawing
 from nnopt._widgets.ranges import Span
 
 T = TypeVar("T")
+_PRODUCTS = np.geomspace(1e-4, 1e4, 41)  # of the learning rate and the greatest curvature
 _PROBES = np.array([[0.5, 0.03, 0.98, 0.21, 0.87, 0.64], [0.5, 0.95, 0.09, 0.17, 0.83, 0.38]])
 
 
@@ -32,7 +33,7 @@ def curvatures(surface: Surface) -> tuple[float, float] | None:
     return (float(least), float(greatest)) if least > 1e-9 * greatest else None
 
 
-def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[str, Span]) -> None:
+def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[str, Any]) -> None:
     """The stability boundary and the fastest setting, over any two hyperparameters."""
     if opt.schedule or opt.clip_norm or opt.clip_value or not {*axes} <= {*opt._floats}:
         return
@@ -43,7 +44,8 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[s
         return
     # Along a line of the map the learning rate varies, if it is one of the axes.
     along, across = sorted(axes, key=lambda name: name != "lr")
-    fine, lines = _valid(opt, along, axes[along], 61), _valid(opt, across, axes[across], 101)
+    lines = _valid(opt, across, axes[across], 101)
+    fine = _PRODUCTS / found[1] if along == "lr" else _valid(opt, along, axes[along], 41)
 
     def rate(first: Array, second: Array) -> Array:
         return np.maximum(*(step.rate(h, **{along: first, across: second}) for h in found))
@@ -82,7 +84,7 @@ def _boundary(
     changes = is_stable[1:] != is_stable[:-1]
     first = changes.argmax(axis=0)
     low, high = fine[first], fine[first + 1]
-    for _ in range(30):
+    for _ in range(36):
         middle = (low + high) / 2
         is_as_low = (rate(middle, lines) <= GROWTH) == is_stable[0]
         low, high = np.where(is_as_low, middle, low), np.where(is_as_low, high, middle)
