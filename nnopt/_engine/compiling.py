@@ -34,10 +34,12 @@ _LOSSES = ("loss", "closure", "objective", "cost", "fx", "f_x", "fval", "f_val")
 
 
 def _warn_of_empty_slot(opt: "Optimizer", name: str) -> None:
+    advice = "It is not the loss: for that,"
+    if name not in _LOSSES:
+        advice = "It stays zero, so return its new value. If you need the loss,"
     warnings.warn(
         f"In {opt.name}.update, {name} is a state slot that starts at zero, like every name "
-        "between g and t. It is not the loss: for that, write update(self, x, g, t, *, f) and "
-        "call f(x).",
+        f"between g and t. {advice} write update(self, x, g, t, *, f) and call f(x).",
         stacklevel=1,
     )
 

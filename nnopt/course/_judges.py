@@ -57,11 +57,11 @@ def stops_bouncing(optimizer: Any) -> bool | str:
     if not isinstance(optimizer, nnopt.RMSprop) or (optimizer.lr, optimizer.alpha) != (0.1, 0.9):
         return "Keep RMSprop(lr=0.1, alpha=0.9), and add one setting to it."
     late = descend(optimizer, lambda x, _: x, 1.0, 500)[-20:]
-    if (far := abs(late).max()) < 1e-3:
+    if abs(late[-1]) < 1e-3:
         return True
     if late.min() > 0:
         return f"The steps have become too short: it creeps, and ends at x = {late[-1]:.2g}."
-    return f"The steps are still too long: it bounces out to {far:.2g}."
+    return f"The steps are still too long: it bounces out to {abs(late).max():.2g}."
 
 
 def remembers_spikes(beta2: float) -> bool | str:

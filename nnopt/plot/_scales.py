@@ -113,11 +113,13 @@ def axis_for(
         elif log:
             shift = losses.min()
     above = losses - shift
-    wanted = above.max() > 20 * above.min() if log is None else log
+    # A log axis can't show zero, so only the losses above it count toward a wide range.
+    least = above[above > 0].min(initial=np.inf)
+    wanted = above.max() > 20 * least if log is None else log
     if wanted and above.max() > 0 and (shift or above.min() >= 0):
         high = float(above.max())
         # Below the rounding error of the minimum itself there is nothing to see.
-        low = max(above[above > 0].min(), high / 10**_DECADES, min(1e-14 * abs(shift), high))
+        low = max(least, high / 10**_DECADES, min(1e-14 * abs(shift), high))
         margin = max((high / low) ** 0.05, 2.0 if high / low < 1.001 else 1.0)
         return LossAxis(True, float(shift), low / margin, high * margin)
     low, high = float(losses.min()), float(losses.max())

@@ -47,10 +47,12 @@ export function lossAxis(runs, best = Infinity) {
   if (low > high) return { title: "loss", log: false, shift: 0, range: [0, 1] };
   const shift = low < 0 && low >= best - 1e-6 * Math.abs(best) ? best : 0;
   const top = high - shift;
-  if (top > 20 * (low - shift) && top > 0 && (shift || low >= 0)) {
+  // A log axis can't show zero, so only the losses above it count toward a wide range.
+  const least = extremes(lists, shift)[2] - shift;
+  if (top > 20 * least && (shift || low >= 0)) {
     // Below the rounding error of the minimum itself there is nothing to see.
     const rounding = Math.min(1e-14 * Math.abs(shift), top);
-    const bottom = Math.max(extremes(lists, shift)[2] - shift, top / 1e18, rounding);
+    const bottom = Math.max(least, top / 1e18, rounding);
     const margin = Math.max((top / bottom) ** 0.05, top / bottom < 1.001 ? 2 : 1);
     const title = shift ? "loss above the minimum" : "loss";
     return { title, log: true, shift, range: [bottom / margin, top * margin] };
