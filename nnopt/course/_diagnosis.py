@@ -2,17 +2,19 @@
 
 import inspect
 import itertools
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnopt._base import checks
 from nnopt._base.checks import Array
+from nnopt._base.errors import InputError, InputTypeError
+from nnopt._engine import rules
 from nnopt._engine.optimizer import Optimizer
+from nnopt.course._probes import hyperparameters, path_in, probes_for, probes_for_slips
 from nnopt.course._question import UNANSWERED, Verdict, raised
 from nnopt.course._slips import ADVICE, RULES, Probe, follow
-from nnopt.course._trials import path_of
 
 _MOST_SLIPS = 3
 _OTHER_NAMES = {
@@ -22,32 +24,7 @@ _OTHER_NAMES = {
     "beta2": ("beta_2", "b2"),
     "eps": ("epsilon",),
 }
-# One value for each trial. None is a simple function of another, so no two slips coincide.
-_VALUES = {
-    "lr": (0.23, 0.0137, 1.9, 0.41),
-    "momentum": (0.61, 0.937, 0.18, 0.83),
-    "alpha": (0.83, 0.991, 0.37, 0.67),
-    "beta1": (0.61, 0.937, 0.18, 0.83),
-    "beta2": (0.87, 0.991, 0.37, 0.67),
-    "eps": (0.05, 3e-7, 1.3, 0.007),
-    "weight_decay": (0.17, 1.1, 0.029, 0.53),
-}
 Tried = Sequence[tuple[Probe, Array]]  # each trial, with the student's path in it
-
-
-def _trials(rule: str) -> list[Probe]:
-    """Mixed gradients; a long run with tiny and huge ones; and positive ones, whose root is
-    finite even unsquared. The last starts late on the clock, where t − 1 is no longer zero."""
-    waves = np.sin(np.arange(1, 41)[:, None] * [1.0, -0.7, 2.3, 0.4])
-    start = np.array([1.0, -2.0, 0.5, 3.0])
-    runs = (
-        (start, waves[:8] * [1, 3, 0.02, 0.3], 0),
-        (start[::-1] * [40, 0.1, 1, 1], waves[::-1] * [1e4, 1e-8, 1e-3, 30], 0),
-        (-start, (1.2 + waves[8:16]) * [0.1, 5, 1, 40], 0),
-        (start, (1.2 + waves[16:24]) * [2, 0.3, 1, 9], 3),
-    )
-    names = RULES[rule].settings
-    return [Probe({name: _VALUES[name][i] for name in names}, *run) for i, run in enumerate(runs)]
 
 
 def _close(theirs: Array, ours: Array, before: Array) -> Array:
@@ -90,19 +67,22 @@ def _ignored(rule: str, tried: Tried, defaults: Mapping[str, float]) -> tuple[st
     return ()
 
 
-def _first_difference(rule: str, tried: Tried) -> str:
-    trial, path = next(pair for pair in tried if not _reproduces(rule, [pair]))
-    right = np.array([trial.start, *follow(rule, trial)])
-    t, i = np.argwhere(~_close(path[1:], right[1:], path[:-1]))[0]
+def _difference(trial: Probe, path: Array, right: Array, on_a_loss: bool = False) -> str:
+    """The first step at which the student's path leaves the right one, if there is any."""
+    wrong = np.argwhere(~_close(path[1:], right[1:], path[:-1]))
+    if not len(wrong):
+        return ""
+    t, *element = wrong[0]
+    before, after = (t, *element), (t + 1, *element)
     settings = ", ".join(f"{name}={value}" for name, value in trial.settings.items())
+    gradient = "" if on_a_loss else f" and g = {trial.gradients[before]:.4g}"
     place = "Look at what one step hands to the next." if t else "Work that step out by hand."
-    if not np.isfinite(path[t + 1, i]):
+    if not np.isfinite(path[after]):
         place = "Look for a division by zero, the root of a negative number, or missing brackets."
     return (
-        f"None of the usual slips stands out. With {settings}, step {t + 1} has "
-        f"x = {right[t, i]:.4g} and g = {trial.gradients[t, i]:.4g}, and should move x by "
-        f"{right[t + 1, i] - right[t, i]:.7g}; yours moves it by "
-        f"{path[t + 1, i] - path[t, i]:.7g}. {place}"
+        f"With {settings}, step {t + 1} has x = {right[before]:.4g}{gradient}, and should move x "
+        f"by {right[after] - right[before]:.7g}; yours moves it by "
+        f"{path[after] - path[before]:.7g}. {place}"
     )
 
 
@@ -127,50 +107,111 @@ def _judge(
             wanted = " and ".join(f"self.{name}" for name in names)
             advice = f"Setting ignored. The rule has a fixed number where it should use {wanted}."
             return Verdict(False, advice, ("setting ignored",))
-    return Verdict(False, _first_difference(rule, tried))
+    trial, path = next(pair for pair in tried if not _reproduces(rule, [pair]))
+    difference = _difference(trial, path, np.array([trial.start, *follow(rule, trial)]))
+    return Verdict(False, f"None of the usual slips stands out. {difference}")
 
 
-def _path(given: Optimizer, names: Mapping[str, str], trial: Probe) -> tuple[Probe, Array]:
-    tried = given.replace(**{names[name]: value for name, value in trial.settings.items()})
-    mentioned = inspect.unwrap(type(tried).update).__code__.co_names
-    meant_to_decay = "weight_decay" in names and "weight_decay" in mentioned
-    if meant_to_decay and tried.decay == "coupled":  # the engine's would hide that it does not
-        tried = tried.replace(decay="own")
-    steps = len(trial.gradients)
-    try:
-        path = path_of(tried, lambda _, t: trial.gradients[t - 1], trial.start, steps, trial.age)
-    except ZeroDivisionError:  # where NumPy would have given NaN
-        path = np.vstack([trial.start, np.nan * trial.gradients])
-    return trial, path
+def _right_paths(reference: Optimizer) -> Tried:
+    """A fault here is the instructor's, so it is raised, and is not marked as the student's."""
+    names = {name: name for name in hyperparameters(reference)}
+    tried = [(p, path_in(reference, names, p, reference._needs_f)) for p in probes_for(reference)]
+    if not _has_numbers(tried):
+        raise InputError(f"The reference, {reference.name}, gives NaN in every trial.")
+    return tried
 
 
-def check_optimizer(optimizer: Any, rule: str) -> Verdict:
-    """Try a student's optimizer, or its class, as `rule`, and name its slips if it has any.
+def _compare(
+    given: Optimizer, names: Mapping[str, str], reference: Optimizer, right: Tried
+) -> Verdict:
+    """For a rule whose slips are not known."""
+    shared = (name for name, field in reference._fields.items() if field.group == "rule")
+    alike = [name for name in (*shared, "weight_decay") if name in given._fields]
+    given = given.replace(**{name: getattr(reference, name) for name in alike if name not in names})
+    for trial, right_path in right:
+        path = path_in(given, names, trial, reference._needs_f)
+        if difference := _difference(trial, path, right_path, reference._needs_f):
+            return Verdict(False, difference)
+    return Verdict(True, f"It takes the same steps as {reference.name}.")
 
-    `rule` is "Momentum", "Adagrad", "RMSprop", "Adam" or "AdamW", with PyTorch's arithmetic.
-    A fault in the student's code is reported and not raised, so that Run All goes on.
 
-    >>> import nnopt
-    >>> check_optimizer(nnopt.Adam(bias_correction=False), "Adam").slips
-    ('no bias correction',)
-    """
-    spelt = {name.lower(): name for name in RULES}
-    rule = checks.choice("rule", spelt.get(str(rule).lower(), rule), RULES)
+def borrows_its_rule(cls: type[Optimizer], *others: type[Optimizer]) -> bool:
+    """Whether its `update` is that of a built-in optimizer or of one of `others`, or calls it."""
+    lenders = (*rules.RULES.values(), *others)
+    for owner in cls.__mro__[: cls.__mro__.index(Optimizer)]:
+        if (update := vars(owner).get("update")) is None:
+            continue
+        is_built_in = str(update.__module__).startswith("nnopt.")
+        if is_built_in or any(update is other.update for other in others):
+            return True
+        mentioned = inspect.unwrap(update).__code__.co_names
+        if "update" not in mentioned:
+            return False
+        if any(lender.__name__ in mentioned for lender in lenders if lender is not owner):
+            return True
+    return False
+
+
+def _reference(rule: Any) -> Optimizer:
+    rule = rules.rule_named(rule) if isinstance(rule, str) else rule
+    rule = rule() if isinstance(rule, type) and issubclass(rule, Optimizer) else rule
+    if not isinstance(rule, Optimizer) or rule._has_parts:
+        raise InputTypeError(f"rule must be one optimizer, its class or its name, not {rule!r}.")
+    return rule
+
+
+def _has_known_slips(reference: Optimizer) -> bool:
+    cls = type(reference)
+    is_one_of_them = cls.__name__ in RULES and rules.RULES[cls.__name__] is cls
+    return is_one_of_them and reference.settings == cls(lr=reference.lr).settings
+
+
+def _marked(optimizer: Any, reference: Optimizer) -> Verdict:
+    is_known = _has_known_slips(reference)
+    right = () if is_known else _right_paths(reference)
     if optimizer is None or optimizer is ...:
         return UNANSWERED
     cls = optimizer if isinstance(optimizer, type) else type(optimizer)
     if not issubclass(cls, Optimizer):
         return Verdict(False, f"Write a subclass of nnopt.Optimizer, which {cls.__name__} is not.")
-    names = {}
-    for name in RULES[rule].settings:
-        found = [own for own in (name, *_OTHER_NAMES.get(name, ())) if own in cls._fields]
+    names, wanted = {}, RULES[reference.name].settings if is_known else hyperparameters(reference)
+    for name in wanted:
+        others = (other for other in _OTHER_NAMES.get(name, ()) if other not in wanted)
+        found = [own for own in (name, *others) if own in cls._fields]
         if not found:
-            return Verdict(False, f"Give the class a setting, such as {name}: float = 0.5.")
+            example = f"{name}: float = {getattr(reference, name)}"
+            return Verdict(False, f"Give the class a setting, such as {example}.")
         names[name] = found[0]
     try:
         given = optimizer() if optimizer is cls else optimizer
-        paths = (_path(given, names, trial) for trial in _trials(rule))
-        with np.errstate(all="ignore"):
-            return _judge(rule, paths, {name: given.settings[own] for name, own in names.items()})
+        if is_known:
+            paths = ((p, path_in(given, names, p, False)) for p in probes_for_slips(wanted))
+            defaults = {name: given.settings[own] for name, own in names.items()}
+            verdict = _judge(reference.name, paths, defaults)
+        else:
+            verdict = _compare(given, names, reference, right)
+        if verdict and borrows_its_rule(cls, type(reference)):
+            advice = "Subclass nnopt.Optimizer, and write the rule in its update method."
+            return Verdict(False, f"Its steps are right, but its rule is inherited. {advice}")
     except Exception as error:
         return raised(optimizer, error)
+    return verdict
+
+
+def check_optimizer(optimizer: Any, rule: Any) -> Verdict:
+    """Run a student's optimizer, or its class, beside `rule`, and say where they differ.
+
+    `rule` is any optimizer, its class, or the name of a built-in one. For Momentum, Adagrad,
+    RMSprop, Adam and AdamW the reply names the known mistakes. A class that inherits its rule
+    does not pass. A fault in the student's code is reported and not raised, so that Run All goes
+    on.
+
+    >>> import nnopt
+    >>> check_optimizer(nnopt.Adam(bias_correction=False), "Adam").slips
+    ('no bias correction',)
+    """
+    reference = _reference(rule)
+    # The reply names the fault, so the engine's warning of it would only distract.
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        return _marked(optimizer, reference)

@@ -7,6 +7,7 @@ import numpy as np
 
 import nnopt
 from nnopt._base import checks
+from nnopt.course._diagnosis import borrows_its_rule
 from nnopt.course._question import Question
 from nnopt.course._trials import descend
 
@@ -75,6 +76,8 @@ def beats_the_bar(optimizer: Any) -> bool | str:
     cls = optimizer if isinstance(optimizer, type) else type(optimizer)
     if cls.__module__.startswith("nnopt."):
         return "That one is built in. Write a class of your own."
+    if issubclass(cls, nnopt.Optimizer) and borrows_its_rule(cls):
+        return "Its rule is that of a built-in optimizer. Write an update method of your own."
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a best rate on the edge still counts
         race = nnopt.tune("rosenbrock", [optimizer], (-2, 2), 500, progress=False)

@@ -123,7 +123,7 @@ def written(rule, *edits):
 def test_right_answers_pass(rule):
     assert check_optimizer(written(rule), rule).correct is True
     assert check_optimizer(written(rule)(lr=5), rule.lower())
-    assert check_optimizer(getattr(nnopt, rule), rule)
+    assert check_optimizer(written(rule), getattr(nnopt, rule))
 
 
 @pytest.mark.parametrize("case", SLIPS, ids=lambda case: f"{case[0]}: {case[1]}")
