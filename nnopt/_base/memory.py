@@ -1,14 +1,18 @@
 """Refuse work that would not fit, before the system kills the process for it."""
 
 import os
+import sys
 
 from nnopt._base.errors import LimitError
 
 _ALWAYS_FITS = 16 << 20  # bytes; not worth asking the system about
+_IN_A_BROWSER = 2e9  # bytes; WebAssembly can address 4 GB, and a browser does not say what is free
 
 
 def free_memory() -> float:
     """Bytes that this process can still take."""
+    if sys.platform == "emscripten":
+        return _IN_A_BROWSER
     import psutil
 
     # Binder and JupyterHub give a session less than the machine has, and say so in MEM_LIMIT.

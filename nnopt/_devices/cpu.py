@@ -1,4 +1,4 @@
-"""The CPU: NumPy arrays and Numba kernels."""
+"""The CPU: NumPy arrays, and Numba kernels where there is Numba."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from nnopt._devices.base import (
-    Device,
     Elementwise,
     Launch,
     Reduce,
     RowLaunch,
     Work,
-    host_array,
 )
-from nnopt._devices.jit import jit
+from nnopt._devices.jit import can_compile, jit
+from nnopt._devices.on_numpy import OnNumpy, combined
 from nnopt._devices.threads import in_parallel, resumable
 from nnopt._expression.printers import NUMBA, emit, indent
 
@@ -75,17 +74,16 @@ def _totals_body(totals: Sequence[str], loop: list[str], results: Sequence[str])
     return [*first, *outer, f"return {' '.join(last)}"]
 
 
-class Cpu(Device):
-    """The host."""
+def _quiet(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A compiled kernel overflows without a warning, so NumPy in its place must too."""
+    return np.errstate(all="ignore")(function)
 
-    name = "cpu"
-    xp = np
+
+class Cpu(OnNumpy):
+    """The host. Without Numba it uses the kernels of its base class."""
 
     def __reduce__(self) -> str:
         return "CPU"
-
-    def _upload(self, value: Any, name: str) -> Any:
-        return host_array(value, name)
 
     def _source(self, kernel: Elementwise, dtype: np.dtype[Any]) -> str:
         uniforms = [f"u{i}" for i in range(kernel.uniforms)]
@@ -107,6 +105,8 @@ class Cpu(Device):
         return jit(self._source(kernel, dtype), arguments, dtype.name)
 
     def _compile(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Launch:
+        if not can_compile():
+            return _quiet(super()._compile(kernel, dtype))
         compiled, whole = self._machine_code(kernel, dtype), 1 + len(kernel.written)
 
         def launch(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Work:
@@ -116,22 +116,23 @@ class Cpu(Device):
         return launch
 
     def _compile_totals(self, kernel: Elementwise, dtype: np.dtype[Any]) -> Reduce:
+        if not can_compile():
+            return _quiet(super()._compile_totals(kernel, dtype))
         compiled, whole = self._machine_code(kernel, dtype), 1 + len(kernel.written)
 
         def reduce(leaves: Sequence[Sequence[Any]], uniforms: Sequence[float]) -> Sequence[float]:
             jobs = _jobs(leaves, whole, uniforms)[::-1]  # the step finds the start in the cache
             large = len(jobs) > len(leaves)
             parts = in_parallel(compiled, jobs) if large else [compiled(*job) for job in jobs]
-            return [
-                sum(sorted(column)) if total == "sum" else float(np.max(column))
-                for total, column in zip(kernel.totals, zip(*parts, strict=True), strict=True)
-            ]
+            return combined(kernel.totals, parts)
 
         return reduce
 
     def _compile_rows(
         self, kernel: Elementwise, dtype: np.dtype[Any], ends: Sequence[int]
     ) -> RowLaunch:
+        if not can_compile():
+            return _quiet(super()._compile_rows(kernel, dtype, ends))
         given = [f"{name}[k, ends[j] : ends[j + 1]]" for name in kernel.arrays]
         given += [f"table[k, j, {i}]" for i in range(kernel.uniforms)]
         lines = [
@@ -151,6 +152,9 @@ class Cpu(Device):
         for array in arrays:
             if array.size <= 8:  # so that a run on a surface never waits for the compiler
                 parts += [(value * scale) * (value * scale) for value in array.tolist()]
+                continue
+            if not can_compile():
+                parts.append(_quiet(super()._sum_squares)([array], scale))
                 continue
             compiled = _sum_kernel(array.dtype, scale != 1)
             if array.size <= PIECE:

@@ -24,6 +24,17 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit Numba's compiler
     )
 
 
+@functools.cache
+def can_compile() -> bool:
+    """Whether Numba loads and is switched on. If not, all the work is done by NumPy."""
+    with _lock:
+        try:
+            import numba
+        except ImportError:  # it is missing, or too old for this NumPy
+            return False
+        return not numba.config.DISABLE_JIT
+
+
 def cache_folder() -> Path:
     """NNOPT_CACHE_DIR, or else the user's cache folder."""
     if given := os.environ.get("NNOPT_CACHE_DIR"):
@@ -83,9 +94,6 @@ def jit(source: str, arguments: str, real: str, liberties: str = "") -> Callable
         vars(module).update(np=np, real=getattr(np, real), inline=inline, fma=fma)
         file = _source_file(key, source)
         exec(compile(source, str(file or "<nnopt kernel>"), "exec"), vars(module))
-        if numba.config.DISABLE_JIT:
-            plain: Callable[..., Any] = np.errstate(all="ignore")(module.kernel)
-            return plain
         signature = _signature(numba, arguments, real)
         compiled: Callable[..., Any]
         try:

@@ -55,9 +55,18 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
         seen.clear()
         return found
 
-    # A thread has one trace function, and this one's may belong to a debugger.
-    with ThreadPoolExecutor(1, initializer=sys.settrace, initargs=(watch,)) as thread:
-        found = thread.submit(trace, safe_copy(opt), like, named).result().found
+    def watched(copy: "Optimizer") -> Found:
+        sys.settrace(watch)
+        try:
+            return trace(copy, like, named).found
+        finally:
+            sys.settrace(None)
+
+    if sys.gettrace() is None:  # in a browser there is no other thread
+        found = watched(safe_copy(opt))
+    else:  # a thread has one trace function, and this one's belongs to a debugger
+        with ThreadPoolExecutor(1) as thread:
+            found = thread.submit(watched, safe_copy(opt)).result()
     return dict(zip(found, Graph.of(found.values()).call(), strict=True))
 
 

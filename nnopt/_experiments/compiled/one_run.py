@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nnopt._base.checks import Array
-from nnopt._devices.jit import jit
+from nnopt._devices.jit import can_compile, jit
 from nnopt._engine.program import Program, setting_values
 from nnopt._engine.whole_step import first_values
 from nnopt._experiments.compiled.loop import MEASURED, Body, lane_loop, loop_body
@@ -108,8 +108,10 @@ class _Kernel:
         found = self._tables(first, rates, draws, long or bool(self.compiles_alike))
         if not long and self.compiles_alike is None and self.steps_in_python >= _REPEATED:
             # A call must not change its result midway through a script, even by rounding.
-            pairs = zip(found, self._tables(first, rates, draws, True), strict=True)
-            self.compiles_alike = all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+            self.compiles_alike = can_compile() and all(
+                np.array_equal(a, b, equal_nan=True)
+                for a, b in zip(found, self._tables(first, rates, draws, True), strict=True)
+            )
         return found
 
 
@@ -144,7 +146,7 @@ def recorded(
     rates, draws = np.append(rates, 0.0), np.empty(0)
     if trial.noise:
         draws = noise_rows(trial.seed, since.step, trial.steps + 1).ravel()
-    parts = kernel(first, rates, draws, trial.steps >= LONG_RUN)
+    parts = kernel(first, rates, draws, trial.steps >= LONG_RUN and can_compile())
     loss, grad, path = (part[:, :size].astype(dtype, copy=False) for part in parts[:3])
     state, shapes = {}, own_shapes(program)
     for name, part in zip(program.arrays + program.scalars, parts[3:], strict=True):

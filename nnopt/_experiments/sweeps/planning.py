@@ -11,6 +11,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._devices.choose import Load, name_for
+from nnopt._devices.jit import can_compile
 from nnopt._engine.constructors import derives_from_settings
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.program import Program, setting_values
@@ -57,13 +58,18 @@ def _method(trial: Trial, axes: Sequence[Axis], device: Any) -> _Method:
         runs = math.prod(map(length, axes))
         load = Load.of_networks(problem.size, problem._batches.size, steps, trial.dtype, runs)
         name = name_for(device, load) if can_use_gpu(problem) else "cpu"
-        on_cpu = "numba" if runs * problem.size * steps >= _STACK_COMPILES_FROM else "numpy"
-        return _Method(on_cpu if name == "cpu" else name, stacks=True)
+        big = runs * problem.size * steps >= _STACK_COMPILES_FROM
+        return _Method(_back_end(name, big), stacks=True)
     alike = math.prod(length(axis) for axis in axes if _is_input(axis, trial.optimizer))
     big = (alike + _IDLE_RUNS) * steps >= COMPILE_FROM
     name = name_for(device, Load(alike * steps * _LANE_STEP, 0, alike, trial.dtype))
-    back_end = name if name != "cpu" else "numba" if big else "numpy"
-    return _Method(back_end)
+    return _Method(_back_end(name, big))
+
+
+def _back_end(device: str, is_worth_compiling: bool) -> str:
+    if device != "cpu":
+        return device
+    return "numba" if is_worth_compiling and can_compile() else "numpy"
 
 
 def _side_by_side(trial: Trial, axes: Sequence[Axis], how: _Method) -> list[bool]:
