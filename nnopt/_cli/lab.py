@@ -26,9 +26,9 @@ def add_parser(commands: Any) -> Any:
     parser.add_argument(
         "folder",
         nargs="?",
-        default="nnopt-notebooks",
         metavar="DIR",
-        help="where your copies are kept (default: %(default)s)",
+        help="where your copies are kept "
+        "(default: this folder if it holds a copy, and otherwise nnopt-notebooks)",
     )
     return parser
 
@@ -60,19 +60,21 @@ def _trust(notebooks: Iterable[Path]) -> None:
 
 def run(arguments: Any) -> int:
     """Become JupyterLab. Its token stays on."""
-    from nnopt.course._copies import TOUR, write_copies
+    from nnopt.course._copies import TOUR, holds_a_copy, write_copies
 
     if importlib.util.find_spec("jupyterlab") is None:
         raise MissingPackageError('JupyterLab is not installed. Run pip install "jupyterlab>=4.2".')
-    folder = Path(arguments.folder).expanduser().resolve()
+    usual = "." if holds_a_copy(Path.cwd()) else "nnopt-notebooks"
+    folder = Path(arguments.folder or usual).expanduser().resolve()
     fresh, kept, *_ = write_copies(folder, default="folded")
     _trust(folder / name for name in fresh if name.endswith(".ipynb"))
     changed = f" {len(kept)} keep your changes." if kept else ""
     print(f"Your notebooks are in {folder}.{changed}")
     print("Press Ctrl-C twice to stop JupyterLab.", flush=True)
+    first = TOUR if (folder / TOUR).exists() else ""  # a copy may have only some lessons
     command = [
         *(sys.executable, "-m", "jupyterlab"),
-        *(f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{TOUR}"),
+        *(f"--ServerApp.root_dir={folder}", f"--LabApp.default_url=/lab/tree/{first}"),
         *arguments.others,
     ]
     if sys.platform != "win32" and os.geteuid() == 0 and "--allow-root" not in command:

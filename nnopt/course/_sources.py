@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
+from nnopt._base.atomic import file_errors
 from nnopt._base.errors import InputError, MissingFileError
 
 _ARCHIVES = (".whl", ".zip", ".tar.gz")
@@ -22,6 +23,13 @@ class PipSource(NamedTuple):
     file: Path | None = None
     repository: str = ""  # owner/name on GitHub
     ref: str = "main"
+
+    def files(self) -> dict[str, bytes]:
+        """What must lie beside the notebooks, by name."""
+        if self.file is None:
+            return {}
+        with file_errors("read", self.file):
+            return {self.file.name: self.file.read_bytes()}
 
     def badges(self, path: str) -> str:
         """Markdown that launches the notebook at `path` in the repository."""

@@ -9,7 +9,7 @@ import time
 import nbformat
 from PIL import Image
 
-from nnopt.course._copies import originals
+from nnopt.course._copies import originals, without_widgets
 from tests.course.running import executed
 
 
@@ -22,15 +22,13 @@ def small(png):
 
 
 def refresh(path):
-    notebook = executed(json.loads(path.read_text(encoding="utf-8")))
+    notebook = without_widgets(executed(json.loads(path.read_text(encoding="utf-8"))))
     notebook.metadata = {
         "kernelspec": notebook.metadata.kernelspec,
         "language_info": {"name": "python"},
     }
     for cell in notebook.cells:
         for data in (output.get("data", {}) for output in cell.get("outputs", ())):
-            # Once the kernel is gone, this would show as "model not found" and hide the picture.
-            data.pop("application/vnd.jupyter.widget-view+json", None)
             if "image/png" in data:
                 data["image/png"] = small(data["image/png"])
     nbformat.write(notebook, path)

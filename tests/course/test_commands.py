@@ -17,7 +17,6 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 
 from nnopt.__main__ import main
-from nnopt.course import _copies
 from nnopt.course._copies import TOUR, originals
 
 LESSON = "03_momentum.ipynb"
@@ -235,6 +234,14 @@ def test_no_command_changes_an_edition_or_source_unasked(launches, tmp_path, opt
         assert main(words) == 0 and contents(folder) == before
 
 
+def test_lab_inside_a_class_copy_opens_that_copy(launches, tmp_path, monkeypatch):
+    main(["course", "class"])
+    before = contents(folder := tmp_path / "class")
+    monkeypatch.chdir(folder)
+    assert main(["lab"]) == 0 and f"--ServerApp.root_dir={folder.resolve()}" in launches[0]
+    assert contents(folder) == before and not (folder / "nnopt-notebooks").exists()
+
+
 def test_an_edition_changes_when_asked_and_is_named(launches, tmp_path, capsys):
     main(["lab", "class"])
     main(["course", "class"])
@@ -245,12 +252,11 @@ def test_an_edition_changes_when_asked_and_is_named(launches, tmp_path, capsys):
     assert not any(b"Solution" in text for text in contents(tmp_path / "class").values())
 
 
-def test_what_lies_beside_an_own_lesson_is_copied_too(tmp_path, monkeypatch):
+def test_what_lies_beside_an_own_lesson_is_copied_too(tmp_path):
     (mine := tmp_path / "notebooks" / "data").mkdir(parents=True)
     shutil.copy(originals()[3], mine.parent / "21_mine.ipynb")
     for name in ("questions.py", "data/table.csv", ".hidden"):
         (mine.parent / name).write_text(name, "utf-8")
-    monkeypatch.setattr(_copies, "originals", lambda: [mine.parent / "21_mine.ipynb"])
-    assert main(["course", str(folder := tmp_path / "class")]) == 0
+    assert main(["course", str(folder := tmp_path / "class"), "--lessons", str(mine.parent)]) == 0
     assert (folder / "data" / "table.csv").read_text("utf-8") == "data/table.csv"
     assert (folder / "questions.py").exists() and not (folder / ".hidden").exists()

@@ -1,0 +1,94 @@
+"""Lessons in JupyterLite, a static site whose Python (Pyodide) runs in the student's browser."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from nnopt._base.atomic import as_path, file_errors
+from nnopt._base.errors import InputError, MissingPackageError
+from nnopt.course._copies import Lessons, Solutions, _tagged, _write_cell, as_file, edition
+from nnopt.course._sources import PipSource
+
+_TOOLS = ("jupyterlite_core", "jupyterlite_pyodide_kernel", "jupyter_server")
+# What Pyodide lacks. Their Python must be of the same version as the extensions that the site
+# takes from this environment.
+_WIDGETS = ("anywidget", "ipywidgets", "jupyterlab_widgets", "comm")
+_KERNEL = "@jupyterlite/pyodide-kernel-extension:kernel"
+_SETUP = """\
+# Set-up: installs nnopt in this browser tab, from this site
+%pip install -q nnopt scikit-learn
+from importlib.util import find_spec
+
+%matplotlib inline"""
+
+
+def _run(task: str, work: Path, *words: str) -> None:
+    done = subprocess.run([sys.executable, "-m", *words], cwd=work, capture_output=True, text=True)
+    if done.returncode:
+        last = (done.stderr or done.stdout).strip().splitlines()[-3:]
+        raise InputError(f"Could not {task}: {' '.join(last)}")
+
+
+def lite_files(lessons: Lessons, solutions: Solutions, target: Path) -> dict[str, bytes]:
+    """The notebooks, with the set-up cell and the kernel of JupyterLite, and their companions."""
+    files = lessons.companions(target)
+    for original in lessons.notebooks():
+        notebook = edition(original, solutions)
+        for cell in notebook["cells"]:
+            if _tagged(cell, "setup"):  # Pyodide's %pip reads no variables
+                _write_cell(cell, _SETUP)
+        kernel = {"display_name": "Python (Pyodide)", "language": "python", "name": "python"}
+        notebook["metadata"]["kernelspec"] = kernel
+        files[original.name] = as_file(notebook)
+    return files
+
+
+def _build(work: Path, wheel: Path, files: dict[str, bytes]) -> Path:
+    for name, content in files.items():
+        (work / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / "files" / name).write_bytes(content)
+    # With PyPI switched off, the name nnopt can only mean the wheel in the site.
+    settings = {"litePluginSettings": {_KERNEL: {"disablePyPIFallback": True}}}
+    config = {"jupyter-lite-schema-version": 0, "jupyter-config-data": settings}
+    (work / "jupyter-lite.json").write_text(json.dumps(config), "utf-8")
+    pins = [f"{name}=={metadata.version(name)}" for name in _WIDGETS]
+    pure = "--no-deps", "--only-binary=:all:", "--platform=any", "--dest=pypi"
+    _run("download the widgets' wheels", work, "pip", "download", *pure, *pins, "psygnal")
+    shutil.copy(wheel, work / "pypi")
+    _run("build JupyterLite", work, "jupyterlite_core", "build", "--no-sourcemaps")
+    return work / "_output"
+
+
+def build_lite(
+    target: Any, source: PipSource, lessons: Lessons, solutions: Solutions = "removed"
+) -> list[str]:
+    """Build `target`/lite, and give the names of its notebooks. `source` is a wheel of nnopt.
+
+    From `target`, a notebook opens at lite/notebooks/index.html?path=NAME.ipynb.
+    """
+    if not (source.file and source.file.match("nnopt-*.whl")):
+        raise InputError(
+            "JupyterLite installs nnopt from a wheel. In the project's folder, run "
+            "pip wheel --no-deps -w dist . and then give --source dist/nnopt-*.whl."
+        )
+    folder = as_path(target)
+    site, files = folder / "lite", lite_files(lessons, solutions, folder)
+    if site.exists() and not (site / "jupyter-lite.json").is_file():
+        raise InputError(f"{site} is in the way, and is not JupyterLite. Move it first.")
+    if not all(map(find_spec, _TOOLS)):
+        raise MissingPackageError(
+            "JupyterLite is not installed. Run pip install jupyterlite-core "
+            "jupyterlite-pyodide-kernel jupyter-server."
+        )
+    with tempfile.TemporaryDirectory() as work, file_errors("write", site):
+        built = _build(Path(work), source.file, files)
+        if site.exists():
+            shutil.rmtree(site)
+        shutil.copytree(built, site)
+    return [name for name in files if name.endswith(".ipynb")]
