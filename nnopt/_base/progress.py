@@ -31,7 +31,9 @@ def ticker(
             elif shown and time.perf_counter() >= due:
                 from tqdm.auto import tqdm
 
-                bar = tqdm(total=total, initial=round(done), desc=label, unit=unit, leave=False)
+                # tqdm's monitor is a thread, which a browser can't start, and this bar needs none.
+                kind = type("Bar", (tqdm,), {"monitor_interval": 0})
+                bar = kind(total=total, initial=round(done), desc=label, unit=unit, leave=False)
 
     try:
         yield tick

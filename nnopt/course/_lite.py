@@ -19,13 +19,17 @@ _TOOLS = ("jupyterlite_core", "jupyterlite_pyodide_kernel", "jupyter_server")
 # What Pyodide lacks. Their Python must be of the same version as the extensions that the site
 # takes from this environment.
 _WIDGETS = ("anywidget", "ipywidgets", "jupyterlab_widgets", "comm")
+# Only these go into the site. Others in the environment, such as nbgrader's, need a server.
+_EXTENSIONS = (
+    "@jupyterlite/pyodide-kernel-extension",
+    "@jupyter-widgets/jupyterlab-manager",
+    "anywidget",
+)
 _KERNEL = "@jupyterlite/pyodide-kernel-extension:kernel"
 _SETUP = """\
 # Set-up: installs nnopt in this browser tab, from this site
 %pip install -q nnopt scikit-learn
-from importlib.util import find_spec
-
-%matplotlib inline"""
+from importlib.util import find_spec"""
 
 
 def _run(task: str, work: Path, *words: str) -> None:
@@ -49,6 +53,15 @@ def lite_files(lessons: Lessons, solutions: Solutions, target: Path) -> dict[str
     return files
 
 
+def _extension(name: str) -> str:
+    from jupyter_core.paths import jupyter_path
+
+    for folder in map(Path, jupyter_path("labextensions", name)):
+        if folder.is_dir():
+            return str(folder)
+    raise MissingPackageError(f"Jupyter can't find its extension {name}. Install it again.")
+
+
 def _build(work: Path, wheel: Path, files: dict[str, bytes]) -> Path:
     for name, content in files.items():
         (work / "files" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +70,8 @@ def _build(work: Path, wheel: Path, files: dict[str, bytes]) -> Path:
     settings = {"litePluginSettings": {_KERNEL: {"disablePyPIFallback": True}}}
     config = {"jupyter-lite-schema-version": 0, "jupyter-config-data": settings}
     (work / "jupyter-lite.json").write_text(json.dumps(config), "utf-8")
+    build = {"ignore_sys_prefix": True, "federated_extensions": [*map(_extension, _EXTENSIONS)]}
+    (work / "jupyter_lite_config.json").write_text(json.dumps({"LiteBuildConfig": build}), "utf-8")
     pins = [f"{name}=={metadata.version(name)}" for name in _WIDGETS]
     pure = "--no-deps", "--only-binary=:all:", "--platform=any", "--dest=pypi"
     _run("download the widgets' wheels", work, "pip", "download", *pure, *pins, "psygnal")
