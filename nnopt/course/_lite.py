@@ -39,7 +39,7 @@ def _run(task: str, work: Path, *words: str) -> None:
         raise InputError(f"Could not {task}: {' '.join(last)}")
 
 
-def lite_files(lessons: Lessons, solutions: Solutions, target: Path) -> dict[str, bytes]:
+def _files(lessons: Lessons, solutions: Solutions, target: Path) -> dict[str, bytes]:
     """The notebooks, with the set-up cell and the kernel of JupyterLite, and their companions."""
     files = lessons.companions(target)
     for original in lessons.notebooks():
@@ -93,7 +93,7 @@ def build_lite(
             "pip wheel --no-deps -w dist . and then give --source dist/nnopt-*.whl."
         )
     folder = as_path(target)
-    site, files = folder / "lite", lite_files(lessons, solutions, folder)
+    site, files = folder / "lite", _files(lessons, solutions, folder)
     if site.exists() and not (site / "jupyter-lite.json").is_file():
         raise InputError(f"{site} is in the way, and is not JupyterLite. Move it first.")
     if not all(map(find_spec, _TOOLS)):

@@ -49,7 +49,7 @@ if __name__ == "__main__":
         ):
             shell.run_cell("def find_spec(name): pass")  # a browser has no PyTorch either
             found = [*faults(shell, path), *(str(one.message) for one in caught)]
-        require(not found, f"{path.name}, {time.monotonic() - began:.0f} s {found or ''}")
+        require(not found, "; ".join([f"{path.name}, {time.monotonic() - began:.0f} s", *found]))
         for view in [one for one in gc.get_objects() if issubclass(type(one), View)]:
             view.close()
         plt.close("all")
