@@ -3,6 +3,8 @@
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from nnopt._base import nest
 from nnopt._base.seeding import seeded, step_key
 from nnopt._devices.choose import device_of
@@ -19,7 +21,7 @@ class InPlace(Stepper):
 
     def __init__(self, optimizer: Optimizer, params: Any, seed: int) -> None:
         self.optimizer, self.params, self._seed = optimizer, params, seed
-        self._draws = not is_known(optimizer)
+        self._draws = optimizer._takes_rng or not is_known(optimizer)
         self._on_gpu = device_of(nest.flatten(params)[0][1]).name != "cpu"
         self._grads: Any = None
         self.takes_f = optimizer._needs_f
@@ -28,12 +30,15 @@ class InPlace(Stepper):
     def _resumed(self, path: nest.Path, leaf: Any) -> Any:
         state = self.optimizer._memory.leaves.get(path)
         with device_of(leaf) as device:
-            if state is None or ITERATE not in state.slots or state.shape != leaf.shape:
+            name = state and state.shape == leaf.shape and self.optimizer._solution_at(path)
+            if not (state and name and ITERATE in state.slots):
                 return leaf.copy()
-            is_untouched = (
-                device.put(state.slots[self.optimizer._solution_at(path)]) == leaf
-            ).all()
-            return (device.put(state.slots[ITERATE]) if is_untouched else leaf).copy()
+            iterate, solution = device.put(state.slots[ITERATE]), device.put(state.slots[name])
+            is_untouched = (leaf == solution) | (leaf == iterate)
+            # Where the user has changed the solution, the next step restarts from the new value.
+            state.slots[ITERATE] = np.where(is_untouched, iterate, solution)
+            state.ready_for = None  # a kernel must take the new array
+            return np.where(is_untouched, iterate, leaf)
 
     def step(self, x: Any, g: Any, step: Step) -> None:
         opt, memory = self.optimizer, self.optimizer._memory
@@ -49,8 +54,5 @@ class InPlace(Stepper):
                 opt.next_epoch()
             if opt._solution:
                 for path, shown, point in nest.pair_leaves(self.params, x, ("params", "x")):
-                    slots = memory.leaves[path].slots
-                    if name := opt._solution_at(path):
-                        shown[...], slots[ITERATE] = slots[name], point
-                    else:
-                        shown[...] = point
+                    name = opt._solution_at(path)
+                    shown[...] = memory.leaves[path].slots[name] if name else point
