@@ -12,6 +12,7 @@ from nnopt._base.checks import Array
 from nnopt._base.errors import InputError, InputTypeError
 from nnopt._engine import rules
 from nnopt._engine.optimizer import Optimizer
+from nnopt._engine.rules.wrapping import Wrapper
 from nnopt.course._probes import hyperparameters, path_in, probes_for, probes_for_slips
 from nnopt.course._question import UNANSWERED, Verdict, raised
 from nnopt.course._slips import ADVICE, RULES, Probe, follow
@@ -138,6 +139,10 @@ def _compare(
 def borrows_its_rule(cls: type[Optimizer], *others: type[Optimizer]) -> bool:
     """Whether its `update` is that of a built-in optimizer or of one of `others`, or calls it."""
     lenders = (*rules.RULES.values(), *others)
+    if issubclass(cls, Wrapper):  # its base may be built in, unless that is the answer itself
+        wrappers = tuple(one._wrapper for one in lenders if issubclass(one, Wrapper))
+        is_around_it = any(cls._inside.update is other.update for other in others)
+        return issubclass(cls, wrappers) or is_around_it
     for owner in cls.__mro__[: cls.__mro__.index(Optimizer)]:
         if (update := vars(owner).get("update")) is None:
             continue
@@ -174,23 +179,24 @@ def _marked(optimizer: Any, reference: Optimizer) -> Verdict:
     cls = optimizer if isinstance(optimizer, type) else type(optimizer)
     if not issubclass(cls, Optimizer):
         return Verdict(False, f"Write a subclass of nnopt.Optimizer, which {cls.__name__} is not.")
-    names, wanted = {}, RULES[reference.name].settings if is_known else hyperparameters(reference)
-    for name in wanted:
-        others = (other for other in _OTHER_NAMES.get(name, ()) if other not in wanted)
-        found = [own for own in (name, *others) if own in cls._fields]
-        if not found:
-            example = f"{name}: float = {getattr(reference, name)}"
-            return Verdict(False, f"Give the class a setting, such as {example}.")
-        names[name] = found[0]
     try:
         given = optimizer() if optimizer is cls else optimizer
+        names = {}
+        wanted = RULES[reference.name].settings if is_known else hyperparameters(reference)
+        for name in wanted:
+            others = (other for other in _OTHER_NAMES.get(name, ()) if other not in wanted)
+            found = [own for own in (name, *others) if own in given._fields]
+            if not found:
+                example = f"{name}: float = {getattr(reference, name)}"
+                return Verdict(False, f"Give the class a setting, such as {example}.")
+            names[name] = found[0]
         if is_known:
             paths = ((p, path_in(given, names, p, False)) for p in probes_for_slips(wanted))
             defaults = {name: given.settings[own] for name, own in names.items()}
             verdict = _judge(reference.name, paths, defaults)
         else:
             verdict = _compare(given, names, reference, right)
-        if verdict and borrows_its_rule(cls, type(reference)):
+        if verdict and borrows_its_rule(type(given), type(reference)):
             advice = "Subclass nnopt.Optimizer, and write the rule in its update method."
             return Verdict(False, f"Its steps are right, but its rule is inherited. {advice}")
     except Exception as error:

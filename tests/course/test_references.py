@@ -114,6 +114,22 @@ def test_students_may_build_on_their_own_rule():
     assert check_optimizer(Mine, "AdamW")
 
 
+def test_a_wrapper_of_ones_own_passes_unless_it_is_around_the_answer():
+    class Looks(nnopt.Wrapper):
+        rho: float = 0.05
+
+        def gradient(self, x, g, f):
+            return f.grad(x + self.rho * g / np.linalg.norm(g))
+
+    class Empty(nnopt.Wrapper):
+        pass
+
+    assert check_optimizer(Looks, "SAM")
+    assert check_optimizer(Looks(nnopt.Adam()), nnopt.SAM(nnopt.Adam()))
+    assert "inherited" in check_optimizer(type("Heir", (nnopt.SAM,), {}), "SAM").message
+    assert "inherited" in check_optimizer(Empty(nnopt.Adam()), "Adam").message
+
+
 def test_a_named_slip_comes_with_no_warning():
     with warnings.catch_warnings(record=True, action="always") as caught:
         verdict = check_optimizer(written("Momentum", "b, b\n", "b, b0\n"), "Momentum")
