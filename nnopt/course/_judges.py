@@ -7,6 +7,7 @@ import numpy as np
 
 import nnopt
 from nnopt._base import checks
+from nnopt.course._diagnosis import borrows_its_rule
 from nnopt.course._question import Question
 from nnopt.course._trials import descend
 
@@ -57,11 +58,11 @@ def stops_bouncing(optimizer: Any) -> bool | str:
     if not isinstance(optimizer, nnopt.RMSprop) or (optimizer.lr, optimizer.alpha) != (0.1, 0.9):
         return "Keep RMSprop(lr=0.1, alpha=0.9), and add one setting to it."
     late = descend(optimizer, lambda x, _: x, 1.0, 500)[-20:]
-    if (far := abs(late).max()) < 1e-3:
+    if abs(late[-1]) < 1e-3:
         return True
     if late.min() > 0:
         return f"The steps have become too short: it creeps, and ends at x = {late[-1]:.2g}."
-    return f"The steps are still too long: it bounces out to {far:.2g}."
+    return f"The steps are still too long: it bounces out to {abs(late).max():.2g}."
 
 
 def remembers_spikes(beta2: float) -> bool | str:
@@ -75,6 +76,8 @@ def beats_the_bar(optimizer: Any) -> bool | str:
     cls = optimizer if isinstance(optimizer, type) else type(optimizer)
     if cls.__module__.startswith("nnopt."):
         return "That one is built in. Write a class of your own."
+    if issubclass(cls, nnopt.Optimizer) and borrows_its_rule(cls):
+        return "Its rule is that of a built-in optimizer. Write an update method of your own."
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a best rate on the edge still counts
         race = nnopt.tune("rosenbrock", [optimizer], (-2, 2), 500, progress=False)
