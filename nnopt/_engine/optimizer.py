@@ -62,7 +62,7 @@ class Optimizer:
     With `class Rule(Optimizer, joint=True)`, x is all the parameters as one vector. So it is for
     `update(self, x, g, t, *, f)`, which may call `f(x)`, `f.grad(x)`, `f.hessian(x)` and
     `f.hvp(x, v)`. `solution="mean"` names a slot that holds the point to draw, score and keep.
-    `update(self, x, g, t, *, rng)` gets a NumPy Generator, and the class gets the setting `seed`.
+    `update(self, x, g, t, *, rng)` gets a NumPy Generator, and the setting `rng_seed`.
 
     Before the rule, the engine applies `rescale_grad`, `clip_norm`, `clip_value` and
     `weight_decay`, in that order. `schedule` scales the rate. `convention` takes another
@@ -150,7 +150,7 @@ class Optimizer:
             )
         cls._fields = settings.declared(cls, inherited)
         if cls._takes_rng:
-            cls._fields.setdefault("seed", Setting("seed", 0, "int", 0))
+            cls._fields.setdefault("rng_seed", Setting("rng_seed", 0, "int", 0))
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         settings.assign(cls, settings.with_checked_defaults(cls, Optimizer))

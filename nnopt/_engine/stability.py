@@ -144,6 +144,7 @@ class Linearised:
     def _clocks_when_late(self) -> dict[str, float]:
         """Such as a running product of betas."""
         clocks = {slot: self._starts[slot] for slot in self._clocks}
+        self.settles = True  # not if, like a running mean of x, it keeps slowing down
         if clocks:
             tick = evaluator(self._graph.select(1 + self._slots.index(s) for s in self._clocks))
             inputs = self._settings | self._starts | {"x": 0.0, "g": 0.0, "h": 0.0, "t": _LATE}
@@ -151,6 +152,8 @@ class Linearised:
                 earlier, clocks = clocks, dict(zip(clocks, tick(inputs | clocks), strict=True))
                 if all(abs(clocks[slot] - earlier[slot]) < 1e-14 for slot in clocks):
                     break
+            else:
+                self.settles = False
         return {slot: float(value) for slot, value in clocks.items()}
 
     def _stepped(self, states: Array, h: Any, changes: Mapping[str, Any]) -> Array:

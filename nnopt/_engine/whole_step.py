@@ -48,7 +48,7 @@ def signature_of(
 def generator(opt: "Optimizer", tensor: object, t: int) -> np.random.Generator:
     """The `rng` of one step of one tensor. Nothing is carried over, so nothing needs saving."""
     place = zlib.crc32(str(tensor).encode())
-    return np.random.default_rng([opt.settings["seed"], present_seed(), place, t])
+    return np.random.default_rng([opt.settings["rng_seed"], present_seed(), place, t])
 
 
 def starts_by_itself(opt: "Optimizer") -> bool:

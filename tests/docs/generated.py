@@ -49,14 +49,17 @@ def body_of(function):
 
 def rule_section(cls):
     opt, rows = cls(), []
+    kind = type(opt)  # of a wrapper, that of the pair
     shown = [n for n in opt.settings if n not in ENGINE or n in ("weight_decay", "decay")]
-    for i, convention in enumerate(conventions_of(cls)):
+    for i, convention in enumerate(conventions_of(kind)):
         values = cls(convention=convention).settings
         cells = [f"`{n}={values[n]!r}`" for n in shown if not i or values[n] != opt.settings[n]]
         rows.append(f"| `{convention}` | {', '.join(cells) or 'the same'} |")
-    letters = [(as_letter(n)[1], n) for n in shown if n in cls._floats and n not in ("lr", *ENGINE)]
+    letters = [
+        (as_letter(n)[1], n) for n in shown if n in kind._floats and n not in ("lr", *ENGINE)
+    ]
     facts = [f"{letter} is `{name}`" for letter, name in letters if letter[0] > "z"]
-    slots = f"Slots: {', '.join(f'`{name}`' for name in cls._slots) or 'none'}."
+    slots = f"Slots: {', '.join(f'`{name}`' for name in kind._slots) or 'none'}."
     lines = " \\\\\n".join(line.latex.replace(" = ", " &= ", 1) for line in opt.equations())
     rule = f"```math\n\\begin{{aligned}}\n{lines}\n\\end{{aligned}}\n```"
     if not lines:

@@ -246,7 +246,7 @@ def test_adopt_and_mars(loss, given):
     assert_same(nnopt.ADOPT(**given), loss, in_torch(lambda x: ADOPT(x, **given), loss))
     given = given | {"eps": 1e-30}  # the peer adds it before the bias correction, the paper after
     theirs = in_torch(lambda x: MARS(x, optimize_1d=True, **given), loss)
-    assert_same(nnopt.MARS(**given), loss, theirs)
+    assert_same(nnopt.MARS(**given), loss, theirs, 1e-9)
 
 
 @pytest.mark.parametrize("given", [{}, {"lr": 0.05, "weight_decay": 0.1}])

@@ -38,12 +38,12 @@ def assert_independent(rows):
 def test_each_seed_step_and_tensor_has_numbers_of_its_own_and_they_repeat(opt):
     first = moves(opt.replace())
     assert_array_equal(moves(opt.replace()), first)
-    assert_independent(np.vstack([first, moves(opt.replace(seed=1))]))
+    assert_independent(np.vstack([first, moves(opt.replace(rng_seed=1))]))
     assert_array_equal(moves(opt.replace(), "b"), first[1::2])
 
 
 def test_it_resumes_bit_for_bit():
-    opt, file = Noisy(seed=5), io.BytesIO()
+    opt, file = Noisy(rng_seed=5), io.BytesIO()
     moves(opt)
     opt.save(file)
     assert_array_equal(moves(nnopt.load(io.BytesIO(file.getvalue()), code=[Noisy])), moves(opt))

@@ -37,7 +37,7 @@ def test_every_entry_of_the_menus_can_be_taken(explore):
         assert_page_shows_the_race(view, page)
     for kind in page.parts["menus"]["kinds"]:
         page.edit("add", kind)
-        assert view.race[-1].optimizer.name == kind
+        assert view.race[-1].optimizer.name.partition("(")[0] == kind
         assert_page_shows_the_race(view, page)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nnopt
+from tests.engine.test_stability import QHM
 from tests.widgets.page import Page
 
 BOWL = nnopt.Surface("(x^2 + 100y^2)/2", start=(1, 1))
@@ -51,6 +52,18 @@ def test_the_best_setting_from_theory_is_the_best_measured(explore, node):
     page.set("Momentum", lr=best[0], momentum=best[1])
     distances = np.hypot(*view.race[0].path.T)
     assert (distances[300] / distances[200]) ** 0.01 == pytest.approx(9 / 11, rel=0.01)
+
+
+def test_a_students_rule_gets_its_boundary_over_any_two_hyperparameters(explore):
+    def notes(optimizer, over):
+        view = explore(BOWL, [optimizer], panels=["map"], map_over=over)
+        return Page(view).parts["axes:0"]["notes"]
+
+    boundary = notes(QHM(0.01), {"lr": (0.01, 1), "nu": (0, 1)})[0]
+    np.testing.assert_allclose(boundary["x"], 3.8 / (1.9 - 1.8 * boundary["y"]) / 100)
+    # Without the learning rate: 2(1 + β) / (1 + β(1 − 2ν)) = 100 lr, solved for ν.
+    boundary = notes(QHM(0.04), {"nu": (0, 1), "beta": (0.4, 0.99)})[0]
+    np.testing.assert_allclose(boundary["x"], (1 + boundary["y"]) / (4 * boundary["y"]))
 
 
 def test_theory_is_left_out_where_it_does_not_hold(explore):

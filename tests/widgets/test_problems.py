@@ -124,3 +124,19 @@ def test_running_the_cell_again_restores_a_scene_of_many_variables(explore):
     page.edit("rate", 0, 0.125)
     Page(again).edit("restore", page.parts["memory"] | {"edits": []})
     assert again.error == "" and again.race[0].path.tolist() == first.race[0].path.tolist()
+
+
+def test_many_variables_show_why_one_optimizer_wins(explore):
+    h = np.array([100.0, 40, 20, 3, 2, 1])
+    bowl = nnopt.Problem(lambda x: h @ x**2 / 2, np.ones(6), lambda x: h * x)
+    view = explore(bowl, [nnopt.SGD(0.004), nnopt.Adam(0.01), nnopt.Lion()], steps=8)
+    tabs = {chart["tab"]: chart["series"] for chart in Page(view).parts["curves"]}
+    parts = h * (1 - 0.004 * h) ** (2 * np.arange(9)[:, None])
+    np.testing.assert_allclose(
+        tabs["steep and flat"][0]["y"], parts[:, :3].sum(axis=1) / parts.sum(axis=1), 1e-5
+    )
+    sgd, adam, sgd_limit, adam_limit = (line["y"] for line in tabs["effective learning rate"])
+    np.testing.assert_allclose([sgd, sgd_limit], [[0.004] * 9, [2 / 100] * 9], 2e-3)
+    assert (adam[0], adam_limit[0]) == pytest.approx((0.01 / 100, 38 / 100), rel=2e-3)
+    np.testing.assert_allclose(tabs["alignment"][0]["y"], 1, 1e-6)
+    assert {"sharpness", "update ratio"} < tabs.keys() and not view.race[0].metrics

@@ -70,6 +70,11 @@ def _is_matrix(shape: tuple[int, ...]) -> bool:
     return len(shape) > 1 and 1 < shape[0] < math.prod(shape)
 
 
+def has_matrix(layout: Layout) -> bool:
+    """Whether there is a tensor whose update has a rank worth measuring."""
+    return any(map(_is_matrix, layout.shapes))
+
+
 def _rank(matrix: Array) -> float:
     """The exponential of the entropy of the singular values (Roy and Vetterli, 2007)."""
     if not (np.isfinite(matrix).all() and matrix.any()):
@@ -138,7 +143,7 @@ class Measures(NamedTuple):
         for name, measure in self.chosen.items():
             if name in (*taken, *_TAKEN):
                 raise InputError(f"A run has its own {name!r}. Give the measure another name.")
-            if measure is BUILT_IN["effective_rank"] and not any(map(_is_matrix, layout.shapes)):
+            if measure is BUILT_IN["effective_rank"] and not has_matrix(layout):
                 raise InputError("effective_rank needs a matrix, and these parameters have none.")
 
     def take(self, moment: Moment, with_hessian: bool = True) -> dict[str, float]:

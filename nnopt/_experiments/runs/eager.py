@@ -136,7 +136,7 @@ class Rows:
     ) -> None:
         self.trial, self.recorder = trial, recorder
         self.scored = scored_steps(trial, since.step, measures.every if measures.chosen else None)
-        self.measuring = Measuring(trial, measures, since, self.scored)
+        self.measuring = Measuring(trial, measures, since.step - since.age, self.scored)
         self.rows: list[tuple[Array, Array, dict[str, Any]]] = []
         self.scores: list[dict[str, float]] = []
         self.costs: list[tuple[int, int, float]] = []

@@ -80,12 +80,15 @@ class RunMoment(Moment):
 
 
 class Measuring:
-    """The measures of one run, at some of the steps whose loss is `scored`."""
+    """The measures of one run, at some of the steps whose loss is `scored`.
+
+    The optimizer's state was fresh at the step `born`.
+    """
 
     def __init__(
-        self, trial: Trial, measures: Measures, since: Checkpoint, scored: Collection[int]
+        self, trial: Trial, measures: Measures, born: int, scored: Collection[int]
     ) -> None:
-        self.trial, self._measures, self._born = trial, measures, since.step - since.age
+        self.trial, self._measures, self._born = trial, measures, born
         self._found: dict[int, dict[str, float]] = {}
         self.steps: set[int] = set()
         if not measures.chosen:
@@ -115,3 +118,25 @@ class Measuring:
         )
         rows = [self._found.get(step, {}) for step in steps]
         return {name: np.array([row.get(name, math.nan) for row in rows]) for name in names}
+
+
+def measured_afterwards(
+    trial: Trial,
+    measures: Measures,
+    born: int,
+    scored: Collection[int],
+    first: int,
+    path: Array,
+    grad: Array,
+    state: Mapping[str, Array],
+) -> Measuring:
+    """From the flat rows of a finished run, which begin at the step `first`."""
+    measuring, loss = Measuring(trial, measures, born, scored), trial.problem._loss()
+    for step in sorted(measuring.steps):
+        k = step - first
+        if k < len(path) and np.isfinite(path[k]).all() and np.isfinite(grad[k]).all():
+            g, update = (grad[k - 1], path[k] - path[k - 1]) if k else (None, None)
+            measuring.take(
+                step, loss, path[k], g, update, {n: rows[k] for n, rows in state.items()}
+            )
+    return measuring

@@ -16,7 +16,7 @@ from nnopt._experiments.compiled.planar import program_on
 from nnopt._experiments.recording.measures import Measures
 from nnopt._experiments.recording.recorder import Recorder
 from nnopt._experiments.runs import eager
-from nnopt._experiments.runs.measuring import Measuring
+from nnopt._experiments.runs.measuring import measured_afterwards
 from nnopt._experiments.trial import Checkpoint, Trial
 from nnopt._problems.problem import Problem
 
@@ -127,19 +127,6 @@ def _eagerly(
     )
 
 
-def _measured(trial: Trial, since: Checkpoint, rows: Recording, measures: Measures) -> Recording:
-    """A compiled run is measured afterwards, from its rows, so that its path stays the same."""
-    steps = range(since.step, trial.steps + 1)
-    measuring, loss = Measuring(trial, measures, since, steps), trial.problem._loss()
-    for step in sorted(measuring.steps):
-        k = step - since.step
-        if k < len(rows.loss) and np.isfinite(rows.loss[k]):
-            g, update = (rows.grad[k - 1], rows.path[k] - rows.path[k - 1]) if k else (None, None)
-            slots = {name: values[k] for name, values in rows.state.items()}
-            measuring.take(step, loss, rows.path[k], g, update, slots)
-    return rows._replace(metrics=measuring.columns(steps[: len(rows.loss)]))
-
-
 def record(
     trial: Trial, since: Checkpoint, recorder: Recorder | None, measures: Measures
 ) -> Recording:
@@ -166,8 +153,12 @@ def record(
                 ]
             )
             found = Recording(path, loss, grad, rates, state, None, costs)
-            if measures.chosen:
-                found = _measured(trial, since, found, measures)
+            if measures.chosen:  # afterwards, so that the path stays that of the compiled loop
+                scored, born = range(first, trial.steps + 1), first - since.age
+                measuring = measured_afterwards(
+                    trial, measures, born, scored, first, path, grad, state
+                )
+                found = found._replace(metrics=measuring.columns(scored[: len(loss)]))
         else:
             found = _eagerly(trial, since, recorder, measures)
     rows = [found.loss] if found.scored is None else []

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from nnopt._experiments.landscape.plane import LossPlane
+from nnopt._experiments.recording.measures import TITLES
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.networks.mlp import MLP
+from nnopt._widgets.explorer.pictures.reasons import LIMIT
 from nnopt.plot._boundary import Samples
 from nnopt.plot._curve import Curve
-from nnopt.plot._entries import Entry, curve_title, layer_styles, size_title
+from nnopt.plot._entries import Entry, curve_title, is_logarithmic, layer_styles, size_title
 from nnopt.plot._levels import kept_steps
 from nnopt.plot._palette import class_style
 from nnopt.plot._planes import IN_PLANE, axis_names
@@ -19,6 +21,11 @@ from nnopt.plot._scales import value_range
 _GRID = 40  # the page interpolates logits, so a coarse grid still gives a smooth boundary
 _FILM_BYTES = 300_000  # for each run
 _MOST_ROWS = 600
+_TITLES = {  # of the tab, and of the chart
+    "sharpness": ("sharpness", "sharpness, preconditioned if adaptive (band: stability limit)"),
+    "effective_lr": ("effective learning rate", "effective learning rate (band: stability limit)"),
+    "steep_share": ("steep and flat", "share of the loss along steep directions; the rest is flat"),
+} | {name: (name.replace("_", " "), title) for name, title in TITLES.items()}
 Drawn = Mapping[int, Entry]  # by the entrant's key
 
 
@@ -65,7 +72,8 @@ def tab_names(drawn: list[Entry]) -> list[str]:
     """Every tab that the view may have."""
     names = ["decision boundary", "fit", "loss plane", "in plane"]
     for entry in drawn:
-        names += [curve_title(name) for name in entry.curves() if name != "batch_loss"]
+        own = [name for name in entry.curves() if name != "batch_loss"]
+        names += [_TITLES[name][0] if name in _TITLES else curve_title(name) for name in own]
         names += map(size_title, entry.recorder.sizes)
     return names
 
@@ -75,18 +83,17 @@ def curves(drawn: Drawn, plane: LossPlane | None) -> list[dict[str, Any]]:
     found, charts = {key: entry.curves() for key, entry in drawn.items()}, []
     for name in dict.fromkeys(name for own in found.values() for name in own):
         lines = {key: own[name] for key, own in found.items() if name in own}
-        if name == "batch_loss" or (
+        if name in ("batch_loss", "effective_lr" + LIMIT) or (
             name == "lr" and all(len(set(c[1])) < 2 for c in lines.values())
         ):
             continue
         series = [_line(Curve(*one, drawn[key].style), key=key) for key, one in lines.items()]
-        title = tab = curve_title(name)
+        tab, title = _TITLES.get(name) or (curve_title(name),) * 2
         for key in lines:
-            if name == "sharpness" and (limit := drawn[key].limit()):
+            if limit := drawn[key].limit() if name == "sharpness" else found[key].get(name + LIMIT):
                 solid = drawn[key].style._replace(dash=())
                 series.append(_line(Curve(*limit, solid), width=5, faint=True))
-                title = "sharpness, preconditioned if adaptive (band: stability limit)"
-        charts.append(_chart(title, series, "accuracy" not in name, tab=tab))
+        charts.append(_chart(title, series, is_logarithmic(name), tab=tab))
     if plane:
         series = [
             _line(

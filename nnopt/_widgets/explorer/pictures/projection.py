@@ -7,10 +7,12 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from nnopt._experiments.landscape.plane import LossPlane
+from nnopt._experiments.runs.run import Run
 from nnopt._experiments.tracks import Recorded
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.sources import OfNetwork
 from nnopt._widgets.explorer.pictures import charts
+from nnopt._widgets.explorer.pictures.reasons import with_reasons
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.memo import Memo
 from nnopt._widgets.packing import pack
@@ -76,7 +78,9 @@ class Projection:
         menu = [*DIRECTIONS.items()] if isinstance(self.plane, str) and plane else []
         parts: dict[str, Any] = {"projection": {"open": self.tabs, "planes": menu}}
         parts["projection"]["plane"] = self.plane if menu else None
-        parts |= packed("runs", charts.runs, drawn) | packed("curves", charts.curves, drawn, plane)
+        explained = {key: self._explained(key, entry) for key, entry in drawn.items()}
+        parts |= packed("runs", charts.runs, drawn)
+        parts |= packed("curves", charts.curves, explained, plane)
         if plane:
             parts |= packed("plane", charts.plane_part, drawn, plane)
         if samples:
@@ -86,6 +90,13 @@ class Projection:
             if samples and (net := self.network(scene, entry.source)):
                 parts |= packed(f"film:{key}", functools.partial(charts.film, net), samples, entry)
         return parts
+
+    def _explained(self, key: int, entry: Entry) -> Entry:
+        if not isinstance(run := entry.source, Run):
+            return entry
+        return entry._replace(
+            source=self._memo.get(f"reasons:{key}", (run,), lambda: with_reasons(run))
+        )
 
     def draw_still(self, figure: Figure, scene: Scene, runs: Mapping[int, Recorded]) -> None:
         """The plane, or else the curves."""

@@ -57,6 +57,8 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[s
         return
     rates = rate(fine[:, None], lines)
     draw.curve(*both(_boundary(rate, fine, lines, rates), lines), "stability limit", on="map")
+    if not step.settles:
+        return
     best, best_rates = _lowest(lambda first: rate(first, lines), fine[:, None] + 0 * lines)
     if (k := int(best_rates.argmin())) in (0, len(lines) - 1):  # the second has no best value
         is_inside = (best > fine[0]) & (best < fine[-1]) & (best_rates < 1)
@@ -65,14 +67,15 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[s
         return
 
     def best_on(seconds: Array) -> tuple[Array, Array]:
-        return _lowest(lambda first: rate(first, seconds), fine[:, None] + 0 * seconds)
+        return _lowest(lambda first: rate(first, seconds), fine[:, None] + 0 * seconds, 11)
 
-    second = _lowest(lambda s: best_on(s[:, 0])[1][:, None], lines[k - 1 : k + 2, None], 4)[0]
+    second = _lowest(lambda s: best_on(s[:, 0])[1][:, None], lines[k - 1 : k + 2, None], 8)[0]
     draw.point(*both(float(best_on(second)[0][0]), float(second[0])), "fastest in theory", on="map")
 
 
 def _valid(opt: Optimizer, name: str, span: Span, count: int) -> Array:
     values, field = span.spaced(count), opt._fields[name]
+    values = np.where(values == 0, 1e-300, values)  # at exactly 0, a rule may take another branch
     return np.sort(values[(values >= field.low) & (values < field.high)])
 
 
@@ -92,7 +95,7 @@ def _boundary(
 
 
 def _lowest(
-    function: Callable[[Array], Array], grid: Array, rounds: int = 7
+    function: Callable[[Array], Array], grid: Array, rounds: int = 6
 ) -> tuple[Array, Array]:
     """For each column, where the function is lowest, and its value, on ever finer grids."""
     columns = np.arange(grid.shape[1])
