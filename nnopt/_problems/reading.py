@@ -20,7 +20,8 @@ from nnopt._problems.written import arguments_of, takes_one, without_sympy
 _STARTS = (-2.25, 2.25, 0.6)  # of one variable; the first where the loss is finite is taken
 
 
-def _from_anywhere(formula: str) -> Problem:
+def curve_of(formula: str) -> Problem:
+    """A formula in one variable, from a start at which it is finite."""
     for start in _STARTS[:-1]:
         with contextlib.suppress(InputError):
             return Problem(formula, start)
@@ -51,7 +52,7 @@ def as_problem(thing: Any, start: Any = None) -> Problem:
         with contextlib.suppress(FormulaError):  # `as_surface` may know of a name that was meant
             count = _variable_count(loss, is_number or (start is None and loss is not thing))
         if count == 1 and start is None:
-            return _from_anywhere(loss)
+            return curve_of(loss)
     elif callable(loss):
         needed = arguments_of(loss)[1]
         if takes_one(loss) and start is None:

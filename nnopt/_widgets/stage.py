@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from nnopt._widgets.assets import style_sheet, widget_module
 from nnopt._widgets.packing import pack
 
 SPARE = "~"  # begins the name of a part that the page could also compute
+# A host may deliver the page's messages on a second thread while a cell runs. Views can be linked
+# to each other, so one lock serves them all.
+LOCK = threading.RLock()
 _PATIENCE = 2.0  # seconds after which a page that has not answered is taken to be gone
 
 
@@ -61,10 +65,11 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
 
     def _refresh(self) -> None:
         """Show the newest picture: now, or as soon as the page has taken the one before."""
-        waiting = self._sent_at is not None and time.monotonic() < self._sent_at + _PATIENCE
-        self._stale = waiting or self._asker is not None
-        if not self._stale:
-            self._publish()
+        with LOCK:
+            waiting = self._sent_at is not None and time.monotonic() < self._sent_at + _PATIENCE
+            self._stale = waiting or self._asker is not None
+            if not self._stale:
+                self._publish()
 
     def _tell(self, kind: str, *buffers: bytes, **content: Any) -> None:
         """Send a message to `host.onMessage(kind, ...)` in the page that is asking."""
@@ -83,6 +88,10 @@ class Stage(anywidget.AnyWidget):  # type: ignore[misc]
             self._tell("parts", *(self._shown[name] for name in names), **content)
 
     def _receive(self, _widget: object, content: dict[str, Any], _buffers: object) -> None:
+        with LOCK:
+            self._answer(content)
+
+    def _answer(self, content: dict[str, Any]) -> None:
         match content:
             case {"kind": "hello"}:
                 self._watched = True

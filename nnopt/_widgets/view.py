@@ -9,7 +9,7 @@ import traitlets
 from matplotlib.figure import Figure
 
 from nnopt._base.errors import Error
-from nnopt._widgets.stage import Stage, kept_state
+from nnopt._widgets.stage import LOCK, Stage, kept_state
 from nnopt._widgets.stock import close_widget
 from nnopt.plot._figure import png
 from nnopt.plot._palette import MUTED
@@ -71,10 +71,11 @@ class View(Stage):
         """`callback`, clearing the last message and showing its outcome."""
 
         def call(*arguments: Any) -> None:
-            self._say("")
-            with self._showing_errors():
-                callback(*arguments)
-            self._refresh()
+            with LOCK:
+                self._say("")
+                with self._showing_errors():
+                    callback(*arguments)
+                self._refresh()
 
         return call
 
@@ -113,13 +114,15 @@ class View(Stage):
         # ipywidgets 7 ignores _repr_mimebundle_, and Colab needs the bundle to pass display().
         from IPython.display import display
 
-        display(self._bundle(), raw=True)
+        with LOCK:
+            display(self._bundle(), raw=True)
 
     def __repr__(self) -> str:
         return self._summary() if self.comm is not None else f"{type(self).__name__} (closed)"
 
     def close(self) -> None:
         """Remove the view from the page and free all that it holds."""
+        # Without the lock: the garbage collector may call this on a thread that its holder awaits.
         if self.comm is not None:
             super().close()
             close_widget(self.layout)

@@ -9,13 +9,15 @@ from tests.release.sandbox import Sandbox, clone, require
 # These would override runtime.txt and requirements.txt.
 RIVALS = (".binder", "binder/Dockerfile", "binder/environment.yml", "binder/Pipfile")
 
+BASE_IMAGE = ("jupyterlab==4.4.9", "ipykernel==7.0.1", "ipywidgets>=8,<9")
+
 
 def check(folder):
     repository = clone(folder)
     require(not any((repository / name).exists() for name in RIVALS), "binder/ is what counts")
     version = (repository / "binder/runtime.txt").read_text("utf-8").strip().removeprefix("python-")
     box = Sandbox(folder, version)
-    box.pip("install", "jupyterlab>=4,<5", "ipywidgets>=8,<9")  # the base image
+    box.pip("install", *BASE_IMAGE)
     box.pip("install", "-r", "binder/requirements.txt", cwd=repository)
     box.call(repository / "binder/postBuild", cwd=repository)
 
@@ -27,6 +29,8 @@ def check(folder):
     require((extensions / "anywidget").is_dir(), "JupyterLab has anywidget's extension")
     listed = box.call("sh", "-c", "jupyter server extension list 2>&1")
     require(re.search(r"nnopt._cli.server.*OK", listed), "the server tidies saved widgets")
+    settings = box.call("sh", "-c", 'cat "$(jupyter --config-dir)"/labconfig/*.json')
+    require('"commsOverSubshells": "disabled"' in settings, "widgets stay on the main thread")
     signed = box.call("jupyter", "trust", notebooks / "00_tour.ipynb")
     require("already signed" in signed, "the notebooks are trusted")
     box.call("nnopt", "course", folder / "copy")

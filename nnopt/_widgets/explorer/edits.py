@@ -25,7 +25,7 @@ class Edits:
 
     def __init__(self, view: "Live") -> None:
         self._view, self._kinds = view, view._menus.kinds
-        self._opening = view._scene
+        self._opening, self._opening_places = view._scene, view._sliders.places()
         self._name = keeping.fingerprint(view._scene, list(view._sliders.values), view._layout)
         # A formula that can't be read stays in its box, and so does the reason.
         self._refused: tuple[Problem, str, str] | None = None
@@ -42,7 +42,7 @@ class Edits:
             "switch": Scene.switch,
             "select": Scene.select,
             "remove": Scene.remove,
-            "add": lambda scene, kind: scene.add(self._kinds[kind]),
+            "add": lambda scene, kind: scene.add(view._menus.newest(kind)),
             "fork": self._fork,
             "surface": self._pick,
             "formula": self._type,
@@ -71,7 +71,7 @@ class Edits:
         return {"memory": memory, "refused": {"text": self._refused and self._refused[1]}}
 
     def _fork(self, scene: Scene, key: int, at: int, kind: str, reset: bool) -> Scene:
-        return scene.fork(key, at, self._kinds.get(kind), reset)
+        return scene.fork(key, at, self._view._menus.newest(kind) if kind else None, reset)
 
     def _pick(self, scene: Scene, key: str) -> Scene:
         scene, self._refused = scene.with_problem(self._view._menus.surfaces[key]), None
@@ -98,10 +98,14 @@ class Edits:
         self._view._say("")
 
     def _tune(self, scene: Scene) -> Scene:
-        scene, (low, high) = tuned(scene), map(short_number, RATES)
-        self._view._say(
-            f"Each optimizer has the best of {BUDGET} rates from {low} to {high}, by final loss."
-        )
+        (scene, on_edge), (low, high) = tuned(scene), map(short_number, RATES)
+        news = f"Each optimizer has the best of {BUDGET} rates from {low} to {high}, by final loss."
+        if on_edge:
+            news += (
+                f" For {', '.join(on_edge)}, that is at the edge of the search, "
+                "so a better learning rate may lie beyond it."
+            )
+        self._view._say(news)
         return scene
 
     def _share(self, what: str) -> None:
@@ -131,12 +135,20 @@ class Edits:
         view = self._view
 
         def reopen(_: Scene) -> Scene:
+            if not memory["file"]:
+                view._sliders.resume(self._opening_places)
+                return self._opening
             scene = self._open("The remembered scene", keeping.from_snapshot(memory["file"]))
             view._sliders.resume(memory["sliders"])
             return scene
 
-        if memory["file"]:
-            view._wired(reopen)()
+        view._wired(reopen)()
+        if view.error:
+            return
+        # As in the page, an edit that is refused does not stop those after it.
         for edit in memory["edits"]:
-            if not view.error:
-                view._take(edit)
+            view._take(edit)
+        if "place" in memory:
+            view._turn_to(memory["place"])
+            view._follow()
+        view._tell("restored")

@@ -29,9 +29,12 @@ class Arrangement:
     stacked: bool = False
     titles: Mapping[str, str] = dataclasses.field(default_factory=lambda: VIEWS, repr=False)
 
-    def exported(self) -> "Arrangement":
+    def exported(self, is_drawn: bool) -> "Arrangement":
         """Without the controls that are of no use with no kernel."""
-        kept = (name for name in self.controls if name not in ("surface", "add", "tune", "share"))
+        useless = {"surface", "add", "tune", "share"}
+        if not is_drawn:  # then only Python can compute a run
+            useless |= {"steps", "noise", "settings", "fork"}
+        kept = (name for name in self.controls if name not in useless)
         return dataclasses.replace(self, controls=tuple(kept))
 
     def views_of(self, is_curve: bool) -> tuple[str, ...]:

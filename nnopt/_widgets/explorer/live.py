@@ -28,6 +28,7 @@ from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.sliders import Sliders
 from nnopt._widgets.memo import Memo
+from nnopt._widgets.stage import LOCK
 from nnopt._widgets.view import View
 from nnopt.plot._paths import styled_together
 
@@ -126,17 +127,25 @@ class Live(View):
                 self._follow()
 
         guarded = self._guarded(apply)
-        return lambda *given: None if self._mirroring else guarded(*given)
 
-    def _commit(self, scene: Scene) -> None:
-        """Show a scene that code asked for. If it can't be run, raise and change nothing."""
-        if not self._ready:
-            raise InputError("This explorer has been closed.")
-        self._runner(scene)
-        self._scene = self._sound = scene
-        self._say("")
-        self._refresh()
-        self._follow()
+        def call(*arguments: Any) -> None:
+            with LOCK:
+                if not self._mirroring:
+                    guarded(*arguments)
+
+        return call
+
+    def _commit(self, edit: Callable[[Scene], Scene]) -> None:
+        """Show an edit that code asked for. If it can't be run, raise and change nothing."""
+        with LOCK:
+            if not self._ready:
+                raise InputError("This explorer has been closed.")
+            scene = edit(self._scene)
+            self._runner(scene)
+            self._scene = self._sound = scene
+            self._say("")
+            self._refresh()
+            self._follow()
 
     @contextlib.contextmanager
     def _mirror(self) -> Iterator[None]:
@@ -174,7 +183,7 @@ class Live(View):
         if value is now or (type(value) is type(now) and np.array_equal(value, now)):
             return now
         try:
-            self._commit(self._with_trait(self._scene, name, value))
+            self._commit(lambda scene: self._with_trait(scene, name, value))
         except Exception as error:
             # A linked widget has nowhere else to show it.
             self._say(str(error), error=True)
@@ -262,11 +271,12 @@ class Live(View):
         ample = export or self._watched or "map" in shown
         moved = (*self._sliders.settings, *self._maps.over) if ample else None
         model = self._modeller(scene, moved, "step" in (layout.panels if ample else shown))
-        drawn = (layout.exported() if export else layout).part(scene.is_curve)
+        drawn = (layout.exported(scene.is_drawn) if export else layout).part(scene.is_curve)
         parts = model.parts | {"layout": drawn | {"particles": self._maps.particles}}
         parts["scene"] = model.scene | {name: self._page[name] for name in ("view", "panel")}
         parts |= {"menus": self._menus.part(scene), "sliders": self._sliders.part()}
         parts["cursor"] = self._order | ({"step": self.step, "playing": False} if export else {})
+        parts["cursor"]["heard"] = self._page["step"]  # for a page that is loaded again
         parts["observed"] = {
             "cursor": bool(self._observed & {"step", "playing", traitlets.All}),
             "scene": bool(self._observed - {*_OF_PAGE}),

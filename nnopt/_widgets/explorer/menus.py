@@ -1,9 +1,11 @@
 """What an explorer's menus offer."""
 
+import sys
 from typing import Any
 
 from nnopt._base.words import unused
 from nnopt._engine.conventions import is_built_in
+from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.rules import FAMILIES, RULES
 from nnopt._problems.problem import Problem
 from nnopt._problems.surfaces.catalog import CATALOG
@@ -11,6 +13,13 @@ from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.scene.scene import Scene
 
 _OWN = "own"
+
+
+def _identity(kind: Any) -> tuple[object, object]:
+    """The same for a class and for a later definition of it."""
+    cls = type(kind)
+    is_global = cls.__qualname__ == cls.__name__
+    return (cls.__module__, cls.__name__) if is_global else cls, kind.name
 
 
 class Menus:
@@ -34,12 +43,26 @@ class Menus:
             self.surfaces[_OWN] = scene.base
         for entrant in scene.listed:
             optimizer = entrant.optimizer
-            offered = {(type(kind), kind.name) for kind in self.kinds.values()}
-            if (
-                not is_built_in(type(optimizer))
-                and (type(optimizer), optimizer.name) not in offered
-            ):
+            offered = {_identity(kind) for kind in self.kinds.values()}
+            if not is_built_in(type(optimizer)) and _identity(optimizer) not in offered:
                 self.kinds[unused(optimizer.name, self.kinds)] = optimizer
+
+    def newest(self, name: str) -> Any:
+        """What a menu's entry stands for. A class that was defined again gives its new code."""
+        kind = self.kinds[name]
+        if not isinstance(kind, Optimizer):
+            return kind
+        old = type(kind)
+        new = getattr(sys.modules.get(old.__module__), old.__qualname__, old)
+        if new is old or not (isinstance(new, type) and issubclass(new, Optimizer)):
+            return kind
+        chosen = {
+            setting: value
+            for setting, value in kind.settings.items()
+            if setting in new._fields and value != old._fields[setting].default
+        }
+        self.kinds[name] = new(**chosen)
+        return self.kinds[name]
 
     def part(self, scene: Scene) -> dict[str, Any]:
         """What the menus and the formula's box show."""

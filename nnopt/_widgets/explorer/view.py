@@ -17,8 +17,10 @@ from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.scene.code import scene_code
 from nnopt._widgets.explorer.scene.opening import opening_scene
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
+from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.scene.tuning import tuned
 from nnopt._widgets.explorer.sliders import Sliders
+from nnopt._widgets.stage import LOCK
 
 
 class Explorer(Live):
@@ -77,7 +79,8 @@ class Explorer(Live):
         """The runs on screen."""
         if not self._scene.racing:
             raise InputError("Every optimizer is switched off, so there is no race.")
-        return Race(self._runs().values())
+        with LOCK:
+            return Race(self._runs().values())
 
     @property
     def sliders(self) -> Mapping[str, Any]:
@@ -87,15 +90,15 @@ class Explorer(Live):
 
     def set(self, label: str, /, **settings: Any) -> None:
         """Change settings of the entrant with that label."""
-        self._commit(self._scene.set(self._scene.key_of(label), **settings))
+        self._commit(lambda scene: scene.set(scene.key_of(label), **settings))
 
     def add(self, optimizer: Any, label: str | None = None) -> None:
         """Add an optimizer, its class or its name to the race, and select it."""
-        self._commit(self._scene.add(optimizer, label))
+        self._commit(lambda scene: scene.add(optimizer, label))
 
     def remove(self, label: str) -> None:
         """Take an entrant out of the race. Its forks stay."""
-        self._commit(self._scene.remove(self._scene.key_of(label)))
+        self._commit(lambda scene: scene.remove(scene.key_of(label)))
 
     def fork(
         self,
@@ -112,18 +115,23 @@ class Explorer(Live):
 
         By default it is the selected entrant's, from the cursor.
         """
-        key = self._scene.key_of(self.selected if parent is None else parent)
-        scene = self._scene.fork(key, self.step if at is None else at, optimizer, reset, label)
-        self._commit(scene.set(scene.entrants[-1].key, **settings))
+
+        def forked(scene: Scene) -> Scene:
+            key = scene.key_of(self.selected if parent is None else parent)
+            scene = scene.fork(key, self.step if at is None else at, optimizer, reset, label)
+            return scene.set(scene.entrants[-1].key, **settings)
+
+        self._commit(forked)
 
     def tune(self) -> None:
         """Give each entrant that is on the rate that `nnopt.tune` finds. Forks keep theirs."""
-        self._commit(tuned(self._scene))
+        self._commit(lambda scene: tuned(scene)[0])
 
     def code(self) -> str:
         """Python that makes the race on screen."""
-        scene = self._scene
-        runs = {entrant.key: self._runner.run_of(scene, entrant) for entrant in scene.entrants}
+        with LOCK:
+            scene = self._scene
+            runs = {entrant.key: self._runner.run_of(scene, entrant) for entrant in scene.entrants}
         return scene_code(scene, runs, self.view)
 
     def export_html(self, path: Any) -> None:
@@ -147,7 +155,7 @@ class Explorer(Live):
         scene, page = read_scene(path, code)
         explorer = cls(scene, **lesson)
         explorer._turn_to(page)
-        explorer._commit(explorer._scene)
+        explorer._commit(lambda scene: scene)
         return explorer
 
 

@@ -24,14 +24,21 @@ Drawn = Mapping[int, Entry]  # by the entrant's key
 
 def _line(curve: Curve, **more: Any) -> dict[str, Any]:
     line = curve.thinned(_MOST_ROWS).for_page()
-    with np.errstate(over="ignore"):
-        return line | {"y": line["y"].astype(np.float32), **more}
+    values = np.asarray(line["y"], float)
+    with np.errstate(all="ignore"):
+        short = values.astype(np.float32)  # half the bytes, if it can hold them
+    fits = np.allclose(short, values, rtol=1e-6, atol=0, equal_nan=True)
+    return line | {"y": short if fits else values, **more}
 
 
 def _chart(
     title: str, series: list[dict[str, Any]], log: bool = True, **more: Any
 ) -> dict[str, Any]:
-    log, limits = value_range([line["y"].astype(float) for line in series], log)
+    columns = [line["y"].astype(float) for line in series]
+    log, limits = value_range(columns, log)
+    if log and limits:  # down to the lowest value, or the best runs would look alike
+        least = min(values[values > 1e-300].min(initial=np.inf) for values in columns)
+        limits = min(limits[0], least / 10) if least < limits[0] else limits[0], limits[1]
     return {"title": title, "series": series, "log": log, "range": limits, **more}
 
 

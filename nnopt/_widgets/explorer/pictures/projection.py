@@ -4,9 +4,10 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from nnopt._experiments.landscape.plane import LossPlane
+from nnopt._experiments.landscape.plane import LossPlane, loss_plane
 from nnopt._experiments.tracks import Recorded
 from nnopt._problems.networks.mlp import MLP
 from nnopt._problems.networks.sources import OfNetwork
@@ -20,6 +21,26 @@ from nnopt.plot._entries import Entry
 from nnopt.plot._pictures import plane_through
 
 DIRECTIONS = {"pca": "principal components", "random": "random, filter-normalised"}
+_DWARFS = 3  # a path that is so many times as wide as the median one would hide the others
+
+
+def _framed(loss_fn: Callable[..., Any], paths: Mapping[str, Recorded], kind: str) -> LossPlane:
+    """The plane through the paths. A few that overshoot far do not choose it, and may leave it."""
+    plane = plane_through(loss_fn, paths, kind)
+    widths = {
+        label: float(np.ptp(path.points[path.fitted], axis=0).max())
+        for label, path in plane.paths.items()
+        if path.fitted.any()
+    }
+    usual = np.median(list(widths.values())) if len(widths) > 2 else 0
+    calm = {label: paths[label] for label, width in widths.items() if width <= _DWARFS * usual}
+    if not usual or len(calm) == len(widths):
+        return plane
+    near = plane_through(loss_fn, calm, kind)
+    frame: dict[str, Any] = {"center": near.center, "extent": (near.x[[0, -1]], near.y[[0, -1]])}
+    return loss_plane(
+        loss_fn, paths, near.directions, resolution=len(near.x), progress=False, **frame
+    )
 
 
 class Projection:
@@ -62,7 +83,7 @@ class Projection:
         if kind is None or loss_fn is None or not runs:
             return None
         paths = {scene[key].label: run for key, run in runs.items()}
-        return self._memo.get("plane", (kind, paths), lambda: plane_through(loss_fn, paths, kind))
+        return self._memo.get("plane", (kind, paths), lambda: _framed(loss_fn, paths, kind))
 
     def parts(self, scene: Scene, runs: Mapping[int, Recorded]) -> dict[str, Any]:
         """For `explorer/projection.js`. Each is packed again only if it would differ."""

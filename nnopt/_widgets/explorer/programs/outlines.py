@@ -1,6 +1,7 @@
 """Equations as outlines, which need neither fonts nor a typesetter in the page."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,6 +16,8 @@ _LONGEST = 1500  # characters of LaTeX; a longer line is slow to set, and too sm
 _LETTER = r"\{(\w(?:_\{[^{}]*\})?)\}"
 _QUOTIENT = re.compile(rf"= \\frac{_LETTER}{_LETTER}$")  # stacked, it would be too small
 _PIXELS = 14 / 100  # for each of matplotlib's units
+_MARGIN, _SPACE = 5, 20  # around a line, and beside an operator, in those units
+_WIDEST, _NARROWEST = 1400, 300  # of a line that is never broken, and of a part of one that is
 
 
 def _shape(vertices: Any, codes: Any) -> str:
@@ -25,20 +28,39 @@ def _shape(vertices: Any, codes: Any) -> str:
     )
 
 
+def _breaks(spans: list[tuple[float, float]]) -> list[float]:
+    """Where a long line may wrap: in the spaces that no fraction or root reaches across."""
+    spans = sorted(spans)
+    edges, reach = [spans[0][0] - _MARGIN], spans[0][1]
+    end = max(right for _, right in spans) + _MARGIN
+    is_long = end - edges[0] > _WIDEST
+    for left, right in spans:
+        if is_long and left - reach > _SPACE and min(reach - edges[-1], end - left) > _NARROWEST:
+            edges.append((reach + left) / 2)
+        reach = max(reach, right)
+    return [*edges, end]
+
+
 @functools.lru_cache(maxsize=512)
-def _outline(latex: str) -> tuple[list[Any], list[float]] | None:
-    """Each shape with its place and scale, and the box around them all."""
+def _outline(latex: str) -> list[tuple[list[Any], list[float]]]:
+    """The parts of a line. Each has its shapes with their places and scales, and its box."""
     try:
         font = FontProperties(math_fontfamily="cm")
         placed, glyphs, bars = text_to_path.get_glyphs_mathtext(font, f"${latex}$")
     except (ValueError, RecursionError):
-        return None
+        return []
     pieces: list[Any] = [(*glyphs[name], *place) for name, *place in placed if len(glyphs[name][0])]
     pieces += [(*bar, 0, 0, 1) for bar in bars]
-    drawn = (np.array(v)[np.array(c) != Path.CLOSEPOLY] * k + (x, y) for v, c, x, y, k in pieces)
-    points = np.concatenate(list(drawn))
-    box = np.r_[points.min(axis=0) - 5, np.ptp(points, axis=0) + 10].round(1).tolist()
-    return [(_shape(v, c), *np.round(place, 2).tolist()) for v, c, *place in pieces], box
+    drawn = [np.array(v)[np.array(c) != Path.CLOSEPOLY] * k + (x, y) for v, c, x, y, k in pieces]
+    spans = [(points[:, 0].min(), points[:, 0].max()) for points in drawn]
+    heights = np.concatenate(drawn)[:, 1]
+    bottom, height = heights.min() - _MARGIN, np.ptp(heights) + 2 * _MARGIN
+    shapes = [(_shape(v, c), *np.round(place, 2).tolist()) for v, c, *place in pieces]
+    parts = []
+    for left, right in itertools.pairwise(_breaks(spans)):
+        own = [shape for shape, span in zip(shapes, spans, strict=True) if left < span[0] < right]
+        parts.append((own, np.round([left, bottom, right - left, height], 1).tolist()))
+    return parts
 
 
 def typeset_lines(symbols: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -49,7 +71,10 @@ def typeset_lines(symbols: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         # The last line is the point of the rule, so its fraction gets full size.
         shown = _QUOTIENT.sub(r"= \1\\,/\\,\2", symbol["latex"])
         shown = shown.replace(r"\frac", r"\dfrac", symbol["name"] == "x")
-        if outline := _outline(shown):
-            pieces = [(glyphs.setdefault(shape, len(glyphs)), *at) for shape, *at in outline[0]]
-            lines[symbol["latex"]] = {"pieces": pieces, "box": outline[1]}
+        parts = []
+        for shapes, box in _outline(shown):
+            pieces = [(glyphs.setdefault(shape, len(glyphs)), *at) for shape, *at in shapes]
+            parts.append({"pieces": pieces, "box": box})
+        if parts:
+            lines[symbol["latex"]] = parts
     return {"glyphs": list(glyphs), "lines": lines, "scale": _PIXELS}

@@ -26,6 +26,7 @@ def write_scene(target: Any, scene: Scene, page: Mapping[str, Any]) -> None:
         "rotation": scene.rotation,
         "framed": scene.framed,
         "selected": scene.selected,
+        "next_key": scene.next_key,
         "entrants": [{name: getattr(e, name) for name in _FIELDS} for e in scene.entrants],
         "places": [entrant.place for entrant in scene.entrants],
     }
@@ -67,11 +68,13 @@ def _scene(described: Mapping[str, Any], held: Mapping[str, Any]) -> Scene:
     if "places" in described:
         placed = zip(entrants, described["places"], strict=True)
         entrants = tuple(e.replace(place=checks.whole("place", place)) for e, place in placed)
+    # The page's unconfirmed edits name new forks by this count, which a removal does not lower.
+    least = max(keys, default=-1) + 1
     return scene.replace(
         entrants=entrants,
         selected=described["selected"],
         framed=scene.with_protocol(start=described["framed"]).start,
-        next_key=max(keys, default=0) + 1,
+        next_key=checks.whole("next_key", described.get("next_key", least), least),
     )
 
 

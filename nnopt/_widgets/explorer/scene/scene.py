@@ -1,5 +1,6 @@
 """All that decides a race, as a value. Every edit makes a new scene, so a bad one loses nothing."""
 
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -10,8 +11,15 @@ import numpy as np
 
 from nnopt._base import checks
 from nnopt._base.checks import Box
-from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
+from nnopt._base.errors import (
+    FormulaError,
+    InputError,
+    InputTypeError,
+    UnknownNameError,
+    suggestion,
+)
 from nnopt._base.words import unused
+from nnopt._engine.optimizer import Optimizer
 from nnopt._experiments.compiled.planar import in_plane
 from nnopt._experiments.runs.entrants import as_optimizer
 from nnopt._experiments.runs.entrants import entrants as labelled
@@ -19,7 +27,7 @@ from nnopt._experiments.trial import Bounds, checked_box, checked_steps
 from nnopt._expression.parser import parse
 from nnopt._problems.plane import plane_of
 from nnopt._problems.problem import Problem
-from nnopt._problems.reading import as_problem
+from nnopt._problems.reading import as_problem, curve_of
 from nnopt._problems.surfaces.catalog import is_listed
 from nnopt._problems.surfaces.surface import Surface
 from nnopt._widgets.explorer.scene.entrant import Entrant, rate_source
@@ -41,9 +49,14 @@ def _own_start(problem: Problem) -> tuple[float, ...] | None:
     return tuple(problem._start_for().tolist()) if problem.size <= 2 else None
 
 
-def _inputs(formula: str) -> tuple[str, ...]:
-    """Those of its graph. A built-in surface's name has both."""
-    return ("x0", "x1") if is_listed(formula) else parse(formula).graph.inputs
+def shown_problem(given: Any, start: Any = None) -> Problem:
+    """As `as_problem`, but a formula in x alone is a curve unless the start has two numbers."""
+    if start is None and isinstance(given, str) and "=" not in given and not is_listed(given):
+        with contextlib.suppress(FormulaError):  # `as_problem` may know of a name that was meant
+            graph, variables = parse(given)
+            if variables == ("x", "y") and graph.inputs == ("x0",):
+                return curve_of(given)
+    return as_problem(given, start)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -223,12 +236,8 @@ class Scene:
         return scene.with_protocol(start=_own_start(problem))
 
     def _alike(self, given: Any) -> Problem:
-        """A formula in x alone stays a curve if this is one."""
-        is_expression = isinstance(given, str) and "=" not in given
-        if self.is_curve and is_expression and "x1" not in _inputs(given):
-            problem = as_problem(given, self.start[0])
-        else:
-            problem = as_problem(given)
+        """The problem, if this view is laid out for its number of variables."""
+        problem = shown_problem(given)
         if self.entrants and (problem.size <= 2) != self.is_drawn:
             raise InputError(
                 f"This view was laid out for {'at most' if self.is_drawn else 'more than'} two "
@@ -242,7 +251,9 @@ class Scene:
         if difflib.SequenceMatcher(None, self.formula, text).ratio() <= 0.7:
             return self.with_problem(text.strip())
         params = {name: value for name, value in self.params.items() if name in text}
-        if not isinstance(old, Surface) or len(parse(text, params).variables) != 2:
+        graph, variables = parse(text, params)
+        is_curve = "=" not in text and graph.inputs == ("x0",)
+        if not isinstance(old, Surface) or len(variables) != 2 or is_curve:
             made = self._alike(text.strip())
             return self.reshaped(made) if made.size == old.size else self.with_problem(made)
         new = Surface(text, params=params, domain=old.domain, start=old.start)
@@ -314,9 +325,16 @@ class Scene:
         new = Entrant(self.next_key, label, place=place, **fields)
         return self.replace(entrants=(*self.entrants, new), selected=new.key, next_key=new.key + 1)
 
+    def _optimizer(self, given: Any) -> Optimizer:
+        """A class or a name gets a learning rate that suits the start on screen."""
+        problem = self.problem
+        if isinstance(problem, Surface) and self.start != _own_start(problem):
+            problem = problem._changed(first=np.array(self.start), rates={})
+        return as_optimizer(given, problem, self.steps)
+
     def add(self, given: Any, label: str | None = None) -> "Scene":
         """With one more entrant, selected."""
-        optimizer, source = as_optimizer(given, self.problem, self.steps), rate_source(given)
+        optimizer, source = self._optimizer(given), rate_source(given)
         return self._joined(label, optimizer.name, optimizer=optimizer, rate_from=source)
 
     def fork(
@@ -332,7 +350,7 @@ class Scene:
         fields = {"rate_from": parent.rate_from, "schedule": parent.schedule}
         optimizer, name = parent.optimizer, parent.label
         if given is not None:
-            optimizer = as_optimizer(given, self.problem, self.steps)
+            optimizer = self._optimizer(given)
             fields, name = {"rate_from": rate_source(given)}, optimizer.name
         more = {"parent": key, "at": at, "reset": checks.flag("reset", reset), "own": parent.own}
         return self._joined(label, f"{name} @{at}", optimizer=optimizer, **fields, **more)

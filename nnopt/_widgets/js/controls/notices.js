@@ -13,16 +13,16 @@ export function currentMessage(host, busy = () => "") {
   return { text: (!isLost && edits.map(busy).find(Boolean)) || "", error: false };
 }
 
-// `show({ text, error, action })`, where an action is [name, callback].
+// `show({ text, error, actions })`, where each action is [name, callback].
 export function messageBox(host, dismiss = () => host.edit(["dismiss"], { once: true })) {
   const el = element(".message");
-  const show = ({ text, error, action }) =>
-    fill(el, [text, error], () => {
+  const show = ({ text, error, actions = [] }) =>
+    fill(el, [text, error, actions], () => {
       if (!text) return [];
-      const kind = error ? ".error" : action ? ".offer" : ".news";
+      const kind = error ? ".error" : actions.length ? ".offer" : ".news";
       const words = element("span", { role: error ? "alert" : "status" }, text);
-      const close = error || action ? [iconButton("Dismiss", CLOSE, dismiss)] : [];
-      return [element(kind, {}, words, action ? button(...action) : "", ...close)];
+      const close = error || actions.length ? [iconButton("Dismiss", CLOSE, dismiss)] : [];
+      return [element(kind, {}, words, ...actions.map((action) => button(...action)), ...close)];
     });
   return { el, show };
 }

@@ -74,7 +74,8 @@ export class Chart {
     const { series, log = false, title = "", xName = "step", notes = [] } = this.#data;
     const lists = [...series, ...notes].map((line) => line.y ?? []);
     const [low, high] = this.#data.range ?? rangeOf(lists, log);
-    const y = makeScale(low, high, height - 19, this.#data.values ? 33 : title ? 19 : 7, log);
+    const top = this.#data.values ? 20 + 13 * Math.ceil(series.length / 2) : title ? 19 : 7;
+    const y = makeScale(low, high, height - 19, top, log);
     const labels = ticks(y, labelGap(y)).map(([, label]) => context.measureText(label).width);
     const end = Math.max(this.#data.until ?? clock.steps[clock.last], clock.steps[0] + 1e-9);
     const x = makeScale(clock.steps[0], end, Math.max(28, ...labels) + 7, width - 7);
@@ -156,13 +157,14 @@ export class Chart {
     const { theme, clock } = this.host;
     const { series } = this.#data;
     series.forEach((line, i) => {
-      const left = 2 + i * Math.min(this.pane.width / series.length, 110);
+      const left = 2 + (i % 2) * Math.min(this.pane.width / 2, 110);
+      const middle = 21 + 13 * (i >> 1);
       context.beginPath();
-      context.moveTo(left, 21);
-      context.lineTo(left + 10, 21);
-      stroke(context, tone(theme, line.color), 1.6);
+      context.moveTo(left, middle);
+      context.lineTo(left + 10, middle);
+      stroke(context, tone(theme, line.color), 1.6, line.dash ? [2, 2] : []);
       const text = `${line.label} ${number(line.all[clock.index])}`.trim();
-      write(context, text, left + 14, 21, { color: theme.ink });
+      write(context, text, left + 14, middle, { color: theme.ink });
     });
     const said = series.map(({ all }) => number(all[clock.index]));
     this.el.setAttribute("aria-description", said.join(", "));

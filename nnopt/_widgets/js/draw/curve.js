@@ -44,12 +44,18 @@ export function drawCurve(context, theme, { values, xAt }, x, y) {
     values.length - 1,
     [0, 0, x.to, y.from],
   );
-  stroke(context, theme.contour, 3);
+  stroke(context, theme.muted, 2);
 }
 
-// A run's points lie on the curve.
-export function onCurve(run) {
-  return { ...run, path: run.path.map((u, i) => (i % 2 ? run.loss[i >> 1] : u)) };
+// The runs' points lie on the curve, and so on each other. Each is wider than those above it.
+export function onCurve(runs) {
+  const downward = runs.toSorted((a, b) => a.selected - b.selected).reverse();
+  const widening = Math.min(4, 12 / runs.length);
+  return runs.map((run) => ({
+    ...run,
+    path: run.path.map((u, i) => (i % 2 ? run.loss[i >> 1] : u)),
+    width: 2.2 + widening * downward.indexOf(run),
+  }));
 }
 
 // A dot for each step so far, and the tangent at the cursor. `at` measures the loss, if the page can.

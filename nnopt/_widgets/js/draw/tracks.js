@@ -1,4 +1,4 @@
-// Draw paths on a plane. A track is { path, color, marker, dash, selected, from, fork, steps, stale }:
+// Draw paths on a plane. A track is { path, color, marker, dash, width, selected, from, fork, steps, stale }:
 // `path` is x, y, x, y..., with a row for each of `steps` (by default the clock's), drawn from row
 // `from` and ringed at row `fork`.
 
@@ -68,7 +68,8 @@ export function drawTracks(context, theme, tracks, clock, x, y) {
     const last = lastRow(track, x, y, bounds);
     context.globalAlpha = track.stale ? STALE : 1;
     trace(context, xAt, yAt, from, Math.min(head.row + 1, last), bounds);
-    stroke(context, color, track.selected ? 2.2 : 1.5, track.dash ?? [], track.selected ? 1 : 0.9);
+    const width = track.width ?? (track.selected ? 2.2 : 1.5);
+    stroke(context, color, width, track.dash ?? [], track.selected ? 1 : 0.9);
     drawExits(context, theme, track, xAt, yAt, head.row, bounds);
     if (fork > 0 && fork <= head.row && contains(bounds, xAt(fork), yAt(fork))) {
       drawMarker(context, "o", xAt(fork), yAt(fork), 2, theme.paper, color);

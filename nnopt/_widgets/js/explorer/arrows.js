@@ -27,7 +27,7 @@ function labelBox(tip, angle, width, bounds, taken) {
 
 // The `marks` of sights.js are labelled here too, so that no two labels meet.
 export function drawArrows(context, theme, run, row, x, y, marks) {
-  const [here, move] = [pairAt(run.path, row), moveAt(run, row)];
+  const [here, move] = [pairAt(run.moves.after, row), moveAt(run, row)];
   const from = [x(here[0] - (move[0] || 0)), y(here[1] - (move[1] || 0))];
   const bounds = [0, 0, x.to, y.from];
   if (!contains(bounds, ...from)) return;
@@ -37,7 +37,7 @@ export function drawArrows(context, theme, run, row, x, y, marks) {
       arrows.push({ angle: Math.atan2(-dy, dx), length, label, color, dash });
   };
   add(
-    pairAt(run.workings.gradient, row).map((value) => -value),
+    pairAt(run.moves.gradient, row).map((value) => -value),
     66,
     "downhill",
     theme.ink,

@@ -77,7 +77,11 @@ function protocolSlider(name) {
     const slider = new Slider(host, (value) => host.edit(["protocol", name, value]));
     const title = name[0].toUpperCase() + name.slice(1);
     Object.assign(slider, { name: title, stops: STOPS[name], limits: LIMITS[name] });
-    return { el: field(name, slider.el), update: () => slider.set(race.scene[name]) };
+    const update = () => {
+      slider.set(race.scene[name]);
+      slider.disabled = race.isFrozen;
+    };
+    return { el: field(name, slider.el), update };
   };
 }
 

@@ -3,6 +3,13 @@
 import { spansDecades } from "./scales.js";
 import { column, effectiveRates } from "./stepdata.js";
 
+const ENTRIES = [
+  {},
+  { color: null, width: 0.9 },
+  { color: null, width: 0.9, dash: [3, 3] },
+  { dash: [2, 1.5] },
+];
+
 export function lossChart({ runs, selected, lossAxis }, notes) {
   const { title, log, range, shift } = lossAxis;
   const above = (values) => (shift && values ? values.map((value) => value - shift) : values);
@@ -27,16 +34,17 @@ export function stateCharts(run, names) {
     const line = (all, look) => ({ all, y: all.slice(0, run.calmRows), color: run.color, ...look });
     const along = (label, axis) =>
       line(column(values, axis), axis ? { color: null, width: 0.9, label } : { label });
-    const entry = (_, i) =>
-      line(column(values, i, width), { label: "", ...(i % 3 ? { color: null, width: 0.9 } : {}) });
+    // A matrix's entries go by their row and column.
+    const entry = (_, i) => {
+      const label = width === 4 ? `${names[i >> 1]}${names[i % 2]}` : width > 1 ? `${i + 1}:` : "";
+      return line(column(values, i, width), { label, ...ENTRIES[i] });
+    };
     const series = width === 2 ? names.map(along) : Array.from({ length: width }, entry);
-    return { title, series, log, until, key: width <= 2, values: width <= 2, xName: "" };
+    return { title, series, log, until, key: true, values: true, xName: "" };
   };
   return [
-    chart("gradient", run.workings.gradient, { log: false }),
-    ...run.workings.slots.map((slot) =>
-      chart(slot.width > 2 ? `entries of ${slot.name}` : slot.name, slot.values, slot),
-    ),
+    chart("gradient", run.moves.gradient, { log: false }),
+    ...run.workings.slots.map((slot) => chart(slot.name, slot.values, slot)),
     chart("|effective rate|", effectiveRates(run).map(Math.abs), { log: true }),
   ];
 }

@@ -17,10 +17,17 @@ export function shareCursor(host) {
     (host.el.contains(target) && !target.closest(".nnopt-below")) || report();
   for (const kind of ["pointerdown", "focusin"]) host.listen(document, kind, leaving);
   host.el.addEventListener("focusout", ({ relatedTarget }) => relatedTarget || report());
+  host.listen(window, "beforeunload", report); // so that a reload finds it in the kernel
 
-  let obeyed = null;
+  let [obeyed, isGreeted] = [null, false];
   return () => {
-    const { step, playing, serial } = host.parts.cursor;
+    const { step, playing, serial, heard } = host.parts.cursor;
+    const isNew = host.link.greeted && !isGreeted;
+    isGreeted = host.link.greeted;
+    if (isNew && heard !== null && !playing && clock.index === clock.last) {
+      clock.seekStep(heard);
+      obeyed = serial;
+    }
     if (host.parts.observed.cursor) host.schedule(report); // it may have moved before the kernel began to watch
     if (serial === obeyed) return;
     obeyed = serial;

@@ -23,7 +23,7 @@ function forkDrawer(host, race) {
       ],
       kind,
     );
-    go.disabled = !race.chosen;
+    go.disabled = !race.chosen || race.isFrozen;
     const future = `${race.chosen?.label} gets a second future, in a new row that you can change.`;
     setText(hint, race.chosen ? future : "Switch an optimizer on to fork it.");
   };
@@ -81,6 +81,7 @@ export function drawers(host, race) {
     if (open && !made.has(open)) made.set(open, DRAWERS[open](host, race));
     el.replaceChildren(...(open ? [made.get(open).el] : []));
     update();
+    if (open) el.scrollIntoView({ block: "nearest" });
   };
   const { controls } = host.parts.layout;
   const names = Object.keys(DRAWERS).filter((name) => controls.includes(name.toLowerCase()));

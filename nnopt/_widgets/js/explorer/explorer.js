@@ -65,19 +65,20 @@ function assemble(host, race) {
   ];
   const [bar, drawer] = [bars(host, race), drawers(host, race)];
   const [list, lesson] = [rows(host, race), lessonSide(host, race)];
-  const [memory, sayNeeds] = [remember(host), kernelLine(host)];
-  const message = messageBox(
-    host,
-    () => memory.decline() || host.edit(["dismiss"], { once: true }),
-  );
+  const [memory, sayNeeds] = [remember(host, race), kernelLine(host)];
+  const [alarm, news, offer] = [
+    messageBox(host),
+    messageBox(host),
+    messageBox(host, memory.withdraw),
+  ];
   bar.foot.append(drawer.handles);
   const main = element(".main", {}, picture.el, playbar(host));
   const side = element(".side", {}, lesson.controls, list.el, lesson.remark);
-  const grid = [bar.head, bar.actions, main, message.el, side, panels.el, bar.foot];
+  const grid = [bar.head, bar.actions, main, alarm.el, side, panels.el, bar.foot];
   const explorer = element(".explorer", {}, ...grid);
   explorer.classList.toggle("nnopt-projected", Boolean(race.isProjected));
   explorer.classList.toggle("nnopt-bare", !host.parts.layout.views.length);
-  host.el.append(explorer, drawer.el);
+  host.el.append(explorer, drawer.el, news.el);
   return () => {
     for (const part of [picture, panels, bar, drawer, list, lesson]) part.update();
     const said = race.refused
@@ -86,7 +87,12 @@ function assemble(host, race) {
           host,
           ([verb]) => BUSY[verb] ?? (race.isProjected && race.isBehind && "Running…"),
         );
-    message.show(memory.offer() ?? said);
+    alarm.show(said.error ? said : {});
+    news.show(said.error ? {} : said);
+    offer.show(memory.offer());
+    // It lies over the picture until the scene is edited, and then waits below the view.
+    const home = memory.isEdited() || said.error ? host.el : explorer;
+    if (offer.el.parentNode !== home) home.append(offer.el);
     sayNeeds(host.link.state === "live" ? [] : needs(host, race));
     host.el.dataset.working = race.isWorking;
   };

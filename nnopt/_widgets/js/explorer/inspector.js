@@ -10,21 +10,26 @@ import { linesAt } from "./symbols.js";
 function formula({ latex, text }, outlines) {
   const line = outlines?.lines[latex];
   if (!line) return element("span.formula", { title: text }, text);
+  const pictures = line.map((part) => outline(part, outlines));
+  return element("span.formula", { role: "img", "aria-label": text, title: text }, ...pictures);
+}
+
+// One of the parts between which an equation may be broken.
+function outline({ pieces, box: [left, bottom, width, height] }, outlines) {
   const svg = icon("");
-  const [left, bottom, width, height] = line.box;
   const piece = ([glyph, x, y, size]) => {
     const path = svg.firstChild.cloneNode();
     path.setAttribute("d", outlines.glyphs[glyph]);
     path.setAttribute("transform", `matrix(${size} 0 0 ${-size} ${x} ${-y})`);
     return path;
   };
-  svg.replaceChildren(...line.pieces.map(piece));
+  svg.replaceChildren(...pieces.map(piece));
   svg.setAttribute("viewBox", `${left} ${-bottom - height} ${width} ${height}`);
   Object.assign(svg.style, {
     width: `${width * outlines.scale}px`,
     aspectRatio: `${width} / ${height}`,
   });
-  return element("span.formula", { role: "img", "aria-label": text, title: text }, svg);
+  return svg;
 }
 
 export class Inspector {
@@ -83,7 +88,9 @@ export class Inspector {
           ),
         );
       const cell = element("output");
-      shared.append(element("span", name, head, "=", cell));
+      // After "else 1", an equals sign would say that 1 has this value.
+      const link = / else /.test(line.text) ? ", which gives" : "=";
+      shared.append(element("span", name, head, link, cell));
       return [cell];
     });
     const title = [swatch(this.host, run), `${run.label}: `, this.#heading];

@@ -1,7 +1,9 @@
 // The browser remembers each view's last scene, and offers it when the view's cell is run again.
+// Each view writes only its own entry, so a scene that is on offer outlives any new edit.
 
 const STORE = "nnopt.scenes";
 const MOST = 40;
+const MOST_OFFERS = 3;
 
 // A browser may refuse storage, as it does to sandboxed frames. Then nothing is remembered.
 function stored(change) {
@@ -14,38 +16,59 @@ function stored(change) {
   }
 }
 
-export function remember(host) {
+function newestFirst(scenes) {
+  return Object.entries(scenes).sort(([, a], [, b]) => b.at - a.at);
+}
+
+function forget(entries) {
+  const isKept = ([key]) => !entries.some(([other]) => other === key);
+  stored((scenes) => Object.fromEntries(Object.entries(scenes).filter(isKept)));
+}
+
+function timeOf({ at }) {
+  return new Date(at).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
+}
+
+export function remember(host, race) {
   const { link } = host;
   const name = host.parts.memory?.name;
-  let earlier = name && stored()[name];
+  const own = `${name}:${host.parts.id}`;
+  let earlier = newestFirst(stored()).filter(([key]) => key.startsWith(name) && key !== own);
+  // The oldest stays on offer, since the later ones may be no more than a stray click.
+  forget(earlier.splice(MOST_OFFERS - 1, earlier.length - MOST_OFFERS));
   const isEdited = () => Boolean(host.parts.memory?.file) || link.edits.length > 0;
-  const isOffered = () => earlier && link.greeted && !link.isLost && !isEdited();
+  const isRestoring = () => link.edits.some(([verb]) => verb === "restore");
+  const isOffered = () => earlier.length > 0 && link.greeted && !link.isLost && !isRestoring();
 
-  host.onKeep(() => {
-    if (!isEdited()) return;
+  const keep = () => {
+    if (!name || !isEdited()) return;
     // A view that a saved notebook brings back may be older than what is remembered.
     const at = link.isLost ? link.editedAt : (link.editedAt = Date.now());
     const { file, sliders } = host.parts.memory;
+    const place = { view: race.scene.view, panel: race.scene.panel, step: host.clock.step };
     stored((scenes) => {
-      if (!(scenes[name]?.at > at)) scenes[name] = { file, sliders, edits: link.edits, at };
-      const newest = Object.entries(scenes).sort(([, a], [, b]) => b.at - a.at);
-      return Object.fromEntries(newest.slice(0, MOST));
+      if (!(scenes[own]?.at > at)) scenes[own] = { file, sliders, edits: link.edits, place, at };
+      return Object.fromEntries(newestFirst(scenes).slice(0, MOST));
     });
-  });
+  };
+  host.onKeep(keep);
 
-  const restore = () => host.edit(["restore", earlier], { once: true });
+  const withdraw = () => {
+    forget(earlier);
+    earlier = [];
+    host.schedule(host.refresh);
+  };
+  // Only once the kernel has the scene, so that a failed attempt loses nothing.
+  host.onMessage("restored", withdraw);
+
+  const action = ([, scene]) => [
+    earlier.length > 1 ? `Restore ${timeOf(scene)}` : "Restore it",
+    () => host.edit(["restore", scene], { once: true }),
+  ];
   return {
+    isEdited,
+    withdraw,
     offer: () =>
-      isOffered()
-        ? { text: "You edited this scene before.", action: ["Restore it", restore] }
-        : null,
-    // Whether there was an offer to decline.
-    decline() {
-      if (!isOffered()) return false;
-      earlier = null;
-      stored((scenes) => ({ ...scenes, [name]: undefined }));
-      host.schedule(host.refresh);
-      return true;
-    },
+      isOffered() ? { text: "You edited this scene before.", actions: earlier.map(action) } : {},
   };
 }

@@ -59,7 +59,7 @@ export class Picture {
     let tracks = runs.map((run) => ({ ...run, selected: run === selected }));
     if (view === "basins")
       tracks = selected ? [{ ...selected, selected: true, color: null, from: 0 }] : [];
-    if (surface.isCurve) tracks = tracks.map(onCurve);
+    if (surface.isCurve) tracks = onCurve(tracks);
     this.plane.setTracks(view === "cloud" ? [] : tracks);
     if (!surface.isCurve) this.relief.set({ ground, tracks, start, minima: stars });
     setText(this.#caption, this.#describe(view, solid));

@@ -11,6 +11,7 @@ import { branchOf, planOf, recipe, surfaceNumbers } from "./plans.js";
 import { calmRows, isLost, lossAxis } from "./scales.js";
 import { entrantOf, lineage, predict, racing, styleAt } from "./scene.js";
 import { Surface } from "./surface.js";
+import { movesOf } from "./symbols.js";
 
 const GAP = 250; // milliseconds between reports of a drag that the page can follow by itself
 const QUICK = 30_000; // steps that fit into a frame
@@ -33,6 +34,11 @@ export class Standing {
   get openPanels() {
     const { stacked, panels } = this.host.parts.layout;
     return panels.map(([key]) => key).filter((key) => stacked || key === this.scene.panel);
+  }
+
+  // Whether no run can be computed any more.
+  get isFrozen() {
+    return Boolean(this.isProjected) && this.host.link.isLost;
   }
 
   get chosen() {
@@ -207,11 +213,12 @@ export class Race extends Standing {
   #legs(runs, count) {
     if (runs.length < count || !runs.every(({ workings }) => workings)) return [];
     const { parts } = this.host;
-    return runs.reduce((legs, run) => {
+    const legs = runs.reduce((legs, run) => {
       const { kind, reset, rule } = run.entrant;
       const branch = parts[`rule:${rule}`] && branchOf(parts, this.workshop.code, run.entrant);
       const remark = parts[`rule:${rule}`]?.remark;
       return joined(legs, { run, kind, reset, branch, remark }, run.forkedAt ?? -1);
     }, []);
+    return legs.map((leg) => ({ ...leg, run: { ...leg.run, moves: movesOf(this, leg) } }));
   }
 }

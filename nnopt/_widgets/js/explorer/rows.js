@@ -48,7 +48,7 @@ function row(host, race, key) {
     if (race.isProjected && !rate.stops.includes(lr) && lr)
       rate.stops = [...rate.stops, lr].sort((a, b) => a - b);
     rate.set(lr);
-    rate.disabled = entrant.is_fixed || (race.isProjected && host.link.isLost);
+    rate.disabled = entrant.is_fixed || race.isFrozen;
     rate.el.style.visibility = entrant.is_fixed && !lr ? "hidden" : "";
     const own = host.parts.notes.marks.filter(([on]) => on === "lr" || on === `${label}.lr`);
     rate.mark(
@@ -78,8 +78,6 @@ export function rows(host, race) {
     for (const key of keys) if (!made.has(key)) made.set(key, row(host, race, key));
     fill(el, keys, () => [captions, ...keys.map((key) => made.get(key).el)]);
     for (const entrant of entrants) made.get(entrant.key).update(entrant, keys.length < 2);
-    const longest = Math.max(0, ...entrants.map(({ label }) => label.length));
-    el.style.setProperty("--nnopt-longest", `${longest}ch`);
     if (selected === race.scene.selected) return;
     selected = race.scene.selected;
     // Not scrollIntoView, which would move the notebook too.

@@ -7,7 +7,7 @@ import { swatch } from "./legend.js";
 import { fieldLimits, styleAt } from "./scene.js";
 
 // Each control has `show(value, about)`.
-function control(host, key, { name, kind, title, choices }) {
+function control(host, race, key, { name, kind, title, choices }) {
   const take = (value) => host.edit(["set", key, name, { [name]: value }]);
   if (kind === "bool") {
     const box = checkbox(name, take);
@@ -29,7 +29,7 @@ function control(host, key, { name, kind, title, choices }) {
   const show = (value, about) => {
     if (!slider.reaches(value, about.stops ? 1 : 10))
       slider.stops = about.stops ?? rateStops(value);
-    const disabled = host.link.isLost && kind !== "float";
+    const disabled = race.isFrozen || (host.link.isLost && kind !== "float");
     Object.assign(slider, { name, limits: fieldLimits(about), disabled });
     slider.set(value);
   };
@@ -54,7 +54,7 @@ export function settingsDrawer(host, race) {
     const { key, label, place, rule, settings } = chosen;
     const fields = host.parts[`fields:${rule}`].filter(({ everyday }) => everyday || all);
     fill(el, [key, fields.map(({ name, kind, choices }) => [name, kind, choices])], () => {
-      controls = fields.map((about) => control(host, key, about));
+      controls = fields.map((about) => control(host, race, key, about));
       schedule = menu("schedule", (name) => host.edit(["schedule", key, name]));
       const handles = element(".handles", {}, more, removable ? remove : "");
       return [heading, ...controls.map((one) => one.el), field("schedule", schedule.el), handles];
@@ -67,6 +67,7 @@ export function settingsDrawer(host, race) {
       const asked = about.kind !== "float" && host.pendingValue("set", key, about.name);
       controls[i].show((asked || settings)[about.name], about);
     });
+    schedule.el.disabled = race.isFrozen;
     const names = new Set([...Object.keys(scene.schedules), chosen.schedule]);
     schedule.set(
       [...names].map((name) => [name, name]),

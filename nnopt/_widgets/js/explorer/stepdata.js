@@ -16,8 +16,8 @@ export function iterateOf({ workings }) {
   return workings.slots.find(({ name }) => name === "iterate");
 }
 
-export function moveAt({ path, workings }, row) {
-  return [0, 1].map((axis) => (row ? path[2 * row + axis] - workings.before[2 * row + axis] : NaN));
+export function moveAt({ moves: { after, before } }, row) {
+  return [0, 1].map((axis) => (row ? after[2 * row + axis] - before[2 * row + axis] : NaN));
 }
 
 export function column(values, axis, width = 2) {
@@ -25,8 +25,8 @@ export function column(values, axis, width = 2) {
 }
 
 // The rate at which plain descent would have made the same move, along each axis.
-export function effectiveRates({ path, workings: { before, gradient } }) {
-  return Float64Array.from(path, (x, i) =>
+export function effectiveRates({ moves: { after, before, gradient } }) {
+  return Float64Array.from(after, (x, i) =>
     i > 1 && gradient[i] ? (before[i] - x) / gradient[i] : NaN,
   );
 }

@@ -23,23 +23,36 @@ export function explained({ workshop, scene }, { run, branch, born }, row, step)
   return { symbols, stretch: branch.ellipse ? rest.splice(0, 4) : null, looked: rest };
 }
 
+// Each step of the point that the rule moves, and the gradient there. For a rule with a solution,
+// that is not the point which the run reports.
+export function movesOf(race, leg) {
+  const [{ run, branch }, iterate] = [leg, iterateOf(leg.run)];
+  const { before, gradient } = run.workings;
+  if (!iterate) return { after: run.path, before, gradient };
+  const slopes = gradient.slice();
+  const place = branch?.symbols.findIndex(({ name, latex }) => name === "g" && !latex) ?? -1;
+  const rows = place < 0 ? 0 : run.loss.length;
+  for (let row = 0; row < rows; row++) {
+    slopes.set(explained(race, leg, row, race.host.clock.steps[row]).symbols[place], 2 * row);
+  }
+  return { after: iterate.values, before: iterate.before, gradient: slopes };
+}
+
 // For the step that arrived at `row`, each { name, text, latex, scalar, values }: the given
 // numbers first, and then the equations in their order.
 export function linesAt(race, leg, row, step) {
   const { run, branch } = leg;
-  const { gradient, slots, lr } = run.workings;
+  const [{ slots, lr }, { after, gradient }] = [run.workings, run.moves];
   const ifStepped = (values) => (row ? values : values.map(() => NaN));
   const [slope, move] = [ifStepped(pairAt(gradient, row)), moveAt(run, row)];
   // What was recorded is the truth, also where a box has had the last word.
   const recorded = new Map(slots.map((slot) => [slot.name, slotAt(slot, "values", row)]));
-  const iterate = iterateOf(run);
-  recorded.set("x", pairAt(iterate && branch ? iterate.values : run.path, row));
+  recorded.set("x", pairAt(after, row));
   const computed = branch && explained(race, leg, row, step).symbols;
   const lines = (branch?.symbols ?? []).map((symbol, i) => {
     const { name, text, latex } = symbol;
     if (latex) return { ...symbol, values: recorded.get(name) ?? ifStepped(computed[i]) };
-    const g = iterate ? ifStepped(computed[i]) : slope;
-    if (name === "g") return { name: "gradient", text: `gradient ${text}`, values: g };
+    if (name === "g") return { name: "gradient", text: `gradient ${text}`, values: slope };
     const values = /^(p_|lr$)/.test(name) ? computed[i] : ifStepped(computed[i]);
     return { ...symbol, name: `given ${name}`, values };
   });

@@ -122,12 +122,15 @@ class Host {
     this.clock.on(() => this.clock.playing && this.flush());
     this.#whenPlaced();
     if (this.model) this.#connect(outer);
-    this.link.open(kept ?? JSON.parse(this.model.get("_kept") || "{}"));
+    const { step, ...linked } = kept ?? JSON.parse(this.model.get("_kept") || "{}");
+    this.link.open(linked);
+    if (step !== undefined) this.clock.seekStep(step);
+    this.clock.on(() => this.#keepSoon());
   }
 
   close() {
-    this.#keep();
     this.clock.pause();
+    this.#keep();
     this.link.close();
     this.#jobs.clear();
     this.#stop.abort();
@@ -177,6 +180,10 @@ class Host {
     this.#alert.hidden = true;
     for (const listener of this.#handlers.update) listener(changed);
     this.schedule(this.#stamp);
+    this.#keepSoon();
+  }
+
+  #keepSoon() {
     clearTimeout(this.#keeping);
     this.#keeping = setTimeout(() => this.#keep(), SETTLED);
   }
@@ -186,7 +193,7 @@ class Host {
     clearTimeout(this.#keeping);
     if (!this.model || !this.parts.message) return;
     for (const listener of this.#handlers.keep) listener();
-    this.model.set("_kept", JSON.stringify(this.link.keep()));
+    this.model.set("_kept", JSON.stringify({ ...this.link.keep(), step: this.clock.step }));
     if (!this.link.isLost) return;
     // JupyterLab saves only the models that it takes to be live.
     const revive = (own) => (own.comm_live = own.get("layout").comm_live = true);

@@ -38,10 +38,10 @@ export class Link {
   }
 
   // `kept` is what `keep` gave, or what stage.py wrote.
-  open({ parts = {}, edits = [], editedAt = 0, gone = false }) {
+  open({ parts = {}, edits = [], shown = [], editedAt = 0, gone = false }) {
     if (gone) this.lose();
-    for (const edit of this.isLost ? edits : [])
-      this.pending.push({ edit, number: ++this.#count, sent: true });
+    for (const edit of this.isLost ? [...edits, ...shown] : [])
+      this.pending.push({ edit, number: ++this.#count, sent: true, aside: shown.includes(edit) });
     this.editedAt = editedAt;
     const names = Object.keys(parts);
     if (names.length) this.#take(names, names, Object.values(parts).map(fromBase64));
@@ -52,7 +52,8 @@ export class Link {
     const needed = Object.entries(this.#raw).filter(([name]) => !name.startsWith(SPARE));
     const parts = needed.map(([name, raw]) => [name, (raw.text ??= toBase64(raw.bytes))]);
     const { edits, editedAt, isLost: gone } = this;
-    return { parts: Object.fromEntries(parts), edits, editedAt, gone };
+    const shown = this.pending.map(({ edit }) => edit).filter(([verb]) => verb === "show");
+    return { parts: Object.fromEntries(parts), edits, shown, editedAt, gone };
   }
 
   // An edit is a verb and its arguments. It replaces one before it that differs only in its last
