@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from nnopt._base.errors import Error, FormulaError, InputError
 from nnopt._base.version import __version__
-from nnopt._cli import bench, check, compare, course, info, lab, listing, show
+from nnopt._cli import bench, check, compare, course, info, lab, listing, show, site
 
-COMMANDS = (lab, compare, bench, listing, show, course, info, check)
+COMMANDS = (lab, compare, bench, listing, show, course, site, info, check)
 
 _EXAMPLES = """\
 examples:

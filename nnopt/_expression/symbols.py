@@ -26,7 +26,6 @@ from nnopt._expression.graph import symbol
 from nnopt._expression.lookalike import METHODS, Lookalike
 from nnopt._expression.tracer import Tracer
 
-_MOST_ELEMENTS = 150  # beyond that, NumPy's own loops are faster than a graph of scalars
 _DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in (float, int, bool)}
 _BITWISE = ("and_", "or_", "iand", "ior", "invert", "bitwise_and", "bitwise_or")
 _REDUCTIONS = {"add": "sum", "maximum": "amax", "multiply": "prod"}
@@ -50,8 +49,8 @@ class Symbol(Lookalike):
     @classmethod
     def node(cls, tracer: Tracer, op: str, operands: Sequence[Any], example: Any) -> "Symbol":
         """An operation on whole arrays, whose result is like `example`."""
-        if np.size(example) > _MOST_ELEMENTS:
-            tracer.refuse(f"it makes an array of more than {_MOST_ELEMENTS} elements")
+        if np.size(example) > tracer.most_elements:
+            tracer.refuse(f"it makes an array of more than {tracer.most_elements} elements")
         args = tuple(as_number(expr_of(symbolic(tracer, part))) for part in operands)
         return cls(tracer, Expr(op, args), example)
 
@@ -218,8 +217,8 @@ class Symbol(Lookalike):
         self.tracer.refusal = self.tracer.refusal or "it turns a value into text"
         return "a symbol"
 
-    def __format__(self, _: str) -> str:
-        return repr(self)
+    def __format__(self, form: str) -> str:
+        return self.tracer.formatted(self, form)
 
     def _refuse_number(self, *_: Any) -> NoReturn:
         self.refuse("it needs a plain number (float, int, the math module); np.* can be traced")
@@ -263,7 +262,7 @@ def symbolic(tracer: Tracer, value: Any) -> Any:
     if type(value) not in (np.ndarray, list, tuple) or not (array := np.asarray(value)).ndim:
         return value
     tracer.need_shape("mixes in an array of numbers")
-    if array.dtype.kind not in "fib" or not 0 < array.size <= _MOST_ELEMENTS:
+    if array.dtype.kind not in "fib" or not 0 < array.size <= tracer.most_elements:
         tracer.refuse(f"it mixes in an array of {array.size:,} values of {array.dtype}")
     name = "I" if np.array_equal(array, np.eye(len(array))) else "array"
     op = with_details("pick", name, np.arange(array.size).reshape(array.shape).tolist())

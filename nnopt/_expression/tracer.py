@@ -23,6 +23,8 @@ class Tracer:
     that reads only the `known` inputs is decided by their values, and kept in `guards`.
     """
 
+    most_elements = 150  # beyond that, NumPy's own loops are faster than a graph of scalars
+
     def __init__(self, dtype: Any = None, known: Mapping[str, float] = {}) -> None:
         self.dtype, self.known = dtype, known
         self.guards: list[Expr] = []
@@ -36,6 +38,10 @@ class Tracer:
         """End the trace."""
         self.refusal = self.refusal or reason
         raise Untraceable(reason)
+
+    def formatted(self, value: Any, form: str) -> str:
+        """What a symbol reads as in an f-string."""
+        return repr(value)
 
     def need_shape(self, what: str) -> None:
         """End the trace unless the shapes are known."""

@@ -42,10 +42,10 @@ def script(*entries: str) -> str:
     return "".join(modules.values())
 
 
-def view_script(entry: str) -> str:
-    """The modules of the view that `entry`.js builds, and `WORKER`, the script of its worker."""
+def view_script(entry: str, *more: str) -> str:
+    """The modules of the view that `entry`.js builds, any `more`, and its worker's as `WORKER`."""
     worker = script("jobs") if entry == "explorer" else ""
-    return f"{script('host', entry)}const WORKER = {json.dumps(worker)};\n"
+    return f"{script('host', entry, *more)}const WORKER = {json.dumps(worker)};\n"
 
 
 def widget_module(entry: str) -> str:

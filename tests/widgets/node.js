@@ -18,7 +18,7 @@ async function predicted({ code, kept, edits, step }) {
   Object.assign(host, { schedule() {}, attempt: (job) => job() });
   host.link = new $link.Link(null, { parts() {}, change() {} });
   host.link.open(JSON.parse(kept));
-  host.parts = host.link.parts;
+  Object.defineProperty(host, "parts", { get: () => host.link.parts });
   const race = host.parts.projection ? new $projection.ProjectedRace(host) : new $race.Race(host);
   const update = () => race.update(new Set());
   update();
@@ -37,6 +37,7 @@ async function predicted({ code, kept, edits, step }) {
   const found = { scene, runs, lossAxis, refused, isTheoryStale, isBehind, ...maps.shown };
   const { minima, frame, ground } = surface;
   Object.assign(found, { minima, frame, axes: maps.axes, steps: host.clock.steps });
+  found.notes = race.notes;
   found.ground = { ...ground, values: null };
   if (step !== null) {
     host.clock.seekStep(step);

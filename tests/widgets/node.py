@@ -14,7 +14,7 @@ import numpy as np
 import nnopt
 
 EXPORTED = re.compile(
-    r'<script type="module">(.*)const \[el, code\] = \[.*?\), ({.*})\];\n.*fromBase64\("(.*?)"\)',
+    r'<script type="module">(.*)\$host\.openExported\(.*?}, ({.*}),\n"(.*?)"\);',
     re.DOTALL,
 )
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks, nest
 from nnopt._base.checks import Box
-from nnopt._base.errors import InputError
+from nnopt._base.errors import Error, InputError
 from nnopt._experiments.captions import start_text
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
@@ -18,10 +18,12 @@ from nnopt._widgets.explorer.edits import Edits
 from nnopt._widgets.explorer.layout import Arrangement, Names, choose_layout
 from nnopt._widgets.explorer.menus import Menus
 from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
+from nnopt._widgets.explorer.pictures.export import Variants, opening_call
 from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.pictures.parts import Parts
 from nnopt._widgets.explorer.pictures.projection import Projection
 from nnopt._widgets.explorer.pictures.still import draw_still
+from nnopt._widgets.explorer.programs.lessons import theory_parts
 from nnopt._widgets.explorer.programs.model import Model, Modeller
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import Runner
@@ -291,7 +293,39 @@ class Live(View):
         with self._showing_errors():
             drawing = self._drawing(runs)
         parts["notes"] = drawing._part() | {"annotated": self._annotate is not None}
+        if ample and scene.is_drawn:
+            parts |= self._memo.get("lesson", (drawing,), lambda: self._lesson_parts(drawing, runs))
         return parts | ({"message": {}} if export else self._more_parts())
+
+    def _lesson_parts(self, drawing: Drawing, runs: Mapping[int, Run]) -> dict[str, Any]:
+        """The lesson's own functions, as far as the page can compute them."""
+        parts = self._sliders.traced(self._scene)
+        if self._annotate and runs:
+            parts |= theory_parts(self._annotate, drawing, runs, self._scene.params)
+        return parts
+
+    def _variants(self) -> Variants:
+        """With no kernel to call `setup`, a page needs all its answers beforehand."""
+        found, scene, message = [], self._scene, self._message
+        try:
+            for choice in self._sliders.choices():
+                values = {name: value for name, (_, value) in choice.items()}
+                with contextlib.suppress(Error), self._sliders.supposing(scene, values) as other:
+                    self._runner(other)
+                    self._scene = other
+                    places = {name: place for name, (place, _) in choice.items()}
+                    found.append((places, self._parts(export=True)))
+        finally:
+            self._scene = self._sound = scene
+            self._message = message
+        return found
+
+    def _opening_call(self, name: str, bare: bool = False) -> str:
+        """The script that shows the view as it is now, in a page with no kernel."""
+        with LOCK:
+            parts = self._parts(export=True)
+            variants = self._variants() if self._scene.is_drawn and "setup" not in parts else ()
+        return opening_call(name, parts | {"stored": bool(variants)}, variants, bare=bare)
 
     def _drawn_parts(self, runs: dict[int, Run], model: Model, export: bool) -> dict[str, Any]:
         """Those of a curve or a surface."""

@@ -1,20 +1,24 @@
 """A lesson's own controls, and what each of them moves."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from nnopt._base import checks
 from nnopt._base.errors import InputError, InputTypeError, UnknownNameError, suggestion
-from nnopt._problems.reading import as_problem
 from nnopt._widgets.dial import Dial
-from nnopt._widgets.explorer.scene.scene import Scene
+from nnopt._widgets.explorer.programs.lessons import setup_parts
+from nnopt._widgets.explorer.scene.scene import Scene, shown_problem
 from nnopt._widgets.ranges import setting_title
 from nnopt._widgets.stock import NO_VALUE, Controls
 
 _START_AXES = {"start_x": 0, "start_y": 1}
 _OF_SCENE = ("rotation", *_START_AXES, "steps", "noise", "seed")
 _FROM_SETUP = ("surface", "optimizers", "start", "steps", "noise", "seed", "box")
+_MOST_VARIANTS = 150
 
 
 def _keys(scene: Scene, name: str) -> list[int]:
@@ -76,6 +80,8 @@ class Sliders:
             if argument.default is NO_VALUE and argument.name not in given and not variable:
                 raise InputError(f"setup takes {argument.name!r}, and there is no such slider.")
         self._moved: list[str] = []
+        self._supposed: Mapping[str, Any] = {}
+        self._made: Mapping[str, Any] = {}  # what `setup` last returned
         self.controls = Controls(given)
 
     def begin(self, scene: Scene, keep_start: bool) -> Scene:
@@ -101,7 +107,47 @@ class Sliders:
     @property
     def values(self) -> dict[str, Any]:
         """Each control's value, by name."""
-        return {name: self.controls[name].value for name in self._given}
+        return {name: self.controls[name].value for name in self._given} | dict(self._supposed)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: self.controls[name].value for name in self._defaults} | dict(self._supposed)
+
+    def traced(self, scene: Scene) -> dict[str, Any]:
+        """The parts with which the page can follow `setup`, if that returns only numbers."""
+        made, arguments = self._made, self._arguments()
+        moves_numbers = all(_read(scene, name) is not NO_VALUE for name in made)
+        takes_numbers = all(type(value) in (int, float) for value in arguments.values())
+        if not (self._setup and made and moves_numbers and takes_numbers):
+            return {}
+        return setup_parts(self._setup, arguments, made)
+
+    def choices(self) -> list[dict[str, tuple[Any, Any]]]:
+        """Every way to set the controls of `setup`, unless there are too many.
+
+        Each has a control's value as the page knows it, and as Python does.
+        """
+        offered: dict[str, list[tuple[Any, Any]]] = {}
+        for about in (one for one in self.part() if one["setup"]):
+            name = about["name"]
+            if "labels" in about:
+                offered[name] = list(enumerate(self.controls[name]._options_values))
+            elif about["kind"] == "check":
+                offered[name] = [(False, False), (True, True)]
+            else:
+                offered[name] = [(stop, stop) for stop in about.get("stops", ())]
+        if not offered or math.prod(map(len, offered.values())) > _MOST_VARIANTS:
+            return []
+        ways = itertools.product(*offered.values())
+        return [dict(zip(offered, way, strict=True)) for way in ways]
+
+    @contextlib.contextmanager
+    def supposing(self, scene: Scene, values: Mapping[str, Any]) -> Iterator[Scene]:
+        """The scene as it would be with these values. No control moves, so no observer hears."""
+        made, self._supposed = self._made, values
+        try:
+            yield self._set_up(scene)
+        finally:
+            self._made, self._supposed = made, {}
 
     @property
     def settings(self) -> list[str]:
@@ -120,16 +166,16 @@ class Sliders:
     def _set_up(self, scene: Scene, first: bool = False, keep_start: bool = True) -> Scene:
         if self._setup is None:
             return scene
-        made = self._setup(**{name: self.controls[name].value for name in self._defaults})
+        made = self._setup(**self._arguments())
         if made is None:
             made = {}
         if not isinstance(made, Mapping):
             raise InputTypeError(f"setup must return a dict, not {type(made).__name__}.")
-        changes = {checks.choice("result of setup", n, _FROM_SETUP): made[n] for n in made}
+        self._made, changes = made, {name: made[name] for name in made if name in _FROM_SETUP}
         if "surface" in changes:
             surface, start = changes.pop("surface"), scene.start
             if first:  # the layout is yet to be chosen, so it may have any number of variables
-                surface = as_problem(surface, changes.get("start"))
+                surface = shown_problem(surface, changes.get("start"))
                 if (surface.size <= 2) != scene.is_drawn:
                     scene = scene.replace(base=surface, problem=surface, box=None)
             scene = scene.with_problem(surface) if first else scene.reshaped(surface)
@@ -142,6 +188,10 @@ class Sliders:
             upright = scene.turned(0).with_protocol(start=changes["start"])
             changes["start"] = upright.turned(scene.rotation).start
         scene = scene.with_protocol(**changes)
+        for name in (name for name in made if name not in _FROM_SETUP):
+            if _read(scene, str(name)) is NO_VALUE:
+                checks.choice("result of setup", name, [*_FROM_SETUP, *scene.params])
+            scene = _write(scene, name, made[name])
         # A new surface or optimizer must not undo what the other sliders have done to the old.
         for name in self._moved:
             if name not in _OF_SCENE:
@@ -169,6 +219,9 @@ class Sliders:
         self._moved = [name for name in self._given if name not in self._defaults]
 
     def part(self) -> list[dict[str, Any]]:
-        """What the page draws. It can't predict those that `setup` takes."""
+        """What the page draws. It is told which of them `setup` takes."""
         controls = self.controls.part(_title)
-        return [control | {"setup": control["name"] in self._defaults} for control in controls]
+        return [
+            control | {"setup": name in self._defaults, "moved": name in self._moved}
+            for name, control in zip(self._given, controls, strict=True)
+        ]

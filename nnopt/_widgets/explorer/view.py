@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+from nnopt._base import checks
 from nnopt._base.atomic import write_text
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
@@ -134,13 +135,37 @@ class Explorer(Live):
             runs = {entrant.key: self._runner.run_of(scene, entrant) for entrant in scene.entrants}
         return scene_code(scene, runs, self.view)
 
-    def export_html(self, path: Any) -> None:
-        """Write the view as one web page, which computes with no kernel and no network."""
-        write_text(path, self._html())
+    def export_html(
+        self, path: Any, *, title: str | None = None, caption: str | None = None, bare: bool = False
+    ) -> None:
+        """Write the view as one web page, which computes with no kernel and no network.
 
-    def _html(self) -> str:
-        caption = f"The page opens on {self.race.caption}" if self._scene.racing else ""
-        return html_page(self._scene.name, caption, self._parts(export=True))
+        Parameters
+        ----------
+        path
+            The file to write, or a text file object.
+        title, caption
+            Plain text above and below the view. By default they describe the race.
+        bare
+            Show nothing but the view, with no margin, for a slide or an iframe.
+        """
+        for name, text in (("title", title), ("caption", caption)):
+            if not isinstance(text, str | None):
+                raise InputTypeError(f"{name} must be text, not {text!r}.")
+        write_text(path, self._html(title, caption, checks.flag("bare", bare)))
+
+    def _html(
+        self, title: str | None = None, caption: str | None = None, bare: bool = False
+    ) -> str:
+        scene = self._scene
+        if title is None and scene.name.strip() == scene.formula.strip():
+            labels = [entrant.label for entrant in scene.racing]
+            who = " and ".join(labels) if 0 < len(labels) < 3 else "Optimizers"
+            title = f"{who} on a loss {'curve' if scene.is_curve else 'surface'}"
+        if caption is None:
+            caption = f"The page opens on {self.race.caption}" if scene.racing else ""
+        call = self._opening_call("view", bare)
+        return html_page(scene.name if title is None else title, caption, call, bare)
 
     def save(self, path: Any) -> None:
         """Write the scene to a path or a binary file object, for `Explorer.load`."""

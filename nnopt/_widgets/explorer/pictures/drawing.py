@@ -25,16 +25,6 @@ class Panel(NamedTuple):
     log: bool
 
 
-def _numbers(name: str, values: Any) -> Array:
-    try:
-        array = np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
-        raise InputTypeError(f"{name} must be numbers, not {type(values).__name__}.") from None
-    if array.ndim > 1:
-        raise InputError(f"{name} must have one axis, and has shape {array.shape}.")
-    return np.atleast_1d(array)
-
-
 class Drawing:
     """The `draw` that `annotate(draw, race)` is given. `values` holds the sliders' values.
 
@@ -49,6 +39,20 @@ class Drawing:
         self._panels: dict[str, Panel] = {}
         self._marks: dict[str, list[tuple[float, str]]] = {}
         self._texts: list[str] = []
+        self._given: list[Array] = []  # all the numbers, against which a trace is checked
+
+    def _numbers(self, name: str, values: Any) -> Array:
+        try:
+            array = np.asarray(values, dtype=float)
+        except (TypeError, ValueError):
+            raise InputTypeError(f"{name} must be numbers, not {type(values).__name__}.") from None
+        if array.ndim > 1:
+            raise InputError(f"{name} must have one axis, and has shape {array.shape}.")
+        return np.atleast_1d(array)
+
+    def _kept(self, name: str, values: Any) -> Array:
+        self._given.append(self._numbers(name, values))
+        return self._given[-1]
 
     def _add(self, kind: str, label: str, on: str, color: Any, **more: Any) -> None:
         if isinstance(color, str) and color in self._colors:
@@ -69,7 +73,7 @@ class Drawing:
         dashed: bool = True,
     ) -> None:
         """A line through the points. NaN leaves a gap."""
-        x, y = _numbers("x", x), _numbers("y", y)
+        x, y = self._kept("x", x), self._kept("y", y)
         if len(x) != len(y):
             raise InputError(f"A curve has {len(x)} values of x and {len(y)} of y.")
         rows = kept_steps(len(x) - 1, 4000)
@@ -79,19 +83,21 @@ class Drawing:
         self, x: float, y: float, label: str = "", *, on: str = "surface", color: Any = None
     ) -> None:
         """A marked point. On the map, a click on it takes its settings exactly."""
-        self._add("point", label, on, color, x=_numbers("x", x), y=_numbers("y", y))
+        self._add("point", label, on, color, x=self._kept("x", x), y=self._kept("y", y))
 
     def hline(self, y: float, label: str = "", *, on: str = "loss", color: Any = None) -> None:
         """A level line across the picture."""
-        self._add("curve", label, on, color, y=_numbers("y", y))
+        self._add("curve", label, on, color, y=self._kept("y", y))
 
     def vline(self, x: float, label: str = "", *, on: str = "loss", color: Any = None) -> None:
         """An upright line across the picture."""
-        self._add("curve", label, on, color, x=_numbers("x", x))
+        self._add("curve", label, on, color, x=self._kept("x", x))
 
     def mark(self, slider: str, value: float, label: str = "") -> None:
         """A tick on one of the lesson's sliders, or with "lr" on the optimizers' rows."""
-        self._marks.setdefault(slider, []).append((float(_numbers("value", value)[0]), str(label)))
+        self._marks.setdefault(slider, []).append(
+            (float(self._kept("value", value)[0]), str(label))
+        )
 
     def panel(self, title: str, series: Mapping[str, Any], *, log: bool = False) -> None:
         """A chart of the lesson's own. Each series has one value for each step, from 0."""
@@ -106,7 +112,7 @@ class Drawing:
             owners = [run for run in self._colors if str(label).startswith(run)]
             color = self._colors[max(owners, key=len)] if owners else spare[i % len(spare)]
             twins = sum(line.style.color == color for line in lines)
-            values = _numbers(f"The series {label!r}", given)
+            values = self._kept(f"The series {label!r}", given)
             style = Style(color, DASHES[twins % len(DASHES)], "o")
             lines.append(Curve(np.arange(len(values)), values, style, str(label)).thinned())
         self._panels[str(title)] = Panel(lines, bool(log))

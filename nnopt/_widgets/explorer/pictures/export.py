@@ -2,12 +2,16 @@
 
 import base64
 import html
+import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnopt._widgets.assets import style_sheet, view_script
-from nnopt._widgets.stage import kept_state, packed
+from nnopt._widgets.stage import SPARE, packed
+
+# For each set of values that `setup` may be given: those values, and the parts that follow.
+Variants = Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]]
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -19,7 +23,7 @@ _PAGE = """<!doctype html>
 <link rel="icon" href="data:,">
 <title>{title}</title>
 <style>
-body {{ margin: 0; padding: 16px; background: #ffffff; }}
+body {{ margin: 0; padding: {padding}px; background: #ffffff; }}
 @media (prefers-color-scheme: dark) {{ body {{ background: #15181c; }} }}
 main {{ max-width: 1180px; margin: auto; color: #1f2933; font: 12px/1.35 system-ui, sans-serif; }}
 h1 {{ margin: 0 6px 4px; font-size: 17px; font-weight: 600; overflow-wrap: anywhere; }}
@@ -27,33 +31,51 @@ main > p {{ margin: 4px 6px; opacity: 0.75; }}
 @media (prefers-color-scheme: dark) {{ main {{ color: #e6eaee; }} }}
 {style}</style>
 <main>
-<h1>{title}</h1>
-<div id="view"></div>
-<p>{caption}</p>
-<noscript>This page needs JavaScript.</noscript>
+{heading}<div id="view"></div>
+{caption}<noscript>This page needs JavaScript.</noscript>
 </main>
 <script type="module">
-{script}const [el, code] = [document.getElementById("view"), {{{code}}}];
-const bytes = new Blob([$unpack.fromBase64("{kept}")]).stream();
-const kept = await new Response(bytes.pipeThrough(new DecompressionStream("deflate"))).json();
-$host.mount({{ el, code, kept, worker: WORKER }}, $explorer.build);
+{script}{call}
 </script>
 </html>
 """
 
 
-def html_page(title: str, caption: str, parts: Mapping[str, Any]) -> str:
-    """The explorer's page. Labels travel inside the encoded data, where they can't be markup.
+def opening_call(
+    name: str, parts: Mapping[str, Any], variants: Variants = (), *, bare: bool = False
+) -> str:
+    """The statement that shows a view in the element whose id is `name`.
 
-    Its policy allows no `eval`, so the printed code is part of the script.
+    Labels travel inside the encoded data, where they can't be markup. A page's policy may allow no
+    `eval`, so the printed code is part of the statement.
     """
-    code = {name: part for name, part in parts.items() if name.startswith("code:")}
-    data = {name: part for name, part in parts.items() if name not in code}
+    code: dict[str, str] = {}
+
+    def data(given: Mapping[str, Any]) -> dict[str, str]:
+        code.update({key[5:]: part for key, part in given.items() if key.startswith("code:")})
+        needed = {key: part for key, part in given.items() if not key.startswith(("code:", SPARE))}
+        return {key: base64.b64encode(part).decode() for key, part in packed(needed).items()}
+
+    own, others = data(parts), []
+    for values, its in variants:
+        changed = {key: part for key, part in data(its).items() if part != own.get(key)}
+        others.append({"values": values, "parts": changed})
+    kept = json.dumps({"parts": own, "variants": others})
+    encoded = base64.b64encode(zlib.compress(kept.encode(), 9)).decode()
+    sources = ",\n".join(f"{key}: {source}" for key, source in code.items())
+    options = json.dumps({"name": name, "bare": bare})
+    return f'$host.openExported($explorer.build, WORKER, {options}, {{{sources}}},\n"{encoded}");'
+
+
+def html_page(title: str, caption: str, call: str, bare: bool) -> str:
+    """The page around an `opening_call`. A `bare` one shows nothing but the view."""
+    title, caption = html.escape(title), html.escape(caption)
     return _PAGE.format(
-        title=html.escape(title),
-        caption=html.escape(caption),
+        title=title,
+        heading="" if bare or not title else f"<h1>{title}</h1>\n",
+        caption=f"<p>{caption}</p>\n" if caption and not bare else "",
+        padding=0 if bare else 16,
         style=style_sheet(),
         script=view_script("explorer"),
-        code=",\n".join(f"{name.removeprefix('code:')}: {source}" for name, source in code.items()),
-        kept=base64.b64encode(zlib.compress(kept_state(packed(data)).encode())).decode(),
+        call=call,
     )

@@ -17,7 +17,7 @@ from nnopt._experiments.compiled.planar import box_values, carried, planar_step
 from nnopt._experiments.trial import Bounds
 from nnopt._expression.expr import Untraceable
 from nnopt._expression.graph import Graph, symbol
-from nnopt._expression.javascript import function, over_lanes
+from nnopt._expression.javascript import function, over_arrays, over_lanes
 from nnopt._problems.forms import Frame
 from nnopt._widgets.ranges import schedule_for
 from nnopt.plot._levels import kept_steps
@@ -102,6 +102,11 @@ def rule_code(
         step=lanes(Graph.of(step.call(box_values(box))), scheduled),
         explain=function(explained, "s, f, p, t, factor, k, stride = 0, i = 0", scheduled),
     )
+
+
+def path_code(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Code:
+    """`evaluate`, for one path of a trace on whole arrays."""
+    return _code(evaluate=over_arrays(graph, shapes))
 
 
 def _factor_code(factor: Any) -> Code:

@@ -14,7 +14,7 @@ function lent(host, { id, title }) {
     view.trigger("displayed");
     host.onClose(() => view.remove());
   };
-  embed().catch(() => holder.replaceChildren("This control needs a kernel."));
+  embed().catch(() => holder.replaceChildren("This control works only in a notebook."));
   const show = (_, { disabled }) => {
     holder.inert = disabled;
     holder.classList.toggle("nnopt-stale", disabled);

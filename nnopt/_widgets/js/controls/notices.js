@@ -31,17 +31,17 @@ function listed(items) {
   return items.length > 1 ? `${items.slice(0, -1).join(", ")} and ${items.at(-1)}` : items[0];
 }
 
-// The line at the top of a view. Gives a function that takes a list of what only a kernel can do.
-export function kernelLine(host) {
+// The first line in `home`. Gives a function that takes a list of what only a kernel can do.
+export function kernelLine(host, home = host.el) {
   const el = element(".kernel", { role: "status" });
-  host.el.prepend(el);
+  home.prepend(el);
   return (needs) => {
     const what = needs.length ? listed(needs) : "";
     const text = {
       live: "",
       silent: `The kernel is busy or gone. ${what ? `Waiting for it: ${what}.` : "The view goes on here."}`,
       gone: `No kernel: the view goes on here. Run its cell again${what && ` for ${what}`}.`,
-      offline: what && `This page has no kernel, which is needed for ${what}.`,
+      offline: what && `Run this view in a notebook for ${what}.`,
     }[host.link.state];
     if (!host.link.holding) setText(el, text); // or the view would shift under the pointer
   };

@@ -80,7 +80,7 @@ export class Slider {
       .map(([value, label]) => [(100 * this.#place(value)) / (this.stops.length - 1), label]);
     const tick = ([share, label]) => element("span.mark", { style: `left: ${share}%` }, label);
     fill(this.#marks, places, () => places.map(tick));
-    this.#marks.classList.toggle("nnopt-stale", stale);
+    this.#marks.classList.toggle("nnopt-outdated", stale);
   }
 
   // Between the indices of the stops on both sides of it.

@@ -1,6 +1,6 @@
 // Draw theory over a picture: curves, points and straight lines, each with its label.
 
-import { STALE, tone } from "../host/theme.js";
+import { tone } from "../host/theme.js";
 import { write } from "./axes.js";
 import { along, Room } from "./labels.js";
 import { contains, stroke, trace } from "./lines.js";
@@ -11,7 +11,6 @@ const SHARES = [0.7, 0.5, 0.85, 0.3, 0.97, 0.6, 0.4, 0.15, 0.03]; // of a curve,
 // Returns the points of the note that are in bounds.
 function drawNote(context, theme, note, x, y, bounds) {
   const color = tone(theme, note.color);
-  context.globalAlpha = note.stale ? STALE : 1;
   if (note.kind === "point") {
     const at = [x(note.x[0]), y(note.y[0])];
     if (!contains(bounds, ...at)) return [];
@@ -28,7 +27,7 @@ function drawNote(context, theme, note, x, y, bounds) {
   return along({ xAt, yAt, last }, bounds);
 }
 
-// Each note is { kind: "curve" | "point", x, y, label, color, dashed, stale }. The labels keep
+// Each note is { kind: "curve" | "point", x, y, label, color, dashed }. The labels keep
 // clear of the `others`, lines such as { xAt, yAt, last }.
 export function drawNotes(context, theme, notes, x, y, others = []) {
   const bounds = [x.from, y.to, x.to, y.from];
@@ -42,10 +41,8 @@ export function drawNotes(context, theme, notes, x, y, others = []) {
     const anchors = SHARES.map((share) => points[Math.floor(share * points.length)]);
     const { width } = context.measureText(note.label);
     const [left, middle, crowded] = room.take(anchors, width, 6);
-    context.globalAlpha = note.stale ? STALE : 1;
     context.fillStyle = theme.paper;
     if (crowded) context.fillRect(left - 2, middle - 7, width + 4, 14);
     write(context, note.label, left, middle, { color: tone(theme, note.color), halo: theme.paper });
   }
-  context.globalAlpha = 1;
 }

@@ -4,6 +4,7 @@ import { lessonControls } from "../controls/lesson.js";
 import { currentMessage, kernelLine, messageBox } from "../controls/notices.js";
 import { playbar } from "../controls/playbar.js";
 import { element, fill } from "../host/dom.js";
+import { followAddress } from "./address.js";
 import { bars } from "./bars.js";
 import { shareCursor } from "./cursor.js";
 import { drawers } from "./drawers.js";
@@ -30,12 +31,14 @@ function needs({ parts, link }, race) {
   const controls = link.state === "offline" ? [] : parts.layout.controls;
   const sliders = parts.sliders.filter((about) => !isPredicted(scene, about, parts));
   const stale = runs.filter((run) => run.stale).map(({ label }) => label);
-  const isDimmed = parts.notes.annotated || maps.axes?.notes.some((note) => note.stale);
+  const isHidden =
+    (parts.notes.annotated && (race.isTheoryStale || !parts.theory)) ||
+    maps.axes?.notes.some((note) => note.stale);
   return [
     ...new Set(controls.flatMap((name) => OF_KERNEL[name] ?? [])),
     ...(race.isProjected ? ["new runs"] : []),
     ...sliders.map(({ title }) => `“${title}”`),
-    ...(isDimmed ? ["new theory"] : []),
+    ...(isHidden ? ["new theory"] : []),
     ...(stale.length ? [`new runs of ${stale.join(", ")}`] : isBehind ? ["this picture"] : []),
   ];
 }
@@ -44,16 +47,16 @@ function lessonSide(host, race) {
   const [controls, remark] = [lessonControls(host), element(".remark")];
   const update = () => {
     const { parts, link } = host;
-    const [marks, stale] = [new Map(parts.notes.marks), race.isTheoryStale];
+    const [marks, stale] = [new Map(race.notes.marks), race.isTheoryStale];
     controls.update((about) => ({
       value: sliderValue(race.scene, about),
       disabled: link.isLost && !isPredicted(race.scene, about, parts),
       marks: marks.get(about.name),
       stale,
     }));
-    const { texts } = parts.notes;
+    const { texts } = race.notes;
     fill(remark, texts, () => texts.map((text) => element("p", {}, text)));
-    remark.classList.toggle("nnopt-stale", stale);
+    remark.classList.toggle("nnopt-outdated", stale);
   };
   return { controls: controls.el, remark, update };
 }
@@ -65,7 +68,9 @@ function assemble(host, race) {
   ];
   const [bar, drawer] = [bars(host, race), drawers(host, race)];
   const [list, lesson] = [rows(host, race), lessonSide(host, race)];
-  const [memory, sayNeeds] = [remember(host, race), kernelLine(host)];
+  // Below an exported view: what it leaves to a notebook, and its link.
+  const credits = host.model ? null : element(".credits", {}, followAddress(host, race));
+  const [memory, sayNeeds] = [remember(host, race), kernelLine(host, credits ?? host.el)];
   const [alarm, news, offer] = [
     messageBox(host),
     messageBox(host),
@@ -78,7 +83,7 @@ function assemble(host, race) {
   const explorer = element(".explorer", {}, ...grid);
   explorer.classList.toggle("nnopt-projected", Boolean(race.isProjected));
   explorer.classList.toggle("nnopt-bare", !host.parts.layout.views.length);
-  host.el.append(explorer, drawer.el, news.el);
+  host.el.append(explorer, drawer.el, credits && !host.bare ? credits : "", news.el);
   return () => {
     for (const part of [picture, panels, bar, drawer, list, lesson]) part.update();
     const said = race.refused

@@ -33,7 +33,9 @@ export function remember(host, race) {
   const { link } = host;
   const name = host.parts.memory?.name;
   const own = `${name}:${host.parts.id}`;
-  let earlier = newestFirst(stored()).filter(([key]) => key.startsWith(name) && key !== own);
+  let earlier = newestFirst(stored()).filter(
+    ([key]) => name && key.startsWith(name) && key !== own,
+  );
   // The oldest stays on offer, since the later ones may be no more than a stray click.
   forget(earlier.splice(MOST_OFFERS - 1, earlier.length - MOST_OFFERS));
   const isEdited = () => Boolean(host.parts.memory?.file) || link.edits.length > 0;

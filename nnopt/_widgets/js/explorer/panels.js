@@ -39,15 +39,15 @@ function makePanel(host, race, key) {
   if (key === "map") {
     return showing(new Outcomes(host), () => {
       const { axes, shown } = race.maps;
-      const notes = [...(axes?.notes ?? []), ...race.notesOn("map")];
+      const notes = [...(axes?.notes ?? []).filter(({ stale }) => !stale), ...race.notesOn("map")];
       return { map: shown.map, axes, entrant: race.chosen, notes };
     });
   }
   return showing(new Chart(host, key), () => {
     const notes = race.notesOn(key);
     if (key === "loss") return lossChart(race, notes);
-    const own = host.parts.notes.panels.find(({ title }) => title === key);
-    const series = own?.series.map((line) => ({ ...line, stale: race.isTheoryStale }));
+    const own = race.notes.panels.find(({ title }) => title === key);
+    const series = race.isTheoryStale ? [] : own?.series;
     return own && { ...own, series, notes, key: true };
   });
 }

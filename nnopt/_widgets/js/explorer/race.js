@@ -12,6 +12,7 @@ import { calmRows, isLost, lossAxis } from "./scales.js";
 import { entrantOf, lineage, predict, racing, styleAt } from "./scene.js";
 import { Surface } from "./surface.js";
 import { movesOf } from "./symbols.js";
+import { readsState, recomputed } from "./theory.js";
 
 const GAP = 250; // milliseconds between reports of a drag that the page can follow by itself
 const QUICK = 30_000; // steps that fit into a frame
@@ -19,6 +20,7 @@ const QUICK = 30_000; // steps that fit into a frame
 function essence(scene) {
   return text(
     surfaceNumbers(scene),
+    scene.controls,
     racing(scene).map(({ key }) => [key, recipe(scene, key)]),
   );
 }
@@ -50,8 +52,7 @@ export class Standing {
   }
 
   notesOn(target) {
-    const own = this.host.parts.notes.lines.filter(({ on }) => on === target);
-    return own.map((note) => ({ ...note, stale: this.isTheoryStale }));
+    return this.isTheoryStale ? [] : this.notes.lines.filter(({ on }) => on === target);
   }
 
   // An ancestor that is on screen draws the steps that the two share.
@@ -68,8 +69,8 @@ export class Standing {
   predict() {
     const { parts, link } = this.host;
     const edits = link.pending.map(({ edit }) => edit);
-    const { scene, unknown, refused } = predict(parts, edits);
-    Object.assign(this, { scene, refused });
+    const { scene, unknown, refused } = predict(parts, edits, this.workshop?.code);
+    Object.assign(this, { scene, refused, notes: parts.notes });
     this.isTheoryStale = unknown || essence(scene) !== essence(parts.scene);
     return { scene, unknown, edits };
   }
@@ -114,12 +115,13 @@ export class Race extends Standing {
 
     const looksInside = this.openPanels.some((key) => key === "step" || key === "state");
     const line = looksInside && this.chosen ? lineage(scene, this.chosen) : [];
-    const found = this.#gather(new Set([...racing(scene), ...line]), line);
+    const inside = this.isTheoryStale && readsState(parts) ? [...racing(scene), ...line] : line;
+    const found = this.#gather(new Set([...racing(scene), ...line]), inside);
     // Until the worker or the kernel has the runs for other steps, the old steps stay.
     const all = [...found.values()];
     // With no kernel, an edit that the page can follow for no run would only spoil the picture.
     if (link.isLost && all.length && all.every(({ stale }) => stale) && link.retract()) {
-      link.edit(["refuse", "These runs can't be computed in the page, and there is no kernel."]);
+      link.edit(["refuse", "Only Python can compute these runs, so they stay as they are."]);
       return this.update(changed);
     }
     const total = (all.find(({ stale, late }) => !stale && !late) ?? all[0])?.total ?? scene.steps;
@@ -127,6 +129,8 @@ export class Race extends Standing {
     const shown = (entrant) => this.#shown(entrant, found) ?? [];
     this.runs = racing(scene).flatMap(shown);
     this.inspected = this.#legs(line.flatMap(shown), line.length);
+    const notes = this.isTheoryStale && !unknown && recomputed(this);
+    if (notes) Object.assign(this, { notes, isTheoryStale: false });
     this.lossAxis = lossAxis(this.runs, this.surface.minima[0]?.[2]);
     this.maps.update();
     this.isBehind = all.some(({ stale }) => stale) || this.surface.stale || this.maps.isBehind;

@@ -50,7 +50,7 @@ function row(host, race, key) {
     rate.set(lr);
     rate.disabled = entrant.is_fixed || race.isFrozen;
     rate.el.style.visibility = entrant.is_fixed && !lr ? "hidden" : "";
-    const own = host.parts.notes.marks.filter(([on]) => on === "lr" || on === `${label}.lr`);
+    const own = race.notes.marks.filter(([on]) => on === "lr" || on === `${label}.lr`);
     rate.mark(
       own.flatMap(([, marks]) => marks),
       isTheoryStale,

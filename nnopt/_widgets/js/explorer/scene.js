@@ -1,6 +1,7 @@
 // The scene as programs/model.py describes it, and what each edit will make of it.
 // This predicts scene/scene.py, and never changes what it is given.
 
+import { followed } from "../compute/arrays.js";
 import { checked, number } from "../host/format.js";
 
 export const LIMITS = {
@@ -176,9 +177,23 @@ export function sliderValue(scene, { name, kind, setup }) {
   return (entrants.find(({ key }) => key === scene.selected) ?? entrants[0])?.settings[setting];
 }
 
+// The number that a lesson's control stands for in this scene.
+export function controlNumber(scene, name, parts) {
+  const about = parts.sliders.find((one) => one.name === name);
+  const given = sliderValue(scene, about) ?? scene.controls?.[name] ?? about.value;
+  return (about.labels ? about.numbers?.[given] : given) ?? undefined;
+}
+
 // Whether the page can follow a lesson's control by itself.
 export function isPredicted(scene, { name, kind, setup, numbers }, parts) {
-  if (setup || !(kind === "slider" || numbers)) return false;
+  if (setup && parts.stored) return true;
+  if (!(kind === "slider" || numbers)) return false;
+  if (!setup) return canWrite(scene, name, parts);
+  const writes = ({ places }) => places.every(([it]) => canWrite(scene, it, parts));
+  return Boolean(parts.setup?.paths.every(writes));
+}
+
+function canWrite(scene, name, parts) {
   const general = [...scene.surface.params, "rotation", "start_x", "start_y"];
   if (general.includes(name) || name in LIMITS) return true;
   const [entrants, setting] = aims(scene, name);
@@ -186,10 +201,27 @@ export function isPredicted(scene, { name, kind, setup, numbers }, parts) {
   return entrants.length > 0 && entrants.every(({ rule }) => parts[`fields:${rule}`].some(isFloat));
 }
 
-function slider(scene, name, given, parts) {
+function slider(before, name, given, parts, code) {
   const about = parts.sliders.find((one) => one.name === name);
-  if (!about || !isPredicted(scene, about, parts)) return null;
-  const [value, { surface, start }] = [about.numbers?.[given] ?? given, scene];
+  if (!about || !isPredicted(before, about, parts)) return null;
+  const scene = { ...before, controls: { ...before.controls, [name]: given } };
+  if (!about.setup) return written(scene, name, about.numbers?.[given] ?? given, parts);
+  if (parts.stored) return scene; // the link has put the stored answer in its place
+  const inputs = parts.setup.sources.map(([, it]) => [controlNumber(scene, it, parts)]);
+  const found = followed(parts.setup.paths, code, inputs);
+  if (!found) return null;
+  // As in sliders.py, what the other sliders have set stays.
+  const isMoved = (it) => !it.setup && (it.moved || it.name in scene.controls);
+  const isKept = (it) =>
+    !(it in LIMITS || /^(rotation|start_[xy])$/.test(it)) &&
+    parts.sliders.some((one) => one.name === it && isMoved(one));
+  const write = (now, [it, place]) =>
+    isKept(it) ? now : written(now, it, Number(found.values[place][0]), parts);
+  return found.places.reduce(write, scene);
+}
+
+function written(scene, name, value, parts) {
+  const { surface, start } = scene;
   if (surface.params.includes(name)) {
     const values = surface.values.with(surface.params.indexOf(name), value);
     return { ...scene, surface: { ...surface, values } };
@@ -208,7 +240,8 @@ const select = (scene, key) =>
   settled({ ...edited(scene, key, () => ({ on: true })), selected: key });
 const unchanged = (scene) => scene;
 
-// Each gets the scene, the edit's arguments and the parts. Null means that only the kernel knows.
+// Each gets the scene, the edit's arguments, the parts and the printed code.
+// Null means that only the kernel knows.
 const EDITS = {
   start: (scene, point) => {
     const inBox = (u, axis) => Math.min(Math.max(u, scene.box[axis][0]), scene.box[axis][1]);
@@ -237,12 +270,12 @@ const EDITS = {
 };
 
 // The scene after the edits, whether some are `unknown` here, and why the last was `refused`.
-export function predict(parts, edits) {
+export function predict(parts, edits, code) {
   let [scene, unknown, refused] = [parts.scene, false, ""];
   for (const [verb, ...given] of edits) {
     if (!["show", "cursor", "window"].includes(verb)) refused = "";
     try {
-      const next = EDITS[verb]?.(scene, ...given, parts);
+      const next = EDITS[verb]?.(scene, ...given, parts, code);
       [scene, unknown] = [next ?? scene, unknown || !next];
     } catch (error) {
       if (!(error instanceof RangeError)) throw error;

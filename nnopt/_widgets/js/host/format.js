@@ -39,3 +39,29 @@ export function checked(value, { low, high, below, whole }) {
   if (value >= (below ?? Infinity)) refuse(`below ${number(below, 6)}`);
   return value;
 }
+
+// As Python's `format` writes a float, for the forms that texts.py lets through.
+export function formatted(value, form) {
+  const [, plus, commas, given = 6, kind] = form.match(/^(\+?)(,?)(?:\.(\d+))?(.)$/);
+  const sign = value < 0 || Object.is(value, -0) ? "-" : plus;
+  const [size, places] = [Math.abs(value) * (kind === "%" ? 100 : 1), Number(given)];
+  let text = Number.isNaN(size) ? "nan" : "inf";
+  if (Number.isFinite(size) && kind === "g") {
+    const digits = places || 1;
+    const power = Number(size.toExponential(digits - 1).split("e")[1]);
+    const isPlain = power >= -4 && power < digits;
+    text = isPlain ? size.toFixed(digits - 1 - power) : size.toExponential(digits - 1);
+    if (text.includes(".")) text = text.replace(/\.?0*(?=e|$)/, "");
+  } else if (Number.isFinite(size)) {
+    text = kind === "e" ? size.toExponential(places) : size.toFixed(places);
+  }
+  text = text.replace(/e(.)(\d)$/, "e$10$2");
+  if (commas) text = text.replace(/^\d+/, (whole) => count(BigInt(whole)));
+  return sign + text + (kind === "%" ? "%" : "");
+}
+
+// A text that texts.py traced, with its numbers.
+export function filled(template, values) {
+  const piece = (it) => (Array.isArray(it) ? formatted(Number(values[it[0]][0]), it[1]) : it);
+  return template.map(piece).join("");
+}

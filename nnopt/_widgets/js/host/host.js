@@ -5,6 +5,7 @@ import { element } from "./dom.js";
 import { Link } from "./link.js";
 import { reveal } from "./reveal.js";
 import { defaultTheme, followTheme } from "./theme.js";
+import { fromBase64 } from "./unpack.js";
 
 const DISCONNECTED = "jupyter-widgets-disconnected"; // the host's class for a widget with no kernel
 const SETTLED = 400; // milliseconds after the last change, at which the state is kept
@@ -22,9 +23,9 @@ class Host {
   #stop = new AbortController();
   #alert = element(".error", { role: "alert", hidden: "" });
 
-  // An exported file has no `model`, and brings its printed `code` with it.
-  constructor({ model, code = {}, worker }) {
-    Object.assign(this, { model, code, worker });
+  // An exported file has no `model`, and brings its printed `code` and its `name` with it.
+  constructor({ model, code = {}, worker, name, bare }) {
+    Object.assign(this, { model, code, worker, name, bare });
     this.link = new Link(model, {
       parts: (changed) => this.attempt(() => this.#update(changed)),
       change: () => this.schedule(this.refresh),
@@ -191,8 +192,9 @@ class Host {
   // The model's state is what a notebook saves. It is not sent: the kernel has the scene itself.
   #keep() {
     clearTimeout(this.#keeping);
-    if (!this.model || !this.parts.message) return;
+    if (!this.parts.message) return;
     for (const listener of this.#handlers.keep) listener();
+    if (!this.model) return;
     this.model.set("_kept", JSON.stringify({ ...this.link.keep(), step: this.clock.step }));
     if (!this.link.isLost) return;
     // JupyterLab saves only the models that it takes to be live.
@@ -214,4 +216,11 @@ export function mount({ el, kept, ...given }, build) {
   const host = new Host(given);
   host.attempt(() => host.start(el, build, kept));
   return () => host.close();
+}
+
+// Show the view that pictures/export.py encoded, in the element whose id is its name.
+export async function openExported(build, worker, options, code, encoded) {
+  const bytes = new Blob([fromBase64(encoded)]).stream();
+  const kept = await new Response(bytes.pipeThrough(new DecompressionStream("deflate"))).json();
+  mount({ el: document.getElementById(options.name), code, kept, worker, ...options }, build);
 }

@@ -14,6 +14,7 @@ export class Link {
   state; // "live", "silent", "gone", or in an exported file "offline"
   greeted = false; // whether a kernel has ever answered
   editedAt = 0;
+  variants = []; // in an exported file, what `setup` gives for each of its { values }
   holding = false; // whether a pointer is down
   #name = Math.random().toString(36).slice(2);
   #count = 0;
@@ -21,6 +22,7 @@ export class Link {
   #answeredAt = 0;
   #raw = {};
   #timers = {};
+  #own = {}; // the parts that an exported file opens with
 
   // `on.parts(changed)` hears of new parts, `on.change()` of edits and of the state, and
   // `on.message(message, buffers)` of all else.
@@ -38,11 +40,12 @@ export class Link {
   }
 
   // `kept` is what `keep` gave, or what stage.py wrote.
-  open({ parts = {}, edits = [], shown = [], editedAt = 0, gone = false }) {
+  open({ parts = {}, edits = [], shown = [], variants = [], editedAt = 0, gone = false }) {
     if (gone) this.lose();
     for (const edit of this.isLost ? [...edits, ...shown] : [])
       this.pending.push({ edit, number: ++this.#count, sent: true, aside: shown.includes(edit) });
-    this.editedAt = editedAt;
+    Object.assign(this, { editedAt, variants });
+    this.#own = parts;
     const names = Object.keys(parts);
     if (names.length) this.#take(names, names, Object.values(parts).map(fromBase64));
     this.#send({ kind: "hello" });
@@ -64,6 +67,7 @@ export class Link {
     if (last && !last.sent && !once && target(last.edit) === target(edit)) last.edit = edit;
     else this.pending.push({ edit, number: ++this.#count, aside });
     if (!aside) this.editedAt = Date.now();
+    if (edit[0] === "slider") this.#vary(edit);
     this.#after("rest", REST, () => this.#flush());
     if (urgent || !this.holding) this.#flush();
     this.on.change();
@@ -118,6 +122,27 @@ export class Link {
     requestAnimationFrame(() => setTimeout(() => this.#send({ kind: "seen", revision })));
     this.#take(names, all, buffers);
     if (!this.holding) this.#flush();
+  }
+
+  // Take the stored answer that is nearest to the edit, as if a kernel had sent it.
+  #vary(edit) {
+    const [, name, value] = edit;
+    const now = ([other]) =>
+      this.edits.findLast((it) => it[0] === "slider" && it[1] === other)?.[2] ??
+      this.parts.sliders.find((about) => about.name === other).value;
+    const gap = ({ values }) =>
+      Object.entries(values).reduce((sum, it) => sum + Math.abs(it[1] - now(it)), 0);
+    if (!Object.hasOwn(this.variants[0]?.values ?? {}, name)) return;
+    const nearest = this.variants.reduce((best, one) => (gap(one) < gap(best) ? one : best));
+    if (nearest.values[name] !== value) edit[2] = nearest.values[name];
+    const parts = { ...this.#own, ...nearest.parts };
+    this.#take(Object.keys(parts), Object.keys(parts), Object.values(parts).map(fromBase64));
+  }
+
+  // Back to the scene that an exported file opens with.
+  reset() {
+    this.pending = [];
+    if (this.variants.length) this.open({ parts: this.#own, variants: this.variants });
   }
 
   #after(name, delay, action) {

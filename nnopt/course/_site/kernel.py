@@ -1,0 +1,48 @@
+"""What runs inside a lesson's kernel while the site is built."""
+
+import itertools
+import json
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import display
+
+from nnopt._widgets.explorer.live import Live
+from nnopt._widgets.live_figure import LiveFigure
+from nnopt.course._exercises import _question
+from nnopt.course._question import Question
+from nnopt.course._site.marking import replies
+
+# The type of an output that the page's template takes as it is.
+PIECE = "application/vnd.nnopt.site+json"
+_count = itertools.count(1)
+
+
+def _show_view(view: Live) -> None:
+    name = f"view{next(_count)}"
+    piece = {"kind": "view", "name": name, "script": view._opening_call(name)}
+    display({PIECE: piece | {"summary": repr(view)}}, raw=True)
+
+
+def _show_figure(figure: LiveFigure) -> None:
+    display({"image/png": figure._picture}, raw=True, metadata={"stored": True})
+
+
+def start() -> None:
+    """From now on, a view leaves what a static page needs."""
+    shown = get_ipython().display_formatter.ipython_display_formatter
+    shown.for_type(Live, _show_view)
+    shown.for_type(LiveFigure, _show_figure)
+
+
+def ask(question: Any, variable: str) -> None:
+    """Leave a question, or the course's one of that name, if a page can mark it."""
+    if isinstance(question, str):
+        question = _question(question)
+    if isinstance(question, Question) and (found := replies(question)):
+        name, (data, code) = f"question{next(_count)}", found
+        text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+        sources = ", ".join(f"{key}: {source}" for key, source in code.items())
+        script = f'$question.ask("{name}", {text}, {{{sources}}});'
+        piece = {"kind": "question", "name": name, "script": script, "variable": variable}
+        display({PIECE: piece}, raw=True)
