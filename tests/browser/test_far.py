@@ -43,14 +43,14 @@ def test_over_a_slow_link_the_page_leads_and_the_kernel_confirms(notebook):
     assert view.shows(BLUE, -0.5, -2)
 
 
-def test_theory_and_untraced_runs_are_dimmed_until_the_kernel_answers(notebook):
+def test_untraced_theory_is_hidden_and_untraced_runs_are_dimmed_until_the_kernel_answers(notebook):
     first = """
 class Slow(nnopt.SGD):
     fuse = False
 
 def theory(draw, race):
     draw.curve([-2, 2], [2, 2], color="#00ff00", dashed=False)
-    draw.text(f"from {race[0].start[0]:.0f}")
+    draw.text("from " + str(round(race[0].start[0])))
 """
     entrants = "[nnopt.SGD(0.05), Slow(0.025)]"
     view = show(notebook, f"'x + 0 y', {entrants}, (2, 1), 40, annotate=theory", first)
@@ -59,7 +59,7 @@ def theory(draw, race):
     notebook.delay(None)
     view.page.mouse.click(*view.on_screen(0, -1))
     assert view.shows(BLUE, -2, -1) and not near(view.pixels(), "#00ff00", 90).any()
-    assert stale.all_inner_texts() == ["1", "from 2"]
+    assert stale.all_inner_texts() == ["1"] and not view.root.get_by_text("from 2").is_visible()
     view.has("[data-link=silent]")
     assert "Waiting for it" in line(view) and "new theory and new runs of Slow" in line(view)
     notebook.delay(0)  # all that was sent meanwhile is lost
@@ -112,6 +112,8 @@ def restore(notebook):
     view.root.get_by_text("You edited this scene before.").wait_for()
     assert view.results()[0] == results_of(0.002)
     with view.redrawn():
+        view.press("Select Adam")  # a stray click must not cost the offer
+    with view.redrawn():
         view.press("Restore it")
     return view
 
@@ -121,10 +123,12 @@ def test_edits_outlive_a_reload_a_killed_kernel_and_a_restarted_server(course):
     view.role("combobox", "Add an optimizer").select_option("Lion")
     view.type(RATE, "0.001")
     view.confirmed()
+    view.role("slider", "Step").fill("123")
     notebook.save()
     notebook.reload()
     view = first_view(notebook)
     assert (len(view.results()), view.results()[0]) == (8, results_of(0.001))
+    assert view.step() == 123
     assert line(view) == "" and not view.root.get_by_text("You edited").count()
 
     notebook.kill_kernel()
@@ -139,6 +143,7 @@ def test_edits_outlive_a_reload_a_killed_kernel_and_a_restarted_server(course):
     assert view.results()[0] == results_of(0.0005)
     view.press("Cloud")
     view.root.get_by_text("2,000 runs of SGD").wait_for()
+    view.role("slider", "Step").fill("77")
     notebook.save()
     notebook.page.context.close()
 
@@ -147,6 +152,9 @@ def test_edits_outlive_a_reload_a_killed_kernel_and_a_restarted_server(course):
     notebook = course.visit(f"/lab/tree/{TOUR}")  # in a browser that has stored nothing
     view = first_view(notebook)
     assert view.results()[0] == results_of(0.0005) and "Run its cell again" in line(view)
+    assert (
+        view.step() == 77 and view.role("button", "Cloud").get_attribute("aria-pressed") == "true"
+    )
     assert notebook.page.evaluate(BROKEN_LINKS) == 0
     assert not notebook.page.get_by_text("model not found").count()
     notebook.save()  # with no kernel behind the view, which must still outlive that

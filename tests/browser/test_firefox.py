@@ -76,7 +76,7 @@ def test_a_lesson_with_its_theory(firefox, lab):
     open_lesson(firefox, lab, 1, without='name="A parabola"')
     slide(firefox, "learning rate η", 0.99)
     firefox.until(f"{VIEW}.textContent.includes('x by 0.89 and y by -1.20')")
-    assert not firefox.value("document.querySelector('.nnopt-remark.nnopt-stale')?.textContent")
+    assert not firefox.value("document.querySelector('.nnopt-remark.nnopt-outdated')?.textContent")
     assert firefox.errors == []
 
 

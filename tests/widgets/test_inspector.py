@@ -87,7 +87,8 @@ def test_every_built_in_rule_is_typeset_and_leaves_no_letter_without_a_value(exp
     functions += " diag flip argsort reordered orthonormal"
     assert {*re.findall(r"[^\W\d][\w₋\u0302\u0303]*", text)} - valued <= {*functions.split()}
     outlines = Page(view).parts["outlines"]["lines"]
-    assert all(outlines[line["latex"]]["box"][2] > 100 for line in written)
+    widths = ([part["box"][2] for part in outlines[line["latex"]]] for line in written)
+    assert all(min(parts) > 100 for parts in widths)
 
 
 @pytest.mark.peer

@@ -1,6 +1,7 @@
 """Write the pages, and the script and style sheet that they share."""
 
 import html
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from nnopt.course._site.prose import Prose, title_of
 from nnopt.course._site.running import run_notebook
 
 _HERE = Path(__file__).parent
+# nbconvert would complain of each figure that has no alternative text.
+_QUIET = logging.Logger(__name__, logging.ERROR)
 
 
 def _read(path: Path, solutions: bool) -> Any:
@@ -46,6 +49,7 @@ def _page(notebook: Any, prose: Prose, /, **about: Any) -> str:
         exclude_output_prompt=True,
         exclude_anchor_links=True,
     )
+    exporter.log = _QUIET
     page, _ = exporter.from_notebook_node(notebook, {"prose": prose, "piece": PIECE, **about})
     return str(page)
 

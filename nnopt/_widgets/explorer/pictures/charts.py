@@ -36,9 +36,11 @@ def _chart(
 ) -> dict[str, Any]:
     columns = [line["y"].astype(float) for line in series]
     log, limits = value_range(columns, log)
-    if log and limits:  # down to the lowest value, or the best runs would look alike
-        least = min(values[values > 1e-300].min(initial=np.inf) for values in columns)
-        limits = min(limits[0], least / 10) if least < limits[0] else limits[0], limits[1]
+    if log and limits:
+        # Only the lowest line may leave at the bottom, so that the best runs do not look alike.
+        lows = sorted(values[values > 1e-300].min(initial=np.inf) for values in columns)
+        if len(lows) > 1 and lows[1] < limits[0]:
+            limits = lows[1] / 1000, limits[1]
     return {"title": title, "series": series, "log": log, "range": limits, **more}
 
 

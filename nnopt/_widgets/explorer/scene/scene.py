@@ -52,7 +52,8 @@ def _own_start(problem: Problem) -> tuple[float, ...] | None:
 def shown_problem(given: Any, start: Any = None) -> Problem:
     """As `as_problem`, but a formula in x alone is a curve unless the start has two numbers."""
     if start is None and isinstance(given, str) and "=" not in given and not is_listed(given):
-        with contextlib.suppress(FormulaError):  # `as_problem` may know of a name that was meant
+        # `as_problem` may know of a name that was meant, and can show a loss that is never finite.
+        with contextlib.suppress(FormulaError, InputError):
             graph, variables = parse(given)
             if variables == ("x", "y") and graph.inputs == ("x0",):
                 return curve_of(given)
