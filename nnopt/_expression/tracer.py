@@ -24,6 +24,8 @@ class Tracer:
     whose arrays may have `any_size` can be interpreted, but not written out as scalars.
     """
 
+    most_elements = 150  # beyond that, NumPy's own loops are faster than a graph of scalars
+
     def __init__(
         self, dtype: Any = None, known: Mapping[str, float] = {}, any_size: bool = False
     ) -> None:
@@ -39,6 +41,10 @@ class Tracer:
         """End the trace."""
         self.refusal = self.refusal or reason
         raise Untraceable(reason)
+
+    def formatted(self, value: Any, form: str) -> str:
+        """What a symbol reads as in an f-string."""
+        return repr(value)
 
     def need_shape(self, what: str) -> None:
         """End the trace unless the shapes are known."""

@@ -140,3 +140,13 @@ def test_many_variables_show_why_one_optimizer_wins(explore):
     assert (adam[0], adam_limit[0]) == pytest.approx((0.01 / 100, 38 / 100), rel=2e-3)
     np.testing.assert_allclose(tabs["alignment"][0]["y"], 1, 1e-6)
     assert {"sharpness", "update ratio"} < tabs.keys() and not view.race[0].metrics
+
+
+def test_a_large_run_is_measured_as_it_goes_and_a_users_measure_outlives_an_edit(explore):
+    h = np.repeat([1.0, 50.0], 50_000)
+    bowl = nnopt.Problem(lambda x: h @ x**2 / 2, np.ones(len(h)), lambda x: h * x)
+    race = nnopt.compare(bowl, [nnopt.SGD(0.01)], steps=20, measure={"top": lambda x, _: x[-1]})
+    page = Page(view := explore(race))
+    page.edit("rate", 0, 0.002)
+    assert view.race[0].metrics["top"][-1] == pytest.approx(0.9**20)
+    assert {"top", "steep and flat"} < {chart["tab"] for chart in page.parts["curves"]}

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from nnopt._base import checks, nest
 from nnopt._base.checks import Box
-from nnopt._base.errors import InputError
+from nnopt._base.errors import Error, InputError
 from nnopt._experiments.captions import start_text
 from nnopt._experiments.runs.race import Race
 from nnopt._experiments.runs.run import Run
@@ -18,16 +18,19 @@ from nnopt._widgets.explorer.edits import Edits
 from nnopt._widgets.explorer.layout import Arrangement, Names, choose_layout
 from nnopt._widgets.explorer.menus import Menus
 from nnopt._widgets.explorer.pictures.drawing import Drawing, annotated
+from nnopt._widgets.explorer.pictures.export import Variants, opening_call
 from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.pictures.parts import Parts
 from nnopt._widgets.explorer.pictures.projection import Projection
 from nnopt._widgets.explorer.pictures.still import draw_still
+from nnopt._widgets.explorer.programs.lessons import theory_parts
 from nnopt._widgets.explorer.programs.model import Model, Modeller
 from nnopt._widgets.explorer.scene.entrant import Entrant
 from nnopt._widgets.explorer.scene.runner import Runner
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.sliders import Sliders
 from nnopt._widgets.memo import Memo
+from nnopt._widgets.stage import LOCK
 from nnopt._widgets.view import View
 from nnopt.plot._paths import styled_together
 
@@ -126,17 +129,25 @@ class Live(View):
                 self._follow()
 
         guarded = self._guarded(apply)
-        return lambda *given: None if self._mirroring else guarded(*given)
 
-    def _commit(self, scene: Scene) -> None:
-        """Show a scene that code asked for. If it can't be run, raise and change nothing."""
-        if not self._ready:
-            raise InputError("This explorer has been closed.")
-        self._runner(scene)
-        self._scene = self._sound = scene
-        self._say("")
-        self._refresh()
-        self._follow()
+        def call(*arguments: Any) -> None:
+            with LOCK:
+                if not self._mirroring:
+                    guarded(*arguments)
+
+        return call
+
+    def _commit(self, edit: Callable[[Scene], Scene]) -> None:
+        """Show an edit that code asked for. If it can't be run, raise and change nothing."""
+        with LOCK:
+            if not self._ready:
+                raise InputError("This explorer has been closed.")
+            scene = edit(self._scene)
+            self._runner(scene)
+            self._scene = self._sound = scene
+            self._say("")
+            self._refresh()
+            self._follow()
 
     @contextlib.contextmanager
     def _mirror(self) -> Iterator[None]:
@@ -174,7 +185,7 @@ class Live(View):
         if value is now or (type(value) is type(now) and np.array_equal(value, now)):
             return now
         try:
-            self._commit(self._with_trait(self._scene, name, value))
+            self._commit(lambda scene: self._with_trait(scene, name, value))
         except Exception as error:
             # A linked widget has nowhere else to show it.
             self._say(str(error), error=True)
@@ -262,11 +273,12 @@ class Live(View):
         ample = export or self._watched or "map" in shown
         moved = (*self._sliders.settings, *self._maps.over) if ample else None
         model = self._modeller(scene, moved, "step" in (layout.panels if ample else shown))
-        drawn = (layout.exported() if export else layout).part(scene.is_curve)
+        drawn = (layout.exported(scene.is_drawn) if export else layout).part(scene.is_curve)
         parts = model.parts | {"layout": drawn | {"particles": self._maps.particles}}
         parts["scene"] = model.scene | {name: self._page[name] for name in ("view", "panel")}
         parts |= {"menus": self._menus.part(scene), "sliders": self._sliders.part()}
         parts["cursor"] = self._order | ({"step": self.step, "playing": False} if export else {})
+        parts["cursor"]["heard"] = self._page["step"]  # for a page that is loaded again
         parts["observed"] = {
             "cursor": bool(self._observed & {"step", "playing", traitlets.All}),
             "scene": bool(self._observed - {*_OF_PAGE}),
@@ -281,7 +293,39 @@ class Live(View):
         with self._showing_errors():
             drawing = self._drawing(runs)
         parts["notes"] = drawing._part() | {"annotated": self._annotate is not None}
+        if ample and scene.is_drawn:
+            parts |= self._memo.get("lesson", (drawing,), lambda: self._lesson_parts(drawing, runs))
         return parts | ({"message": {}} if export else self._more_parts())
+
+    def _lesson_parts(self, drawing: Drawing, runs: Mapping[int, Run]) -> dict[str, Any]:
+        """The lesson's own functions, as far as the page can compute them."""
+        parts = self._sliders.traced(self._scene)
+        if self._annotate and runs:
+            parts |= theory_parts(self._annotate, drawing, runs, self._scene.params)
+        return parts
+
+    def _variants(self) -> Variants:
+        """With no kernel to call `setup`, a page needs all its answers beforehand."""
+        found, scene, message = [], self._scene, self._message
+        try:
+            for choice in self._sliders.choices():
+                values = {name: value for name, (_, value) in choice.items()}
+                with contextlib.suppress(Error), self._sliders.supposing(scene, values) as other:
+                    self._runner(other)
+                    self._scene = other
+                    places = {name: place for name, (place, _) in choice.items()}
+                    found.append((places, self._parts(export=True)))
+        finally:
+            self._scene = self._sound = scene
+            self._message = message
+        return found
+
+    def _opening_call(self, name: str, bare: bool = False) -> str:
+        """The script that shows the view as it is now, in a page with no kernel."""
+        with LOCK:
+            parts = self._parts(export=True)
+            variants = self._variants() if self._scene.is_drawn and "setup" not in parts else ()
+        return opening_call(name, parts | {"stored": bool(variants)}, variants, bare=bare)
 
     def _drawn_parts(self, runs: dict[int, Run], model: Model, export: bool) -> dict[str, Any]:
         """Those of a curve or a surface."""

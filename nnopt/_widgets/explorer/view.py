@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
+from nnopt._base import checks
 from nnopt._base.atomic import write_text
 from nnopt._base.checks import Box
 from nnopt._base.errors import InputError, InputTypeError
@@ -17,8 +18,10 @@ from nnopt._widgets.explorer.pictures.maps import Maps
 from nnopt._widgets.explorer.scene.code import scene_code
 from nnopt._widgets.explorer.scene.opening import opening_scene
 from nnopt._widgets.explorer.scene.saving import read_scene, write_scene
+from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.explorer.scene.tuning import tuned
 from nnopt._widgets.explorer.sliders import Sliders
+from nnopt._widgets.stage import LOCK
 
 
 class Explorer(Live):
@@ -77,7 +80,8 @@ class Explorer(Live):
         """The runs on screen."""
         if not self._scene.racing:
             raise InputError("Every optimizer is switched off, so there is no race.")
-        return Race(self._runs().values())
+        with LOCK:
+            return Race(self._runs().values())
 
     @property
     def sliders(self) -> Mapping[str, Any]:
@@ -87,15 +91,15 @@ class Explorer(Live):
 
     def set(self, label: str, /, **settings: Any) -> None:
         """Change settings of the entrant with that label."""
-        self._commit(self._scene.set(self._scene.key_of(label), **settings))
+        self._commit(lambda scene: scene.set(scene.key_of(label), **settings))
 
     def add(self, optimizer: Any, label: str | None = None) -> None:
         """Add an optimizer, its class or its name to the race, and select it."""
-        self._commit(self._scene.add(optimizer, label))
+        self._commit(lambda scene: scene.add(optimizer, label))
 
     def remove(self, label: str) -> None:
         """Take an entrant out of the race. Its forks stay."""
-        self._commit(self._scene.remove(self._scene.key_of(label)))
+        self._commit(lambda scene: scene.remove(scene.key_of(label)))
 
     def fork(
         self,
@@ -112,27 +116,56 @@ class Explorer(Live):
 
         By default it is the selected entrant's, from the cursor.
         """
-        key = self._scene.key_of(self.selected if parent is None else parent)
-        scene = self._scene.fork(key, self.step if at is None else at, optimizer, reset, label)
-        self._commit(scene.set(scene.entrants[-1].key, **settings))
+
+        def forked(scene: Scene) -> Scene:
+            key = scene.key_of(self.selected if parent is None else parent)
+            scene = scene.fork(key, self.step if at is None else at, optimizer, reset, label)
+            return scene.set(scene.entrants[-1].key, **settings)
+
+        self._commit(forked)
 
     def tune(self) -> None:
         """Give each entrant that is on the rate that `nnopt.tune` finds. Forks keep theirs."""
-        self._commit(tuned(self._scene))
+        self._commit(lambda scene: tuned(scene)[0])
 
     def code(self) -> str:
         """Python that makes the race on screen."""
-        scene = self._scene
-        runs = {entrant.key: self._runner.run_of(scene, entrant) for entrant in scene.entrants}
+        with LOCK:
+            scene = self._scene
+            runs = {entrant.key: self._runner.run_of(scene, entrant) for entrant in scene.entrants}
         return scene_code(scene, runs, self.view)
 
-    def export_html(self, path: Any) -> None:
-        """Write the view as one web page, which computes with no kernel and no network."""
-        write_text(path, self._html())
+    def export_html(
+        self, path: Any, *, title: str | None = None, caption: str | None = None, bare: bool = False
+    ) -> None:
+        """Write the view as one web page, which computes with no kernel and no network.
 
-    def _html(self) -> str:
-        caption = f"The page opens on {self.race.caption}" if self._scene.racing else ""
-        return html_page(self._scene.name, caption, self._parts(export=True))
+        Parameters
+        ----------
+        path
+            The file to write, or a text file object.
+        title, caption
+            Plain text above and below the view. By default they describe the race.
+        bare
+            Show nothing but the view, with no margin, for a slide or an iframe.
+        """
+        for name, text in (("title", title), ("caption", caption)):
+            if not isinstance(text, str | None):
+                raise InputTypeError(f"{name} must be text, not {text!r}.")
+        write_text(path, self._html(title, caption, checks.flag("bare", bare)))
+
+    def _html(
+        self, title: str | None = None, caption: str | None = None, bare: bool = False
+    ) -> str:
+        scene = self._scene
+        if title is None and scene.name.strip() == scene.formula.strip():
+            labels = [entrant.label for entrant in scene.racing]
+            who = " and ".join(labels) if 0 < len(labels) < 3 else "Optimizers"
+            title = f"{who} on a loss {'curve' if scene.is_curve else 'surface'}"
+        if caption is None:
+            caption = f"The page opens on {self.race.caption}" if scene.racing else ""
+        call = self._opening_call("view", bare)
+        return html_page(scene.name if title is None else title, caption, call, bare)
 
     def save(self, path: Any) -> None:
         """Write the scene to a path or a binary file object, for `Explorer.load`."""
@@ -147,7 +180,7 @@ class Explorer(Live):
         scene, page = read_scene(path, code)
         explorer = cls(scene, **lesson)
         explorer._turn_to(page)
-        explorer._commit(explorer._scene)
+        explorer._commit(lambda scene: scene)
         return explorer
 
 

@@ -9,7 +9,7 @@ from nnopt._experiments.landscape.plane import LossPlane
 from nnopt._experiments.recording.measures import TITLES
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.networks.mlp import MLP
-from nnopt._widgets.explorer.pictures.reasons import LIMIT
+from nnopt._widgets.explorer.scene.reasons import LIMIT
 from nnopt.plot._boundary import Samples
 from nnopt.plot._curve import Curve
 from nnopt.plot._entries import Entry, curve_title, is_logarithmic, layer_styles, size_title
@@ -31,14 +31,23 @@ Drawn = Mapping[int, Entry]  # by the entrant's key
 
 def _line(curve: Curve, **more: Any) -> dict[str, Any]:
     line = curve.thinned(_MOST_ROWS).for_page()
-    with np.errstate(over="ignore"):
-        return line | {"y": line["y"].astype(np.float32), **more}
+    values = np.asarray(line["y"], float)
+    with np.errstate(all="ignore"):
+        short = values.astype(np.float32)  # half the bytes, if it can hold them
+    fits = np.allclose(short, values, rtol=1e-6, atol=0, equal_nan=True)
+    return line | {"y": short if fits else values, **more}
 
 
 def _chart(
     title: str, series: list[dict[str, Any]], log: bool = True, **more: Any
 ) -> dict[str, Any]:
-    log, limits = value_range([line["y"].astype(float) for line in series], log)
+    columns = [line["y"].astype(float) for line in series]
+    log, limits = value_range(columns, log)
+    if log and limits:
+        # Only the lowest line may leave at the bottom, so that the best runs do not look alike.
+        lows = sorted(values[values > 1e-300].min(initial=np.inf) for values in columns)
+        if len(lows) > 1 and lows[1] < limits[0]:
+            limits = lows[1] / 1000, limits[1]
     return {"title": title, "series": series, "log": log, "range": limits, **more}
 
 
@@ -83,8 +92,12 @@ def curves(drawn: Drawn, plane: LossPlane | None) -> list[dict[str, Any]]:
     found, charts = {key: entry.curves() for key, entry in drawn.items()}, []
     for name in dict.fromkeys(name for own in found.values() for name in own):
         lines = {key: own[name] for key, own in found.items() if name in own}
-        if name in ("batch_loss", "effective_lr" + LIMIT) or (
-            name == "lr" and all(len(set(c[1])) < 2 for c in lines.values())
+        if name in _TITLES:  # a measure may not apply to an optimizer
+            lines = {key: line for key, line in lines.items() if not np.isnan(line[1]).all()}
+        if (
+            not lines
+            or name in ("batch_loss", "effective_lr" + LIMIT)
+            or (name == "lr" and all(len(set(c[1])) < 2 for c in lines.values()))
         ):
             continue
         series = [_line(Curve(*one, drawn[key].style), key=key) for key, one in lines.items()]

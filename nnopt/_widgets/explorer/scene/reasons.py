@@ -1,21 +1,24 @@
-"""Why one optimizer wins on many variables: measures that the explorer takes of a finished run."""
+"""Why one optimizer wins on many variables: the measures that the explorer takes by itself."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
 
 from nnopt._base.checks import Array
+from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.stability import linearised
 from nnopt._experiments.recording.measures import BUILT_IN, Measure, Measures, Moment, has_matrix
 from nnopt._experiments.runs.measuring import RunMoment, measured_afterwards
 from nnopt._experiments.runs.run import Run
 from nnopt._problems.hessians import Product
+from nnopt._problems.problem import Problem
 
 STEEP = 0.1  # of the largest curvature
 LIMIT = " limit"  # ends the name of the curve that is drawn as a band beside another
 _DIRECTIONS = 24
-_MOST_WORK = 3e6  # samples × variables, above which second derivatives would make a slider lag
+_MOST_WORK = 5e6  # samples × variables, above which second derivatives would make a slider lag
 
 
 def _spectrum(times: Product, g: Array) -> tuple[Array, Array]:
@@ -45,34 +48,41 @@ def _steep_share(moment: Moment) -> dict[str, float]:
     return {"": min(float(np.sum(squares[is_steep] / curvatures[is_steep]) / 2 / loss), 1.0)}
 
 
-def _effective_lr(run: Run) -> Measure:
+def _effective_lr(moment: Moment) -> dict[str, float]:
     """The learning rate at which, with no preconditioner, it would be as near to its limit."""
-    step = linearised(run.optimizer)
-    limit = step.limit() if step else math.nan
-
-    def take(moment: Moment) -> dict[str, float]:
-        assert isinstance(moment, RunMoment)
-        if not (0 < limit < math.inf and moment.curvature > 0):
-            return {"": math.nan, LIMIT: math.nan}
-        lr = run.lr[min(moment.at.step, run.steps - 1)]
-        return {"": lr * moment.preconditioned / moment.curvature, LIMIT: limit / moment.curvature}
-
-    return Measure(take, needs_hessian=True)
+    assert isinstance(moment, RunMoment)
+    opt, age = moment.trial.optimizer, moment.at.age
+    limit = _limit(opt)
+    if not (0 < limit < math.inf and moment.curvature > 0):
+        return {"": math.nan, LIMIT: math.nan}
+    epoch = age // moment.trial.problem._batches.per_epoch
+    lr = opt.lr * (opt.schedule._factor(age, epoch) if opt.schedule else 1)
+    return {"": lr * moment.preconditioned / moment.curvature, LIMIT: limit / moment.curvature}
 
 
-def with_reasons(run: Run) -> Run:
-    """A copy with more metrics. A run that is too large to keep every row has only its own."""
-    problem = run.problem
-    if run._recorder or not run.steps:
-        return run
+@functools.lru_cache(maxsize=1)  # a run asks at each step that it measures
+def _limit(optimizer: Optimizer) -> float:
+    step = linearised(optimizer)
+    return step.limit() if step else math.nan
+
+
+def reasons(problem: Problem) -> dict[str, Measure]:
+    """The measures that suit the problem, and cost little on it."""
     chosen = {name: BUILT_IN[name] for name in ("update_ratio", "alignment")}
     if has_matrix(problem._layout):
         chosen["effective_rank"] = BUILT_IN["effective_rank"]
     if not problem._is_expensive and problem.size * problem._batches.count <= _MOST_WORK:
         chosen["sharpness"] = BUILT_IN["sharpness"]
         chosen["steep_share"] = Measure(_steep_share, needs_hessian=True)
-        chosen["effective_lr"] = _effective_lr(run)
-    wanted = Measures({name: one for name, one in chosen.items() if name not in run.metrics})
+        chosen["effective_lr"] = Measure(_effective_lr, needs_hessian=True)
+    return {name: one for name, one in chosen.items() if name not in problem._metrics}
+
+
+def with_reasons(run: Run) -> Run:
+    """A copy with those measures, taken from its rows. One that keeps no rows has only its own."""
+    if run._recorder or not run.steps:
+        return run
+    wanted = Measures({n: one for n, one in reasons(run.problem).items() if n not in run.metrics})
     flat = {
         name: rows.reshape(len(rows), -1) if rows.shape == run.path.shape else rows
         for name, rows in run.state.items()
@@ -84,5 +94,4 @@ def with_reasons(run: Run) -> Run:
             run._trial, wanted, run._born, steps, 0, run._points, grads, flat
         )
     found = measuring.columns(run.loss_steps.tolist())
-    known = {name: values for name, values in found.items() if not np.isnan(values).all()}
-    return dataclasses.replace(run, metrics={**run.metrics, **known})
+    return dataclasses.replace(run, metrics={**run.metrics, **found})
