@@ -1,5 +1,6 @@
 """`measure=`: numbers that say why an optimizer does well, taken at some of a run's steps."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,6 +55,14 @@ def _whole_and_each(formula: Callable[..., Any], sums: Mapping[str, Any]) -> dic
     return {"": float(formula(*np.sum([*sums.values()], axis=0)))} | each
 
 
+def _sharpness(moment: Moment) -> dict[str, float]:
+    return {"": moment.sharpness()}
+
+
+def _users(name: str, function: Callable[[Any, Any], Any], moment: Moment) -> dict[str, float]:
+    return {"": scalar(f"The measure {name!r}", function(*moment.arguments()))}
+
+
 def _update_ratio(moment: Moment) -> dict[str, float]:
     tensors = moment.tensors(moment.update, moment.params)
     sums = {name: (np.vdot(u, u), np.vdot(x, x)) for name, (u, x) in tensors.items()}
@@ -92,7 +101,7 @@ def _effective_rank(moment: Moment) -> dict[str, float]:
 
 
 BUILT_IN = {
-    "sharpness": Measure(lambda moment: {"": moment.sharpness()}, needs_hessian=True),
+    "sharpness": Measure(_sharpness, needs_hessian=True),
     "update_ratio": Measure(_update_ratio),
     "alignment": Measure(_alignment),
     "effective_rank": Measure(_effective_rank),
@@ -113,7 +122,7 @@ def _measure(name: str, given: Any) -> Measure:
         raise InputTypeError(
             f"The measure {name!r} must be a function of (params, optimizer), not {given!r:.60}."
         )
-    return Measure(lambda moment: {"": scalar(f"The measure {name!r}", given(*moment.arguments()))})
+    return Measure(functools.partial(_users, name, given))
 
 
 class Measures(NamedTuple):
@@ -143,7 +152,7 @@ class Measures(NamedTuple):
         for name, measure in self.chosen.items():
             if name in (*taken, *_TAKEN):
                 raise InputError(f"A run has its own {name!r}. Give the measure another name.")
-            if measure is BUILT_IN["effective_rank"] and not has_matrix(layout):
+            if measure.take is _effective_rank and not has_matrix(layout):
                 raise InputError("effective_rank needs a matrix, and these parameters have none.")
 
     def take(self, moment: Moment, with_hessian: bool = True) -> dict[str, float]:
