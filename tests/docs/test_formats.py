@@ -12,7 +12,9 @@ import pytest
 
 import nnopt
 from nnopt._problems.as_data import SOURCES
+from nnopt._problems.networks.torch_data import Indexed
 from nnopt._storage.values import _codecs
+from tests.engine.test_wrappers import Grokfast
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best setting lies on the edge")
 
@@ -22,12 +24,13 @@ SAMPLES = sorted((ROOT / "tests" / "storage" / "samples").glob("v1-*"))
 PLAIN = {"array", "scalar", "float", "tuple", "dict", "code", "again"}
 # Where the keys of a dict are the user's names, or another library's, and so no fields.
 NAMED = {
-    "optimizer": {"settings", "layout", "leaves.slots", "attributes", "arguments", "base"},
+    "optimizer": {"settings", "layout", "leaves.slots", "attributes", "arguments", "base"}
+    | {"partition.parts", "partition.keys", "partition.attributes"},
     "generator": {"state"},
     "surface": {"params", "rates"},
     "problem": {"layout.skeleton"},
     "run": {"state", "metrics"},
-    "tuned-race": {"trials", "by_seed", "on_edge"},
+    "tuned-race": {"trials", "by_seed", "on_edge", "chosen"},
     "sweep": {"over"},
     "tournament": {"optimizers", "trials", "workloads.metrics"},
     "study": {"digests"},
@@ -117,6 +120,7 @@ def today(tmp_path_factory):
     loss_fn, few = net.loss_fn(X, y), {"over": {"lr": [0.1, 0.2]}, "steps": 2, "device": "cpu"}
     things = [
         *(opt, net, history, nnopt.problems.rosenbrock(3), nnopt.schedules.Constant()),
+        *(Grokfast(), nnopt.Partition({"*": nnopt.SGD()}), Indexed([0.0], np.arange(1), "data")),
         np.random.Generator(np.random.Philox(0)),
         nnopt.loss_plane(loss_fn, history, resolution=2),
         nnopt.loss_line(loss_fn, history.network(0), net, resolution=2),
@@ -160,7 +164,7 @@ def test_the_container_is_described():
 
 
 def test_the_fields_that_older_files_lack_are_listed(today):
-    sometimes = {"solution", "wrapper", "base", "repeats"}
+    sometimes = {"solution", "wrapper", "own_wrapper", "base", "partition", "repeats"}
     lacking = {
         (kind, name)
         for kind, objects in written(SAMPLES).items()

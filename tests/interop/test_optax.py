@@ -91,7 +91,7 @@ def test_it_is_swept_tuned_forked_and_explored_like_ours(optax):
         grid.final, nnopt.sweep("beale", ours, 2, {"beta1": [0.5, 0.9]}, 5).final, 1e-4
     )
     race = nnopt.tune("booth", [theirs, ours], steps=10, budget=8, noise=1)
-    assert race[0].optimizer.lr == race[1].optimizer.lr and "; optax convention." in race.caption
+    assert race[0].optimizer.lr == race[1].optimizer.lr and "; optax convention;" in race.caption
     forks = race[0].fork(3, beta1=0.5).fork(6, lr=0.1), race[1].fork(3, beta1=0.5).fork(6, lr=0.1)
     np.testing.assert_allclose(forks[0].path, forks[1].path, rtol=1e-10)
     view = nnopt.explore("booth", [theirs, ours], steps=20)

@@ -11,7 +11,9 @@ from tests.public import RULES
 pytestmark = pytest.mark.peer
 jax = jnp = optax = None  # imported by a fixture, since the default tests run without them
 RANDOM = np.random.default_rng(0)
-MAKERS = {name: cls for name, cls in RULES.items() if name not in ("Backtracking", "LBFGS")}
+MAKERS = {
+    name: cls for name, cls in RULES.items() if name not in ("Backtracking", "LBFGS", "Sophia")
+}
 MAKERS |= {"Signum": Signum, "Anchored": Anchored}
 MAKERS["Partition"] = lambda lr, **given: nnopt.Partition(
     {"w": nnopt.Muon(lr), "b": nnopt.Prodigy(), "*": nnopt.ScheduleFreeSGD(lr)}, **given

@@ -11,7 +11,7 @@ from tests.public import RULES
 pytestmark = pytest.mark.peer
 RANDOM = np.random.default_rng(0)
 START = {"b": RANDOM.normal(size=3), "w": RANDOM.normal(size=(3, 3))}
-UNTRACED = ("Backtracking", "LBFGS")
+UNTRACED = ("Backtracking", "LBFGS", "Sophia")
 
 
 def loss(params):
@@ -39,7 +39,7 @@ def assert_close(a, b, tolerance=1e-9):
 @pytest.mark.parametrize(
     "rule",
     [
-        *(cls(0.05) for name, cls in RULES.items() if name not in UNTRACED),
+        *(cls(0.05) for name, cls in RULES.items() if name not in (*UNTRACED, "NorMuon")),
         Signum(),
         Anchored(0.01),
         nnopt.SAM(nnopt.LAMB(0.05, clip_norm=0.1, weight_decay=0.1)),
@@ -116,3 +116,16 @@ def test_refusals_give_the_reason():
     ]:
         with pytest.raises(nnopt.Error, match=words):
             call()
+
+
+def test_normuon_takes_a_kernels_last_axis_for_its_neurons():
+    import jax
+
+    grads, opt = RANDOM.normal(size=(3, 5, 2)), nnopt.NorMuon()
+    tx, kernel, weight = nnopt.to_optax(opt), jax.numpy.zeros((5, 2)), np.zeros((2, 5))
+    state = tx.init(kernel)
+    for g in grads:
+        update, state = jax.jit(tx.update)(jax.numpy.asarray(g), state, kernel)
+        kernel += update
+        opt.step(weight, g.T.copy())
+    np.testing.assert_allclose(kernel, weight.T, 1e-9)

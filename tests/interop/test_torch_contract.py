@@ -11,7 +11,7 @@ from tests.public import RULES
 
 pytestmark = pytest.mark.peer
 torch = None  # imported by a fixture, since the default tests run without it
-RATES = {"Adadelta": 3.0, "Prodigy": 1.0}
+RATES = {"Adadelta": 3.0, "Prodigy": 1.0, "Sophia": 1.0}
 EVERY = [cls(RATES.get(name, 0.02)) for name, cls in RULES.items()]
 EVERY += [Noisy(), nnopt.Partition({"matrix": nnopt.Muon(), "*": nnopt.ScheduleFreeAdamW(0.02)})]
 EVALUATING = [nnopt.SAM(0.1), nnopt.Polyak(), nnopt.Newton()]

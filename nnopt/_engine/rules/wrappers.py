@@ -21,10 +21,10 @@ class Lookahead(Wrapper, solution="slow"):
     alpha: Annotated[float, Range(0, np.nextafter(1, 2))] = 0.5
 
     def update(self, x: Value, g: Value, slow: Value, t: Value, *, base: Any) -> Step:
-        fast = base(x, g)
+        x = base(x, g)
         if t % self.k == 0:
-            fast = slow = slow + self.alpha * (fast - slow)
-        return fast, slow
+            x = slow = slow + self.alpha * (x - slow)
+        return x, slow
 
 
 class SAM(Wrapper):
