@@ -30,7 +30,8 @@ bowl = nnopt.Surface("(x^2 + k y^2)/2", params={{"k": 2}}, start=(2, 0))
 sliders = {{"k": (1, 50), "half": False}}
 nnopt.explore(bowl, steps=1, sliders=sliders, setup=setup, annotate=theory)"""
 QUESTIONS = f"""cliff = Question(
-    0.2, {LABEL!r}, slips={{0.4: "That is 2/5."}}, outcome=lambda lr: f"It gives {{1 - 10 * lr:.3g}}."
+    0.2, {LABEL!r}, slips={{0.4: "That is 2/5."}},
+    outcome=lambda lr: f"It gives {{1 - 10 * lr:.3g}}."
 )
 small = Question(lambda lr: 0 < lr < 0.3, "Go lower.")"""
 

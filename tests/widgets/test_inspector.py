@@ -156,3 +156,13 @@ def test_step_draws_what_a_rule_looks_at(explore, node):
     assert np.array(found["pair"]) == pytest.approx(
         np.array([run.path[3], run.state["iterate"][3]])
     )
+
+
+@pytest.mark.peer
+def test_the_step_of_a_rule_with_a_solution_is_that_of_its_iterate(explore, node):
+    view = explore("x^2 + y^2", [nnopt.Lookahead(nnopt.SGD(0.05))], (2, 1), panels=["step"])
+    lines = {line["name"]: line["values"] for line in node.predict(view, step=2)["step"]["lines"]}
+    # Between its synchronisations it is plain descent, which multiplies the point by 0.9.
+    assert lines["x"] == pytest.approx([1.62, 0.81])
+    assert lines["update"] == pytest.approx([-0.18, -0.09])
+    assert lines["effective"] == pytest.approx([0.05, 0.05])
