@@ -49,8 +49,16 @@ from ._engine.rules import RMSprop as RMSprop
 from ._engine.rules import ScheduleFreeAdamW as ScheduleFreeAdamW
 from ._engine.rules import ScheduleFreeSGD as ScheduleFreeSGD
 from ._engine.rules import Shampoo as Shampoo
+from ._engine.rules.adam import ADOPT as ADOPT
+from ._engine.rules.adam import MARS as MARS
+from ._engine.rules.curvature import Sophia as Sophia
+from ._engine.rules.matrix import NorMuon as NorMuon
+from ._engine.rules.matrix import orthogonalize as orthogonalize
+from ._engine.rules.wrappers import Cautious as Cautious
+from ._engine.rules.wrapping import Wrapper as Wrapper
 from ._engine.settings import Range as Range
 from ._engine.solution import solution as solution
+from ._engine.stability import stability_limit as stability_limit
 from ._experiments.checkup import check as check
 from ._experiments.landscape.curvature import sharpness as sharpness
 from ._experiments.landscape.line import LossLine as LossLine

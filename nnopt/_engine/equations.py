@@ -38,7 +38,7 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
     def watch(frame: types.FrameType, event: str, _: Any) -> Any:
         code, caller = frame.f_code, (frame.f_back or frame).f_code
         is_helper = (caller.co_name, caller.co_filename) == ("update", code.co_filename)
-        if code.co_name not in ("update", "_look", "_after") and not is_helper:
+        if code.co_name not in ("update", "gradient") and not is_helper:
             return None
         given = code.co_varnames[: code.co_argcount] if is_helper else ()
         values = {name: value for name, value in frame.f_locals.items() if name not in given}
@@ -55,9 +55,18 @@ def _trace_with_names(opt: "Optimizer", like: Operand) -> Found:
         seen.clear()
         return found
 
-    # A thread has one trace function, and this one's may belong to a debugger.
-    with ThreadPoolExecutor(1, initializer=sys.settrace, initargs=(watch,)) as thread:
-        found = thread.submit(trace, safe_copy(opt), like, named).result().found
+    def watched(copy: "Optimizer") -> Found:
+        sys.settrace(watch)
+        try:
+            return trace(copy, like, named).found
+        finally:
+            sys.settrace(None)
+
+    if sys.gettrace() is None:  # in a browser there is no other thread
+        found = watched(safe_copy(opt))
+    else:  # a thread has one trace function, and this one's belongs to a debugger
+        with ThreadPoolExecutor(1) as thread:
+            found = thread.submit(watched, safe_copy(opt)).result()
     return dict(zip(found, Graph.of(found.values()).call(), strict=True))
 
 

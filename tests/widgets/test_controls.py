@@ -37,7 +37,7 @@ def test_every_entry_of_the_menus_can_be_taken(explore):
         assert_page_shows_the_race(view, page)
     for kind in page.parts["menus"]["kinds"]:
         page.edit("add", kind)
-        assert view.race[-1].optimizer.name == kind
+        assert view.race[-1].optimizer.name.partition("(")[0] == kind
         assert_page_shows_the_race(view, page)
 
 
@@ -61,7 +61,7 @@ def test_every_setting_of_every_rule_goes_to_both_ends(explore, name):
         offered = field["stops"] or field["choices"] or [field["kind"] == "float" and 1e-3, True]
         ends = (1e-5, 1) if setting == "lr" else (offered[0], offered[-1])
         for value in (*ends, before):
-            page.set(name, **{setting: value})
+            page.set(view.race[0].label, **{setting: value})
             assert_page_shows_the_race(view, page)
             assert view.race[0].optimizer.settings[setting] == value
     driven = {field["name"] for field in fields}

@@ -1,10 +1,16 @@
 """Compute a scene's runs, and of those only the ones that an edit touched."""
 
+from typing import Any
+
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.settings import MEANING
+from nnopt._experiments.recording.measures import Measures
+from nnopt._experiments.runs.eager import fits_whole
 from nnopt._experiments.runs.recording import require_room
 from nnopt._experiments.runs.run import Run, run
+from nnopt._experiments.trial import Trial
 from nnopt._widgets.explorer.scene.entrant import Entrant
+from nnopt._widgets.explorer.scene.reasons import reasons
 from nnopt._widgets.explorer.scene.scene import Scene
 from nnopt._widgets.memo import Memo
 
@@ -14,6 +20,7 @@ class Runner:
 
     def __init__(self) -> None:
         self._memo = Memo()
+        self._asked: tuple[object, Measures] = None, Measures()  # of the race that was opened
 
     def __call__(self, scene: Scene) -> dict[int, Run]:
         require_room(scene.problem, [entrant.optimizer for entrant in scene.racing], scene.steps)
@@ -28,18 +35,28 @@ class Runner:
 
         def compute() -> Run:
             if known is not None:
+                self._asked = scene.problem, known._measures
                 return known
             # A parent that is not finite even at the start leaves no past to share.
             if parent is None or parent.diverged_at == 0:
-                return run(
-                    scene.problem, entrant.optimizer, label=entrant.label, **scene.keywords(entrant)
-                )
+                keywords = scene.keywords(entrant) | self._measuring(scene, entrant)
+                return run(scene.problem, entrant.optimizer, label=entrant.label, **keywords)
             at, reset = fork_point(entrant, parent)
             steps = protocol["steps"]
             return parent.fork(at, entrant.optimizer, reset=reset, steps=steps, label=entrant.label)
 
         sources = (scene.problem, entrant.optimizer, entrant.label, protocol, parent)
         return self._memo.get(entrant.key, sources, compute)
+
+    def _measuring(self, scene: Scene, entrant: Entrant) -> dict[str, Any]:
+        """What the user measured, and the reasons of a run too large to be measured afterwards."""
+        problem, terms = scene.problem, scene.protocol(entrant)
+        asked = self._asked[1] if self._asked[0] is problem else Measures()
+        trial = Trial.of(
+            problem, entrant.optimizer, None, terms["steps"], 0, 0, None, terms["dtype"]
+        )
+        own = {} if fits_whole(trial) else reasons(problem)
+        return {"measure": own | dict(asked.chosen), "measure_every": asked.every}
 
 
 def fork_point(entrant: Entrant, parent: Run) -> tuple[int, bool]:
