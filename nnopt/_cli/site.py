@@ -23,6 +23,12 @@ def add_parser(commands: Any) -> Any:
         "--notebooks", metavar="FOLDER", help="your own notebooks, in place of the course"
     )
     parser.add_argument(
+        "--only",
+        nargs="*",
+        metavar="START",
+        help="take the notebooks, your own or the course's, whose names begin so, as in 03 08",
+    )
+    parser.add_argument(
         "--title", default="Neural-network optimizers", help="its name (default: %(default)s)"
     )
     parser.add_argument(
@@ -41,6 +47,6 @@ def run(arguments: Any) -> None:
 
     target = Path(arguments.folder).expanduser()
     own = None if arguments.notebooks is None else Path(arguments.notebooks).expanduser()
-    for page in build_site(target, own, arguments.title, arguments.solutions):
+    for page in build_site(target, own, arguments.only, arguments.title, arguments.solutions):
         print(f"Wrote {page} ({page.stat().st_size / 1000:,.0f} kB).", flush=True)
     print(f"Open {target / 'index.html'}, or put the folder on any web server.")

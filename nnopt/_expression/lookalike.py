@@ -160,7 +160,9 @@ def _dot(a: Any, b: Any) -> Any:
     return np.matmul(a, b) if np.ndim(a) and np.ndim(b) else a * b
 
 
-def _diff(a: Any, *, axis: int = -1) -> Any:
+def _diff(a: Any, *, axis: int = -1, prepend: float | None = None) -> Any:
+    if prepend is not None:
+        a = np.concatenate([np.full(np.take(a, [0], axis).shape, prepend), a], axis)
     places = np.arange(a.shape[axis])
     return np.take(a, places[1:], axis) - np.take(a, places[:-1], axis)
 

@@ -39,6 +39,19 @@ def test_theory_that_needs_python_is_out_of_date_after_an_edit(explore, node):
     assert node.predict(view, ["slider", "k", 50])["isTheoryStale"]
 
 
+def test_an_export_holds_each_answer_of_a_setup_that_needs_python(explore, node):
+    def setup(rule="sgd"):
+        return {"optimizers": [rule]}
+
+    def verdict(draw, race):
+        draw.text(f"{race.ranking()[0].label} wins.")
+
+    view = explore(BOWL, sliders={"rule": ["sgd", "adam"]}, setup=setup, annotate=verdict)
+    found = node.predict(view, ["slider", "rule", 1])
+    assert (list(found["runs"]), found["notes"]["texts"]) == (["Adam"], ["Adam wins."])
+    assert not found["isTheoryStale"] and view.race.labels == ("SGD",)
+
+
 def test_numbers_are_written_as_python_writes_them(node):
     values = [0.0, 1.0, -0.04, 100.0, 1234567.891, 9.9996e-5, 3e-12, -7.7e20]
     for form in ("g", ".3g", ".2f", "+.1e", ",.0f", ".1%"):

@@ -314,7 +314,10 @@ class Live(View):
                     self._runner(other)
                     self._scene = other
                     places = {name: place for name, (place, _) in choice.items()}
-                    found.append((places, self._parts(export=True)))
+                    parts = self._parts(export=True)
+                    for about in parts["sliders"]:
+                        about["value"] = places.get(about["name"], about["value"])
+                    found.append((places, parts))
         finally:
             self._scene = self._sound = scene
             self._message = message

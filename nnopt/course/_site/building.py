@@ -4,7 +4,7 @@ import html
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,10 +12,9 @@ from urllib.parse import quote
 import nbformat
 from nbconvert import HTMLExporter
 
-from nnopt._base.atomic import file_errors, write_text
-from nnopt._base.errors import FormatError, InputError, MissingFileError
+from nnopt._base.atomic import write_text
 from nnopt._widgets.assets import style_sheet, view_script
-from nnopt.course._copies import originals
+from nnopt.course._copies import Lessons, Solutions, write_copies
 from nnopt.course._site.kernel import PIECE
 from nnopt.course._site.prose import Prose, title_of
 from nnopt.course._site.running import run_notebook
@@ -23,21 +22,6 @@ from nnopt.course._site.running import run_notebook
 _HERE = Path(__file__).parent
 # nbconvert would complain of each figure that has no alternative text.
 _QUIET = logging.Logger(__name__, logging.ERROR)
-
-
-def _read(path: Path, solutions: bool) -> Any:
-    """Without its outputs, and without its solutions unless they are wanted."""
-    try:
-        notebook = nbformat.read(path, 4)
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise FormatError(f"{path.name} is not a notebook.") from error
-    notebook.metadata.pop("widgets", None)
-    if not solutions:
-        notebook.cells = [c for c in notebook.cells if "solution" not in c.metadata.get("tags", ())]
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs, cell.execution_count = [], None
-    return notebook
 
 
 def _page(notebook: Any, prose: Prose, /, **about: Any) -> str:
@@ -63,35 +47,32 @@ def _contents(title: str, titles: dict[str, tuple[str, str]]) -> Any:
     return nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)])
 
 
-def _lessons(folder: Path | None) -> list[Path]:
-    if folder is None:
-        return originals()
-    paths = sorted(path for path in folder.glob("*.ipynb") if not path.name.startswith("."))
-    if not paths:
-        raise MissingFileError(f"There are no notebooks in {folder}.")
-    return paths
+def build_site(
+    target: Path, own: Path | None, only: Sequence[str] | None, title: str, solutions: bool
+) -> Iterator[Path]:
+    """Write a copy of the notebooks, with a page for each. Give the pages as they are done.
 
-
-def build_site(target: Path, folder: Path | None, title: str, solutions: bool) -> Iterator[Path]:
-    """Write the site of the notebooks in `folder`, or of the course, and give each page in turn."""
-    paths = _lessons(folder)
-    if target.resolve() == paths[0].parent.resolve():
-        raise InputError("The site would overwrite the notebooks. Give it a folder of its own.")
-    notebooks = {path.name: _read(path, solutions) for path in paths}
+    The notebooks in the folder `own` take the place of the course, unless `only` chooses others.
+    """
+    if own and only is None:
+        only = [path.name for path in Lessons(own).own_notebooks()]
+    edition: Solutions = "folded" if solutions else "removed"
+    copied = write_copies(target, edition, default=edition, own=own, only=only)
+    files = sorted([*copied.fresh, *copied.kept])
+    notebooks = {name: nbformat.read(target / name, 4) for name in files if name.endswith(".ipynb")}
     titles = {name: title_of(notebook, name) for name, notebook in notebooks.items()}
     site = html.escape(title)
-    with file_errors("write", target):
-        target.mkdir(parents=True, exist_ok=True)
     write_text(target / "nnopt.js", '"use strict";\n' + view_script("explorer", "question"))
     write_text(target / "nnopt.css", (_HERE / "site.css").read_text("utf-8") + style_sheet())
     contents = _page(_contents(title, titles), Prose("", set()), title=site, site=site)
     write_text(target / "index.html", contents)
+    # A lesson may write files, which do not belong on the site.
     with tempfile.TemporaryDirectory() as scratch:
-        if folder is None:  # a lesson may write files, and the installation is no place for them
-            folder = Path(shutil.copytree(paths[0].parent, Path(scratch, "course")))
+        for name in files:
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(target / name, Path(scratch, name))
         for name, notebook in notebooks.items():
-            write_text(target / name, nbformat.writes(notebook))
-            run_notebook(notebook, name, folder)
+            run_notebook(notebook, name, Path(scratch))
             about = {"title": titles[name][0], "site": site, "notebook": quote(name)}
             if (target / "lite").is_dir():
                 about["lite"] = f"lite/notebooks/index.html?path={quote(name)}"

@@ -32,7 +32,8 @@ function needs({ parts, link }, race) {
   const sliders = parts.sliders.filter((about) => !isPredicted(scene, about, parts));
   const stale = runs.filter((run) => run.stale).map(({ label }) => label);
   const isHidden =
-    (parts.notes.annotated && (race.isTheoryStale || !parts.theory)) ||
+    (parts.notes.annotated &&
+      (race.isTheoryStale || (!parts.theory && link.state !== "offline"))) ||
     maps.axes?.notes.some((note) => note.stale);
   return [
     ...new Set(controls.flatMap((name) => OF_KERNEL[name] ?? [])),

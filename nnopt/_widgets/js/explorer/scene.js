@@ -204,9 +204,9 @@ function canWrite(scene, name, parts) {
 function slider(before, name, given, parts, code) {
   const about = parts.sliders.find((one) => one.name === name);
   if (!about || !isPredicted(before, about, parts)) return null;
+  if (about.setup && parts.stored) return before; // the link has put the stored answer in place
   const scene = { ...before, controls: { ...before.controls, [name]: given } };
   if (!about.setup) return written(scene, name, about.numbers?.[given] ?? given, parts);
-  if (parts.stored) return scene; // the link has put the stored answer in its place
   const inputs = parts.setup.sources.map(([, it]) => [controlNumber(scene, it, parts)]);
   const found = followed(parts.setup.paths, code, inputs);
   if (!found) return null;
