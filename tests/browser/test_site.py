@@ -39,7 +39,8 @@ small = Question(lambda lr: 0 < lr < 0.3, "Go lower.")"""
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     own, site = tmp_path_factory.mktemp("own"), tmp_path_factory.mktemp("site")
-    sources = [VIEW, QUESTIONS, "limit = ...\ncliff.check(limit)", "rate = ...\nsmall.check(rate)"]
+    asked = ["limit = ...\ncliff.check(limit)", "rate = ...\nsmall.check(rate)"]
+    sources = [VIEW, "nnopt.SGD()", QUESTIONS, *asked]
     solution = new_markdown_cell("The secret", metadata={"tags": ["solution"]})
     cells = [new_markdown_cell(PROSE), *map(new_code_cell, sources), solution]
     nbformat.write(new_notebook(cells=cells), own / "bowl.ipynb")
@@ -65,7 +66,7 @@ def test_a_lesson_reads_on_a_phone_and_its_address_holds_the_scene(site, page):
     page.get_by_role("link", name="A bowl").click()
     view = View(page.locator(".nnopt"))
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert page.locator("svg.math").count() == 2
+    assert page.locator("svg.math").count() == 3 and "$" not in page.inner_text("body")
     assert page.get_by_role("link", name="Again").get_attribute("href") == "bowl.html"
     lite = page.get_by_role("link", name="Run in your browser").get_attribute("href")
     assert lite == "lite/notebooks/index.html?path=bowl.ipynb"

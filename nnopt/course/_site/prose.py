@@ -23,10 +23,10 @@ class Prose(IPythonRenderer):  # type: ignore[misc]
         self._name, self._lessons = name, lessons
         self._glyphs: dict[str, str] = {}
 
-    def rendered(self, cell: Any) -> str:
-        """A Markdown cell."""
-        self.attachments = cell.get("attachments", {})
-        return str(MarkdownWithMath(renderer=self).render(cell.source))
+    def rendered(self, text: str, attachments: Any = None) -> str:
+        """The Markdown of a cell or of an output."""
+        self.attachments = attachments or {}
+        return str(MarkdownWithMath(renderer=self).render(text))
 
     def glyphs(self) -> str:
         """The shapes that the page's equations share."""
