@@ -377,7 +377,7 @@ def test_the_menu_has_families_and_a_long_name_is_shown_whole(notebook):
     view = show(notebook, "'booth', ['newton'], steps=10, panels=['step']")
     menu = view.role("combobox", "Add an optimizer")
     family = menu.locator("optgroup[label='Matrix preconditioners'] option")
-    assert family.all_text_contents() == ["Muon", "Shampoo", "SOAP"]
+    assert family.all_text_contents() == ["Muon", "NorMuon", "Shampoo", "SOAP"]
     with view.redrawn():
         menu.select_option("ScheduleFreeAdamW")
     name = view.role("button", "Select ScheduleFreeAdamW")

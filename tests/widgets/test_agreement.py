@@ -376,8 +376,10 @@ def test_with_no_kernel_an_edit_that_no_run_can_follow_is_not_made(explore, node
 @pytest.mark.parametrize("name", TRACED)
 def test_one_variable(node, explore, name):
     opt = RULES[name](0.02, clip_norm=3, weight_decay=0.1)
-    view = explore("f(w) = w^4 - 3w^2", [opt], noise=0.5, box=(-2.3, 2.3), **INSIDE)
-    assert_agree(node, view, ("start", [3, 0]), ("fork", 0, 9, "", False), ("rate", 1, 0.01))
+    # A rule that is given f may read the box, and so runs inside one only in Python.
+    box, start = (None, 2.3) if opt._takes_f else ((-2.3, 2.3), 3)
+    view = explore("f(w) = w^4 - 3w^2", [opt], noise=0.5, box=box, **INSIDE)
+    assert_agree(node, view, ("start", [start, 0]), ("fork", 0, 9, "", False), ("rate", 1, 0.01))
     assert view.start == 2.3
 
 

@@ -84,7 +84,7 @@ def test_every_built_in_rule_is_typeset_and_leaves_no_letter_without_a_value(exp
         assert [line["text"] for line in written] == [line.text for line in optimizer.equations()]
     text = re.sub(r"ᵀ|‖[₁∞]|²|\de-\d+", " ", " ".join(it["text"] for it in written))
     functions = "max min sign if else and mod f Σ_i eigenvalues eigenvectors"
-    functions += " diag flip argsort reordered orthonormal"
+    functions += " diag flip argsort reordered orthonormal Σ Σ_j"
     assert {*re.findall(r"[^\W\d][\w₋\u0302\u0303]*", text)} - valued <= {*functions.split()}
     outlines = Page(view).parts["outlines"]["lines"]
     widths = ([part["box"][2] for part in outlines[line["latex"]]] for line in written)

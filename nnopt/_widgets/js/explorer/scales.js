@@ -1,5 +1,6 @@
 // What is read off runs, as in plot/_scales.py: how each ended, and axes that ignore runaways.
 
+import { number } from "../host/format.js";
 import { frameAround } from "./scene.js";
 
 const RUNAWAY = 1e3; // times the loss at the start
@@ -54,7 +55,7 @@ export function lossAxis(runs, best = Infinity) {
     const rounding = Math.min(1e-14 * Math.abs(shift), top);
     const bottom = Math.max(least, top / 1e18, rounding);
     const margin = Math.max((top / bottom) ** 0.05, top / bottom < 1.001 ? 2 : 1);
-    const title = shift ? "loss above the minimum" : "loss";
+    const title = shift ? `loss above the minimum (${number(shift, 4)})` : "loss";
     return { title, log: true, shift, range: [bottom / margin, top * margin] };
   }
   const size = Math.max(Math.abs(low), Math.abs(high));
