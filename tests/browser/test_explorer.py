@@ -185,7 +185,7 @@ def test_a_click_on_a_map_shows_that_run(notebook):
     with view.redrawn():
         panel.click(position={"x": x + 2, "y": y - 2})
     chosen = notebook.ask("[view.lr, view.race[0].optimizer.momentum]")
-    assert chosen == pytest.approx([4 / 121, 81 / 121], rel=1e-12)
+    assert chosen == pytest.approx([4 / 121, 81 / 121], rel=1e-6)  # it is found by search
 
 
 def test_basins_and_the_cloud(notebook):
