@@ -72,8 +72,9 @@ def test_in_float64_the_paths_give_the_same_bits(cls):
     cpu, plain = nnopt.device("cpu"), type(cls.__name__, (cls,), {"fuse": False})
     both = stepped(cls(0.7), cpu, np.float64), stepped(plain(0.7), cpu, np.float64)
     has_sums = "passes" in cls().execution.reason  # a kernel adds in another order than NumPy
+    near_zero = 2e-15 * (cls is nnopt.MARS)  # one of its results is a difference of numbers near 4
     for ours, theirs in zip(*both, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-13 * has_sums)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-13 * has_sums, atol=near_zero)
 
 
 def test_a_run_takes_the_same_steps_as_step(cls):
