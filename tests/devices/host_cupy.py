@@ -158,6 +158,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _call(getattr(ufunc, method), *args, **options)
 
     def __array_function__(self, function, kinds, args, options):
+        if function is np.asarray:  # with like=, CuPy's own uploads the values
+            return asarray(*args, **options)
         return _call(function, *args, **options)
 
     def __getitem__(self, key):

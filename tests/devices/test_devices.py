@@ -171,7 +171,7 @@ def test_nvrtc_compiles_every_kernel_and_float32_stays_float32(name):
 
     cls = RULES[name]
     extras = {"RMSprop": {"centered": True, "momentum": 0.5}, "Momentum": {"dampening": 0.1}}
-    variants = [cls(convention=convention) for convention in conventions_of(cls)]
+    variants = [cls(convention=convention) for convention in conventions_of(type(cls()))]
     variants.append(
         cls(weight_decay=1, rescale_grad=2, clip_value=1, clip_norm=1, **extras.get(name, {}))
     )

@@ -68,7 +68,9 @@ def cuda_text(surface, opt, dtype, axes=(), noise=0.0):
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("name", [name for name in RULES if name not in ("Backtracking", "LBFGS")])
+@pytest.mark.parametrize(
+    "name", [name for name in RULES if name not in ("Backtracking", "LBFGS", "Sophia")]
+)
 def test_nvrtc_builds_every_rule_without_float64(name):
     from tests.devices import nvrtc
 

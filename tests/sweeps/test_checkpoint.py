@@ -128,15 +128,14 @@ def test_the_sample_goes_on_with_nothing_left_to_do(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:Tuning had no effect")
 def test_a_released_study_of_a_users_rule_goes_on_with_nothing_left_to_do(tmp_path, jobs):
+    """Its learning rates are listed, since NumPy's logspace rounds otherwise on some CPUs."""
     (file := tmp_path / "trials.npz").write_bytes((SAMPLES / "v1-study-of-a-rule.npz").read_bytes())
-    options = {
-        "optimizers": [Scaled, "adam"],
-        "budget": 3,
-        "tuning_seeds": [0, 1],
-    }  # as the changelog says
-    resumed = study(file, **options)
+    problem = nnopt.problems.logistic(*nnopt.datasets.moons(30), intercept=True, batch_size=5)
+    options = {"steps": 12, "over": {"lr": [0.001, 0.3, 1000.0]}, "seeds": 2, "progress": False}
+    resumed = nnopt.tune(problem, [Scaled, "adam"], checkpoint=file, **options)
     assert not jobs
-    np.testing.assert_allclose(resumed.loss, study(**options).loss, 1e-9)
+    for label, trials in nnopt.tune(problem, [Scaled, "adam"], **options).trials.items():
+        np.testing.assert_allclose(resumed.trials[label]["loss"], trials["loss"], 1e-9)
 
 
 DASK = """

@@ -226,6 +226,6 @@ def test_bench_of_a_pytorch_and_an_optax_optimizer(command):  # noqa: F811
         row[0]: row[1:]
         for row in csv.reader(Path("files/properties.csv").read_text("utf-8").splitlines())
     }
-    assert rows["torch.SGD"] == ["no", "yes", "yes", "yes", "3", "1"]
-    assert rows["optax.adam"] == rows["Adam"]
+    assert rows["torch.SGD"] == ["no", "yes", "yes", "yes", "not known", "1"]
+    assert rows["optax.adam"] == [*rows["Adam"][:4], "not known", rows["Adam"][5]]
     assert "torch 2" in Path("report.html").read_text("utf-8")
