@@ -33,7 +33,7 @@ def _digits():
 def _lanes(rates=RATES, device="cpu"):
     problem = nnopt.problems.network(*_digits(), batch_size=BATCH)
     options = {"over": {"lr": rates}, "steps": STEPS, "device": device, "progress": False}
-    return lambda: nnopt.sweep(problem, nnopt.Adam(), **options).loss
+    return lambda: nnopt.sweep(problem, nnopt.Adam(), track=False, **options).loss
 
 
 def _optax():
@@ -103,7 +103,7 @@ def bench_report():
         began = time.perf_counter()
         command = [sys.executable, "-m", "nnopt", "bench", "rule.py:Signum"]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    show("The default nnopt bench", {"a rule and three baselines": time.perf_counter() - began})
+    show("The default nnopt bench", {"a rule and four baselines": time.perf_counter() - began})
     target("nnopt bench, seconds", time.perf_counter() - began, at_most=180)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     target("the largest child process so far, GB", peak, at_most=2)
