@@ -1,5 +1,7 @@
 """Training the digits network, and mapping its loss, against the same loops in eager PyTorch."""
 
+import functools
+
 import numpy as np
 
 import nnopt
@@ -84,6 +86,16 @@ def bench_training():
 def bench_plane():
     for dtype in ("float32", "float64"):
         _plane(dtype)
+
+
+def bench_measures():
+    names = ["sharpness", "update_ratio", "alignment", "effective_rank"]
+    digits = nnopt.problems.network(nnopt.MLP([64, 32, 10]), *datasets.digits(), batch_size=128)
+    for problem in (digits, nnopt.problems.transformer()):
+        run = functools.partial(nnopt.run, problem, nnopt.AdamW(3e-3), steps=500)
+        times = medians({"plain": run, "measured": functools.partial(run, measure=names)}, 3)
+        show(f"500 steps of AdamW on {problem.name}", times)
+        target(f"with all measures, {problem.name}", times["measured"] / times["plain"], at_most=2)
 
 
 def bench_gpu_training():
