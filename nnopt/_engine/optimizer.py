@@ -267,9 +267,13 @@ class Optimizer:
     @property
     def current_lr(self) -> float:
         """The rate that the next step will use."""
+        return self._lr_after(self._memory.steps, self._memory.epochs)
+
+    def _lr_after(self, steps: int, epochs: int) -> float:
+        """The learning rate, with its schedule, after so many steps and epochs."""
         if self.schedule is None:
             return self.lr
-        return self.lr * self.schedule._factor(self.steps, self.epochs)
+        return self.lr * self.schedule._factor(steps, epochs)
 
     @property
     def state(self) -> Mapping[str, Any]:

@@ -34,7 +34,6 @@ class NotLinear(InputError):
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"{name} has no stability limit, because {reason}.")
-        self.reason = reason
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InputError, self.args
@@ -46,9 +45,9 @@ def _evaluated(graph: Graph, inputs: Mapping[str, Any]) -> list[Any]:
 
 
 def _with_inputs(graph: Graph, names: Mapping[int, str]) -> Graph:
-    """The graph in which some of its nodes are inputs."""
+    """The graph in which some of its nodes are inputs. All the nodes keep their places."""
     nodes = (("in", names[i]) if i in names else node for i, node in enumerate(graph.nodes))
-    return Graph(tuple(nodes), graph.outputs).select(range(len(graph.outputs)))
+    return Graph(tuple(nodes), graph.outputs)
 
 
 def _on_a_parabola(opt: Optimizer, unknown: tuple[str, ...]) -> tuple[Graph, tuple[str, ...]]:
@@ -142,7 +141,7 @@ class Linearised:
         self._moving = [slot for slot in others if slot not in self._held]
 
     def _clocks_when_late(self) -> dict[str, float]:
-        """Such as a running product of betas."""
+        """The late values of the slots that ignore g, such as a running product of betas."""
         clocks = {slot: self._starts[slot] for slot in self._clocks}
         self.settles = True  # not if, like a running mean of x, it keeps slowing down
         if clocks:
@@ -211,25 +210,17 @@ class Linearised:
     @functools.cached_property
     def _scales(self) -> tuple[Graph, Graph]:
         """The factors that come from the held slots, and the new x with those as its inputs."""
-        nodes, made = (
-            self._graph.nodes,
-            dict(zip(self._slots, self._graph.outputs[1:], strict=True)),
-        )
-
-        def keeping(slots: list[str]) -> Graph:
-            kept = {made[slot]: ("in", slot) for slot in slots if nodes[made[slot]][0] != "in"}
-            return Graph(tuple(kept.get(i, node) for i, node in enumerate(nodes)), ())
-
-        step = keeping(self._held)
-        values = _evaluated(step._replace(outputs=(*range(len(nodes)),)), self._mirrored_state())
+        step = self._cut_at(self._held)
+        every_node = step._replace(outputs=tuple(range(len(step.nodes))))
+        values = _evaluated(every_node, self._mirrored_state())
         is_factor = [
             depends and bool(np.all(value == np.ravel(value)[0]))  # the same in both mirror images
             for depends, value in zip(step.depends(self._held), values, strict=True)
         ]
-        names = {i: f"factor{i}" for i in range(len(nodes)) if is_factor[i]}
-        move = _with_inputs(step._replace(outputs=self._graph.outputs[:1]), names)
+        names = {i: f"factor{i}" for i in range(len(step.nodes)) if is_factor[i]}
+        move = _with_inputs(step, names).select([0])
         used = tuple(i for i, name in names.items() if name in move.inputs)
-        factors = keeping([*self._slots])._replace(outputs=used).select(range(len(used)))
+        factors = self._cut_at([*self._slots])._replace(outputs=used).select(range(len(used)))
         return factors, Graph.of(move.call({names[i]: symbol(f"k{n}") for n, i in enumerate(used)}))
 
     def preconditioner(self, state: Mapping[str, Any], t: int) -> Any:

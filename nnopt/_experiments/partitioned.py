@@ -123,7 +123,7 @@ def _member(part: Part, since: Checkpoint, earlier: Any, seed: int, per_epoch: i
     own = Checkpoint(since.step, x, since.age, earlier.slots() if earlier else {}, earlier)
 
     def rate(steps: int) -> float:
-        return opt.lr * (opt.schedule._factor(steps, steps // per_epoch) if opt.schedule else 1)
+        return opt._lr_after(steps, steps // per_epoch)
 
     return Member(part, x, stepper_for(opt, part.layout, own, seed, per_epoch), rate)
 

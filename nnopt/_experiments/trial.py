@@ -105,10 +105,8 @@ class Trial(NamedTuple):
         )
         if opt.schedule is None:
             return np.full(count, opt.lr)
-        factors = (
-            opt.schedule._factor(n, n // per_epoch) for n in range(since.age, since.age + count)
-        )
-        return np.fromiter((opt.lr * factor for factor in factors), float, count)
+        ages = range(since.age, since.age + count)
+        return np.fromiter((opt._lr_after(n, n // per_epoch) for n in ages), float, count)
 
 
 class Checkpoint(NamedTuple):

@@ -31,7 +31,7 @@ def _spread(steps: list[int], count: int) -> set[int]:
 
 
 class RunMoment(Moment):
-    """In a run, where the loss is at hand as well. `x` is flat, as are the slots."""
+    """A `Moment` of a run, which also has the loss function and its Hessian."""
 
     def __init__(self, of: "Measuring", loss: Loss, at: Checkpoint, g: Any, update: Any) -> None:
         self.trial, self.loss, self.at, self.rows = of.trial, loss, at, of.rows
@@ -57,7 +57,7 @@ class RunMoment(Moment):
 
     @functools.cached_property
     def preconditioned(self) -> float:
-        """The same, as an adaptive optimizer meets it."""
+        """The largest eigenvalue of P⁻¹H for an adaptive optimizer, and of H for any other."""
         if not self._is_adaptive:
             return self.curvature
         if not self.at.age:

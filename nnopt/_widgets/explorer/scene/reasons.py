@@ -49,14 +49,13 @@ def _steep_share(moment: Moment) -> dict[str, float]:
 
 
 def _effective_lr(moment: Moment) -> dict[str, float]:
-    """The learning rate at which, with no preconditioner, it would be as near to its limit."""
+    """The learning rate times the factor by which the preconditioner changes the sharpness."""
     assert isinstance(moment, RunMoment)
     opt, age = moment.trial.optimizer, moment.at.age
     limit = _limit(opt)
     if not (0 < limit < math.inf and moment.curvature > 0):
         return {"": math.nan, LIMIT: math.nan}
-    epoch = age // moment.trial.problem._batches.per_epoch
-    lr = opt.lr * (opt.schedule._factor(age, epoch) if opt.schedule else 1)
+    lr = opt._lr_after(age, age // moment.trial.problem._batches.per_epoch)
     return {"": lr * moment.preconditioned / moment.curvature, LIMIT: limit / moment.curvature}
 
 
