@@ -91,13 +91,14 @@ def jit(source: str, arguments: str, real: str, fastmath: str = "") -> Callable[
         import numba
 
         options: dict[str, object] = {"nogil": True, "error_model": "numpy"}
+        options["no_cfunc_wrapper"] = True  # an entry point for C code, which is slow to compile
         options["fastmath"] = set(fastmath.split()) or False
         identity = source, arguments, real, fastmath, np.__version__
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
         module = types.ModuleType(f"nnopt_kernel_{key}")
         sys.modules[module.__name__] = module  # Numba looks it up when it loads the cache
         inline = numba.njit(inline="always", **options)
-        fma = numba.njit(fastmath={"contract"})(_multiply_add)
+        fma = numba.njit(fastmath={"contract"}, no_cfunc_wrapper=True)(_multiply_add)
         vars(module).update(np=np, real=getattr(np, real), inline=inline, fma=fma)
         file = _source_file(key, source)
         exec(compile(source, str(file or "<nnopt kernel>"), "exec"), vars(module))
