@@ -1,5 +1,6 @@
 """Describe a scene as the plain data that `explorer/scene.js` edits, with the code to run it."""
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,13 @@ from nnopt._widgets.explorer.programs.printing import (
     schedule_code,
     surface_code,
 )
-from nnopt._widgets.explorer.programs.rules import PrintedRule, fields, rule_for
+from nnopt._widgets.explorer.programs.rules import (
+    PrintedRule,
+    constants_of,
+    fields,
+    printed_branch,
+    rule_for,
+)
 from nnopt._widgets.explorer.scene.member import RaceMember
 from nnopt._widgets.explorer.scene.runner import is_reset
 from nnopt._widgets.explorer.scene.scene import Scene
@@ -57,6 +64,8 @@ class ModelBuilder:
 
     def __init__(self) -> None:
         self._memo = Memo()
+        # An edit that moves a rule to another branch leaves most of its branches as they were.
+        self._print_branch = functools.lru_cache(maxsize=128)(printed_branch)
 
     def _loss_2d(self, scene: Scene) -> TracedLoss2D | None:
         form = self._memo.get(("form", None), (scene.base,), lambda: scene.base._fused_loss_2d())
@@ -86,13 +95,14 @@ class ModelBuilder:
             if isinstance(program, Program) and program.needs_loss
             else None
         )
-        fixed = repr([v for n, v in opt.settings.items() if n not in (*opt._floats, "schedule")])
         # The guards belong to the cache key: with a custom __init__, they hold exact values.
         traced = (program.graph, program.guards) if isinstance(program, Program) else program
-        sources = (base.size, type(opt), fixed, traced, box, dtype, surface, adjustable)
+        sources = (base.size, constants_of(opt), traced, box, dtype, surface, adjustable)
 
         def make() -> tuple[PrintedRule, bytes]:
-            rule = rule_for(opt.replace(), base, box, dtype, surface, adjustable)
+            rule = rule_for(
+                opt.replace(), base, box, dtype, surface, adjustable, self._print_branch
+            )
             return rule, pack(rule.part)
 
         return memo.get(("rule", member.key), sources, make)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nnopt._base.errors import Error
@@ -92,6 +93,45 @@ class PrintedRule(NamedTuple):
     runs: bool
 
 
+@dataclass(frozen=True)
+class Branch:
+    """One branch of a rule, with all that its printed code depends on."""
+
+    optimizer: Optimizer = field(compare=False)  # any optimizer that takes this branch
+    constants: tuple[type, str]  # from `constants_of`
+    program: Program
+    size: int
+    box: Bounds | None
+    dtype: str
+    surface: RotatableSurface | None
+
+
+def constants_of(opt: Optimizer) -> tuple[type, str]:
+    """Return the class, and the hyperparameters that are constants in the printed code."""
+    inputs = (*opt._floats, "schedule")
+    return type(opt), repr([value for name, value in opt.settings.items() if name not in inputs])
+
+
+def printed_branch(branch: Branch) -> tuple[dict[str, Any], Code]:
+    """Return a branch's description for the page, and its code."""
+    opt, program = branch.optimizer, branch.program
+    size, dtype = branch.size, branch.dtype
+    loss = branch.surface if program.needs_loss else None
+    description, graph = explanation(opt, program, size, dtype, loss.graph if loss else None)
+    first = first_graph(opt, program, size, dtype)
+    floats = tuple(opt._floats.values())
+    code = rule_code(program, floats, first, graph, size, branch.box, dtype, loss)
+    part = {
+        "code": code.name,
+        "runs": bool(first) and not may_read_box(opt, branch.box),
+        "slots": program.slots,
+        "arrays": program.arrays,
+        "widths": widths(program),
+        "scalars": program.scalars,
+    }
+    return part | description, code
+
+
 def rule_for(
     opt: Optimizer,
     problem: Problem,
@@ -99,38 +139,26 @@ def rule_for(
     dtype: str,
     surface: RotatableSurface | None,
     adjustable: Collection[str] | None,
+    print_branch: Callable[[Branch], tuple[dict[str, Any], Code]],
 ) -> PrintedRule:
     """Print the branches of an optimizer's rule that its controls can reach.
 
     Only the current branch is printed if `adjustable` is None, or if a custom `__init__` may derive
-    any value from the hyperparameters.
+    any value from the hyperparameters. `print_branch` is `printed_branch`, with the view's cache.
     """
     traced = functools.partial(planar_program, problem, dtype=dtype)
-    size = problem.size
     program = traced(opt)
     if not isinstance(program, Program):
         return PrintedRule({"branches": [], "remark": f"No equations, since {program}."}, [], False)
     is_fixed = adjustable is None or init_may_use_settings(type(opt))
     others = () if is_fixed else _branches(opt, program, adjustable or (), traced)
+    reachable = itertools.chain([(opt, program)], others)
     branches, code = [], []
-    for variant, branch in itertools.islice(
-        itertools.chain([(opt, program)], others), _MAX_BRANCHES
-    ):
-        loss = surface if branch.needs_loss else None
-        floats = tuple(opt._floats.values())
-        description, graph = explanation(variant, branch, size, dtype, loss.graph if loss else None)
-        first = first_graph(variant, branch, size, dtype)
-        code.append(rule_code(branch, floats, first, graph, size, box, dtype, loss))
-        state_layout = {
-            "arrays": branch.arrays,
-            "widths": widths(branch),
-            "scalars": branch.scalars,
-        }
-        runs = bool(first) and not may_read_box(variant, box)
-        branches.append(
-            {"code": code[-1].name, "runs": runs, "slots": branch.slots}
-            | state_layout
-            | description
+    for variant, variant_program in itertools.islice(reachable, _MAX_BRANCHES):
+        description, source = print_branch(
+            Branch(variant, constants_of(opt), variant_program, problem.size, box, dtype, surface)
         )
+        branches.append(description)
+        code.append(source)
     part = {"floats": list(opt._floats), "branches": branches, "remark": ""}
     return PrintedRule(part, code, bool(branches[0]["runs"]))
