@@ -3,12 +3,15 @@
 import functools
 import io
 import re
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, FigureBase
+from matplotlib.scale import LogTransform
 from matplotlib.ticker import LogLocator
 from PIL import Image, ImageChops
 
@@ -73,6 +76,14 @@ def figure_of(ax: Axes) -> Figure:
     return cast(Figure, ax.figure)
 
 
+class _MinorLogTicks(LogLocator):
+    """Minor ticks for a log axis, but none over many decades, where they run together."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        is_wide = max(vmin, vmax) > 1000 * min(vmin, vmax)
+        return [] if is_wide else super().tick_values(vmin, vmax)
+
+
 def tidy(ax: Axes, grid: bool = True) -> None:
     """Apply nnopt's style: a faint grid and no box for a chart, or with no `grid` a faint box."""
     for side, spine in ax.spines.items():
@@ -83,6 +94,9 @@ def tidy(ax: Axes, grid: bool = True) -> None:
     if grid:
         ax.grid(color=RULE, linewidth=0.6)
         ax.set_axisbelow(True)
+    for axis in (ax.xaxis, ax.yaxis):
+        if isinstance(scale := axis.get_transform(), LogTransform) and axis.isDefault_minloc:
+            axis.set_minor_locator(_MinorLogTicks(scale.base, subs="auto"))
     low, high = ax.get_ylim()
     if ax.get_yscale() == "log" and 1e-3 < low < high < 1e4 and 5 * low < high < 100 * low:
         ax.set_yticks([], minor=True)  # 0.2 and 0.5 read better than 2 × 10⁻¹ and 5 × 10⁻¹
@@ -113,7 +127,9 @@ def quantized(image: Image.Image, colors: int = 256) -> Image.Image:
 
 def png(figure: Figure, dpi: int = 80) -> bytes:
     """Return the figure as a PNG that is small enough to store in a notebook."""
-    full, small = io.BytesIO(), io.BytesIO()
-    figure.savefig(full, format="png", dpi=dpi, facecolor="white", pil_kwargs={"compress_level": 0})
-    quantized(Image.open(full).convert("RGB")).save(small, "png")
-    return small.getvalue()
+    canvas: Any = FigureCanvasAgg(figure)
+    figure.set(dpi=dpi, facecolor="white")
+    canvas.draw()  # savefig would draw twice, because the figure has a layout engine
+    file = io.BytesIO()
+    quantized(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")).save(file, "png")
+    return file.getvalue()
