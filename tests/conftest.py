@@ -95,16 +95,18 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 20)
 
 
-@pytest.hookimpl(wrapper=True, specname="pytest_runtest_setup")
-def pytest_start_notebooks_on_one_thread(item):
-    """With a worker on each core, a notebook's second thread would only wait."""
-    is_crowded = item.path.suffix == ".ipynb" and "PYTEST_XDIST_WORKER" in os.environ
-    with (
-        mock.patch.dict(os.environ, {"NNOPT_THREADS": "1"})
-        if is_crowded
-        else contextlib.nullcontext()
-    ):
-        return (yield)
+class OneThreadForNotebooks:
+    """With a worker on each core, a notebook's second thread would only wait.
+
+    This is a plugin, because the hooks of this file are not called for items outside `tests/`.
+    """
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item):
+        if item.path.suffix != ".ipynb":
+            return (yield)
+        with mock.patch.dict(os.environ, {"NNOPT_THREADS": "1"}):  # the kernel starts here
+            return (yield)
 
 
 def pytest_runtest_setup(item):
@@ -167,6 +169,8 @@ def pytest_configure(config):
     if config.pluginmanager.hasplugin("nbval"):
         config.option.nbval = config.option.nbval_current_env = True
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # kernels side by side would spin
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            config.pluginmanager.register(OneThreadForNotebooks())
     elif config.args_source is config.ArgsSource.TESTPATHS and not config.getoption("-m"):
         raise pytest.UsageError("The notebooks need nbval. Install the test extra.")
     if config.getoption("dist", None) == "load":

@@ -30,6 +30,7 @@ LIMITS = {
     "cost_of_comparing_views": ["_devices.views._PAIR_COST"],
     "gpu_blocks": ["_devices.cuda._MAX_BLOCKS"],
     "gpu_blocks_for_sums": ["_devices.cuda._SUM_BLOCKS"],
+    "steps_in_an_unfused_map": ["_widgets.explorer.pictures.maps._UNFUSED_WORK"],
     "progress_delay": ["_base.progress.DELAY"],
 }
 

@@ -69,10 +69,15 @@ def test_every_greek_letter_is_in_the_tours_table(path):
     assert not re.search(r"\\beta(?!_[12])", prose)  # momentum is μ, as in the views
 
 
-@each_notebook
-def test_it_reads_without_a_kernel(path):
+@pytest.fixture(scope="module")
+def exporter():
     from nbconvert import HTMLExporter
 
+    return HTMLExporter(template_name="basic")
+
+
+@each_notebook
+def test_it_reads_without_a_kernel(path, exporter):
     stored = path.read_text(encoding="utf-8")
     notebook = nbformat.reads(stored, 4)
     nbformat.validate(notebook)
@@ -83,5 +88,5 @@ def test_it_reads_without_a_kernel(path):
     assert all(text.startswith("○") for text in texts(notebook, "exercise"))
     views = view_cells(notebook)
     assert views and all("image/png" in cell.outputs[-1].data for cell in views)
-    html, _ = HTMLExporter(template_name="basic").from_notebook_node(notebook)
+    html, _ = exporter.from_notebook_node(notebook)
     assert html.count("data:image/png") == stored.count('"image/png"')

@@ -23,7 +23,8 @@ PROBLEMS = {
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_the_same_rows_and_controls_serve_every_problem(explore, name, tmp_path):
+def test_the_same_rows_and_controls_serve_every_problem(explore, name, tmp_path, limit):
+    limit(steps_in_an_unfused_map=0)  # so it has the fewest cells
     problem = PROBLEMS[name]()
     view = explore(problem, [nnopt.SGD(1e-3), nnopt.Adam(0.1)], steps=8)
     page = Page(view)
