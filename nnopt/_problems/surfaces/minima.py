@@ -43,6 +43,8 @@ def _clipped(points: Array, box: Box | None) -> Array:
 
 def _newton(surface: Loss2D, points: Array) -> Array:
     """Return the Newton step at each point, or 0 where the Hessian is not positive definite."""
+    if not len(points):  # a large graph takes as long for no points as for a few
+        return np.empty((0, 2))
     gx, gy = surface.derivative(1, *points.T).T
     a, b, _, d = surface.derivative(2, *points.T).T
     step = -np.stack([d * gx - b * gy, a * gy - b * gx], -1) / (a * d - b * b)[:, None]
@@ -61,22 +63,22 @@ def refine_minima(
     points = np.array(points, float).reshape(-1, 2)
     size = np.full(len(points), step_size)
     with np.errstate(all="ignore"):
+        newton = _newton(surface, points)
         for _ in range(70):
             active = np.flatnonzero(size > step_size * 1e-9)
             if not len(active):
                 break
             here = points[active]
-            moves = (
-                size[active, None, None] * _COMPASS,
-                _NEWTON_FRACTIONS * _newton(surface, here)[:, None],
-            )
+            moves = size[active, None, None] * _COMPASS, _NEWTON_FRACTIONS * newton[active, None]
             candidates = _clipped(here[:, None] + np.concatenate(moves, axis=1), box)
             best = _loss(surface, candidates).argmin(axis=1)
             points[active] = candidates[np.arange(len(active)), best]
             size[active] *= np.select([best == 0, best < len(_COMPASS)], [1 / 8, growth], 1)
-        last = _newton(surface, points)  # comparing losses locates a minimum to only eight digits
-        close = np.abs(last).max(axis=1, initial=0) < step_size * 1e-4
-        points = _clipped(np.round(points + last * close[:, None], 13), box) + 0.0
+            moved = active[(points[active] != here).any(axis=1)]
+            newton[moved] = _newton(surface, points[moved])
+        # Comparing losses locates a minimum to only eight digits, so end with a Newton step.
+        close = np.abs(newton).max(axis=1, initial=0) < step_size * 1e-4
+        points = _clipped(np.round(points + newton * close[:, None], 13), box) + 0.0
         loss = _loss(surface, points)
     converged = (size < step_size * 1e-4) & np.isfinite(loss)
     return [Minimum(*row) for row in np.column_stack([points, loss])[converged].tolist()]
