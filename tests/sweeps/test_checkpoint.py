@@ -2,9 +2,13 @@
 
 import subprocess
 import sys
+import tempfile
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nnopt
 from nnopt._experiments.sweeps import eager, runner
@@ -112,6 +116,36 @@ def test_so_is_one_from_before_the_rule_changed(tmp_path, monkeypatch, rule):
         nnopt.tune("booth", rule, **options)
 
 
+@given(st.integers(0, 2**32), st.sampled_from([-np.inf, np.inf]))
+def test_a_study_goes_on_where_the_last_bits_differ_but_not_the_ninth_digit(seed, toward):
+    """Another processor's powers and sines may differ by one unit in the last place."""
+    rng = np.random.default_rng(seed)
+    exact = {"X": rng.normal(size=(6, 3)), "lr": rng.uniform(0.01, 0.1, 3), "eps": 1e-8}
+    exact |= {"starts": np.array([[1.0, -0.5, 3]]), "noise": 0.25, "target": rng.uniform()}
+
+    def swept(X, lr, eps, **options):
+        problem = nnopt.problems.least_squares(X, np.arange(6.0))
+        options |= {"over": {"lr": lr}, "steps": 2, "checkpoint": f"{folder}/trials.npz"}
+        return nnopt.sweep(problem, nnopt.Adam(eps=eps), **options).loss
+
+    with tempfile.TemporaryDirectory() as folder:
+        first = swept(**exact)
+        nudged = {name: np.nextafter(value, toward) for name, value in exact.items()}
+        with mock.patch.object(runner, "plan", None):
+            np.testing.assert_array_equal(swept(**nudged), first)
+        name = rng.choice(list(exact))
+        with pytest.raises(nnopt.FormatError, match="another study"):
+            swept(**exact | {name: exact[name] * (1 + 1e-9)})
+
+
+def test_a_tournament_goes_on_where_logspace_rounds_otherwise(tmp_path, jobs, monkeypatch):
+    whole, logspace = study(file := tmp_path / "trials.npz"), np.logspace
+    jobs.clear()
+    monkeypatch.setattr(np, "logspace", lambda *args: np.nextafter(logspace(*args), np.inf))
+    np.testing.assert_array_equal(study(file).loss, whole.loss)
+    assert not jobs
+
+
 def test_another_file_is_not_overwritten(tmp_path):
     nnopt.save(file := tmp_path / "weights.npz", {"w": np.ones(2)})
     with pytest.raises(nnopt.FormatError, match="is not a checkpoint"):
@@ -119,11 +153,14 @@ def test_another_file_is_not_overwritten(tmp_path):
     assert nnopt.load(file)["w"].tolist() == [1, 1]
 
 
-def test_the_sample_goes_on_with_nothing_left_to_do(tmp_path, monkeypatch):
-    (file := tmp_path / "trials.npz").write_bytes((SAMPLES / "v1-study.npz").read_bytes())
+@pytest.mark.parametrize("sample", ["v1-study.npz", "v1-study-rounded.npz"])
+def test_the_sample_goes_on_with_nothing_left_to_do(tmp_path, monkeypatch, sample):
+    (file := tmp_path / "trials.npz").write_bytes((SAMPLES / sample).read_bytes())
     monkeypatch.setattr(runner, "plan", None)
-    grid = nnopt.sweep("(x^2 + y^2)/2", nnopt.SGD(), (1, 0), {"lr": [0.5, 1]}, 2, checkpoint=file)
-    assert grid.loss.tolist() == [0.25**2 / 2, 0]
+    for _ in range(2):  # the first call writes the file again
+        over = {"lr": [0.5, 1]}
+        grid = nnopt.sweep("(x^2 + y^2)/2", nnopt.SGD(), (1, 0), over, 2, checkpoint=file)
+        assert grid.loss.tolist() == [0.25**2 / 2, 0]
 
 
 @pytest.mark.filterwarnings("ignore:Tuning had no effect")

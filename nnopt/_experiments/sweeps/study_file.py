@@ -30,6 +30,9 @@ from nnopt._problems.layout import to_host
 from nnopt._problems.problem import Problem
 
 _MIN_WRITE_INTERVAL = 1.0  # seconds
+# Of the 52 bits of a float64. Powers and sines differ in their last bit between processors, and a
+# study must go on after it moves to another machine. A file says how many bits it ignores.
+_IGNORED_BITS = 20
 # Hyperparameters that older files lack. At these values the rule does what it did without them.
 _ADDED_LATER = {"d_coef": 1.0, "safeguard_warmup": False}
 # The words for an error message, where the key in the file does not say enough.
@@ -41,13 +44,18 @@ _WORDS_FOR_KEY = {
 }
 
 
-def _digest(*parts: object) -> str:
+def _digest(ignored_bits: int, *parts: object) -> str:
     sha = hashlib.sha256()
     for _, part in nest.flatten(list(parts)):
+        if ignored_bits and isinstance(part, float):
+            part = np.float64(part)
         if not hasattr(part, "shape"):
             sha.update(repr(part).encode())
             continue
         array = to_host(part)
+        if ignored_bits and array.dtype == np.float64:
+            half = np.uint64(1 << (ignored_bits - 1))  # adding it rounds to the nearest value
+            array = (array.view(np.uint64) + half) >> np.uint64(ignored_bits)
         if array.dtype.kind == "O":
             sha.update(repr(array.tolist()).encode())
         else:
@@ -68,14 +76,14 @@ def _rounded(values: ArrayLike) -> list[str]:
     return [f"{value:.4e}" for value in np.ravel(values)[:50]]
 
 
-def _problem_digest(problem: Problem) -> str:
+def _problem_parts(problem: Problem) -> tuple[object, ...]:
     with np.errstate(all="ignore"):
         probes = [[*problem._scores(problem._start_for() + u).values()] for u in (0, 0.37)]
     given = [problem._data, problem._held_out.get("validation"), problem._batches.size]
     given.append(problem._start_for(1))
     if "test" in problem._held_out:
         given.append(problem._held_out["test"])
-    return _digest(problem_text(problem), _bytecode(problem._source), _rounded(probes), given)
+    return problem_text(problem), _bytecode(problem._source), _rounded(probes), given
 
 
 def _rule_behaviour(config: RunConfig, opt: Optimizer) -> object:
@@ -91,7 +99,7 @@ def _rule_behaviour(config: RunConfig, opt: Optimizer) -> object:
     return _bytecode(opt._innermost().update), first if first == second else False
 
 
-def _optimizer_digest(config: RunConfig) -> str:
+def _optimizer_parts(config: RunConfig) -> tuple[object, ...]:
     config = config.fitted()
     opt = config.optimizer
     rules = [_rule_behaviour(config, member) for member in opt._members()]
@@ -101,22 +109,21 @@ def _optimizer_digest(config: RunConfig) -> str:
             continue
         hyperparameters[name] = _bytecode(value) if isinstance(value, types.FunctionType) else value
     learning_rates = config.rates(config.beginning())[:: config.steps // 50 + 1]
-    return _digest(opt.name, hyperparameters, rules, _rounded(learning_rates))
+    return opt.name, hyperparameters, rules, _rounded(learning_rates)
 
 
-def _digests(request: SweepRequest) -> dict[str, str]:
+def _digests(ignored_bits: int, request: SweepRequest) -> dict[str, str]:
     """Return a digest of each aspect of a sweep, so that an error can say which one differs."""
     config, axes, spec = request
-    return {
-        "problems": _problem_digest(config.problem),
-        "steps, noise, box, type or metric": _digest(
-            config.steps, config.noise, config.box, config.dtype.name, [*spec]
-        ),
-        "settings to try, starts or seeds": _digest(
-            [[*axis.items()] for axis in axes], config.seed, config.start
-        ),
-        "optimizers or their code": _optimizer_digest(config),
+    options = config.steps, config.noise, config.box, config.dtype.name, [*spec]
+    trials = [[*axis.items()] for axis in axes], config.seed, config.start
+    aspects = {
+        "problems": _problem_parts(config.problem),
+        "steps, noise, box, type or metric": options,
+        "settings to try, starts or seeds": trials,
+        "optimizers or their code": _optimizer_parts(config),
     }
+    return {name: _digest(ignored_bits, *parts) for name, parts in aspects.items()}
 
 
 class StudyFile:
@@ -131,23 +138,27 @@ class StudyFile:
     ) -> None:
         self.path = as_file(path)
         self._next_write = 0.0
-        by_sweep = [_digests(request) for request in requests]
+        self._ignored_bits = _IGNORED_BITS
+        self._arrays: dict[str, Array] = {}
+        saved_digests = self._read() if self.path.exists() else None
+        bits = self._ignored_bits
+        by_sweep = [_digests(bits, request) for request in requests]
         self._keys = {
-            id(request): _digest(digests)
+            id(request): _digest(bits, digests)
             for request, digests in zip(requests, by_sweep, strict=True)
         }
         self._requests = requests  # keeps them alive, so that no other object gets their ids
         self._study_digests = {
-            name: _digest([*dict.fromkeys(digests[name] for digests in by_sweep)])
+            name: _digest(bits, [*dict.fromkeys(digests[name] for digests in by_sweep)])
             for name in by_sweep[0]
         }
-        self._study_digests["seeds to report on or target"] = _digest(identity)
-        self._arrays: dict[str, Array] = {}
-        if self.path.exists():
-            self._read()
+        self._study_digests["seeds to report on or target"] = _digest(bits, identity)
+        if saved_digests is not None:
+            self._check_same_study(saved_digests)
         self.write()  # a path that can't be written should fail before any work is done
 
-    def _read(self) -> None:
+    def _read(self) -> dict[str, str]:
+        """Take the results and the number of ignored bits from the file, and return its digests."""
         content, self._arrays = read_archive(self.path)
         if not isinstance(content, dict) or content.get("kind") != "study":
             raise FormatError(
@@ -155,7 +166,14 @@ class StudyFile:
                 "another file name as checkpoint."
             )
         with damage_errors(str(self.path)):
-            saved = content["data"]["digests"]["items"]
+            data = content["data"]
+            self._ignored_bits = data.get("ignored_bits", 0)
+            if self._ignored_bits not in (0, _IGNORED_BITS):
+                raise ValueError(f"ignored_bits is {self._ignored_bits!r:.20}")
+            return dict(data["digests"]["items"])
+
+    def _check_same_study(self, saved: dict[str, str]) -> None:
+        with damage_errors(str(self.path)):
             changed = [key for key, digest in self._study_digests.items() if saved[key] != digest]
         if changed:
             what = _WORDS_FOR_KEY.get(changed[0], changed[0])
@@ -169,7 +187,8 @@ class StudyFile:
 
         The caller fills in the other runs, and `write` saves those same arrays.
         """
-        key = self._keys.get(id(request)) or _digest(_digests(request))
+        bits = self._ignored_bits
+        key = self._keys.get(id(request)) or _digest(bits, _digests(bits, request))
         expected = {**template._asdict(), "done": np.empty(len(template.losses), bool)}
         arrays = []
         for name, like in expected.items():
@@ -191,6 +210,7 @@ class StudyFile:
         results = {name: {"kind": "array", "name": name} for name in self._arrays}
         data = {
             "digests": {"kind": "dict", "items": self._study_digests},
+            "ignored_bits": self._ignored_bits,
             "results": {"kind": "dict", "items": results},
         }
         write_archive(self.path, {"kind": "study", "data": data}, self._arrays)
