@@ -56,3 +56,11 @@ def test_a_loss_that_falls_below_the_axis_is_marked():
     assert [text.get_text() for text in ax.get_legend().texts] == ["fast (ends at 1e-40)", "slow"]
     (arrow,) = ax.collections  # the loss is 100 ** -step, and the axis ends near 1e-19
     assert arrow.get_offsets().tolist() == [[9, 0]]
+
+
+@pytest.mark.parametrize(("limits", "count"), [((1, 100), 16), ((1, 1e9), 0), ((1e9, 1), 0)])
+def test_a_log_axis_has_minor_ticks_only_over_a_few_decades(limits, count):
+    ax = plot.losses(nnopt.run("x^2", nnopt.SGD(0.25), 1, steps=20))
+    ax.set_ylim(limits)  # as when the user zooms
+    ticks = ax.yaxis.get_minorticklocs()
+    assert ((min(limits) < ticks) & (ticks < max(limits))).sum() == count
