@@ -295,3 +295,21 @@ def test_typing_beside_a_slider(node, text, limits, expected):
     read = f"$format.checked($format.typedNumber({json.dumps(text)}), {json.dumps(limits)})"
     found = node.evaluate(f"try {{ {read} }} catch (error) {{ error.message }}")
     assert expected in found if isinstance(expected, str) else found == expected
+
+
+def test_a_rule_that_is_added_again_starts_from_the_value_that_its_init_reads_now(explore):
+    class Mine(nnopt.Optimizer):
+        def init(self, x):
+            return {"v": np.full_like(x, first)}
+
+        def update(self, x, g, v, t):
+            v = v + g * g
+            return x - self.lr * g / np.sqrt(v), v
+
+    first = 0.123
+    view = explore(BOWL, [Mine(0.1)], steps=5)
+    page = Page(view)
+    first = 0.456
+    view.add(Mine(0.2))
+    code = page.parts["code:" + page.parts["rule:1"]["branches"][0]["code"]]
+    assert "0.456" in code and "0.123" not in code

@@ -14,6 +14,7 @@ from nnopt._engine.program import Program, setting_values
 from nnopt._engine.settings import Setting
 from nnopt._experiments.compiled.planar import first_graph, may_read_box, planar_program, widths
 from nnopt._experiments.config import Bounds
+from nnopt._expression.graph import Graph
 from nnopt._problems.problem import Problem
 from nnopt._widgets.explorer.programs.printing import Code, RotatableSurface, rule_code
 from nnopt._widgets.explorer.programs.step_panel import explanation
@@ -100,6 +101,7 @@ class Branch:
     optimizer: Optimizer = field(compare=False)  # any optimizer that takes this branch
     constants: tuple[type, str]  # from `constants_of`
     program: Program
+    first: Graph | None  # the initial state, which a user's `init` may take from a global
     size: int
     box: Bounds | None
     dtype: str
@@ -114,11 +116,10 @@ def constants_of(opt: Optimizer) -> tuple[type, str]:
 
 def printed_branch(branch: Branch) -> tuple[dict[str, Any], Code]:
     """Return a branch's description for the page, and its code."""
-    opt, program = branch.optimizer, branch.program
+    opt, program, first = branch.optimizer, branch.program, branch.first
     size, dtype = branch.size, branch.dtype
     loss = branch.surface if program.needs_loss else None
     description, graph = explanation(opt, program, size, dtype, loss.graph if loss else None)
-    first = first_graph(opt, program, size, dtype)
     floats = tuple(opt._floats.values())
     code = rule_code(program, floats, first, graph, size, branch.box, dtype, loss)
     part = {
@@ -153,10 +154,12 @@ def rule_for(
     is_fixed = adjustable is None or init_may_use_settings(type(opt))
     others = () if is_fixed else _branches(opt, program, adjustable or (), traced)
     reachable = itertools.chain([(opt, program)], others)
+    constants, size = constants_of(opt), problem.size
     branches, code = [], []
     for variant, variant_program in itertools.islice(reachable, _MAX_BRANCHES):
+        first = first_graph(variant, variant_program, size, dtype)
         description, source = print_branch(
-            Branch(variant, constants_of(opt), variant_program, problem.size, box, dtype, surface)
+            Branch(variant, constants, variant_program, first, size, box, dtype, surface)
         )
         branches.append(description)
         code.append(source)
