@@ -307,7 +307,7 @@ def test_every_figure_and_table(make, tmp_path):
     assert nnopt.plot.trajectories(race, step=5).get_xlabel().startswith(across)
     for draw in ("summary", "state", "multiples", "layers", "training", "sensitivity", "scores"):
         figure = getattr(nnopt.plot, draw)(race)
-        figure.figure.canvas.draw()
+        figure.figure.savefig(io.BytesIO(), format="raw", dpi=20)
     grid = nnopt.sweep(problem, "adam", over={"lr": [0.01, 0.1], "beta1": [0, 0.9]}, steps=3)
     assert nnopt.plot.settings_map(grid).collections
     assert nnopt.plot.animate(race, tmp_path / "a.gif", seconds=0.1, dpi=30).stat().st_size
