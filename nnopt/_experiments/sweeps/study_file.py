@@ -30,8 +30,8 @@ from nnopt._problems.layout import to_host
 from nnopt._problems.problem import Problem
 
 _MIN_WRITE_INTERVAL = 1.0  # seconds
-# Of the 52 bits of a float64. Powers and sines differ in their last bit between processors, and a
-# study must go on after it moves to another machine. A file says how many bits it ignores.
+# A digest ignores the last bits of each float64, because processors round powers and sines
+# differently. Each file says how many bits its digests ignore.
 _IGNORED_BITS = 20
 # Hyperparameters that older files lack. At these values the rule does what it did without them.
 _ADDED_LATER = {"d_coef": 1.0, "safeguard_warmup": False}
