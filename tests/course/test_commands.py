@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -111,6 +112,11 @@ def test_lab_says_what_is_wrong(launches, tmp_path, monkeypatch, capsys):
     assert not launches and os.listdir(tmp_path) == ["taken"]
 
 
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 def test_lab_serves_the_tour_behind_a_token(tmp_path):
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR")
     environment = os.environ | {name: str(tmp_path / name) for name in homes}
@@ -124,6 +130,9 @@ def test_lab_serves_the_tour_behind_a_token(tmp_path):
             assert time.monotonic() < deadline and server.poll() is None, log.read_text("utf-8")
             time.sleep(0.1)
         info = json.loads(next((tmp_path / homes[2]).glob("jpserver-*.json")).read_text("utf-8"))
+        while not is_listening(info["port"]):  # the server prints its address before it listens
+            assert time.monotonic() < deadline and server.poll() is None, log.read_text("utf-8")
+            time.sleep(0.1)
         address = f"http://127.0.0.1:{info['port']}/api/contents/{TOUR}"
         fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
         with fetch(f"{address}?token={found[1]}") as reply:
