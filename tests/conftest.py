@@ -10,7 +10,6 @@ import os
 import signal
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -95,20 +94,6 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 20)
 
 
-class OneThreadForNotebooks:
-    """With a worker on each core, a notebook's second thread would only wait.
-
-    This is a plugin, because the hooks of this file are not called for items outside `tests/`.
-    """
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self, item):
-        if item.path.suffix != ".ipynb":
-            return (yield)
-        with mock.patch.dict(os.environ, {"NNOPT_THREADS": "1"}):  # the kernel starts here
-            return (yield)
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("posix") and os.name != "posix":
         pytest.skip("not on Windows")
@@ -169,8 +154,10 @@ def pytest_configure(config):
     if config.pluginmanager.hasplugin("nbval"):
         config.option.nbval = config.option.nbval_current_env = True
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # kernels side by side would spin
-        if "PYTEST_XDIST_WORKER" in os.environ:
-            config.pluginmanager.register(OneThreadForNotebooks())
+        if "PYTEST_XDIST_WORKER" in os.environ and sys.platform == "linux":  # where a fork is safe
+            from tests.course.kernels import ForkedKernels
+
+            config.pluginmanager.register(ForkedKernels())
     elif config.args_source is config.ArgsSource.TESTPATHS and not config.getoption("-m"):
         raise pytest.UsageError("The notebooks need nbval. Install the test extra.")
     if config.getoption("dist", None) == "load":
