@@ -161,6 +161,18 @@ def _unstepped_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimiz
     return fresh
 
 
+def _changed_defaults(opt: Optimizer, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the saved values that a copy of `opt`, such as a fork's, would otherwise lose.
+
+    `decay` is left out, because reading it may trace the rule, and that can raise an error.
+    """
+    return {
+        name: value
+        for name, value in saved.items()
+        if name != "decay" and isinstance(value, int | float | str) and value != getattr(opt, name)
+    }
+
+
 def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
     """Rebuild an optimizer, with its state, from the result of `optimizer_data`."""
     opt = _unstepped_from(data, code)
@@ -176,6 +188,8 @@ def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimize
         for name, value in data["attributes"].items()
         if not callable(getattr(opt, name, None))
     }
+    if not (opt._inside or opt._has_parts or _lacks_code(opt)):
+        opt._given = opt._given | _changed_defaults(opt, values)
     vars(opt).update(attributes | values)
     program = opt._program() if data["built_in"] else None
     vars(opt).update(_memory=memory_from(data, strict=isinstance(program, Program)))

@@ -6,10 +6,13 @@ lists follows PyTorch or a package written for PyTorch, and has no other convent
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nnopt._base import checks
 from nnopt._base.errors import UnknownNameError
+
+if TYPE_CHECKING:
+    from nnopt._engine.optimizer import Optimizer
 
 Row = dict[str, float | str]  # hyperparameters by name
 
@@ -114,11 +117,18 @@ def _conventions_with(name: str | None) -> tuple[str, ...]:
 
 
 def conventions_of(cls: type) -> tuple[str, ...]:
-    """Return the conventions that `cls` accepts, with its default first."""
+    """Return the conventions that `cls` accepts, with that of its built-in class first."""
     return _conventions_with(family(cls)) or ("pytorch",)
 
 
-def row(cls: type, convention: str) -> Row:
+def default_convention(cls: "type[Optimizer]") -> str:
+    """Return the convention that `cls` follows if none is passed."""
+    if "convention" in cls._user_defaults:
+        return str(cls._defaults["convention"])
+    return conventions_of(cls)[0]
+
+
+def row(cls: "type[Optimizer]", convention: str) -> Row:
     """Return the defaults that `convention` sets for `cls`."""
     checks.choice("convention", convention, CONVENTIONS)
     accepted = conventions_of(cls)
@@ -127,4 +137,7 @@ def row(cls: type, convention: str) -> Row:
             f"The {convention!r} convention has no {cls.__name__}. It has "
             f"{', '.join(CONVENTIONS[convention])}; {cls.__name__} has {', '.join(accepted)}."
         )
-    return CONVENTIONS[convention].get(family(cls) or "", {})
+    values = CONVENTIONS[convention].get(family(cls) or "", {})
+    if values and convention == default_convention(cls):
+        return {name: value for name, value in values.items() if name not in cls._user_defaults}
+    return values

@@ -82,7 +82,8 @@ class Optimizer:
         The library whose arithmetic and defaults to use: "pytorch", "optax", "keras",
         "nncombinator", "tensor-tree" or "djl". It is an error if the library lacks the optimizer.
         Optimizers that only Optax has default to "optax". Where a library has no default for a
-        hyperparameter, PyTorch's is used. To change the convention later, use `replace`.
+        hyperparameter, PyTorch's is used. To change the convention later, use `replace`. A subclass
+        may set `convention` in its body, and its other defaults then override that library's.
     check_finite : bool, default True
         Whether a gradient with NaN or infinity raises `NonFiniteError`. The check reads the
         gradients once more, and on a GPU it makes the CPU wait.
@@ -226,6 +227,7 @@ class Optimizer:
 
     _fields: ClassVar[dict[str, Setting]] = {}  # the hyperparameters, by name
     _defaults: ClassVar[dict[str, Any]] = {}
+    _user_defaults: ClassVar[frozenset[str]] = frozenset()  # the names that users' classes set
     _floats: ClassVar[dict[str, str]] = {}  # each float hyperparameter's name in traced graphs
     _slots: ClassVar[tuple[str, ...]] = ()  # the names of the state variables
     _joint: ClassVar[bool] = False  # whether x is all the parameters as one vector
@@ -330,6 +332,8 @@ class Optimizer:
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         settings.assign(cls, settings.with_checked_defaults(cls, Optimizer))
+        if not conventions.is_built_in(cls):
+            cls._user_defaults = cls._user_defaults.union(vars(cls).keys() & cls._fields)
         if "update" in vars(cls) and "decay" not in vars(cls) and not conventions.is_built_in(cls):
             cls.decay = DecayFromGraph()  # type: ignore[assignment]
         if isinstance(inspect.getattr_static(cls, "decay"), DecayFromGraph):
@@ -356,7 +360,7 @@ class Optimizer:
             given = settings.checked(self.name, given, cls._fields)
         given = given | self._given  # `replace` stores its values there before it calls __init__
         attributes["_given"] = given
-        convention = given.get("convention") or conventions.conventions_of(cls)[0]
+        convention = given.get("convention") or conventions.default_convention(cls)
         values = cls._defaults | attributes | conventions.row(cls, convention) | given
         values["convention"] = convention
         if id(REQUIRED) in map(id, values.values()):  # by identity, because a value may be an array

@@ -129,6 +129,7 @@ _ENGINE_ATTRIBUTES = {
     "_own_slots",
     "_default_base",
     "_defaults",
+    "_user_defaults",
 }
 
 

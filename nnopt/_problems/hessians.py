@@ -100,9 +100,9 @@ def hvp_by_autograd(
     # Autograd treats the tensors that such a function saved as constants, and so may drop terms.
     approximate = by_differences(gradient_at, layout, point)
     probe = np.random.default_rng(0).standard_normal(layout.size)
-    evaluate_metrics = approximate(probe)
-    tolerance = np.finfo(layout.dtype).eps ** (1 / 3) * np.linalg.norm(evaluate_metrics)
-    return approximate if np.linalg.norm(times(probe) - evaluate_metrics) > tolerance else times
+    estimate = approximate(probe)
+    tolerance = np.finfo(layout.dtype).eps ** (1 / 3) * np.linalg.norm(estimate)
+    return approximate if np.linalg.norm(times(probe) - estimate) > tolerance else times
 
 
 def by_differences(
