@@ -20,6 +20,8 @@ os.environ.setdefault("KERAS_BACKEND", "jax")
 os.environ.setdefault("JAX_ENABLE_X64", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's threads crawl on cores that are all busy
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Otherwise glibc gives each large temporary array back to the system, and pays to get it again.
+os.environ.setdefault("MALLOC_TOP_PAD_", str(64 << 20))
 if "NNOPT_CACHE_DIR" not in os.environ:  # not the user's own cache
     os.environ["NNOPT_CACHE_DIR"] = str(Path(__file__).parents[1] / ".kernel_cache")
 # A shell's background job starts with Ctrl-C ignored, and some tests press it.
@@ -80,7 +82,7 @@ def pytest_collection_modifyitems(config, items):
     if any(item.path.suffix == ".ipynb" for item in items):
         from tests.course.solutions import with_solutions
 
-        items[:] = with_solutions(items)
+        items[:] = with_solutions(sorted(items, key=lambda item: item.path.suffix != ".ipynb"))
     if config.getoption("--all") or config.getoption("-m"):
         return
     extra = {i for i in items if i.get_closest_marker("peer") or i.get_closest_marker("browser")}
@@ -162,3 +164,5 @@ def pytest_configure(config):
         raise pytest.UsageError("The notebooks need nbval. Install the test extra.")
     if config.getoption("dist", None) == "load":
         config.option.dist = "loadfile"  # a notebook's cells must run in order, in one kernel
+        # Sorted by their number of tests, the slow notebooks would come last, with a core idle.
+        config.option.loadscopereorder = False

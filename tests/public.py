@@ -14,7 +14,7 @@ RULES = {
 
 def from_copied_code(surface):
     """The surface again, as the explorer's "Copy code" writes it."""
-    view, names = nnopt.explore(surface, [nnopt.SGD()], steps=1), {}
+    view, names = nnopt.explore(surface, [nnopt.SGD()], steps=1, panels=["loss"]), {}
     exec(view.code(), names)
     view.close()
     return names["race"].problem

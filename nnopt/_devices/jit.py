@@ -91,7 +91,8 @@ def jit(source: str, arguments: str, real: str, fastmath: str = "") -> Callable[
         import numba
 
         options: dict[str, object] = {"nogil": True, "error_model": "numpy"}
-        options["no_cfunc_wrapper"] = True  # an entry point for C code, which is slow to compile
+        # Kernels need no entry point for C code, and have no array expressions to rewrite.
+        options |= {"no_cfunc_wrapper": True, "no_rewrites": True}
         options["fastmath"] = set(fastmath.split()) or False
         identity = source, arguments, real, fastmath, np.__version__
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]

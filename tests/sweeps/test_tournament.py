@@ -132,7 +132,7 @@ def test_the_edge_is_reported_once_and_starts_are_spread_over_each_domain():
         ({"over": "weight_decay"}, "no default range"),
         ({"over": {"weight_decay": (0, 1)}}, "with its learning rate"),
         ({"over": {"lr": None, "clip_norm": (1, 2)}, "clip_norms": 1}, "not both"),
-        ({"budget": 10**7}, "at most"),
+        ({"budget": 10**5, "starts": 400}, "at most"),
     ],
 )
 def test_mistakes_are_named(options, words):

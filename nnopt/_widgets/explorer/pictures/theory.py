@@ -49,7 +49,9 @@ def draw_theory(draw: Drawing, surface: Surface, opt: Optimizer, axes: Mapping[s
 
     def growth(first: Array, second: Array) -> Array:
         """Return the factor by which the error grows or shrinks in each step."""
-        return np.maximum(*(step.rate(h, **{along: first, across: second}) for h in extremes))
+        both = np.reshape(extremes, (2,) + (1,) * first.ndim)
+        factors: Array = step.rate(both, **{along: first, across: second}).max(axis=0)
+        return factors
 
     def as_xy(first: T, second: T) -> tuple[T, T]:
         return (first, second) if next(iter(axes)) == along else (second, first)
