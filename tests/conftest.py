@@ -5,7 +5,7 @@ or a browser. Tests for a GPU skip where there is none.
 """
 
 import contextlib
-import gc
+import functools
 import os
 import signal
 import sys
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.interpreter import call_with_room, collect_less_often
 from tests.limits import limited
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -24,6 +25,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # PyTorch's threads crawl on cores that
 os.environ.setdefault("MALLOC_TOP_PAD_", str(64 << 20))
 if "NNOPT_CACHE_DIR" not in os.environ:  # not the user's own cache
     os.environ["NNOPT_CACHE_DIR"] = str(Path(__file__).parents[1] / ".kernel_cache")
+collect_less_often()
 # A shell's background job starts with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -90,10 +92,10 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in extra]
 
 
-def pytest_collection_finish():
-    """Spare the garbage collector thousands of passes over the tests and the libraries."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+def pytest_collection_finish(session):
+    collect_less_often()
+    for item in session.items:
+        item.runtest = functools.partial(call_with_room, item.runtest)
 
 
 def pytest_runtest_setup(item):

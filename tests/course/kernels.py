@@ -4,7 +4,6 @@ Importing takes longer than most lessons do. Each notebook still gets a process 
 has run no other notebook. This file is both the pytest plugin and, as a program, that process.
 """
 
-import gc
 import importlib
 import json
 import os
@@ -16,6 +15,8 @@ from unittest import mock
 
 import psutil
 import pytest
+
+from tests.interpreter import call_with_room, collect_less_often
 
 LIBRARIES = ("ipykernel.ipkernel", "matplotlib.pyplot", "numba", "sklearn.datasets")
 
@@ -43,7 +44,8 @@ class ForkedKernels:
     def launch(self, command, cwd, **_):
         if self.server is None:
             self.server = subprocess.Popen(
-                [sys.executable, "-P", __file__],
+                [sys.executable, "-m", "tests.course.kernels"],
+                cwd=Path(__file__).parents[2],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -67,6 +69,7 @@ class ForkedKernels:
 
 
 def load_libraries():
+    collect_less_often()
     for name in LIBRARIES:
         importlib.import_module(name)
 
@@ -80,7 +83,7 @@ def load_libraries():
     # These two build large tables when they are first used.
     MathTextParser("path").parse("$x$")
     cpu_target.target_context.refresh()
-    gc.freeze()
+    collect_less_often()
 
 
 def run_kernel(folder, arguments, parent):
@@ -108,4 +111,4 @@ def serve():
 
 
 if __name__ == "__main__":
-    serve()
+    call_with_room(serve)
