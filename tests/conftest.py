@@ -143,7 +143,7 @@ _CUDA = [
 
 @pytest.fixture(params=_CUDA)
 def cuda_device(request):
-    """The CUDA back end: on a card, and with its kernels built for the host by g++."""
+    """The CUDA back end: on a GPU, and with its kernels built for the host by g++."""
     yield from _device(request.param)
 
 

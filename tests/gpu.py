@@ -1,4 +1,4 @@
-"""All that needs a card, most important first, in eight minutes: `python -m tests.gpu [file]`.
+"""All that needs a GPU, most important first, in eight minutes: `python -m tests.gpu [file]`.
 
 Each line goes to the screen and to the file at once, so a run that is cut short still tells.
 """
@@ -19,7 +19,7 @@ STAGES = (
     ("tests.benchmarks gpu_step gpu_to_torch", 60),
     (f"{_TESTS} tests --ignore tests/devices", 170),
     ("tests.benchmarks gpu_sweep gpu_sums gpu_training", 70),
-    ("tests.benchmarks gpu_lanes", SECONDS),
+    ("tests.benchmarks gpu_batched", SECONDS),
 )
 
 

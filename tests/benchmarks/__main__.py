@@ -25,7 +25,7 @@ AREAS = (
     "sweeps",
     "storage",
     "networks",
-    "lanes",
+    "batched",
     "growth",
     "start",
     "browser",
@@ -40,13 +40,13 @@ def machine():
         else []
     )
     cpu = names[0].partition(": ")[2] if names else platform.processor()
-    card = gpu_names()[0] if nnopt.device("auto").name != "cpu" else "no GPU"
+    gpu = gpu_names()[0] if nnopt.device("auto").name != "cpu" else "no GPU"
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
     versions = [
         f"{n} {installed[n]}" for n in ("numpy", "numba", "torch", "jax", "optax") if n in installed
     ]
     software = ", ".join([f"Python {platform.python_version()}", *versions])
-    return f"{cpu}, {thread_count()} threads, {card}\n{software}"
+    return f"{cpu}, {thread_count()} threads, {gpu}\n{software}"
 
 
 def run_area(area, words):

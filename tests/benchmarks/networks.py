@@ -99,7 +99,7 @@ def bench_measures():
 
 
 def bench_gpu_training():
-    """A network large enough to keep a card busy. The digits network is not."""
+    """A network large enough to keep a GPU busy. The digits network is not."""
     random = np.random.default_rng(0)
     X, y = random.standard_normal((16_384, 784), np.float32), random.integers(10, size=16_384)
 

@@ -92,12 +92,12 @@ def bench_matrices():
 
 
 def bench_gpu_sums():
-    card = nnopt.device("cuda")
-    x, g = card.put(list(arrays(1 << 26)))
+    gpu = nnopt.device("cuda")
+    x, g = gpu.put(list(arrays(1 << 26)))
 
     def timed(cls):
         step = ours(cls(), x, g)
-        return lambda: (step(), card.synchronize())
+        return lambda: (step(), gpu.synchronize())
 
     times = medians({cls.__name__: timed(cls) for cls in (nnopt.Adam, nnopt.LAMB, nnopt.Prodigy)})
     show("A step on 2^26 values, on the GPU", times)

@@ -120,17 +120,17 @@ def bench_tiny_step():
     target("PyTorch ÷ nnopt", times[TORCH] / times[OURS], at_least=8)
 
 
-def on_the_card(count, size):
-    card = nnopt.device("cuda")
-    steps = Contenders(gradients(count, size), card)
+def on_the_gpu(count, size):
+    gpu = nnopt.device("cuda")
+    steps = Contenders(gradients(count, size), gpu)
     steps.add_plain("plain CuPy")
     copies = nnopt.tree.zeros_like(steps.grads)
-    steps["copy"] = lambda: list(map(card.xp.copyto, copies, steps.grads))
+    steps["copy"] = lambda: list(map(gpu.xp.copyto, copies, steps.grads))
 
     def ten(step):
         for _ in range(10):
             step()
-        card.synchronize()
+        gpu.synchronize()
 
     times = medians({name: lambda step=step: ten(step) for name, step in steps.items()})
     steps.agree()
@@ -140,10 +140,10 @@ def on_the_card(count, size):
 
 
 def bench_gpu_step():
-    times = on_the_card(1, 1 << 26)
+    times = on_the_gpu(1, 1 << 26)
     # A step moves 28 bytes for each value, and a copy 8.
     target("share of the copy's bandwidth, %", 350 * times["copy"] / times[OURS], at_least=90)
     target("nnopt ÷ PyTorch", times[OURS] / times[TORCH], at_most=1.05)
     target("plain CuPy ÷ nnopt", times["plain CuPy"] / times[OURS], at_least=4)
-    times = on_the_card(200, 5000)
+    times = on_the_gpu(200, 5000)
     target("nnopt ÷ PyTorch", times[OURS] / times[TORCH], at_most=1.2)

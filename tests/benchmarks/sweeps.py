@@ -129,7 +129,7 @@ def bench_first_tuning():
 
 def bench_gpu_sweep():
     """Both start from the host's memory and end there."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # it shares the card with CuPy
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # it shares the GPU with CuPy
     import jax
 
     platform = jax.default_backend()

@@ -1,4 +1,4 @@
-"""Joint rules, `f`, solutions, state of any shape and sums: in a step, and through every verb."""
+"""Joint rules, `f`, solutions, state of any shape and sums: in a step, and in every function."""
 
 import io
 import tracemalloc

@@ -127,7 +127,7 @@ def test_ctrl_c_still_works_after_an_error_at_any_line():
         signal.signal(signal.SIGINT, handler)
 
 
-def test_ctrl_c_on_a_card(cuda_device):
+def test_ctrl_c_on_a_gpu(cuda_device):
     opt, (params, grads) = Counting(), cuda_device.put(tree())
     opt.step(params, grads)
     for line in itertools.count(0, 7):

@@ -56,8 +56,8 @@ def test_pytorch_sees_them_too_in_runs_and_in_train(name):
 
     cls = getattr(torch.optim, name, None) or getattr(pytorch_optimizer, name)
     settings = {"lr": 0.05} | ({"max_iter": 2} if name == "LBFGS" else {})
-    (net, problem), entrant = network(), nnopt.from_torch(cls, **settings)
-    run = nnopt.run(problem, entrant, steps=6)
+    (net, problem), adapted = network(), nnopt.from_torch(cls, **settings)
+    run = nnopt.run(problem, adapted, steps=6)
     leaves = [torch.tensor(leaf, requires_grad=True) for leaf in nnopt.tree.leaves(net.params)]
     theirs, calls = cls(leaves, **settings), []
     getattr(theirs, "train", list)()
@@ -76,8 +76,8 @@ def test_pytorch_sees_them_too_in_runs_and_in_train(name):
     expected = np.concatenate([leaf.detach() for leaf in leaves], None)
     np.testing.assert_allclose(run.path[-1], expected, 1e-5)
     assert run.evaluations[-1] == len(calls)
-    history = nnopt.train(net, X, Y, entrant, 1, batch_size=16)
-    history = nnopt.train(net, X, Y, entrant, 1, history=history)
+    history = nnopt.train(net, X, Y, adapted, 1, batch_size=16)
+    history = nnopt.train(net, X, Y, adapted, 1, history=history)
     np.testing.assert_allclose(np.concatenate(nnopt.tree.leaves(net.params), None), expected, 1e-5)
     assert history.final_loss == pytest.approx(run.final_loss)
 
@@ -98,8 +98,8 @@ def test_optaxs_wrappers_and_where_they_are_scored():
     import optax
     from optax import contrib
 
-    def final(entrant):
-        return nnopt.run(BOWL, entrant, steps=7).final
+    def final(adapted):
+        return nnopt.run(BOWL, adapted, steps=7).final
 
     x, sgd, push = np.ones(3), optax.sgd(0.05), optax.chain(contrib.normalize(), optax.sgd(0.1))
     for opaque in (False, True):
@@ -108,11 +108,11 @@ def test_optaxs_wrappers_and_where_they_are_scored():
         np.testing.assert_allclose(final(nnopt.from_optax(contrib.sam, **given)), expected)
     given = {"fast_optimizer": sgd, "sync_period": 3, "slow_step_size": 0.5}
     both, _ = optax_loop(optax.lookahead(**given), optax.LookaheadParams.init_synced(x), 7)
-    for entrant in (
+    for adapted in (
         nnopt.from_optax(optax.lookahead, **given),
         nnopt.from_optax(optax.lookahead(**given)),
     ):
-        np.testing.assert_allclose(final(entrant), both.slow)
+        np.testing.assert_allclose(final(adapted), both.slow)
     params, state = optax_loop(contrib.schedule_free_adamw(0.1), x, 7)
     expected = contrib.schedule_free_eval_params(state, params)
     np.testing.assert_allclose(
@@ -125,7 +125,7 @@ def test_optaxs_names_and_whole_numbers():
 
     assert repr(nnopt.from_optax(optax.nadam, lr=0.1)) == "from_optax(optax.nadam, lr=0.1)"
     assert nnopt.from_optax(optax.nadamw).name == "optax.nadamw"
-    for entrant, name in [
+    for adapted, name in [
         (nnopt.from_optax(optax.contrib.muon, ns_steps=3), "ns_steps"),
         (
             nnopt.from_optax(
@@ -134,7 +134,7 @@ def test_optaxs_names_and_whole_numbers():
             "sync_period",
         ),
     ]:
-        assert repr(entrant.settings[name]) == "3"
+        assert repr(adapted.settings[name]) == "3"
 
 
 def test_a_fallback_on_adam_is_told():
@@ -143,15 +143,15 @@ def test_a_fallback_on_adam_is_told():
     import torch
 
     fallen = [nnopt.from_optax(optax.contrib.muon), nnopt.from_torch(pytorch_optimizer.SOAP)]
-    for entrant in fallen:
+    for adapted in fallen:
         with pytest.warns(UserWarning, match="no matrix.*falls back on steps like Adam's"):
             assert (
                 "fallback like Adam"
-                in nnopt.compare("booth", [entrant.replace(lr=0.1)], steps=2).caption
+                in nnopt.compare("booth", [adapted.replace(lr=0.1)], steps=2).caption
             )
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        nnopt.compare(network()[1], [entrant.replace(lr=0.1) for entrant in fallen], steps=2)
+        nnopt.compare(network()[1], [adapted.replace(lr=0.1) for adapted in fallen], steps=2)
         nnopt.compare(
             "booth",
             [nnopt.from_torch(cls) for cls in (torch.optim.Muon, torch.optim.Adam)],
@@ -164,8 +164,8 @@ def test_an_existing_optimizer_keeps_the_settings_that_it_holds_on_itself():
     import torch
 
     weights = [torch.ones(2, 2, requires_grad=True) for _ in "ab"]
-    entrant = nnopt.from_torch(pytorch_optimizer.CAME(weights, clip_threshold=0.1))
-    assert entrant.clip_threshold == 0.1
+    adapted = nnopt.from_torch(pytorch_optimizer.CAME(weights, clip_threshold=0.1))
+    assert adapted.clip_threshold == 0.1
 
     class Derived(torch.optim.SGD):
         def __init__(self, params, lr=0.1, half_life=2.0):
@@ -183,8 +183,8 @@ def test_an_optimizer_that_draws_random_numbers_follows_the_seed():
     import pytorch_optimizer
     import torch
 
-    entrant, before = nnopt.from_torch(pytorch_optimizer.Kron, lr=0.01), torch.get_rng_state()
-    first, again, other = (nnopt.run(BOWL, entrant, steps=8, seed=seed) for seed in (1, 1, 2))
+    adapted, before = nnopt.from_torch(pytorch_optimizer.Kron, lr=0.01), torch.get_rng_state()
+    first, again, other = (nnopt.run(BOWL, adapted, steps=8, seed=seed) for seed in (1, 1, 2))
     assert np.array_equal(first.path, again.path) and not np.array_equal(first.path, other.path)
     np.testing.assert_array_equal(first.fork(3).path, first.path)
     assert torch.equal(before, torch.get_rng_state())

@@ -1,4 +1,4 @@
-"""An Optax optimizer as an entrant takes the steps that it takes in a plain training loop."""
+"""An Optax optimizer takes in nnopt the steps that it takes in a plain training loop."""
 
 import subprocess
 import sys
@@ -69,12 +69,12 @@ def test_chains_schedules_and_functions_that_branch(optax):
         return optax.chain(first, optax.trace(0.5), optax.trace(0.2), optax.sgd(learning_rate))
 
     rates = optax.cosine_decay_schedule(0.01, 10)
-    for entrant, theirs in [
+    for adapted, theirs in [
         (nnopt.from_optax(clipped(0.01)), clipped(0.01)),
         (nnopt.from_optax(clipped, learning_rate=0.01, limit=2.0), clipped(0.01, 2.0)),
         (nnopt.from_optax(clipped, learning_rate=rates), clipped(rates)),
     ]:
-        run = nnopt.run("rosenbrock", entrant, START, 10)
+        run = nnopt.run("rosenbrock", adapted, START, 10)
         np.testing.assert_allclose(run.path, plain_loop(optax, theirs, 10)[0], rtol=1e-7)
         assert list(run.state) == ["trace", "trace_2"]
 

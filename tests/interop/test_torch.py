@@ -1,4 +1,4 @@
-"""A PyTorch optimizer as an entrant takes the steps that it takes in a plain training loop."""
+"""A PyTorch optimizer takes in nnopt the steps that it takes in a plain training loop."""
 
 import copy
 import io
@@ -65,8 +65,8 @@ def test_it_steps_as_in_a_plain_loop(torch, name, settings, slot):
 
 
 def test_lbfgs_solves_rosenbrock(torch):
-    entrant = nnopt.from_torch(torch.optim.LBFGS, line_search_fn="strong_wolfe")
-    np.testing.assert_allclose(nnopt.run("rosenbrock", entrant, steps=5).path[-1], 1, atol=1e-4)
+    adapted = nnopt.from_torch(torch.optim.LBFGS, line_search_fn="strong_wolfe")
+    np.testing.assert_allclose(nnopt.run("rosenbrock", adapted, steps=5).path[-1], 1, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -101,8 +101,8 @@ def test_it_is_swept_and_tuned_like_ours(torch):
 @pytest.mark.parametrize("name", ["SGD", "LBFGS"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_divergence_is_a_result(torch, name, dtype):
-    entrant = nnopt.from_torch(getattr(torch.optim, name), lr=1e30)
-    run = nnopt.run("rosenbrock", entrant, steps=30, dtype=dtype)
+    adapted = nnopt.from_torch(getattr(torch.optim, name), lr=1e30)
+    run = nnopt.run("rosenbrock", adapted, steps=30, dtype=dtype)
     assert run.diverged_at and np.isnan(run.path[-1]).all()
 
 
@@ -113,25 +113,25 @@ def test_forks_go_on_with_the_whole_state(torch, name, settings):
     import pytorch_optimizer
 
     cls = getattr(torch.optim, name, None) or getattr(pytorch_optimizer, name)
-    entrant = nnopt.from_torch(cls, lr=0.01, **settings)
-    noisy = nnopt.run("rosenbrock", entrant, START, 12, noise=0.5)
+    adapted = nnopt.from_torch(cls, lr=0.01, **settings)
+    noisy = nnopt.run("rosenbrock", adapted, START, 12, noise=0.5)
     np.testing.assert_array_equal(noisy.fork(4).fork(9).path, noisy.path)
 
     def change(opt, step):
         opt.param_groups[0]["lr"] = 0.01 if step < 4 else 0.02 if step < 8 else 0.005
 
-    run = nnopt.run("rosenbrock", entrant, START, 12)
+    run = nnopt.run("rosenbrock", adapted, START, 12)
     if name != "AdaBound":  # it also keeps its first rate, which a fork renews
         path, _ = plain_loop(torch, lambda params: cls(params, lr=0.01, **settings), 12, change)
         np.testing.assert_allclose(run.fork(4, lr=0.02).fork(8, lr=0.005).path, path, rtol=1e-7)
-    afresh = nnopt.run("rosenbrock", entrant, run.path[4], 8)
+    afresh = nnopt.run("rosenbrock", adapted, run.path[4], 8)
     np.testing.assert_array_equal(run.fork(4, reset=True).fork(7).path[4:], afresh.path)
 
 
 def test_an_existing_optimizer_or_a_function_will_do(torch):
     weight = torch.ones(3, requires_grad=True)
-    entrant = nnopt.from_torch(torch.optim.AdamW([weight], lr=0.1, betas=(0.5, 0.6)))
-    assert repr(entrant) == "from_torch(torch.optim.AdamW, lr=0.1, beta1=0.5, beta2=0.6)"
+    adapted = nnopt.from_torch(torch.optim.AdamW([weight], lr=0.1, betas=(0.5, 0.6)))
+    assert repr(adapted) == "from_torch(torch.optim.AdamW, lr=0.1, beta1=0.5, beta2=0.6)"
 
     def halving(params):
         return torch.optim.SGD(params, lr=0.25)
@@ -143,10 +143,10 @@ def test_an_existing_optimizer_or_a_function_will_do(torch):
 def test_it_is_copied_pickled_saved_and_drawn(torch):
     import matplotlib.pyplot as plt
 
-    entrant = nnopt.from_torch(torch.optim.Adam, lr=0.1).replace(beta2=0.9)
-    for twin in (copy.deepcopy(entrant), pickle.loads(pickle.dumps(entrant))):
-        assert type(twin) is type(entrant) and twin.settings == entrant.settings
-    run, file = nnopt.run("booth", entrant, steps=5), io.BytesIO()
+    adapted = nnopt.from_torch(torch.optim.Adam, lr=0.1).replace(beta2=0.9)
+    for twin in (copy.deepcopy(adapted), pickle.loads(pickle.dumps(adapted))):
+        assert type(twin) is type(adapted) and twin.settings == adapted.settings
+    run, file = nnopt.run("booth", adapted, steps=5), io.BytesIO()
     nnopt.save(file, run)
     assert nnopt.load(io.BytesIO(file.getvalue())).to_csv() == run.to_csv()
     loaded = nnopt.load(io.BytesIO(file.getvalue()), code=[nnopt.from_torch(torch.optim.Adam)])

@@ -84,8 +84,8 @@ def test_an_interrupt_brings_the_parameters_home(cuda_device):
 @pytest.mark.parametrize("check_finite", [True, False])
 def test_divergence_is_alike(cuda_device, check_finite):
     optimizer = nnopt.SGD(50, check_finite=check_finite)
-    card, host = (cubic_history(optimizer.replace(), 99, device=d) for d in (cuda_device, "cpu"))
-    assert card.diverged_at == host.diverged_at > 0
+    gpu, host = (cubic_history(optimizer.replace(), 99, device=d) for d in (cuda_device, "cpu"))
+    assert gpu.diverged_at == host.diverged_at > 0
 
 
 @pytest.mark.peer
@@ -95,9 +95,9 @@ def test_what_was_saved_on_a_gpu_loads_without_one(tmp_path, monkeypatch):
     with installed():
         net, adam = nnopt.MLP([2, 6, 2]), nnopt.Adam(0.05)
         net.params = nnopt.device("cuda").put(net.params)
-        nnopt.save(tmp_path / "card", [moons_history(adam, 2, net, device="cuda"), adam])
+        nnopt.save(tmp_path / "gpu", [moons_history(adam, 2, net, device="cuda"), adam])
     monkeypatch.setitem(sys.modules, "cupy", None)
-    history, adam = nnopt.load(tmp_path / "card")
+    history, adam = nnopt.load(tmp_path / "gpu")
     whole = moons_history(adam, 3, history.network(), history=history)
     np.testing.assert_allclose(whole.loss, moons_history().loss, rtol=1e-9)
 
@@ -139,11 +139,11 @@ def test_training_keeps_its_tables(cls, tables, resident, batch_size, limit):
 def test_the_host_waits_once_an_epoch_and_once_for_a_grid():
     from tests.devices.host_cupy import installed
 
-    def cost(card, work):
+    def cost(gpu, work):
         nnopt.device("cuda")._tables.cache_clear()  # so that no earlier work has left one to use
-        waits, uploads = card.waits, card.uploads
+        waits, uploads = gpu.waits, gpu.uploads
         work()
-        return np.array([card.waits - waits, card.uploads - uploads])
+        return np.array([gpu.waits - waits, gpu.uploads - uploads])
 
     def train(epochs):
         optimizer = nnopt.Adam(check_finite=False)
@@ -154,7 +154,7 @@ def test_the_host_waits_once_an_epoch_and_once_for_a_grid():
         loss_fn = net.loss_fn(*datasets.moons(), device="cuda")
         return lambda: nnopt.loss_plane(loss_fn, net, "random", resolution=resolution)
 
-    with installed() as card:
+    with installed() as gpu:
         train(1)()
-        assert (cost(card, train(12)) - cost(card, train(2))).tolist() == [10, 10]
-        assert (cost(card, plane(9)) == cost(card, plane(3))).all()
+        assert (cost(gpu, train(12)) - cost(gpu, train(2))).tolist() == [10, 10]
+        assert (cost(gpu, plane(9)) == cost(gpu, plane(3))).all()

@@ -18,7 +18,7 @@ def part(view, name):
 
 
 def fixed(view):
-    return [entrant["is_fixed"] for entrant in part(view, "scene")["members"]]
+    return [member["is_fixed"] for member in part(view, "scene")["members"]]
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 
 @pytest.fixture(scope="module")
 def mixed():
-    entrants = {"bad": nnopt.SGD(0.1), "good": nnopt.Adam(0.1)}
-    return nnopt.compare("rosenbrock", entrants, start=(-1.2, 1), steps=60)
+    optimizers = {"bad": nnopt.SGD(0.1), "good": nnopt.Adam(0.1)}
+    return nnopt.compare("rosenbrock", optimizers, start=(-1.2, 1), steps=60)
 
 
 def drawn(thing):
@@ -157,8 +157,8 @@ def test_a_failure_of_ffmpeg_is_told_and_leaves_the_old_film(mixed, tmp_path):
 
 
 def test_the_manuals_gif_is_small_lingers_and_does_not_flicker(tmp_path):
-    entrants = [nnopt.SGD(0.002), nnopt.Momentum(0.002), nnopt.Adam(0.2)]
-    race = nnopt.compare("himmelblau", entrants, start=(-0.5, -4.5), steps=100)
+    optimizers = [nnopt.SGD(0.002), nnopt.Momentum(0.002), nnopt.Adam(0.2)]
+    race = nnopt.compare("himmelblau", optimizers, start=(-0.5, -4.5), steps=100)
     file = plot.animate(race, tmp_path / "a.gif", seconds=2, fps=6, dpi=70)
     assert file.stat().st_size < 100_000
     with Image.open(file) as gif:

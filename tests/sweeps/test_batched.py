@@ -120,7 +120,7 @@ def test_settings_that_change_the_rule_get_stacks_of_their_own(only_batches):
     )
 
 
-def test_a_diverged_lane_disturbs_no_other(only_batches):
+def test_a_diverged_run_disturbs_no_other_in_its_batch(only_batches):
     problem, options = PROBLEMS["squared error"], {"steps": 200, "record": [1, 199]}
     mixed = nnopt.sweep(problem, nnopt.Momentum(), over={"lr": [0.01, 1e6, 0.02]}, **options)
     calm = nnopt.sweep(problem, nnopt.Momentum(), over={"lr": [0.01, 0.02]}, **options)

@@ -39,7 +39,7 @@ def test_divergence_and_a_single_trial_are_no_sign_of_an_unread_setting():
     nnopt.tune("booth", Deaf(), steps=5, budget=1)
 
 
-def test_one_range_gives_every_entrant_the_same_values():
+def test_one_range_gives_every_optimizer_the_same_values():
     race = nnopt.tune(
         "booth", [Deaf(), Momentum(0.01)], steps=5, over={"momentum": (0, 0.99)}, budget=3
     )

@@ -111,7 +111,7 @@ def test_tuning_for_the_cost_of_a_target():
     assert never[0].optimizer.lr == 0.5 and "not reached" in str(never)
 
 
-def test_spaces_differ_by_entrant_and_hold_schedules_at_one_budget():
+def test_spaces_differ_by_optimizer_and_hold_schedules_at_one_budget():
     over = {"adam.lr": (0.01, 1), "Momentum.momentum": (0.5, 0.9), "schedule": [None, Cosine(30)]}
     options = {"steps": 30, "over": over, "budget": 6, "seeds": 2, "metric": "loss"}
     tuned = nnopt.tune(PROBLEM, ["adam", "momentum"], **options)

@@ -94,7 +94,7 @@ def test_lists_are_tried_in_every_combination():
 
 
 @given(budget=st.integers(1, 200), low=st.floats(1e-9, 1), factor=st.floats(1.1, 1e9))
-def test_every_entrant_gets_the_budget_within_the_range(budget, low, factor):
+def test_every_optimizer_gets_the_budget_within_the_range(budget, low, factor):
     field = {"a": nnopt.SGD(), "b": nnopt.Adam(), "c": nnopt.Muon()}
     over = {"lr": (low, low * factor), "beta1": None, "beta2": (0.5, 0.9), "ns_steps": (1, 9)}
     for axis in quietly("x^2 + y^2", field, steps=0, over=over, budget=budget).trials.values():

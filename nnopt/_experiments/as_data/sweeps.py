@@ -107,11 +107,11 @@ def _tournament_from(data: dict[str, Any], _: object) -> Tournament:
     loss, on_edge, chosen = data["loss"], data["on_edge"], data["chosen"]
     shape = math.prod(levels.shape), len(optimizers)
     require_shape("tournament", shape, loss, on_edge, chosen)
-    workloads = [
+    experiments = [
         ExperimentResult(**task | {"goal": Goal(*task.get("goal", ()))})
         for task in data.get("workloads", ())
     ]
-    for task in workloads:
+    for task in experiments:
         require_shape(
             "tournament",
             (levels.shape[-1], len(optimizers), len(task.steps)),
@@ -128,7 +128,7 @@ def _tournament_from(data: dict[str, Any], _: object) -> Tournament:
         trials,
         chosen,
         data["search"],
-        workloads,
+        experiments,
         data.get("versions", ""),
     )
 

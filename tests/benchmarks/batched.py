@@ -30,7 +30,7 @@ def _digits():
     return nnopt.MLP([64, 32, 10], dtype="float32"), X.astype("float32"), y
 
 
-def _lanes(rates=RATES, device="cpu"):
+def _batched(rates=RATES, device="cpu"):
     problem = nnopt.problems.network(*_digits(), batch_size=BATCH)
     options = {"over": {"lr": rates}, "steps": STEPS, "device": device, "progress": False}
     return lambda: nnopt.sweep(problem, nnopt.Adam(), track=False, **options).loss
@@ -67,15 +67,15 @@ def _optax():
 def _first_call(maker):
     """In a new process, after the imports. nnopt's kernel is in its cache on disk."""
     code = (
-        f"import time; from tests.benchmarks.lanes import {maker}; call = {maker}()\n"
+        f"import time; from tests.benchmarks.batched import {maker}; call = {maker}()\n"
         "began = time.perf_counter(); call(); print(time.perf_counter() - began)"
     )
     runs = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(3))
     return float(np.median([*map(float, runs)]))
 
 
-def bench_lanes():
-    (net, X, y), ours, theirs = _digits(), _lanes(), _optax()
+def bench_batched():
+    (net, X, y), ours, theirs = _digits(), _batched(), _optax()
 
     def trained():
         options = {"batch_size": BATCH, "device": "cpu", "progress": False}
@@ -88,13 +88,13 @@ def bench_lanes():
     np.testing.assert_allclose(ours(), trained(), rtol=2e-2)
     times = medians({"nnopt.sweep": ours, "Optax, vmapped and warm": theirs}, rounds=9)
     times |= medians({"64 calls of nnopt.train": trained}, rounds=1, warm=False)
-    times |= {"nnopt's first call": _first_call("_lanes"), "Optax's": _first_call("_optax")}
+    times |= {"nnopt's first call": _first_call("_batched"), "Optax's": _first_call("_optax")}
     show(f"64 rates × {STEPS} Adam steps of a 64-32-10 network on digits, float32", times)
-    lanes, optax, train, first, their_first = times.values()
-    target("lanes, train / nnopt", train / lanes, 10)
-    target("lanes, warm Optax / nnopt", optax / lanes, 1)
-    target("lanes, Optax's first call / nnopt", their_first / lanes, 2)
-    target("lanes, Optax's first call / nnopt's", their_first / first)
+    batched, optax, train, first, their_first = times.values()
+    target("batched runs, train / nnopt", train / batched, 10)
+    target("batched runs, warm Optax / nnopt", optax / batched, 1)
+    target("batched runs, Optax's first call / nnopt", their_first / batched, 2)
+    target("batched runs, Optax's first call / nnopt's", their_first / first)
 
 
 def bench_report():
@@ -109,13 +109,13 @@ def bench_report():
     target("the largest child process so far, GB", peak, at_most=2)
 
 
-def bench_gpu_lanes():
+def bench_gpu_batched():
     rates = np.geomspace(1e-4, 3e-2, 1024)
-    contenders = {name: _lanes(rates, name) for name in ("cuda", "cpu")}
+    contenders = {name: _batched(rates, name) for name in ("cuda", "cpu")}
     np.testing.assert_allclose(contenders["cuda"](), contenders["cpu"](), rtol=2e-2)
     times = medians(contenders, rounds=3, warm=False)
-    show("1,024 lanes of the digits network. Set NNOPT_THREADS=2 for the target", times)
-    target("lanes, CPU / GPU", times["cpu"] / times["cuda"], 20)
+    show("1,024 batched runs of the digits network. Set NNOPT_THREADS=2 for the target", times)
+    target("batched runs, CPU / GPU", times["cpu"] / times["cuda"], 20)
 
 
 def bench_mnist1d():

@@ -1,4 +1,4 @@
-"""Every verb, table, figure and file, on problems of any size."""
+"""Every function, table, figure and file, on problems of any size."""
 
 import io
 import itertools
@@ -147,7 +147,7 @@ def test_a_module_follows_pytorchs_own_loop_on_the_same_batches():
     assert a.path.dtype == np.float32 and torch.equal(before, torch.get_rng_state())
 
 
-def test_entrants_meet_the_same_start_batches_and_noise():
+def test_optimizers_meet_the_same_start_batches_and_noise():
     problem = nnopt.Problem(
         lambda x, rows: np.mean(rows) * np.sum(x),
         lambda seed: np.full(5, seed),
@@ -247,14 +247,14 @@ def test_sweeps_tuning_and_tournaments():
     for row in (1, 6):
         again = [run.final_loss for run in reloaded(result).race(row)]
         assert again == [run.final_loss for run in result.race(row)]
-        np.testing.assert_allclose(again, result.loss[row], 1e-14)  # lanes take batched products
+        np.testing.assert_allclose(again, result.loss[row], 1e-14)  # batched products round anew
     assert len(result.columns()["loss"]) == 16 and nnopt.plot.ranks(result).texts
     with pytest.raises(ValueError, match="Only a surface can be rotated"):
         nnopt.tournament(bowl, rotations=[0, 30])
 
 
 @pytest.mark.parametrize("n", [3, 9, 200])
-def test_a_lane_ends_on_its_run_s_very_loss_where_no_matrix_is_multiplied(n):
+def test_batching_changes_no_bit_of_a_loss_where_no_matrix_is_multiplied(n):
     starts = np.random.default_rng(n).uniform(-1, 1, (20, n))
     for problem in (problems.quadratic(n, 9), problems.rosenbrock(n)):
         grid = nnopt.sweep(problem, nnopt.SGD(1e-4), starts, steps=5)
