@@ -14,6 +14,7 @@ from nnopt._base.nest import flatten, path_text
 from nnopt._engine import schedules, settings
 from nnopt._engine.constructors import has_own_init
 from nnopt._engine.conventions import is_built_in
+from nnopt._engine.defaults import keep_in_copies
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
 from nnopt._engine.program import Program
@@ -161,18 +162,6 @@ def _unstepped_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimiz
     return fresh
 
 
-def _changed_defaults(opt: Optimizer, saved: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the saved values that a copy of `opt`, such as a fork's, would otherwise lose.
-
-    `decay` is left out, because reading it may trace the rule, and that can raise an error.
-    """
-    return {
-        name: value
-        for name, value in saved.items()
-        if name != "decay" and isinstance(value, int | float | str) and value != getattr(opt, name)
-    }
-
-
 def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
     """Rebuild an optimizer, with its state, from the result of `optimizer_data`."""
     opt = _unstepped_from(data, code)
@@ -188,9 +177,9 @@ def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimize
         for name, value in data["attributes"].items()
         if not callable(getattr(opt, name, None))
     }
-    if not (opt._inside or opt._has_parts or _lacks_code(opt)):
-        opt._given = opt._given | _changed_defaults(opt, values)
     vars(opt).update(attributes | values)
+    if opt._has_rule and not _lacks_code(opt):
+        keep_in_copies(opt)
     program = opt._program() if data["built_in"] else None
     vars(opt).update(_memory=memory_from(data, strict=isinstance(program, Program)))
     return opt

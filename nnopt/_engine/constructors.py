@@ -1,11 +1,10 @@
 """Support optimizers with their own `__init__`, whose arguments are hyperparameters too."""
 
-import contextlib
 import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from nnopt._engine.settings import REQUIRED, Setting
+from nnopt._engine.settings import Setting
 
 if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
@@ -37,13 +36,13 @@ def argument_settings(cls: "type[Optimizer]", known: Mapping[str, Setting]) -> d
     return fields
 
 
-def first_settings(cls: "type[Optimizer]", arguments: Arguments) -> dict[str, Any]:
-    """Return the hyperparameters' values in a call of the constructor, without running it."""
-    values = {name: field.default for name, field in cls._fields.items()}
-    with contextlib.suppress(TypeError):  # the constructor itself reports a wrong call
+def passed_settings(cls: "type[Optimizer]", arguments: Arguments) -> dict[str, Any]:
+    """Return the hyperparameters that a call of the constructor passes, without running it."""
+    try:
         call = inspect.signature(cls.__init__).bind_partial(None, *arguments[0], **arguments[1])
-        values |= {name: call.arguments[name] for name in values.keys() & call.arguments}
-    return {name: value for name, value in values.items() if value is not REQUIRED}
+    except TypeError:  # the constructor itself reports a wrong call
+        return {}
+    return {name: value for name, value in call.arguments.items() if name in cls._fields}
 
 
 def with_values(

@@ -6,13 +6,10 @@ lists follows PyTorch or a package written for PyTorch, and has no other convent
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnopt._base import checks
 from nnopt._base.errors import UnknownNameError
-
-if TYPE_CHECKING:
-    from nnopt._engine.optimizer import Optimizer
 
 Row = dict[str, float | str]  # hyperparameters by name
 
@@ -121,15 +118,8 @@ def conventions_of(cls: type) -> tuple[str, ...]:
     return _conventions_with(family(cls)) or ("pytorch",)
 
 
-def default_convention(cls: "type[Optimizer]") -> str:
-    """Return the convention that `cls` follows if none is passed."""
-    if "convention" in cls._user_defaults:
-        return str(cls._defaults["convention"])
-    return conventions_of(cls)[0]
-
-
-def row(cls: "type[Optimizer]", convention: str) -> Row:
-    """Return the defaults that `convention` sets for `cls`."""
+def check_convention(cls: type, convention: str) -> None:
+    """Raise an error unless that library has the optimizer."""
     checks.choice("convention", convention, CONVENTIONS)
     accepted = conventions_of(cls)
     if convention not in accepted:
@@ -137,7 +127,3 @@ def row(cls: "type[Optimizer]", convention: str) -> Row:
             f"The {convention!r} convention has no {cls.__name__}. It has "
             f"{', '.join(CONVENTIONS[convention])}; {cls.__name__} has {', '.join(accepted)}."
         )
-    values = CONVENTIONS[convention].get(family(cls) or "", {})
-    if values and convention == default_convention(cls):
-        return {name: value for name, value in values.items() if name not in cls._user_defaults}
-    return values

@@ -42,6 +42,7 @@ _ADVICE = {
     "param_groups": "Assign opt.lr to change the learning rate. For groups, use a Partition.",
     **dict.fromkeys(("fused", "foreach"), "Leave it out: steps are fused whenever they can be."),
 }
+OTHER_LIBRARIES_NAMES = frozenset([*_OUR_NAMES, *_ADVICE])
 
 
 def unknown_setting(owner: str, name: str, fields: Collection[str]) -> str:

@@ -15,7 +15,7 @@ from nnopt._base.errors import InputError, InputTypeError, RuleError, UnknownNam
 from nnopt._base.nest import Path
 from nnopt._devices.cpu import CPU
 from nnopt._devices.cuda_text import step_source
-from nnopt._engine import constructors, conventions, settings, stepping
+from nnopt._engine import constructors, conventions, defaults, settings, stepping
 from nnopt._engine.compiling import current_program
 from nnopt._engine.decay import DecayFromGraph, GuardedWeightDecay
 from nnopt._engine.equations import Equation, equations, legend, markdown
@@ -39,7 +39,8 @@ def fitted_schedules(opt: "Optimizer", steps: int) -> dict[str, Schedule]:
 
     The keys are the names of the hyperparameters that hold these schedules.
     """
-    schedules = {name: value for name, value in opt._given.items() if isinstance(value, Schedule)}
+    values = ((name, vars(opt).get(name)) for name in opt._fields)
+    schedules = {name: value for name, value in values if isinstance(value, Schedule)}
     if opt.schedule:
         schedules["schedule"] = opt.schedule
     fitted = {name: schedule.for_run(steps) for name, schedule in schedules.items()}
@@ -309,7 +310,7 @@ class Optimizer:
             return
         inherited: dict[str, Setting] = {}
         for base in reversed(cls.__bases__):
-            inherited |= getattr(base, "_fields", None) or settings.declared(base, {})
+            inherited |= getattr(base, "_fields", None) or settings.declared(base, inherited)
         if "update" in vars(cls) and "_slots" not in vars(cls):
             cls._slots, keywords = signature_of(cls)
             cls._takes_f, cls._takes_rng = "f" in keywords, "rng" in keywords
@@ -332,21 +333,26 @@ class Optimizer:
         if "__init__" in vars(cls):
             cls._fields |= constructors.argument_settings(cls, cls._fields)
         settings.assign(cls, settings.with_checked_defaults(cls, Optimizer))
-        if not conventions.is_built_in(cls):
-            cls._user_defaults = cls._user_defaults.union(vars(cls).keys() & cls._fields)
+        cls._user_defaults = defaults.set_by_user(cls)
         if "update" in vars(cls) and "decay" not in vars(cls) and not conventions.is_built_in(cls):
             cls.decay = DecayFromGraph()  # type: ignore[assignment]
         if isinstance(inspect.getattr_static(cls, "decay"), DecayFromGraph):
             cls.weight_decay = GuardedWeightDecay()  # type: ignore[assignment]
-        signature = None if constructors.has_own_init(cls) else settings.signature(cls._fields)
+        shown = defaults.defaults_under(cls, defaults.default_convention(cls))
+        signature = None if constructors.has_own_init(cls) else settings.signature(shown)
         cls.__signature__ = signature  # type: ignore[attr-defined]
 
     def __new__(cls, /, *args: Any, **given: Any) -> Self:
         self = super().__new__(cls)
         vars(self).update(_init_arguments=(args, given), _memory=OptimizerState(), _given={})
-        if constructors.has_own_init(cls):  # the user's __init__ may never call ours
-            vars(self).update(constructors.first_settings(cls, (args, given)))
+        self._prepare_for_own_init()
         return self
+
+    def _prepare_for_own_init(self) -> None:
+        """Set the hyperparameters before a user's `__init__` runs, since it may never call ours."""
+        if constructors.has_own_init(type(self)):
+            values = defaults.first_settings(self).items()
+            vars(self).update({name: value for name, value in values if value is not REQUIRED})
 
     def __init__(self, /, *lr: Any, **given: Any) -> None:
         if len(lr) > 1 or (lr and "lr" in given and np.isscalar(lr[0])):
@@ -360,9 +366,8 @@ class Optimizer:
             given = settings.checked(self.name, given, cls._fields)
         given = given | self._given  # `replace` stores its values there before it calls __init__
         attributes["_given"] = given
-        convention = given.get("convention") or conventions.default_convention(cls)
-        values = cls._defaults | attributes | conventions.row(cls, convention) | given
-        values["convention"] = convention
+        defaults.check_defaults_are_read(cls)
+        values = defaults.first_settings(self)
         if id(REQUIRED) in map(id, values.values()):  # by identity, because a value may be an array
             name = next(name for name in values if values[name] is REQUIRED)
             raise InputTypeError(f"{self.name} needs a value for {name}.")
@@ -396,6 +401,11 @@ class Optimizer:
             if name.startswith("_") or hasattr(type(self), name):
                 raise AttributeError(name)
             raise UnknownNameError(unknown_setting(self.name, name, self._fields))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._has_rule and not conventions.is_built_in(type(self)):
+            defaults.keep_in_copies(self)
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # two optimizers must never share their state
@@ -441,6 +451,7 @@ class Optimizer:
         args, keywords = arguments
         fresh = cls.__new__(cls, *args, **keywords)
         vars(fresh)["_given"] = given
+        fresh._prepare_for_own_init()
         cls.__init__(fresh, *args, **keywords)
         # The given values override whatever a user's __init__ has assigned.
         vars(fresh).update(given, _given=fresh._given | given)
@@ -787,7 +798,8 @@ class Optimizer:
 
 
 # `__init_subclass__` does this for each subclass.
-Optimizer.__signature__ = settings.signature(settings.declared(Optimizer, {}))  # type: ignore[attr-defined]
+_SHARED_DEFAULTS = {name: field.default for name, field in settings.declared(Optimizer, {}).items()}
+Optimizer.__signature__ = settings.signature(_SHARED_DEFAULTS)  # type: ignore[attr-defined]
 
 OptimizerLike: TypeAlias = Optimizer | type[Optimizer] | str
 """An optimizer, its class, or the name of a built-in one."""

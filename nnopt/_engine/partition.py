@@ -107,6 +107,8 @@ class Partition(Optimizer):
     _active_given: dict[str, Any]  # the `_given` from which `_active_parts` was last updated
 
     def __new__(cls, /, parts: object = None, *_: object, **__: object) -> Self:
+        if cls.__module__ != __name__:
+            raise InputTypeError("Partition can't be subclassed. Write a function that builds one.")
         kinds = tuple((key, type(part)) for key, part in _checked_parts(parts).items())
         return super().__new__(_class_for(kinds))  # type: ignore[return-value, arg-type]
 

@@ -235,12 +235,12 @@ def without_traced(opt: "Optimizer") -> tuple["Optimizer", dict[str, Any]]:
     return opt.replace(**placeholders) if traced else opt, traced
 
 
-def signature(fields: Mapping[str, Setting]) -> inspect.Signature:
+def signature(defaults: Mapping[str, object]) -> inspect.Signature:
     """Return the constructor's signature, which `help` and a notebook's tooltip show."""
     parameters = []
-    for name, field in fields.items():
+    for name, default in defaults.items():
         kind = Parameter.POSITIONAL_OR_KEYWORD if name == "lr" else Parameter.KEYWORD_ONLY
-        parameters.append(Parameter(name, kind, default=field.default))
+        parameters.append(Parameter(name, kind, default=default))
     return inspect.Signature(parameters)
 
 

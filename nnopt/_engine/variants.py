@@ -42,7 +42,7 @@ def with_variant(variant: Any) -> Callable[[Class], Class]:
         for name, field in switches.items():
             setattr(cls, name, field.default)
         settings.assign(cls, cls._fields | switches)
-        cls.__signature__ = settings.signature(cls._fields)
+        cls.__signature__ = settings.signature(cls._defaults)
         return cls
 
     return extend

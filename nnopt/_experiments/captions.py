@@ -8,7 +8,7 @@ import numpy as np
 
 from nnopt._base.checks import Array
 from nnopt._engine.compiling import program_for_shape
-from nnopt._engine.conventions import CONVENTIONS, family
+from nnopt._engine.defaults import defaults_under
 from nnopt._engine.optimizer import Optimizer
 from nnopt._engine.partition import Partition
 from nnopt._engine.rules import FOR_HIDDEN_MATRICES
@@ -179,8 +179,7 @@ def _changed_text(opt: Optimizer, omitted: Collection[str]) -> str:
         return (
             hyperparameter_text("rescale_grad", opt.rescale_grad) if opt.rescale_grad != 1 else ""
         )
-    defaults = {name: field.default for name, field in opt._fields.items()}
-    defaults |= CONVENTIONS.get(opt.convention, {}).get(family(type(opt)) or "", {})
+    defaults = defaults_under(type(opt), opt.convention)
     if isinstance(opt, ForeignOptimizer):
         defaults |= dict.fromkeys(opt._without_default)
     skipped = {*omitted, "lr", "clip_norm", "clip_value", "schedule", "convention"}

@@ -274,7 +274,7 @@ def _adapter_class(
     settings.assign(
         cls, {"lr": library["lr"]} | {n: f for n, f in library.items() if n not in engine} | engine
     )
-    cls.__signature__ = settings.signature(cls._fields)
+    cls.__signature__ = settings.signature(cls._defaults)
     cls._factory, cls._source = staticmethod(factory), source
     cls._keyword_of = {field.name: keyword for keyword, field in fields}
     cls._class_arguments = base, factory, fields

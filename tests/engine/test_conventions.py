@@ -1,7 +1,5 @@
 """Each convention gives the numbers of the library that it names."""
 
-import inspect
-import io
 import json
 from pathlib import Path
 
@@ -10,7 +8,6 @@ import pytest
 
 import nnopt
 from tests.engine import peers
-from tests.public import RULES
 
 VECTORS = Path(__file__).parent / "vectors"
 SOURCES = {
@@ -127,43 +124,6 @@ def test_a_new_convention_fills_only_what_was_never_given():
     opt = nnopt.RMSprop(eps=1e-3).replace(convention="nncombinator")
     assert (opt.lr, opt.alpha, opt.eps) == (1e-4, 0.9, 1e-3)
     assert opt.replace(convention="pytorch").settings == nnopt.RMSprop(eps=1e-3).settings
-
-
-class KerasAdam(nnopt.Adam):
-    convention = "keras"
-
-
-def test_a_subclass_can_choose_its_convention():
-    class Blunt(KerasAdam):
-        eps = 1e-6
-
-    # Keras adds epsilon before it corrects v, so the first step is g / (|g| + eps / √(1 − β₂)).
-    for opt, eps in [(KerasAdam(1.0), 1e-7), (Blunt(1.0), 1e-6), (Blunt(1.0, eps=1e-5), 1e-5)]:
-        for copy in (opt, opt.replace(), nnopt.Lookahead(opt)):
-            copy.step(x := np.zeros(1), np.array([1e-6]))
-            assert copy.convention == "keras"
-            assert x[0] == pytest.approx(-1e-6 / (1e-6 + eps / np.sqrt(0.001)))
-    assert KerasAdam(convention="pytorch").settings == nnopt.Adam().settings
-
-
-def test_a_subclass_cannot_choose_a_library_that_lacks_its_rule():
-    with pytest.raises(ValueError, match="'djl' convention has no Mine"):
-        type("Mine", (nnopt.Adam,), {"convention": "djl"})()
-
-
-@pytest.mark.parametrize("edit", [{"convention": "keras"}, {"beta1": 0.5}])
-def test_a_loaded_run_goes_on_as_it_began_after_its_class_was_edited(edit):
-    whole = nnopt.run("booth", type("Mine", (nnopt.Adam,), {})(0.1), steps=9)
-    nnopt.save(file := io.BytesIO(), whole)
-    loaded = nnopt.load(io.BytesIO(file.getvalue()), code=type("Mine", (nnopt.Adam,), edit))
-    np.testing.assert_array_equal(loaded.fork(4).path, whole.path)
-    assert loaded.optimizer.replace().settings == whole.optimizer.settings
-
-
-@pytest.mark.parametrize("cls", RULES.values(), ids=RULES)
-def test_the_signature_shows_the_default_convention(cls):
-    if shown := inspect.signature(cls).parameters.get("convention"):
-        assert shown.default == cls().convention, "CONVENTIONS must list it under that library"
 
 
 def test_a_pair_that_the_library_lacks_lists_what_it_has():

@@ -67,6 +67,9 @@ class Wrapper(Optimizer):
     prefix `base_`. Clipping and weight decay are those of the base, and they come before the
     wrapper's `update`. The step is fused if both rules can be traced.
 
+    If the class sets a hyperparameter that all optimizers have, such as `lr`, that is the default
+    for its base.
+
     A wrapper may also use `init`, `solution=` and `rng`, as `Optimizer` describes. To load a saved
     wrapper of your own, pass its class to `nnopt.load` as `code=`.
 
@@ -167,7 +170,9 @@ class Wrapper(Optimizer):
         given = settings.checked(
             self.name, dict(zip(self._own, own, strict=False)) | given, self._fields
         )
-        self._base = base = base.replace(**_base_values(given, self._own))
+        for_base = self._wrapper._user_defaults - {*self._own, *base._given}
+        defaults = {name: self._wrapper._defaults[name] for name in for_base}
+        self._base = base = base.replace(**defaults | _base_values(given, self._own))
         values = {name: self._fields[name].default for name in self._own}
         values |= {
             _name_in_pair(n, self._own): v
