@@ -151,7 +151,8 @@ def load(path: PathOrFile, like: Tree = None, format: str = "npz", *, code: obje
         fill `like` depth first. Without `like`, they are returned as a list.
     code : callable, list or dict, optional
         The Python code that the file stores only by name, such as your own optimizer classes and
-        functions. Pass one object, a list of them, or a dict by name.
+        functions. Pass one object, a list of them, or a dict by name. The hyperparameters keep
+        their saved values, even if you have since edited a default in the class.
 
     Returns
     -------

@@ -18,7 +18,7 @@ import pytest
 
 from tests.interpreter import call_with_room, collect_less_often
 
-LIBRARIES = ("ipykernel.ipkernel", "matplotlib.pyplot", "numba", "sklearn.datasets")
+LIBRARIES = ("ipykernel.ipkernel", "matplotlib.pyplot", "sklearn.datasets")
 
 
 class Kernel:
@@ -74,15 +74,18 @@ def load_libraries():
         importlib.import_module(name)
 
     from matplotlib.mathtext import MathTextParser
-    from numba.core.registry import cpu_target
 
     import nnopt
+    from nnopt._devices.jit import can_compile
 
     for name in nnopt.__all__:
         getattr(nnopt, name)
-    # These two build large tables when they are first used.
+    # matplotlib's parser and Numba build large tables when they are first used.
     MathTextParser("path").parse("$x$")
-    cpu_target.target_context.refresh()
+    if can_compile():
+        from numba.core.registry import cpu_target
+
+        cpu_target.target_context.refresh()
     collect_less_often()
 
 
