@@ -338,7 +338,9 @@ class Optimizer:
             cls.decay = DecayFromGraph()  # type: ignore[assignment]
         if isinstance(inspect.getattr_static(cls, "decay"), DecayFromGraph):
             cls.weight_decay = GuardedWeightDecay()  # type: ignore[assignment]
-        shown = defaults.defaults_under(cls, defaults.default_convention(cls))
+        shown = cls._defaults
+        if not cls._inside:  # a wrapper's class does not know its base yet
+            shown = defaults.defaults_under(cls, defaults.default_convention(cls))
         signature = None if constructors.has_own_init(cls) else settings.signature(shown)
         cls.__signature__ = signature  # type: ignore[attr-defined]
 

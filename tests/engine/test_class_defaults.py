@@ -102,6 +102,12 @@ def test_a_wrapper_s_class_gives_defaults_to_its_base():
         assert x[0] == pytest.approx(1 - lr * (2 + 0.1))
 
 
+def test_a_caption_knows_the_defaults_of_a_wrapped_class():
+    wrapped = nnopt.Cautious(type("Mine", (nnopt.Adam,), {})(0.1, convention="keras"))
+    caption = nnopt.compare("booth", [wrapped], steps=1).caption
+    assert "keras convention" in caption and "eps=" not in caption
+
+
 def test_a_schedule_in_the_class_fits_the_run_inside_a_partition():
     scheduled = type("Mine", (nnopt.SGD,), {"schedule": Cosine(1, per="run")})
     run = nnopt.run("booth", nnopt.Partition({"*": scheduled(0.01)}), steps=10)
