@@ -66,6 +66,7 @@ def optimizer_data(opt: Optimizer) -> dict[str, Any]:
     """Return everything about an optimizer except its code. The arrays are not copied."""
     memory = opt._memory
     extra: dict[str, Any] = {"solution": opt._solution} if opt._solution else {}
+    extra |= getattr(opt, "_saved_wrapper", {})
     if isinstance(opt, Wrapper):
         kind = "wrapper" if is_built_in(opt._wrapper) else "own_wrapper"
         extra |= {kind: opt._wrapper.__name__, "base": optimizer_data(opt._base)}
@@ -113,7 +114,6 @@ def memory_from(data: Mapping[str, Any], strict: bool) -> OptimizerState:
     return OptimizerState(steps, epochs, leaves, data["layout"])
 
 
-@functools.cache
 def _without_code(
     name: str, slots: tuple[str, ...], kinds: tuple[tuple[str, str], ...], solution: str
 ) -> type[Optimizer]:
@@ -126,6 +126,26 @@ def _without_code(
     settings.assign(cls, {"lr": cls._fields["lr"]} | rule_fields | cls._fields)
     placeholder: type[Optimizer] = cls
     return placeholder
+
+
+_shared_without_code = functools.cache(_without_code)
+
+
+def _placeholder_for(data: Mapping[str, Any]) -> Optimizer:
+    """Build an optimizer that holds the saved hyperparameters, but can't take a step."""
+    values = data["settings"]
+    kinds = tuple((k, "float" if type(v) is float else "other") for k, v in values.items())
+    description = data["optimizer"], tuple(data["slots"]), kinds, data.get("solution", "")
+    cls: Any
+    if "own_wrapper" in data:  # it may be saved again, and then be loaded with the wrapper's code
+        cls = _without_code(*description)
+        cls._saved_wrapper = {key: data[key] for key in ("own_wrapper", "base")}
+    else:
+        cls = _shared_without_code(*description)
+    opt: Optimizer = cls()
+    opt._given = {key: value for key, value in values.items() if key != "convention"}
+    opt._init_arguments = data.get("arguments") or ((), {})
+    return opt
 
 
 def _unstepped_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimizer:
@@ -141,17 +161,16 @@ def _unstepped_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimiz
         return wrapper(optimizer_from(data["base"], code)).replace(**given)  # type: ignore[no-any-return]
     rule = RULES[name] if data["built_in"] and "base" not in data else code.get(name)
     if rule is None:
-        kinds = tuple((k, "float" if type(v) is float else "other") for k, v in values.items())
-        opt = _without_code(name, tuple(data["slots"]), kinds, data.get("solution", ""))()
-        opt._given = {key: value for key, value in values.items() if key != "convention"}
-        opt._init_arguments = data.get("arguments") or ((), {})
-        return opt
+        return _placeholder_for(data)
     try:
         if not isinstance(rule, Optimizer):
-            args, keywords = (), given
             if has_own_init(rule):
                 args, keywords = data.get("arguments") or ((), {})
-            rule = rule(*args, **keywords)
+                rule = rule(*args, **keywords)
+            elif issubclass(rule, Wrapper):
+                rule = rule(**given)
+            else:  # the constructor refuses some mistakes in a class, but its files must still open
+                rule = rule.__new__(rule)
         fresh: Optimizer = rule.replace(**given)
     except (Error, TypeError, AttributeError) as error:
         raise FormatError(
@@ -178,7 +197,7 @@ def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimize
         if not callable(getattr(opt, name, None))
     }
     vars(opt).update(attributes | values)
-    if opt._has_rule and not _lacks_code(opt):
+    if opt._has_rule:
         keep_in_copies(opt)
     program = opt._program() if data["built_in"] else None
     vars(opt).update(_memory=memory_from(data, strict=isinstance(program, Program)))

@@ -7,6 +7,7 @@ values that the user wrote in that class come first.
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from nnopt._base.codec import MissingCode
 from nnopt._base.errors import RuleError
 from nnopt._engine import constructors
 from nnopt._engine.conventions import CONVENTIONS, check_convention, conventions_of, family
@@ -53,7 +54,8 @@ def first_settings(opt: "Optimizer") -> dict[str, Any]:
     if constructors.has_own_init(cls):
         passed = constructors.passed_settings(cls, opt._init_arguments) | passed
     convention = passed.get("convention") or default_convention(cls)
-    check_convention(cls, convention)
+    if not isinstance(cls.update, MissingCode):  # without its code, a rule's library is not known
+        check_convention(cls, convention)
     return defaults_under(cls, convention) | passed | {"convention": convention}
 
 
@@ -81,6 +83,8 @@ def _lost_in_a_copy(opt: "Optimizer") -> dict[str, Any]:
         is_data = isinstance(saved, int | float | str | tuple | Schedule | None)
         if name not in opt._given and is_data and not is_inferred and repr(saved) != repr(default):
             lost[name] = saved
+    if lost.get("convention") not in conventions_of(type(opt)):  # as when loaded without its code
+        lost.pop("convention", None)
     return lost
 
 

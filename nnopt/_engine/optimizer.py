@@ -347,14 +347,14 @@ class Optimizer:
     def __new__(cls, /, *args: Any, **given: Any) -> Self:
         self = super().__new__(cls)
         vars(self).update(_init_arguments=(args, given), _memory=OptimizerState(), _given={})
-        self._prepare_for_own_init()
+        if constructors.has_own_init(cls):
+            self._prepare_for_own_init()
         return self
 
     def _prepare_for_own_init(self) -> None:
         """Set the hyperparameters before a user's `__init__` runs, since it may never call ours."""
-        if constructors.has_own_init(type(self)):
-            values = defaults.first_settings(self).items()
-            vars(self).update({name: value for name, value in values if value is not REQUIRED})
+        values = defaults.first_settings(self).items()
+        vars(self).update({name: value for name, value in values if value is not REQUIRED})
 
     def __init__(self, /, *lr: Any, **given: Any) -> None:
         if len(lr) > 1 or (lr and "lr" in given and np.isscalar(lr[0])):
@@ -363,12 +363,13 @@ class Optimizer:
             raise InputTypeError(unknown_setting(self.name, "params", self._fields))
         if lr:
             given["lr"] = lr[0]
-        cls, attributes = type(self), vars(self)
-        if given:
-            given = settings.checked(self.name, given, cls._fields)
+        defaults.check_defaults_are_read(type(self))
+        self._set_hyperparameters(settings.checked(self.name, given, self._fields) if given else {})
+
+    def _set_hyperparameters(self, given: dict[str, Any]) -> None:
+        attributes = vars(self)
         given = given | self._given  # `replace` stores its values there before it calls __init__
         attributes["_given"] = given
-        defaults.check_defaults_are_read(cls)
         values = defaults.first_settings(self)
         if id(REQUIRED) in map(id, values.values()):  # by identity, because a value may be an array
             name = next(name for name in values if values[name] is REQUIRED)
@@ -453,8 +454,11 @@ class Optimizer:
         args, keywords = arguments
         fresh = cls.__new__(cls, *args, **keywords)
         vars(fresh)["_given"] = given
-        fresh._prepare_for_own_init()
-        cls.__init__(fresh, *args, **keywords)
+        if constructors.has_own_init(cls):
+            fresh._prepare_for_own_init()
+            cls.__init__(fresh, *args, **keywords)
+        else:
+            fresh._set_hyperparameters({})
         # The given values override whatever a user's __init__ has assigned.
         vars(fresh).update(given, _given=fresh._given | given)
         return fresh

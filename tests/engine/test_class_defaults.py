@@ -187,3 +187,29 @@ def test_what_was_saved_keeps_its_values_after_the_class_is_edited(before, after
     from_dict.load_state_dict(old.state_dict())
     for opt in (loaded.optimizer, from_file, from_dict, pickle.loads(pickled)):
         assert opt.replace().settings == old.settings
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_file_that_was_saved_again_without_its_code_still_takes_the_code(use):
+    code = classes({"convention": "keras", "lr": 0.1}, 2.0)
+    result = whole = nnopt.run("booth", USES[use](*code), steps=6)
+    for supplied in (None, None, code):
+        nnopt.save(file := io.BytesIO(), result)
+        result = nnopt.load(io.BytesIO(file.getvalue()), code=supplied)
+        assert copy.deepcopy(result.optimizer).settings == whole.optimizer.settings
+    np.testing.assert_array_equal(result.fork(3).path, whole.path)
+
+
+def test_a_wrapped_class_with_a_convention_opens_without_its_code():
+    nnopt.save(file := io.BytesIO(), nnopt.Lookahead(Blunt(convention="keras")))
+    loaded = nnopt.load(io.BytesIO(file.getvalue()))
+    assert (loaded.convention, loaded.eps) == ("keras", 1e-6)
+
+
+def test_a_file_opens_with_a_class_that_would_be_refused():
+    body = {"betas": (0.5, 0.9)}
+    allowed = type("Mine", (nnopt.Adam,), body | {"unused": lambda self: None})
+    nnopt.save(file := io.BytesIO(), nnopt.run("booth", allowed(0.1), steps=6))
+    loaded = nnopt.load(io.BytesIO(file.getvalue()), code=type("Mine", (nnopt.Adam,), body))
+    expected = nnopt.run("booth", nnopt.Adam(0.1), steps=6)
+    np.testing.assert_array_equal(loaded.fork(3).path, expected.path)
