@@ -197,8 +197,7 @@ def optimizer_from(data: Mapping[str, Any], code: Mapping[str, Any]) -> Optimize
         if not callable(getattr(opt, name, None))
     }
     vars(opt).update(attributes | values)
-    if opt._has_rule:
-        keep_in_copies(opt)
+    keep_in_copies(opt)
     program = opt._program() if data["built_in"] else None
     vars(opt).update(_memory=memory_from(data, strict=isinstance(program, Program)))
     return opt

@@ -98,6 +98,11 @@ def is_built_in(cls: type) -> bool:
     return inside is None or is_built_in(inside)
 
 
+def user_classes(cls: type) -> list[type]:
+    """Return the classes that a user wrote, among `cls` and its bases other than `object`."""
+    return [base for base in cls.__mro__[:-1] if base.__module__.partition(".")[0] != "nnopt"]
+
+
 def family(cls: type) -> str | None:
     """Return the name of the built-in optimizer that `cls` is, inherits from or wraps."""
     return _family(cls)

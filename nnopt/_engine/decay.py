@@ -11,6 +11,7 @@ import numpy as np
 
 from nnopt._base.errors import RuleError
 from nnopt._engine.constructors import has_own_init
+from nnopt._engine.conventions import user_classes
 from nnopt._engine.settings import without_traced
 from nnopt._engine.tracing import (
     ANY_VECTOR,
@@ -50,12 +51,11 @@ def _mentions_decay(code: types.CodeType) -> bool:
 def _methods_with_decay(opt: "Optimizer") -> set[str]:
     """Return the names of the user's methods that mention `weight_decay`."""
     names = set()
-    for cls in type(opt).__mro__:
-        if cls.__module__.partition(".")[0] != "nnopt":
-            for name, value in vars(cls).items():
-                code = getattr(value.fget if type(value) is property else value, "__code__", None)
-                if code and name != "__init__" and _mentions_decay(code):
-                    names.add(name)
+    for cls in user_classes(type(opt)):
+        for name, value in vars(cls).items():
+            code = getattr(value.fget if type(value) is property else value, "__code__", None)
+            if code and name != "__init__" and _mentions_decay(code):
+                names.add(name)
     return names
 
 

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 from nnopt._base.codec import MissingCode
 from nnopt._base.errors import RuleError
 from nnopt._engine import constructors
-from nnopt._engine.conventions import CONVENTIONS, check_convention, conventions_of, family
+from nnopt._engine.conventions import (
+    CONVENTIONS,
+    check_convention,
+    conventions_of,
+    family,
+    user_classes,
+)
 from nnopt._engine.keyword_hints import OTHER_LIBRARIES_NAMES, unknown_setting
 from nnopt._engine.schedules import Schedule
 
@@ -18,15 +24,10 @@ if TYPE_CHECKING:
     from nnopt._engine.optimizer import Optimizer
 
 
-def _user_classes(cls: type) -> list[type]:
-    """Return the classes that a user wrote, among `cls` and its bases."""
-    return [base for base in cls.__mro__[:-1] if not base.__module__.startswith("nnopt._")]
-
-
 def set_by_user(cls: "type[Optimizer]") -> frozenset[str]:
     """Return the hyperparameters whose defaults are written in a user's class or in a mixin."""
     names: set[str] = set()
-    for base in _user_classes(cls):
+    for base in user_classes(cls):
         names.update(vars(base).get("_user_defaults", vars(base)))
     if "__init__" in vars(cls) and constructors.has_own_init(cls):
         names.update(constructors.argument_settings(cls, {}))
@@ -64,7 +65,7 @@ def check_defaults_are_read(cls: "type[Optimizer]") -> None:
     suspects = cls._user_defaults & OTHER_LIBRARIES_NAMES
     if not suspects or not family(cls):
         return
-    own = _user_classes(cls)
+    own = user_classes(cls)
     if any(inspect.isroutine(value) for base in own for value in vars(base).values()):
         return
     built_in: Any = next(base for base in cls.__mro__ if base not in own)
@@ -93,5 +94,7 @@ def keep_in_copies(opt: "Optimizer") -> None:
 
     Otherwise a fork or a new run, which copies the optimizer, would get the new defaults.
     """
+    if not opt._has_rule:  # a Partition, or another library's optimizer
+        return
     while lost := _lost_in_a_copy(opt):  # a convention that is kept changes other defaults in turn
         vars(opt)["_given"] = opt._given | lost

@@ -41,8 +41,6 @@ def fitted_schedules(opt: "Optimizer", steps: int) -> dict[str, Schedule]:
     """
     values = ((name, vars(opt).get(name)) for name in opt._fields)
     schedules = {name: value for name, value in values if isinstance(value, Schedule)}
-    if opt.schedule:
-        schedules["schedule"] = opt.schedule
     fitted = {name: schedule.for_run(steps) for name, schedule in schedules.items()}
     return {name: schedule for name, schedule in fitted.items() if schedule != schedules[name]}
 
@@ -367,14 +365,13 @@ class Optimizer:
         self._set_hyperparameters(settings.checked(self.name, given, self._fields) if given else {})
 
     def _set_hyperparameters(self, given: dict[str, Any]) -> None:
-        attributes = vars(self)
-        given = given | self._given  # `replace` stores its values there before it calls __init__
-        attributes["_given"] = given
+        """Set every hyperparameter, from the checked values in `given` and from the defaults."""
+        vars(self)["_given"] = given | self._given  # `replace` has stored its values there already
         values = defaults.first_settings(self)
         if id(REQUIRED) in map(id, values.values()):  # by identity, because a value may be an array
             name = next(name for name in values if values[name] is REQUIRED)
             raise InputTypeError(f"{self.name} needs a value for {name}.")
-        attributes.update(values)
+        vars(self).update(values)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(self._memory, NoState):
@@ -407,7 +404,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._has_rule and not conventions.is_built_in(type(self)):
+        if not conventions.is_built_in(type(self)):
             defaults.keep_in_copies(self)
 
     def __copy__(self) -> Self:

@@ -1,4 +1,4 @@
-"""An Optax optimizer takes in nnopt the steps that it takes in a plain training loop."""
+"""In nnopt, an Optax optimizer takes the same steps as in a plain training loop."""
 
 import subprocess
 import sys

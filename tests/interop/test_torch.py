@@ -1,4 +1,4 @@
-"""A PyTorch optimizer takes in nnopt the steps that it takes in a plain training loop."""
+"""In nnopt, a PyTorch optimizer takes the same steps as in a plain training loop."""
 
 import copy
 import io

@@ -247,7 +247,7 @@ def test_sweeps_tuning_and_tournaments():
     for row in (1, 6):
         again = [run.final_loss for run in reloaded(result).race(row)]
         assert again == [run.final_loss for run in result.race(row)]
-        np.testing.assert_allclose(again, result.loss[row], 1e-14)  # batched products round anew
+        np.testing.assert_allclose(again, result.loss[row], 1e-14)  # batching changes the rounding
     assert len(result.columns()["loss"]) == 16 and nnopt.plot.ranks(result).texts
     with pytest.raises(ValueError, match="Only a surface can be rotated"):
         nnopt.tournament(bowl, rotations=[0, 30])
